@@ -1,0 +1,1 @@
+"""One file per algorithm, the families that they share, and the registry."""

@@ -1,0 +1,19 @@
+"""Multi-agent DQN: IQL in which each agent's Q also sees its whole team's observations.
+
+It sees them when acting too, so the policy cannot be split over separate machines.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from marl_rllib.algorithms.iql import IQL
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.policy.team import Blueprint
+
+
+class MADQN(IQL):
+    summary = "DQN in which each agent sees the joint observation, also when acting"
+
+    @classmethod
+    def blueprint(cls, settings: Any, spec: EnvSpec) -> Blueprint:
+        return replace(super().blueprint(settings, spec), joint_observation=True)

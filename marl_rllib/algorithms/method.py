@@ -1,0 +1,147 @@
+"""What an algorithm must say for itself. The rest of training is the same for all."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from marl_rllib.algorithms.settings import MethodSettings, TargetSettings
+from marl_rllib.data.batch import Batch
+from marl_rllib.data.masked import masked_mean
+from marl_rllib.data.returns import Transitions
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.networks.normalizers import RewardScaler, Standardizer
+from marl_rllib.networks.target import follow, frozen_copy
+from marl_rllib.policy.team import Blueprint, NetworkPolicy
+
+S = TypeVar("S", bound=MethodSettings)
+
+
+@dataclass(kw_only=True)
+class Loss:
+    """A loss, entry by entry. K is N for agents' entries and 1 for a team's."""
+
+    entries: Tensor  # [B, T, K]
+    mask: Tensor  # [B, T, K] the entries that count
+    metrics: dict[str, Tensor] = field(default_factory=dict)  # each averaged under `mask`
+    # For a value loss, in the scaled rewards' units:
+    values: Tensor | None = None  # [B, T, K] what the loss fits
+    targets: Tensor | None = None  # [B, T, K]
+    agent_values: Tensor | None = None  # [B, T, N] each agent's own, before any mixing
+
+    def mean(self) -> Tensor:
+        return masked_mean(self.entries, self.mask)
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One gradient step of an update, with an optimiser of its own."""
+
+    name: str
+    loss: Callable[[Batch], Loss]
+    parameters: Sequence[nn.Parameter]  # the only ones that the loss moves
+    lr: float
+    period: int = 1  # runs in every period-th update
+
+
+class Method(nn.Module, ABC, Generic[S]):
+    """One team's networks and losses. Settings that derive from ReplaySettings get replay."""
+
+    Settings: ClassVar[type[MethodSettings]]
+    summary: ClassVar[str]
+    discrete: ClassVar[bool] = True
+    continuous: ClassVar[bool] = False
+    uses_state: ClassVar[bool] = False
+
+    def __init__(self, settings: S, spec: EnvSpec) -> None:
+        """`spec` describes the team's own agents."""
+        super().__init__()
+        self.settings, self.spec = settings, spec
+        self.policy = NetworkPolicy(self.blueprint(settings, spec))
+        self.reward_scaler = RewardScaler(settings.reward_scale, settings.normalize_rewards)
+        self.state_normalizer = Standardizer(
+            spec.state_size * self.uses_state, settings.normalize_observations
+        )
+        self.target = nn.ModuleDict()
+        self._followed: list[tuple[nn.Module, nn.Module]] = []
+
+    @classmethod
+    @abstractmethod
+    def blueprint(cls, settings: Any, spec: EnvSpec) -> Blueprint:
+        """The policy that the method trains."""
+
+    @abstractmethod
+    def phases(self) -> Sequence[Phase]:
+        """The gradient steps of one update, in order."""
+
+    @abstractmethod
+    def exploration(self, env_steps: int, run_steps: int) -> float:
+        """The value that the policy's head explores with."""
+
+    def observe(self, batch: Batch) -> None:
+        """Updates the normalisers. Called once for each fresh batch, and never for replayed ones."""
+        self.policy.normalizer.update(batch.obs[:, :-1], batch.acted)
+        self.state_normalizer.update(batch.state[:, :-1], batch.valid)
+        own = self.settings.reward == "own"
+        self.reward_scaler.update(self._reward(batch), batch.acted if own else batch.valid[..., None])
+
+    def prepare(self, batch: Batch) -> Batch:
+        """Adds what stays fixed while the phases run on a batch. Called without gradients."""
+        return batch
+
+    def add_target(self, name: str, online: nn.Module) -> None:
+        """Keeps a slow copy of `online` as `self.target[name]`."""
+        self.target[name] = frozen_copy(online)
+        self._followed.append((self.target[name], online))
+
+    def after_update(self, updates: int) -> None:
+        """Moves the target networks; `updates` counts the one just done."""
+        settings = self.settings
+        if not isinstance(settings, TargetSettings):
+            return
+        soft = settings.target_update == "soft"
+        if soft or updates % settings.target_period == 0:
+            for target, online in self._followed:
+                follow(target, online, settings.tau if soft else 1.0)
+
+    def _reward(self, batch: Batch) -> Tensor:
+        if self.settings.reward == "own":
+            return batch.reward
+        total = batch.reward.sum(-1, keepdim=True)
+        return total if self.settings.reward == "team_sum" else total / self.spec.size
+
+    def team_transitions(self, batch: Batch) -> Transitions:
+        """[B, T, 1] for a return that outlives any one agent."""
+        over = batch.terminated
+        if self.settings.time_limit == "end":
+            over = over | batch.truncated
+        reward = self.reward_scaler(self._reward(batch))
+        return Transitions(reward, self.settings.gamma * ~over[..., None], batch.valid[..., None])
+
+    def agent_transitions(self, batch: Batch) -> Transitions:
+        """[B, T, N] for returns that end with each agent."""
+        team = self.team_transitions(batch)
+        goes_on = batch.acting if self.settings.time_limit == "end" else batch.alive
+        discount = team.discount * goes_on[:, 1:]
+        return Transitions(team.reward.expand_as(discount), discount, batch.acted)
+
+    def value_loss(
+        self, values: Tensor, targets: Tensor, mask: Tensor, agent_values: Tensor | None = None
+    ) -> Loss:
+        """The squared error, or Huber's loss with δ = 1."""
+        if self.settings.value_loss == "huber":
+            entries = torch.nn.functional.huber_loss(values, targets, reduction="none")
+        else:
+            entries = (values - targets).square()
+        values = values.detach()
+        return Loss(
+            entries=entries,
+            mask=mask,
+            metrics={"value": values, "target": targets, "td_error": (targets - values).abs()},
+            values=values,
+            targets=targets,
+            agent_values=values if agent_values is None else agent_values.detach(),
+        )

@@ -1,0 +1,95 @@
+"""The Q-learning family: the loss that independent and mixed Q-learners share."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from marl_rllib.algorithms.method import Loss, Method, Phase
+from marl_rllib.algorithms.settings import ReplaySettings, TeamReward
+from marl_rllib.data.batch import Batch
+from marl_rllib.data.masked import chosen, greedy
+from marl_rllib.data.returns import lambda_returns
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.policy.heads import EpsilonGreedy
+from marl_rllib.policy.team import Blueprint
+from marl_rllib.settings import Fraction, Probability
+
+
+class QSettings(ReplaySettings):
+    epsilon: Probability = Probability()
+    """Chance that an agent takes a random legal action."""
+    double_q: bool = True
+    """Choose the next action with the online network, and value it with the target."""
+    td_lambda: Fraction = 0.6
+    """λ of the TD(λ) targets; 0 for one-step targets."""
+
+    @property
+    def needs_sequences(self) -> bool:
+        return super().needs_sequences or self.td_lambda > 0
+
+
+class MixedQSettings(QSettings):
+    reward: TeamReward = "team_mean"
+    """What the team maximises: the mean or the sum of its agents' rewards."""
+
+
+Q = TypeVar("Q", bound=QSettings)
+
+
+class QLearning(Method[Q]):
+    """Each agent fits its own Q to its own TD(λ) target."""
+
+    def __init__(self, settings: Q, spec: EnvSpec) -> None:
+        super().__init__(settings, spec)
+        self.add_target("agents", self.policy.network)
+
+    @classmethod
+    def blueprint(cls, settings: Any, spec: EnvSpec) -> Blueprint:
+        return Blueprint(spec, settings, EpsilonGreedy.name)
+
+    def phases(self) -> Sequence[Phase]:
+        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        return [Phase("q", self.loss, trained, self.settings.lr)]
+
+    def exploration(self, env_steps: int, run_steps: int) -> float:
+        return self.settings.epsilon.at(env_steps, run_steps)
+
+    def utilities(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """[B, T, N] each: Q of the actions taken, and the target's Q of the best next ones."""
+        x = self.policy.inputs(batch)
+        q = self.policy.network(x, batch.memory, batch.acting)  # [B, T+1, N, A]
+        with torch.no_grad():
+            target_q = self.target["agents"](x, batch.memory, batch.acting)[:, 1:]
+            best = greedy(q[:, 1:] if self.settings.double_q else target_q, batch.legal[:, 1:])
+        return chosen(q[:, :-1], batch.action), chosen(target_q, best)
+
+    def loss(self, batch: Batch) -> Loss:
+        q, next_q = self.utilities(batch)
+        steps = self.agent_transitions(batch)
+        return self.value_loss(q, lambda_returns(steps, next_q, self.settings.td_lambda), steps.mask)
+
+
+class MixedQLearning(QLearning[Q]):
+    """A mixer joins the agents' utilities into one team value, which the loss fits."""
+
+    def __init__(self, settings: Q, spec: EnvSpec) -> None:
+        super().__init__(settings, spec)
+        self.mixer = self.make_mixer()
+        self.add_target("mixer", self.mixer)
+
+    @abstractmethod
+    def make_mixer(self) -> nn.Module:
+        """A module from utilities [B, T, N] and state [B, T, S] to the team's value [B, T, 1]."""
+
+    def loss(self, batch: Batch) -> Loss:
+        """TD(λ) error of the team value (Rashid et al., 2018, eq. 6)."""
+        q, next_q = self.utilities(batch)
+        state = self.state_normalizer(batch.state)
+        team_q = self.mixer(q * batch.acting[:, :-1], state[:, :-1].contiguous())
+        next_team_q = self.target["mixer"](next_q * batch.acting[:, 1:], state[:, 1:].contiguous())
+        steps = self.team_transitions(batch)
+        targets = lambda_returns(steps, next_team_q, self.settings.td_lambda)
+        return self.value_loss(team_q, targets, steps.mask, agent_values=q)

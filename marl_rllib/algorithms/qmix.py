@@ -1,0 +1,32 @@
+"""QMIX (Rashid et al., 2018): the team's value rises with each agent's, as the state dictates.
+
+Our defaults differ from the paper's: Adam, double Q, TD(λ) and soft targets, and no memory.
+"""
+
+from typing import Literal
+
+from torch import nn
+
+from marl_rllib.algorithms.q_learning import MixedQLearning, MixedQSettings
+from marl_rllib.networks.mixers import MonotonicMixer
+from marl_rllib.settings import Width
+
+
+class QMIXSettings(MixedQSettings):
+    mixer_width: Width = 32
+    """Width of the mixer's hidden layer."""
+    hypernet_layers: Literal[1, 2] = 2
+    """Layers in the hypernetworks that make the mixer's weights."""
+    hypernet_width: Width = 64
+    """Width of a two-layer hypernetwork's hidden layer."""
+
+
+class QMIX(MixedQLearning[QMIXSettings]):
+    Settings = QMIXSettings
+    summary = "The team's Q is a monotonic, state-dependent mix of the agents' utilities"
+    uses_state = True
+
+    def make_mixer(self) -> nn.Module:
+        settings = self.settings
+        hidden = [settings.hypernet_width] * (settings.hypernet_layers - 1)
+        return MonotonicMixer(self.spec.size, self.spec.state_size, settings.mixer_width, hidden)

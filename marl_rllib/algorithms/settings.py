@@ -1,0 +1,67 @@
+"""Settings that families of algorithms share. Each algorithm's file adds its own."""
+
+from typing import Literal
+
+from marl_rllib.networks.layers import Memory
+from marl_rllib.policy.settings import PolicySettings
+from marl_rllib.settings import Count, Fraction, Natural, Positive, Rate, Settings
+
+Reward = Literal["own", "team_mean", "team_sum"]
+TeamReward = Literal["team_mean", "team_sum"]
+
+
+class MethodSettings(PolicySettings):
+    gamma: Fraction = 0.95
+    """Discount per step."""
+    reward: Reward = "team_mean"
+    """What each agent maximises: its own reward, or the mean or sum over its team."""
+    reward_scale: Positive = 1.0
+    """Multiplies rewards for learning. Reported returns are never scaled."""
+    normalize_rewards: bool = True
+    """Divide rewards by their running root mean square, without centring them."""
+    time_limit: Literal["bootstrap", "end"] = "bootstrap"
+    """Whether a truncated episode's return goes on with the last value, or ends."""
+    value_loss: Literal["mse", "huber"] = "mse"
+    """How value errors are penalised."""
+    optimizer: Literal["adam", "rmsprop"] = "adam"
+    """The optimiser."""
+    optimizer_eps: Positive = 1e-5
+    """The ε in the optimiser's denominator."""
+    lr: Positive = 2e-3
+    """Learning rate at the start."""
+    lr_final_fraction: Fraction = 0.1
+    """Learning rates fall linearly to this share of their start by the end of the run."""
+    grad_clip: Positive | None = 10.0
+    """Largest gradient norm; null for no clipping."""
+
+    @property
+    def memories(self) -> set[Memory]:
+        """The kinds of memory in the method's networks."""
+        return {self.memory} - {"none"}
+
+
+class TargetSettings(Settings):
+    target_update: Literal["soft", "hard"] = "soft"
+    """Target networks follow by `tau` after each update, or are copied every `target_period`."""
+    tau: Rate = 0.1
+    """Share of the way that a soft update moves the targets."""
+    target_period: Count = 200
+    """Updates between hard copies."""
+
+
+class ReplaySettings(TargetSettings, MethodSettings):
+    warmup_steps: Natural | None = None
+    """Environment steps before the first update; null for 2% of the run, at most 10,000."""
+    steps_per_update: Positive | None = None
+    """Environment steps per gradient step; null for 1/2,500 of the run, kept within 16 to 200."""
+    batch_steps: Count = 800
+    """Environment steps in a minibatch, drawn as whole rows where the method needs sequences."""
+    replay_steps: Count | None = None
+    """Environment steps that replay holds; null for 200,000, or what fits in `replay_gib`."""
+    replay_gib: Positive = 1.5
+    """Memory that replay may take, when `replay_steps` is null."""
+
+    @property
+    def needs_sequences(self) -> bool:
+        """Whether a minibatch must hold whole rows, rather than single steps."""
+        return bool(self.memories)

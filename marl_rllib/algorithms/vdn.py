@@ -1,0 +1,17 @@
+"""Value-decomposition networks (Sunehag et al., 2018): the team's value is the sum of its agents'.
+
+We use double Q and TD(λ) targets, and no duelling layer.
+"""
+
+from torch import nn
+
+from marl_rllib.algorithms.q_learning import MixedQLearning, MixedQSettings
+from marl_rllib.networks.mixers import SumMixer
+
+
+class VDN(MixedQLearning[MixedQSettings]):
+    Settings = MixedQSettings
+    summary = "The team's Q is the sum of the agents' utilities"
+
+    def make_mixer(self) -> nn.Module:
+        return SumMixer()

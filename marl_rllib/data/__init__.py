@@ -1,0 +1,1 @@
+"""Joint, dense experience. Shapes: B rows, T time, N agents, A actions, E copies."""

@@ -1,0 +1,27 @@
+"""Statistics and choices that see only the entries that a mask allows."""
+
+import torch
+from torch import Tensor
+
+# Finite, so that an agent with no legal action gives no NaN.
+ILLEGAL = -1e30
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    """The mean of the entries where `mask` holds, or 0 if there are none."""
+    values, mask = torch.broadcast_tensors(values, mask)
+    return torch.where(mask, values, 0).sum() / mask.sum().clamp(min=1)
+
+
+def only_legal(scores: Tensor, legal: Tensor) -> Tensor:
+    return torch.where(legal, scores, ILLEGAL)
+
+
+def greedy(scores: Tensor, legal: Tensor) -> Tensor:
+    """[..., A] to [...]: the legal action with the highest score."""
+    return only_legal(scores, legal).max(-1).indices
+
+
+def chosen(scores: Tensor, action: Tensor) -> Tensor:
+    """[..., A] to [...]: the score of each `action`."""
+    return scores.gather(-1, action.unsqueeze(-1)).squeeze(-1)

@@ -1,0 +1,57 @@
+"""A ring of rows, allocated once on the device of the rows that it is given."""
+
+import torch
+
+from marl_rllib.data.batch import Batch, map_tensors
+
+
+class Replay:
+    def __init__(self, like: Batch, capacity: int, steps: int, generator: torch.Generator) -> None:
+        """Allocates `capacity` rows of `steps` steps, with the types and shapes of `like`."""
+        self.capacity = capacity
+        self.size = 0
+        self._generator = generator
+        self._cursor = 0
+        self._longest = 0  # samples leave out the padding that every row has
+        self._rows = map_tensors(
+            lambda tensor: tensor.new_zeros(capacity, *tensor.shape[1:]), like.resized(steps)
+        )
+        self._device = like.valid.device
+        self._first = torch.zeros(capacity, dtype=torch.long, device=self._device)
+        self._lengths = torch.zeros_like(self._first)
+        self._ends = self._lengths
+
+    @staticmethod
+    def bytes_per_row(like: Batch, steps: int) -> int:
+        sizes: list[int] = []
+        row = map_tensors(lambda tensor: tensor[:1], like).resized(steps)
+        map_tensors(lambda tensor: sizes.append(tensor.nbytes), row)
+        return sum(sizes)
+
+    def add(self, batch: Batch) -> None:
+        """Stores the rows of `batch` over the oldest ones."""
+        self._longest = max(self._longest, batch.steps)
+        batch = map_tensors(lambda tensor: tensor[-self.capacity :], batch)
+        slots = (self._cursor + torch.arange(batch.rows, device=self._device)) % self.capacity
+        map_tensors(
+            lambda stored, new: stored.index_copy_(0, slots, new),
+            self._rows,
+            batch.resized(self._rows.steps),
+        )
+        self._first[slots] = batch.valid.long().argmax(1)
+        self._lengths[slots] = batch.valid.sum(1)
+        self._ends = self._lengths.cumsum(0)
+        self._cursor = (self._cursor + batch.rows) % self.capacity
+        self.size = min(self.size + batch.rows, self.capacity)
+
+    def sample_rows(self, count: int) -> Batch:
+        rows = torch.randint(self.size, (count,), generator=self._generator, device=self._device)
+        return self._rows.take(rows).resized(self._longest)
+
+    def sample_steps(self, count: int) -> Batch:
+        """`count` rows of one step, uniform over the valid steps, each with all its agents."""
+        draw = torch.randint(2**62, (count,), generator=self._generator, device=self._device)
+        step = draw % self._ends[-1]
+        row = torch.searchsorted(self._ends, step, right=True)
+        time = step - self._ends[row] + self._lengths[row] + self._first[row]
+        return self._rows.single_steps(row, time)

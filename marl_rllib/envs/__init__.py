@@ -1,0 +1,1 @@
+"""Environments, all behind one batched protocol."""

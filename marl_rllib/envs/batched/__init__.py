@@ -1,0 +1,1 @@
+"""Built-in environments that step all their copies as tensors."""

@@ -1,0 +1,78 @@
+"""What the built-in tensor environments have in common."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.errors import InputError
+from marl_rllib.seeds import generator
+
+
+def whole(name: str, value: Any, least: int, most: int) -> int:
+    """An environment's argument, checked."""
+    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
+        raise InputError(
+            f"env.kwargs.{name}: should be a whole number from {least} to {most:,} (got {value!r})"
+        )
+    return value
+
+
+class FixedLengthEnv(BatchedEnv):
+    """Episodes of `length` steps, in which every agent lives throughout and may take any action."""
+
+    terminates = False  # whether the last step is the task's end, or only a time limit
+
+    def __init__(self, spec: EnvSpec, length: int, copies: int, device: torch.device) -> None:
+        self.spec, self.length, self.copies, self.device = spec, length, copies, device
+        self.time = torch.zeros(copies, dtype=torch.long, device=device)
+        self._legal = spec.action_slots().to(device).expand(copies, -1, -1)
+        self._everyone = torch.ones(copies, spec.size, dtype=torch.bool, device=device)
+        self._nowhere = torch.zeros(copies, dtype=torch.bool, device=device)
+        self.seed(0)
+
+    @abstractmethod
+    def restart(self, mask: Tensor) -> None:
+        """Draws a new start for the copies where `mask` [E] holds."""
+
+    @abstractmethod
+    def advance(self, action: Tensor) -> Tensor:
+        """Moves the world on, and returns rewards [E, N]. `time` counts the steps before this."""
+
+    @abstractmethod
+    def look(self) -> tuple[Tensor, Tensor]:
+        """Observations [E, N, O] and the state [E, S]."""
+
+    def seed(self, seed: int) -> None:
+        self.generator = generator(self.device, seed, "copies")
+
+    def uniform(self, shape: Sequence[int], limit: float = 1.0) -> Tensor:
+        """[E, *shape] between -limit and limit."""
+        values = torch.empty(self.copies, *shape, device=self.device)
+        return values.uniform_(-limit, limit, generator=self.generator)
+
+    def reset(self, mask: Tensor | None = None) -> Observation:
+        mask = ~self._nowhere if mask is None else mask
+        self.time = self.time.masked_fill(mask, 0)
+        self.restart(mask)
+        return self._observe(self._everyone)
+
+    def step(self, action: Tensor) -> Step:
+        reward = self.advance(action)
+        self.time = self.time + 1
+        over = self.time >= self.length
+        alive = self._everyone & ~over.unsqueeze(1) if self.terminates else self._everyone
+        return Step(
+            observation=self._observe(alive),
+            reward=reward,
+            terminated=over if self.terminates else self._nowhere,
+            truncated=self._nowhere if self.terminates else over,
+        )
+
+    def _observe(self, alive: Tensor) -> Observation:
+        obs, state = self.look()
+        return Observation(obs=obs, state=state, legal=self._legal, alive=alive, acting=alive)

@@ -1,0 +1,50 @@
+"""The one protocol that the trainer steps: E copies of an environment, as tensors."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from marl_rllib.envs.spec import EnvSpec
+
+
+@dataclass(kw_only=True)
+class Observation:
+    obs: Tensor  # [E, N, O] flattened and zero-padded
+    state: Tensor  # [E, S]; S may be 0 unless the environment's `with_state` is set
+    legal: Tensor  # [E, N, A] legal actions; for continuous ones, the dimensions that exist
+    alive: Tensor  # [E, N] not terminated; a time limit leaves an agent alive
+    acting: Tensor  # [E, N] must choose an action, or would if the time limit had not come
+
+
+@dataclass(kw_only=True)
+class Step:
+    observation: Observation  # the true next one, also when the episode is over
+    reward: Tensor  # [E, N]
+    terminated: Tensor  # [E] the episode is over, and nothing follows
+    truncated: Tensor  # [E] the episode is over because of a time limit
+
+
+class BatchedEnv(ABC):
+    """Tensors that it returns are never changed afterwards. It never resets a copy by itself."""
+
+    spec: EnvSpec
+    copies: int
+    device: torch.device
+    with_state = True  # the trainer clears this when no method reads the state
+
+    @abstractmethod
+    def seed(self, seed: int) -> None:
+        """Restarts the random streams, from the next reset on. Each copy gets its own."""
+
+    @abstractmethod
+    def reset(self, mask: Tensor | None = None) -> Observation:
+        """Starts an episode in the copies where `mask` [E] holds, or in all; observes all."""
+
+    @abstractmethod
+    def step(self, action: Tensor) -> Step:
+        """Takes indices [E, N], or values [E, N, A] within the action spaces' bounds."""
+
+    def close(self) -> None:  # noqa: B027 - most have nothing to release
+        """Releases what the copies hold."""

@@ -1,0 +1,45 @@
+"""The `env` section: which environment, and how to build it."""
+
+from typing import Any
+
+from pydantic import field_validator
+
+from marl_rllib.settings import Settings
+
+# id: (where the class is, what it is)
+BUILT_IN = {
+    "batched/simple_spread": ("spread:SimpleSpread", "Tensor twin of mpe2.simple_spread_v4"),
+    "batched/two_step": ("games:TwoStep", "The two-step game of Rashid et al. (2018)"),
+    "batched/matrix": ("games:MatrixGame", "A one-step team game with any payoff matrix"),
+}
+
+
+class EnvSettings(Settings):
+    id: Any
+    """A module with parallel_env, `module:name`, `path/to/file.py:name`, or a built-in id."""
+    kwargs: dict[str, Any] = {}
+    """Keyword arguments for the environment."""
+    wrappers: tuple[str | dict[str, dict[str, Any] | None], ...] = ()
+    """SuperSuit wrappers, applied in order: a name, or `name: {its arguments}`."""
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        return {"id": value} if isinstance(value, str) or callable(value) else value
+
+    @field_validator("id")
+    @classmethod
+    def _is_a_name_or_factory(cls, value: Any) -> Any:
+        if callable(value):
+            return value
+        if not isinstance(value, str) or not value.strip():
+            raise ValueError("should name an environment, such as mpe2.simple_spread_v4")
+        return value.strip()
+
+    @field_validator("kwargs", "wrappers", mode="before")
+    @classmethod
+    def _may_be_left_empty(cls, value: Any, info: Any) -> Any:
+        return cls.model_fields[info.field_name].default if value is None else value
+
+    @property
+    def name(self) -> str:
+        return self.id if isinstance(self.id, str) else getattr(self.id, "__name__", "environment")

@@ -1,0 +1,129 @@
+"""What an environment, or one team in it, looks like to a policy."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from marl_rllib.envs.spaces import (
+    ActionCodec,
+    ObservationCodec,
+    Space,
+    space_from_json,
+    space_to_json,
+)
+from marl_rllib.errors import InputError
+
+Made = TypeVar("Made")
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    """Agents and their spaces. Unlike agents are padded to the largest observation and action."""
+
+    agents: tuple[str, ...]
+    observation_spaces: tuple[Space, ...]
+    action_spaces: tuple[Space, ...]
+    state_size: int
+
+    def __post_init__(self) -> None:
+        if not self.agents:
+            raise InputError("the environment has no agents")
+        if len(set(self.agents)) < len(self.agents):
+            raise InputError("two of the environment's agents have the same name")
+        if len({codec.continuous for codec in self.action_codecs}) > 1:
+            raise InputError("the environment mixes discrete and continuous actions")
+
+    def _per_agent(self, make: Callable[[Space], Made], of: Sequence[Space]) -> tuple[Made, ...]:
+        """`make` of each agent's space, called once for a space that agents share."""
+        made: dict[int, Made] = {}
+        for agent, space in zip(self.agents, of, strict=True):
+            if id(space) not in made:
+                try:
+                    made[id(space)] = make(space)
+                except InputError as error:
+                    raise InputError(f"agent {agent!r}: {error}") from None
+        return tuple(made[id(space)] for space in of)
+
+    @cached_property
+    def observation_codecs(self) -> tuple[ObservationCodec, ...]:
+        return self._per_agent(ObservationCodec, self.observation_spaces)
+
+    @cached_property
+    def action_codecs(self) -> tuple[ActionCodec, ...]:
+        return self._per_agent(ActionCodec, self.action_spaces)
+
+    @cached_property
+    def index(self) -> dict[str, int]:
+        return {agent: index for index, agent in enumerate(self.agents)}
+
+    @property
+    def size(self) -> int:
+        return len(self.agents)
+
+    @cached_property
+    def obs_size(self) -> int:
+        return max(codec.size for codec in self.observation_codecs)
+
+    @cached_property
+    def action_size(self) -> int:
+        return max(codec.size for codec in self.action_codecs)
+
+    @property
+    def continuous(self) -> bool:
+        return self.action_codecs[0].continuous
+
+    def action_slots(self) -> Tensor:
+        """[N, A] which actions, or dimensions, each agent has."""
+        sizes = torch.tensor([codec.size for codec in self.action_codecs])
+        return torch.arange(self.action_size) < sizes.unsqueeze(1)
+
+    def action_bounds(self) -> tuple[Tensor, Tensor]:
+        """[N, A] low and high of continuous actions; padded dimensions are held at 0."""
+        bounds = np.zeros((2, self.size, self.action_size), np.float32)
+        for index, space in enumerate(self.action_spaces):
+            if isinstance(space, spaces.Box):
+                bounds[:, index, : space.low.size] = space.low.ravel(), space.high.ravel()
+        return torch.from_numpy(bounds[0]), torch.from_numpy(bounds[1])
+
+    def subset(self, agents: Sequence[str]) -> "EnvSpec":
+        indices = [self.index[agent] for agent in agents]
+        return EnvSpec(
+            tuple(agents),
+            tuple(self.observation_spaces[index] for index in indices),
+            tuple(self.action_spaces[index] for index in indices),
+            self.state_size,
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        """Agents point into one list of distinct spaces, so a large population stays small."""
+        distinct: list[dict[str, Any]] = []
+
+        def position(space: Space) -> int:
+            described = space_to_json(space)
+            if described not in distinct:
+                distinct.append(described)
+            return distinct.index(described)
+
+        return {
+            "agents": list(self.agents),
+            "observation_spaces": self._per_agent(position, self.observation_spaces),
+            "action_spaces": self._per_agent(position, self.action_spaces),
+            "spaces": distinct,
+            "state_size": self.state_size,
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "EnvSpec":
+        distinct = [space_from_json(space) for space in data["spaces"]]
+        return cls(
+            tuple(data["agents"]),
+            tuple(distinct[index] for index in data["observation_spaces"]),
+            tuple(distinct[index] for index in data["action_spaces"]),
+            data["state_size"],
+        )

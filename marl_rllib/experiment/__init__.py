@@ -1,0 +1,1 @@
+"""The experiment file, launching it on Ray Tune, and the run folder."""

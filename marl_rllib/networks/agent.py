@@ -1,0 +1,50 @@
+"""The network that every policy and critic is made of."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from marl_rllib.networks.layers import Activation, Linear, Memory, Recurrent, activation, mlp
+
+
+class AgentNetwork(nn.Module):
+    """[B, T, N, inputs] to [B, T, N, outputs]: dense layers, then memory, then a linear head."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        *,
+        agents: int,
+        hidden: Sequence[int],
+        nonlinearity: Activation,
+        memory: Memory,
+        shared: bool,
+        agent_id: bool,
+    ) -> None:
+        super().__init__()
+        stack = None if shared else agents
+        self.first = Linear(inputs, hidden[0], stack)
+        # Adding a vector per agent equals a one-hot input, without its N² entries.
+        self.identity = None
+        if shared and agent_id and agents > 1:
+            self.identity = nn.Parameter(torch.empty(agents, hidden[0]).uniform_(-0.25, 0.25))
+        self.body = nn.Sequential(activation(nonlinearity))
+        if len(hidden) > 1:
+            self.body.extend(mlp(hidden, nonlinearity, stack)).append(activation(nonlinearity))
+        self.recurrent = None if memory == "none" else Recurrent(memory, hidden[-1], stack)
+        self.memory_size = self.recurrent.memory_size if self.recurrent else 0
+        self.head = Linear(hidden[-1], outputs, stack)
+
+    def features(self, x: Tensor, memory: Tensor, advance: Tensor) -> tuple[Tensor, Tensor]:
+        """What the head sees, and the memory [B, N, H] after the last step."""
+        x = self.first(x)
+        if self.identity is not None:
+            x = x.add_(self.identity)
+        x = self.body(x)
+        return (x, memory) if self.recurrent is None else self.recurrent(x, memory, advance)
+
+    def forward(self, x: Tensor, memory: Tensor, advance: Tensor) -> Tensor:
+        output: Tensor = self.head(self.features(x, memory, advance)[0])
+        return output

@@ -1,0 +1,29 @@
+"""Mixers turn utilities [B, T, N] and a state [B, T, S] into the team's value [B, T, 1]."""
+
+import torch
+from torch import Tensor, nn
+
+from marl_rllib.networks.layers import Linear, mlp
+
+
+class SumMixer(nn.Module):
+    def forward(self, utilities: Tensor, state: Tensor) -> Tensor:
+        return utilities.sum(-1, keepdim=True)
+
+
+class MonotonicMixer(nn.Module):
+    """Two layers whose non-negative weights come from the state (Rashid et al., 2018, fig. 2a)."""
+
+    def __init__(self, agents: int, state: int, width: int, hyper_hidden: list[int]) -> None:
+        super().__init__()
+        self.first_weights = mlp([state, *hyper_hidden, agents * width], "relu")
+        self.first_bias = Linear(state, width)
+        self.second_weights = mlp([state, *hyper_hidden, width], "relu")
+        self.second_bias = mlp([state, width, 1], "relu")
+
+    def forward(self, utilities: Tensor, state: Tensor) -> Tensor:
+        weights = self.first_weights(state).abs().unflatten(-1, (utilities.shape[-1], -1))
+        mixed = (utilities.unsqueeze(-1) * weights).sum(-2) + self.first_bias(state)
+        weighted = torch.nn.functional.elu(mixed) * self.second_weights(state).abs()
+        value: Tensor = weighted.sum(-1, keepdim=True) + self.second_bias(state)
+        return value

@@ -1,0 +1,76 @@
+"""Running statistics. They are buffers, so they travel and are saved with the weights."""
+
+import torch
+from torch import Tensor, nn
+
+LIMIT = 10.0  # no scaled input or reward is larger than this
+
+
+class Standardizer(nn.Module):
+    """Shifts and scales each feature by its running mean and deviation; the identity until fed."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, features: int, enabled: bool = True) -> None:
+        super().__init__()
+        self.enabled = enabled and features > 0
+        self.register_buffer("count", torch.zeros((), dtype=torch.long))
+        self.register_buffer("mean", torch.zeros(features))
+        self.register_buffer("variance", torch.ones(features))
+
+    @property
+    def deviation(self) -> Tensor:
+        return (self.variance + 1e-8).sqrt()
+
+    @torch.no_grad()
+    def update(self, values: Tensor, mask: Tensor) -> None:
+        """Merges in `values` [..., F] where `mask` [...] holds (Chan, Golub and LeVeque's update)."""
+        if not self.enabled:
+            return
+        values = values.reshape(-1, len(self.mean)).float()
+        count = mask.sum()
+        weights = mask.reshape(-1) / count.clamp(min=1)
+        shifted = values - self.mean
+        delta = weights @ shifted
+        variance = weights @ shifted.sub_(delta).square_()
+        self.count += count
+        share = count / self.count.clamp(min=1)
+        self.variance.lerp_(variance, share).add_(delta.square() * share * (1 - share))
+        self.mean += delta * share
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not self.enabled:
+            return values.float()
+        return (values - self.mean).div_(self.deviation).clamp_(-LIMIT, LIMIT)
+
+
+class RewardScaler(nn.Module):
+    """Multiplies rewards by `scale`, over their running root mean square if `normalize`.
+
+    It never centres them: a shift would change how much ending an episode is worth.
+    """
+
+    largest: Tensor
+
+    def __init__(self, scale: float, normalize: bool) -> None:
+        super().__init__()
+        self.scale = scale
+        self.moments = Standardizer(1, normalize)
+        self.register_buffer("largest", torch.zeros(()))
+
+    @torch.no_grad()
+    def update(self, reward: Tensor, mask: Tensor) -> None:
+        if self.moments.enabled:
+            self.moments.update(reward, mask.expand_as(reward))
+            self.largest.clamp_(min=torch.where(mask, reward.abs(), 0).max())
+
+    @property
+    def factor(self) -> Tensor:
+        size = (self.moments.variance + self.moments.mean.square()).sqrt()[0]
+        size = size.maximum(self.largest / LIMIT)  # a rare reward must not become a huge one
+        return self.scale / torch.where(self.largest > 0, size, 1)
+
+    def forward(self, reward: Tensor) -> Tensor:
+        return reward * self.factor

@@ -1,0 +1,1 @@
+"""Acting: inputs, memory, exploration, and the files that hold a policy."""

@@ -1,0 +1,94 @@
+"""All teams acting together in E copies. Training, evaluation and deployment all act through this."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from marl_rllib.data.batch import Percept, Tree, map_tensors
+from marl_rllib.envs.protocol import Observation
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.policy.team import TeamPolicy
+
+
+def columns(spec: EnvSpec, team: EnvSpec) -> slice | list[int]:
+    """Where a team's agents are among all; a slice, which copies nothing, if they are adjacent."""
+    indices = [spec.index[agent] for agent in team.agents]
+    first = indices[0]
+    adjacent = indices == list(range(first, first + len(indices)))
+    return slice(first, first + len(indices)) if adjacent else indices
+
+
+class JointPolicy:
+    def __init__(
+        self,
+        spec: EnvSpec,
+        policies: Mapping[str, TeamPolicy],
+        copies: int,
+        generator: torch.Generator,
+    ) -> None:
+        """`policies` are by team, and live on the generator's device."""
+        self.spec, self.policies, self.generator = spec, dict(policies), generator
+        self.copies, self.device = copies, generator.device
+        self.columns = {team: columns(spec, policy.spec) for team, policy in policies.items()}
+        self._low, self._high = (bound.to(self.device) for bound in spec.action_bounds())
+        bounded = (self._high - self._low).isfinite()
+        self._centre = torch.where(bounded, (self._high + self._low) / 2, 0)
+        self._half_range = torch.where(bounded, (self._high - self._low) / 2, 1)
+        self.reset()
+
+    def reset(self, mask: Tensor | None = None) -> None:
+        """Forgets the episode in the copies where `mask` [E] holds, or in all."""
+        if mask is None:
+            self.carries = {
+                team: policy.start(self.copies, self.device)
+                for team, policy in self.policies.items()
+            }
+        else:
+            self.carries = forget(self.carries, mask)
+
+    def perceive(self, observation: Observation) -> dict[str, Percept]:
+        """Each team's share of an observation."""
+        percepts = {}
+        for team, policy in self.policies.items():
+            agents = self.columns[team]
+            percepts[team] = Percept(
+                obs=observation.obs[:, agents, : policy.spec.obs_size],
+                state=observation.state,
+                legal=observation.legal[:, agents, : policy.spec.action_size],
+                alive=observation.alive[:, agents],
+                acting=observation.acting[:, agents],
+                last_action=self.carries[team].last_action,
+            )
+        return percepts
+
+    @torch.no_grad()
+    def act(self, percepts: Mapping[str, Percept], explore: bool) -> dict[str, Tensor]:
+        """Each team's actions, in its policy's units."""
+        actions, carries = {}, {}
+        for team, policy in self.policies.items():
+            actions[team], carries[team] = policy.step(
+                percepts[team], self.carries[team], explore, self.generator
+            )
+        self.carries = carries
+        return actions
+
+    def for_env(self, actions: Mapping[str, Tensor]) -> Tensor:
+        """The teams' actions as one tensor. This is the one place that rescales continuous ones."""
+        shape = (self.copies, self.spec.size)
+        if not self.spec.continuous:
+            joint = torch.zeros(shape, dtype=torch.long, device=self.device)
+            for team, action in actions.items():
+                joint[:, self.columns[team]] = action
+            return joint
+        joint = torch.zeros(*shape, self.spec.action_size, device=self.device)
+        for team, action in actions.items():
+            joint[:, self.columns[team], : action.shape[-1]] = action
+        return torch.addcmul(self._centre, joint, self._half_range).clamp_(self._low, self._high)
+
+
+def forget(carries: Tree, mask: Tensor) -> Tree:
+    """`carries` with zeros in the copies where `mask` holds."""
+    return map_tensors(
+        lambda tensor: tensor.masked_fill(mask.view(-1, *[1] * (tensor.ndim - 1)), 0), carries
+    )

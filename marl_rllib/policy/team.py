@@ -1,0 +1,160 @@
+"""One team's policy. Acting and learning build the network's inputs with the same code."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from marl_rllib.data.batch import Batch, Percept
+from marl_rllib.data.masked import greedy
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.networks.agent import AgentNetwork
+from marl_rllib.networks.normalizers import Standardizer
+from marl_rllib.policy.heads import HEADS, uniform_like
+from marl_rllib.policy.settings import PolicySettings
+
+
+@dataclass(kw_only=True)
+class Carry:
+    """What a team remembers within an episode: zeros at its start, and empty where unused."""
+
+    history: Tensor  # [E, K, N, O] the observations before this one
+    last_action: Tensor  # [E, N, A]
+    memory: Tensor  # [E, N, H]
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that it takes to build a team's policy, bar the weights."""
+
+    spec: EnvSpec  # of the team's agents only
+    settings: PolicySettings
+    head: str
+    joint_observation: bool = False  # each agent also sees its team-mates' observations
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "spec": self.spec.to_json(),
+            "settings": self.settings.model_dump(include=set(PolicySettings.model_fields)),
+            "head": self.head,
+            "joint_observation": self.joint_observation,
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Blueprint":
+        spec, settings = EnvSpec.from_json(data["spec"]), PolicySettings.parse(data["settings"])
+        return cls(spec, settings, data["head"], data["joint_observation"])
+
+
+class TeamPolicy(nn.Module, ABC):
+    def __init__(self, spec: EnvSpec) -> None:
+        super().__init__()
+        self.spec = spec
+
+    def start(self, copies: int, device: torch.device) -> Carry:
+        return self._blank(copies, device, past=0, action=0, memory=0)
+
+    def _blank(
+        self, copies: int, device: torch.device, past: int, action: int, memory: int
+    ) -> Carry:
+        agents = self.spec.size
+        return Carry(
+            history=torch.zeros(copies, past, agents, self.spec.obs_size, device=device),
+            last_action=torch.zeros(copies, agents, action, device=device),
+            memory=torch.zeros(copies, agents, memory, device=device),
+        )
+
+    @abstractmethod
+    def step(
+        self, percept: Percept, carry: Carry, explore: bool, generator: torch.Generator
+    ) -> tuple[Tensor, Carry]:
+        """Actions [E, N], or [E, N, A] with bounded dimensions in -1..1, and the next carry."""
+
+    def encode(self, action: Tensor) -> Tensor:
+        """Actions as network inputs [..., N, A]."""
+        if self.spec.continuous:
+            return action
+        choices = torch.arange(self.spec.action_size, device=action.device)
+        return (action.unsqueeze(-1) == choices).float()
+
+
+class RandomPolicy(TeamPolicy):
+    """Uniform over the legal actions, or between the bounds."""
+
+    def step(
+        self, percept: Percept, carry: Carry, explore: bool, generator: torch.Generator
+    ) -> tuple[Tensor, Carry]:
+        noise = uniform_like(percept.legal, generator)
+        if self.spec.continuous:
+            return (2 * noise - 1) * percept.legal, carry
+        return greedy(noise, percept.legal), carry
+
+
+class NetworkPolicy(TeamPolicy):
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint.spec)
+        spec, settings = blueprint.spec, blueprint.settings
+        self.blueprint = blueprint
+        self._past = settings.window - 1
+        self._action_inputs = spec.action_size * settings.last_action
+        seen = spec.obs_size * settings.window * (1 + spec.size * blueprint.joint_observation)
+        self.input_size = seen + self._action_inputs
+        self.normalizer = Standardizer(spec.obs_size, settings.normalize_observations)
+        self.network = AgentNetwork(
+            self.input_size,
+            spec.action_size,
+            agents=spec.size,
+            hidden=settings.hidden,
+            nonlinearity=settings.activation,
+            memory=settings.memory,
+            shared=settings.share_weights,
+            agent_id=settings.agent_id,
+        )
+        self.head = HEADS[blueprint.head](spec, settings.share_weights)
+
+    def start(self, copies: int, device: torch.device) -> Carry:
+        return self._blank(copies, device, self._past, self._action_inputs, self.network.memory_size)
+
+    def inputs(self, batch: Batch) -> Tensor:
+        """[B, T+1, N, inputs]"""
+        return self._inputs(batch.obs, batch.history, batch.last_action)
+
+    def _inputs(self, obs: Tensor, history: Tensor, last_action: Tensor) -> Tensor:
+        x: Tensor = self.normalizer(torch.cat([history, obs], 1) if self._past else obs)
+        if self._past:
+            x = x.unfold(1, self._past + 1, 1).transpose(-1, -2).flatten(-2)  # oldest first
+        parts = [x]
+        if self.blueprint.joint_observation:
+            parts.append(x.flatten(2).unsqueeze(2).expand(-1, -1, self.spec.size, -1))
+        if self._action_inputs:
+            parts.append(last_action)
+        return torch.cat(parts, -1) if len(parts) > 1 else x
+
+    def unroll(self, batch: Batch) -> Tensor:
+        """The network's outputs [B, T+1, N, A] along stored rows."""
+        output: Tensor = self.network(self.inputs(batch), batch.memory, batch.acting)
+        return output
+
+    def outputs(self, percept: Percept, carry: Carry) -> tuple[Tensor, Tensor]:
+        """The network's outputs [E, N, A] for one moment, and its memory afterwards."""
+        x = self._inputs(percept.obs[:, None], carry.history, percept.last_action[:, None])
+        features, memory = self.network.features(x, carry.memory, percept.acting[:, None])
+        return self.network.head(features)[:, 0], memory
+
+    def step(
+        self, percept: Percept, carry: Carry, explore: bool, generator: torch.Generator
+    ) -> tuple[Tensor, Carry]:
+        output, memory = self.outputs(percept, carry)
+        if explore:
+            action = self.head.sample(output, percept.legal, generator)
+        else:
+            action = self.head.best(output, percept.legal)
+        history, last_action = carry.history, carry.last_action
+        if self._past:
+            history = torch.cat([history[:, 1:], percept.obs[:, None]], 1)
+        if self._action_inputs:
+            last_action = torch.where(percept.acting[..., None], self.encode(action), last_action)
+        return action, Carry(history=history, last_action=last_action, memory=memory)

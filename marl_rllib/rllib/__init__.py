@@ -1,0 +1,1 @@
+"""The RLlib subclasses: written once, for every algorithm."""

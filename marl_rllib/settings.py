@@ -1,0 +1,175 @@
+"""Typed settings: the base class, the value types, and errors that name the key."""
+
+import math
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import ErrorDetails
+
+from marl_rllib.errors import InputError, unknown
+
+_COUNT = re.compile(r"(-?\d+\.?\d*(?:e\+?\d{1,2})?)\s*([kmb]?)")
+_SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _count(value: Any) -> Any:
+    """Reads 2000000, 2_000_000, 2,000,000, 2e6 and 2M alike."""
+    if not isinstance(value, str):
+        return _number(value)
+    text = re.sub(r"(?<=\d),(?=\d{3}\b)|_", "", value.strip().lower())
+    if match := _COUNT.fullmatch(text):
+        number = Decimal(match[1]) * _SUFFIXES[match[2]]
+        if number == int(number):
+            return int(number)
+    raise ValueError("should be a whole number, such as 500000, 500k or 2M")
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Natural = Annotated[int, Field(ge=0, le=10**15), BeforeValidator(_count)]
+Count = Annotated[int, Field(ge=1, le=10**15), BeforeValidator(_count)]
+Width = Annotated[int, Field(ge=1, le=16_384), BeforeValidator(_count)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(_number)]
+NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_number)]
+Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
+Rate = Annotated[float, Field(gt=0, le=1), BeforeValidator(_number)]
+OneOrMore = BeforeValidator(_listed)
+Widths = Annotated[tuple[Width, ...], Field(min_length=1, max_length=32), OneOrMore]
+
+
+class Settings(BaseModel):
+    """A frozen group of settings. The docstring under a field is its line of help."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+    @classmethod
+    def parse(cls, data: Any, where: str = "") -> Self:
+        """Validates `data`, or raises an InputError with one line per fault."""
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            faults = dict.fromkeys(_explain(cls, fault, where) for fault in error.errors())
+            raise InputError("\n".join(faults)) from None
+
+    @classmethod
+    def help(cls, name: str) -> str:
+        """A field's help. A subclass that only changes the default inherits it."""
+        fields = (getattr(base, "model_fields", {}).get(name) for base in cls.__mro__)
+        text = next((field.description for field in fields if field and field.description), "")
+        return " ".join(text.split())
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        """The mapping that a bare value stands for, as `epsilon: 0.1` does."""
+        return value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_typed(cls, data: Any) -> Any:
+        """Forgives letter case in choices, and completes a partial section from its default."""
+        data = cls.from_shorthand(data)
+        if not isinstance(data, Mapping):
+            return data
+        data = dict(data)
+        for name in data.keys() & cls.model_fields.keys():
+            field, value = cls.model_fields[name], data[name]
+            if isinstance(field.default, Settings):
+                value = field.default.from_shorthand({} if value is None else value)
+                if isinstance(value, Mapping):
+                    data[name] = {**field.default.model_dump(), **value}
+            elif choices := _choices(field.annotation):
+                data[name] = choices.get(str(value).lower(), value)
+        return data
+
+
+def _choices(annotation: Any) -> dict[str, Any]:
+    if get_origin(annotation) is Literal:
+        return {str(choice).lower(): choice for choice in get_args(annotation)}
+    return {}
+
+
+def _section(annotation: Any) -> type[Settings] | None:
+    """The Settings class inside an annotation such as `dict[str, Section] | None`."""
+    if isinstance(annotation, type) and issubclass(annotation, Settings):
+        return annotation
+    return next(filter(None, map(_section, get_args(annotation))), None)
+
+
+def _explain(model: type[Settings], fault: ErrorDetails, where: str) -> str:
+    *parents, key = fault["loc"] or ("",)
+    for parent in parents:
+        if parent in model.model_fields:
+            model = _section(model.model_fields[str(parent)].annotation) or model
+    section = ".".join(str(part) for part in (where, *parents) if part != "")
+    path = ".".join(str(part) for part in (section, key) if part != "")
+    if fault["type"] == "extra_forbidden":
+        return str(unknown("key", key, model.model_fields, section))
+    if fault["type"] == "missing":
+        return f"{path} is missing. {model.help(str(key))}"
+    if fault["type"] == "literal_error" and key in model.model_fields:
+        choices = _choices(model.model_fields[str(key)].annotation)
+        return str(unknown("value", fault["input"], choices, path))
+    cause = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if fault["type"] in ("model_type", "dict_type"):
+        cause = "should be a section of `key: value` lines"
+    if not isinstance(fault["input"], Mapping):
+        cause += f" (got {fault['input']!r:.80})"
+    return f"{path}: {cause}" if path else cause
+
+
+class Schedule(Settings):
+    """A value that moves from `start` to `end` over environment steps. A bare number is constant."""
+
+    start: NonNegative = 1.0
+    """The value at step 0."""
+    end: NonNegative = 0.05
+    """The value once annealing is over."""
+    shape: Literal["linear", "exponential", "multiplicative"] = "linear"
+    """exponential closes 99% of the gap to `end` while annealing; multiplicative applies one factor
+    at every step until it reaches `end`."""
+    anneal_fraction: Rate = 0.2
+    """The share of the run's steps that annealing takes."""
+    anneal_steps: Count | None = None
+    """Environment steps that annealing takes; replaces anneal_fraction."""
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        return {"start": value, "end": value} if isinstance(value, int | float | str) else value
+
+    @model_validator(mode="after")
+    def _has_a_factor(self) -> Self:
+        if self.shape == "multiplicative" and 0 in (self.start, self.end):
+            raise ValueError("a multiplicative schedule needs start and end above 0")
+        return self
+
+    def at(self, env_steps: int, run_steps: int) -> float:
+        done = env_steps / (self.anneal_steps or self.anneal_fraction * run_steps)
+        if self.shape == "exponential":
+            return self.end + (self.start - self.end) * math.pow(0.01, done)
+        if self.shape == "multiplicative":
+            return self.start * math.pow(self.end / self.start, min(done, 1))
+        return self.start + (self.end - self.start) * min(done, 1)
+
+
+class Probability(Schedule):
+    """A schedule that stays between 0 and 1."""
+
+    start: Fraction = 1.0
+    end: Fraction = 0.05

@@ -1,0 +1,56 @@
+"""A feed holds a team's data, and keeps its update clock."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+
+import torch
+
+from marl_rllib.algorithms.settings import MethodSettings, ReplaySettings
+from marl_rllib.data.batch import Batch
+from marl_rllib.data.replay import Replay
+from marl_rllib.training.plan import Plan
+
+DEFAULT_REPLAY_STEPS = 200_000
+Prepare = Callable[[Batch], Batch]
+
+
+class Feed(ABC):
+    @abstractmethod
+    def minibatches(self, fresh: Batch, span: range, prepare: Prepare) -> Iterator[Batch]:
+        """Takes the rows of the environment steps in `span`; yields a batch per update now due."""
+
+
+class ReplayFeed(Feed):
+    def __init__(self, settings: ReplaySettings, plan: Plan, generator: torch.Generator) -> None:
+        self._settings, self._plan, self._generator = settings, plan, generator
+        warmup = settings.warmup_steps
+        self._warmup = min(plan.steps // 50, 10_000) if warmup is None else warmup
+        self._interval = settings.steps_per_update or min(max(plan.steps / 2_500, 16), 200)
+        self.replay: Replay | None = None
+
+    def _allocate(self, like: Batch) -> Replay:
+        settings, plan = self._settings, self._plan
+        steps = plan.row_steps + plan.burn_in
+        rows = math.ceil((settings.replay_steps or DEFAULT_REPLAY_STEPS) / plan.row_steps)
+        if settings.replay_steps is None:
+            rows = min(rows, int(settings.replay_gib * 2**30 / Replay.bytes_per_row(like, steps)))
+        return Replay(like, max(rows, 1), steps, self._generator)
+
+    def _due(self, env_steps: int) -> int:
+        return int(max(env_steps - self._warmup, 0) / self._interval)
+
+    def minibatches(self, fresh: Batch, span: range, prepare: Prepare) -> Iterator[Batch]:
+        self.replay = self.replay or self._allocate(fresh)
+        self.replay.add(fresh)
+        size = self._settings.batch_steps
+        for _ in range(self._due(span.stop) - self._due(span.start)):
+            if self._settings.needs_sequences:
+                yield prepare(self.replay.sample_rows(math.ceil(size / self._plan.row_steps)))
+            else:
+                yield prepare(self.replay.sample_steps(size))
+
+
+def make_feed(settings: MethodSettings, plan: Plan, generator: torch.Generator) -> Feed:
+    assert isinstance(settings, ReplaySettings)
+    return ReplayFeed(settings, plan, generator)

@@ -1,0 +1,125 @@
+"""Policies playing an environment, episode after episode."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from marl_rllib.data.batch import Percept, map_tensors
+from marl_rllib.envs.protocol import BatchedEnv, Observation
+from marl_rllib.errors import NonFiniteError
+from marl_rllib.policy.joint import JointPolicy
+
+
+@dataclass(kw_only=True)
+class Episodes:
+    """Finished episodes, in the order that they ended."""
+
+    returns: Tensor  # [episodes, N] undiscounted and unscaled
+    lengths: Tensor  # [episodes]
+    copy: Tensor  # [episodes] where each was played
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def where(self, keep: Tensor) -> "Episodes":
+        return map_tensors(lambda tensor: tensor[keep], self)
+
+    @staticmethod
+    def join(parts: Sequence["Episodes"]) -> "Episodes":
+        return map_tensors(lambda *tensors: torch.cat(tensors), *parts)
+
+
+@dataclass(kw_only=True)
+class Move:
+    """One step of all copies."""
+
+    before: dict[str, Percept]
+    actions: dict[str, Tensor]
+    after: dict[str, Percept]  # before any reset
+    reward: Tensor  # [E, N]
+    terminated: Tensor  # [E]
+    truncated: Tensor  # [E]
+
+
+class Game:
+    """Steps all copies together, and starts a new episode in each one that ends."""
+
+    def __init__(
+        self, env: BatchedEnv, policy: JointPolicy, seed: int, max_steps: int | None = None
+    ) -> None:
+        self.env, self.policy, self._max_steps = env, policy, max_steps
+        # Asking a GPU a question stalls it. There we reset under a mask at every step instead, and
+        # ask about non-finite values only in finished().
+        self._on_cpu = env.device.type == "cpu"
+        self._copies = torch.arange(env.copies, device=env.device)
+        self._returns = torch.zeros(env.copies, env.spec.size, device=env.device)
+        self._lengths = torch.zeros_like(self._copies)
+        self._ended: list[tuple[Episodes, Tensor]] = []
+        self._sums: dict[str, Tensor] = {}
+        env.seed(seed)
+        policy.reset()
+        self.percepts = self._perceive(env.reset())
+
+    @torch.no_grad()
+    def step(self, explore: bool) -> Move:
+        before = self.percepts
+        actions = self.policy.act(before, explore)
+        step = self.env.step(self.policy.for_env(actions))
+        self._watch("reward", step.reward.unsqueeze(-1))
+        self.percepts = after = self._perceive(step.observation)
+        self._returns = self._returns + step.reward
+        self._lengths = self._lengths + 1
+        truncated = step.truncated
+        if self._max_steps is not None:
+            truncated = truncated | (self._lengths >= self._max_steps)
+        over = step.terminated | truncated
+        if not self._on_cpu or over.any():
+            self._ended.append((self._so_far(), over))
+            self._returns = self._returns.masked_fill(over.unsqueeze(1), 0)
+            self._lengths = self._lengths.masked_fill(over, 0)
+            self.policy.reset(over)
+            self.percepts = self._perceive(self.env.reset(over))
+        return Move(
+            before=before,
+            actions=actions,
+            after=after,
+            reward=step.reward,
+            terminated=step.terminated,
+            truncated=truncated,
+        )
+
+    def finished(self) -> Episodes:
+        """The episodes that ended since the last call, on the CPU."""
+        sums, self._sums = self._sums, {}
+        for source, values in sums.items():
+            self._require_finite(source, values)
+        ended = self._ended or [(self._so_far(), self._copies < 0)]
+        self._ended = []
+        episodes, over = zip(*ended, strict=True)
+        return map_tensors(Tensor.cpu, Episodes.join(episodes).where(torch.cat(over)))
+
+    def _so_far(self) -> Episodes:
+        return Episodes(returns=self._returns, lengths=self._lengths, copy=self._copies)
+
+    def _perceive(self, observation: Observation) -> dict[str, Percept]:
+        self._watch("observation", observation.obs)
+        if self.env.with_state:
+            self._watch("state", observation.state.unsqueeze(1))
+        return self.policy.perceive(observation)
+
+    def _watch(self, source: str, values: Tensor) -> None:
+        """Stops at a NaN or an infinity in `values` [E, N, F]."""
+        if not self._on_cpu:
+            self._sums[source] = values * 0 + self._sums.get(source, 0)
+        elif not math.isfinite(values.sum()):
+            self._require_finite(source, values)
+
+    def _require_finite(self, source: str, values: Tensor) -> None:
+        for copy, agent, _ in (~values.isfinite()).nonzero()[:1].tolist():
+            whose = "" if source == "state" else f" for agent {self.env.spec.agents[agent]!r}"
+            raise NonFiniteError(
+                f"The environment gave a non-finite {source}{whose}, in copy {copy}."
+            )

@@ -1,0 +1,29 @@
+"""A short spell of random play, with a fixed seed, to learn what a spec cannot say."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from marl_rllib.envs.protocol import BatchedEnv
+from marl_rllib.policy.joint import JointPolicy
+from marl_rllib.policy.team import RandomPolicy
+from marl_rllib.training.playing import Game
+
+PROBE_STEPS = 200
+
+
+@dataclass(frozen=True)
+class Probe:
+    episode_steps: int | None  # the longest episode seen; None if none ended
+    reward: Tensor  # [steps, N]
+
+
+def probe(env: BatchedEnv) -> Probe:
+    """Plays one copy for PROBE_STEPS steps."""
+    generator = torch.Generator().manual_seed(0)
+    game = Game(env, JointPolicy(env.spec, {"all": RandomPolicy(env.spec)}, 1, generator), seed=0)
+    rewards = [game.step(explore=True).reward[0] for _ in range(PROBE_STEPS)]
+    lengths = game.finished().lengths.tolist()
+    longest = max(*lengths, PROBE_STEPS - sum(lengths)) if lengths else None
+    return Probe(longest, torch.stack(rewards))

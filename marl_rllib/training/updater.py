@@ -1,0 +1,145 @@
+"""Gradient steps for one team."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from marl_rllib.algorithms.method import Loss, Method, Phase
+from marl_rllib.algorithms.settings import MethodSettings
+from marl_rllib.data.batch import Batch
+from marl_rllib.errors import NonFiniteError
+from marl_rllib.seeds import generator
+from marl_rllib.training.feeds import make_feed
+from marl_rllib.training.plan import Plan
+
+
+@dataclass(frozen=True, kw_only=True)
+class Update:
+    """One gradient step, as callbacks see it. K is N for agents' values and 1 for a team's.
+
+    Values are in the units of the scaled rewards, and None in a phase that fits no value.
+    """
+
+    team: str
+    phase: str
+    batch: Batch
+    loss: Tensor  # a scalar
+    mask: Tensor  # [B, T, K] the entries that count
+    agent_values: Tensor | None  # [B, T, N] each agent's value, before any mixing
+    values: Tensor | None  # [B, T, K] what the loss fits
+    targets: Tensor | None  # [B, T, K]
+
+    @property
+    def td_errors(self) -> Tensor | None:
+        """[B, T, K] targets minus values."""
+        return None if self.values is None or self.targets is None else self.targets - self.values
+
+
+Hook = Callable[[Update], None]
+
+
+class Updater:
+    def __init__(self, team: str, method: Method[Any], plan: Plan, device: torch.device) -> None:
+        self.team, self.method, self._run_steps = team, method, plan.steps
+        self._settings: MethodSettings = method.settings
+        self.feed = make_feed(self._settings, plan, generator(device, plan.seed, "replay", team))
+        self.phases = method.phases()
+        self.optimizers = {phase.name: self._optimizer(phase) for phase in self.phases}
+        self.before_update: list[Hook] = []
+        self.after_update: list[Hook] = []
+        self.updates = 0
+        self._pending: dict[str, list[Tensor]] = defaultdict(list)  # per phase, not yet read
+        self._names: dict[str, list[str]] = {}
+        self._totals: dict[str, tuple[float, int]] = {}
+        self.follow_schedules(0)
+
+    def _optimizer(self, phase: Phase) -> torch.optim.Optimizer:
+        eps = self._settings.optimizer_eps
+        if self._settings.optimizer == "rmsprop":
+            return torch.optim.RMSprop(phase.parameters, phase.lr, eps=eps, foreach=True)
+        return torch.optim.Adam(phase.parameters, phase.lr, eps=eps, fused=True)
+
+    def follow_schedules(self, env_steps: int) -> None:
+        done = min(env_steps / self._run_steps, 1)
+        decay = 1 - done * (1 - self._settings.lr_final_fraction)
+        for phase in self.phases:
+            self.optimizers[phase.name].param_groups[0]["lr"] = phase.lr * decay
+        exploration = self.method.exploration(env_steps, self._run_steps)
+        self.method.policy.head.exploration.fill_(exploration)
+
+    def learn(self, fresh: Batch, span: range) -> None:
+        """Takes the rows of the environment steps in `span`, and runs the updates that fall due."""
+        self.method.observe(fresh)
+        for batch in self.feed.minibatches(fresh, span, torch.no_grad()(self.method.prepare)):
+            self.updates += 1
+            for phase in self.phases:
+                if self.updates % phase.period == 0:
+                    self._step(phase, batch)
+            self.method.after_update(self.updates)
+        self.follow_schedules(span.stop)
+        self._read_pending(span.stop)
+
+    def _step(self, phase: Phase, batch: Batch) -> None:
+        loss = phase.loss(batch)
+        mean = loss.mean()
+        update = Update(
+            team=self.team,
+            phase=phase.name,
+            batch=batch,
+            loss=mean.detach(),
+            mask=loss.mask,
+            agent_values=loss.agent_values,
+            values=loss.values,
+            targets=loss.targets,
+        )
+        for hook in self.before_update:
+            hook(update)
+        gradients = torch.autograd.grad(mean, phase.parameters, materialize_grads=True)
+        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+        if (clip := self._settings.grad_clip) is not None:
+            torch._foreach_mul_(gradients, (clip / (norm + 1e-6)).clamp(max=1))
+        for parameter, gradient in zip(phase.parameters, gradients, strict=True):
+            parameter.grad = gradient.contiguous()  # the fused optimiser ignores strides
+        self.optimizers[phase.name].step()
+        self._record(phase.name, loss, update.loss, norm)
+        for hook in self.after_update:
+            hook(update)
+
+    @torch.no_grad()
+    def _record(self, phase: str, loss: Loss, mean: Tensor, norm: Tensor) -> None:
+        """Keeps metrics on the device, to be read once per call of learn()."""
+        row = torch.stack([mean, norm])
+        if loss.metrics:
+            mask, *metrics = torch.broadcast_tensors(loss.mask, *loss.metrics.values())
+            sums = torch.where(mask, torch.stack(metrics), 0).flatten(1).sum(1)
+            row = torch.cat([row, sums / mask.sum().clamp(min=1)])
+        self._names[phase] = ["loss", "grad_norm", *loss.metrics]
+        self._pending[phase].append(row)
+
+    def _read_pending(self, env_steps: int) -> None:
+        for phase, pending in self._pending.items():
+            rows = torch.stack(pending).tolist()
+            for loss, norm, *_ in rows:
+                if not math.isfinite(loss + norm):
+                    source = "gradient" if math.isfinite(loss) else "loss"
+                    raise NonFiniteError(
+                        f"The {phase} {source} of team {self.team!r} became non-finite by step "
+                        f"{env_steps:,}. Try a lower lr, grad_clip, or normalised rewards."
+                    )
+            for name, column in zip(self._names[phase], zip(*rows, strict=True), strict=True):
+                total, count = self._totals.get(f"{phase}/{name}", (0.0, 0))
+                self._totals[f"{phase}/{name}"] = total + sum(column), count + len(rows)
+        self._pending.clear()
+
+    def metrics(self) -> dict[str, float]:
+        """Means over the updates since the last call, and where the schedules stand."""
+        means = {name: total / count for name, (total, count) in self._totals.items()}
+        self._totals = {}
+        rates = {f"{name}/lr": each.param_groups[0]["lr"] for name, each in self.optimizers.items()}
+        exploration = float(self.method.policy.head.exploration)
+        return {**means, **rates, "exploration": exploration, "updates": self.updates}
