@@ -1,9 +1,8 @@
-"""Finding users' code by name: `package.module`, `package.module:name` or `path/to/file.py:name`."""
+"""Finding users' code by name: `module`, `module:name` or `path/to/file.py:name`."""
 
 import hashlib
 import importlib
 import importlib.util
-import os
 import pkgutil
 import sys
 from pathlib import Path
@@ -32,8 +31,8 @@ def load_module(source: str) -> ModuleType:
         return _load_file(Path(source).expanduser().resolve())
     if not all(part.isidentifier() for part in source.split(".")):
         raise InputError(f"{source!r} is neither a module nor a .py file")
-    if os.getcwd() not in sys.path:  # `python -m` looks here, and so should the installed command
-        sys.path.append(os.getcwd())
+    if str(Path.cwd()) not in sys.path:  # `python -m` looks here, and so should `marl`
+        sys.path.append(str(Path.cwd()))
     try:
         return importlib.import_module(source)
     except ModuleNotFoundError as error:

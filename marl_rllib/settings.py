@@ -76,6 +76,18 @@ class Settings(BaseModel):
         return " ".join(text.split())
 
     @classmethod
+    def choices(cls, name: str) -> dict[str, Any]:
+        """A field's allowed values by their lower-case spelling; empty if it is not a choice."""
+        annotation = cls.model_fields[name].annotation
+        options = get_args(annotation) if get_origin(annotation) is Literal else ()
+        return {str(option).lower(): option for option in options}
+
+    @classmethod
+    def section(cls, name: str) -> "type[Settings] | None":
+        """The class of a field that holds settings of its own."""
+        return _section(cls.model_fields[name].annotation)
+
+    @classmethod
     def from_shorthand(cls, value: Any) -> Any:
         """The mapping that a bare value stands for, as `epsilon: 0.1` does."""
         return value
@@ -94,15 +106,9 @@ class Settings(BaseModel):
                 value = field.default.from_shorthand({} if value is None else value)
                 if isinstance(value, Mapping):
                     data[name] = {**field.default.model_dump(), **value}
-            elif choices := _choices(field.annotation):
+            elif choices := cls.choices(name):
                 data[name] = choices.get(str(value).lower(), value)
         return data
-
-
-def _choices(annotation: Any) -> dict[str, Any]:
-    if get_origin(annotation) is Literal:
-        return {str(choice).lower(): choice for choice in get_args(annotation)}
-    return {}
 
 
 def _section(annotation: Any) -> type[Settings] | None:
@@ -116,7 +122,7 @@ def _explain(model: type[Settings], fault: ErrorDetails, where: str) -> str:
     *parents, key = fault["loc"] or ("",)
     for parent in parents:
         if parent in model.model_fields:
-            model = _section(model.model_fields[str(parent)].annotation) or model
+            model = model.section(str(parent)) or model
     section = ".".join(str(part) for part in (where, *parents) if part != "")
     path = ".".join(str(part) for part in (section, key) if part != "")
     if fault["type"] == "extra_forbidden":
@@ -124,8 +130,9 @@ def _explain(model: type[Settings], fault: ErrorDetails, where: str) -> str:
     if fault["type"] == "missing":
         return f"{path} is missing. {model.help(str(key))}"
     if fault["type"] == "literal_error" and key in model.model_fields:
-        choices = _choices(model.model_fields[str(key)].annotation)
-        return str(unknown("value", fault["input"], choices, path))
+        return str(unknown("value", fault["input"], model.choices(str(key)), path))
+    if isinstance(own := fault.get("ctx", {}).get("error"), InputError):
+        return str(own)
     cause = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if fault["type"] in ("model_type", "dict_type"):
         cause = "should be a section of `key: value` lines"
@@ -135,7 +142,7 @@ def _explain(model: type[Settings], fault: ErrorDetails, where: str) -> str:
 
 
 class Schedule(Settings):
-    """A value that moves from `start` to `end` over environment steps. A bare number is constant."""
+    """A value that moves from `start` to `end` during a run. A bare number is constant."""
 
     start: NonNegative = 1.0
     """The value at step 0."""

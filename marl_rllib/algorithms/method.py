@@ -82,11 +82,13 @@ class Method(nn.Module, ABC, Generic[S]):
         """The value that the policy's head explores with."""
 
     def observe(self, batch: Batch) -> None:
-        """Updates the normalisers. Called once for each fresh batch, and never for replayed ones."""
+        """Updates the normalisers. Called once per fresh batch, and never for replayed ones."""
         self.policy.normalizer.update(batch.obs[:, :-1], batch.acted)
         self.state_normalizer.update(batch.state[:, :-1], batch.valid)
         own = self.settings.reward == "own"
-        self.reward_scaler.update(self._reward(batch), batch.acted if own else batch.valid[..., None])
+        self.reward_scaler.update(
+            self._reward(batch), batch.acted if own else batch.valid[..., None]
+        )
 
     def prepare(self, batch: Batch) -> Batch:
         """Adds what stays fixed while the phases run on a batch. Called without gradients."""

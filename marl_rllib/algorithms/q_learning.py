@@ -69,7 +69,9 @@ class QLearning(Method[Q]):
     def loss(self, batch: Batch) -> Loss:
         q, next_q = self.utilities(batch)
         steps = self.agent_transitions(batch)
-        return self.value_loss(q, lambda_returns(steps, next_q, self.settings.td_lambda), steps.mask)
+        return self.value_loss(
+            q, lambda_returns(steps, next_q, self.settings.td_lambda), steps.mask
+        )
 
 
 class MixedQLearning(QLearning[Q]):

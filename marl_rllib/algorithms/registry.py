@@ -27,5 +27,7 @@ def canonical(name: object, where: str = "") -> str:
 
 def method_class(name: str) -> "type[Method[Any]]":
     name = canonical(name)
-    method: type[Method[Any]] = getattr(import_module(f"marl_rllib.algorithms.{name}"), name.upper())
+    method: type[Method[Any]] = getattr(
+        import_module(f"marl_rllib.algorithms.{name}"), name.upper()
+    )
     return method

@@ -1,6 +1,6 @@
 """Settings that families of algorithms share. Each algorithm's file adds its own."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from marl_rllib.networks.layers import Memory
 from marl_rllib.policy.settings import PolicySettings
@@ -39,6 +39,10 @@ class MethodSettings(PolicySettings):
         """The kinds of memory in the method's networks."""
         return {self.memory} - {"none"}
 
+    def for_run(self, steps: int) -> Self:
+        """These settings, with the ones that stretch to a run's length filled in."""
+        return self
+
 
 class TargetSettings(Settings):
     target_update: Literal["soft", "hard"] = "soft"
@@ -65,3 +69,8 @@ class ReplaySettings(TargetSettings, MethodSettings):
     def needs_sequences(self) -> bool:
         """Whether a minibatch must hold whole rows, rather than single steps."""
         return bool(self.memories)
+
+    def for_run(self, steps: int) -> Self:
+        warmup = min(steps // 50, 10_000) if self.warmup_steps is None else self.warmup_steps
+        interval = self.steps_per_update or min(max(steps / 2_500, 16.0), 200.0)
+        return self.model_copy(update={"warmup_steps": warmup, "steps_per_update": interval})

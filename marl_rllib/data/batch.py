@@ -28,7 +28,7 @@ def map_tensors(function: Callable[..., Any], first: Tree, *rest: Tree) -> Tree:
 
 @dataclass(kw_only=True)
 class Percept:
-    """What a team knows at a moment. Leading dimensions are [E] when acting, [B, T+1] in a Batch."""
+    """What a team knows at a moment. Shapes start with [E] when acting, [B, T+1] in a Batch."""
 
     obs: Tensor  # [..., N, O] flattened, and zero-padded for unlike agents
     state: Tensor  # [..., S]; S is 0 for a method that uses no state

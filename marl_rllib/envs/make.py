@@ -22,7 +22,7 @@ _ID_FORMS = (
 
 
 def make_env(settings: EnvSettings, copies: int, device: torch.device | str = "cpu") -> BatchedEnv:
-    """Builds `copies` copies. Only a batched environment can live on a device other than the CPU."""
+    """Builds `copies` copies. Only a batched environment can live on a GPU."""
     factory = find_factory(settings.id)
     if is_batched(factory):
         if settings.wrappers:
@@ -98,7 +98,9 @@ def _call(
     try:
         return function(*args, **own, **kwargs)
     except TypeError as error:
-        wrong = re.search(r"(?:unexpected|multiple values for) keyword argument '(\w+)'", str(error))
+        wrong = re.search(
+            r"(?:unexpected|multiple values for) keyword argument '(\w+)'", str(error)
+        )
         if wrong and wrong[1] in kwargs:
             valid = [name for name in _parameters(function, error) if name not in own]
             raise unknown("argument", wrong[1], valid, where) from None

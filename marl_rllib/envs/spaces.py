@@ -91,7 +91,11 @@ def space_to_json(space: Space) -> dict[str, Any]:
         case spaces.Discrete():
             return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
         case spaces.MultiDiscrete():
-            return {"type": "MultiDiscrete", "n": space.nvec.tolist(), "start": space.start.tolist()}
+            return {
+                "type": "MultiDiscrete",
+                "n": space.nvec.tolist(),
+                "start": space.start.tolist(),
+            }
         case spaces.MultiBinary():
             return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
         case spaces.Tuple():
@@ -106,7 +110,9 @@ def space_from_json(data: Mapping[str, Any]) -> Space:
     match data["type"]:
         case "Box":
             dtype = np.dtype(data["dtype"])
-            low, high = (_bound_from_json(data[end], data["shape"], dtype) for end in ("low", "high"))
+            low, high = (
+                _bound_from_json(data[end], data["shape"], dtype) for end in ("low", "high")
+            )
             return spaces.Box(low, high, tuple(data["shape"]), dtype.type)
         case "Discrete":
             return spaces.Discrete(data["n"], start=data["start"])

@@ -100,6 +100,29 @@ class EnvSpec:
             self.state_size,
         )
 
+    def listed_agents(self) -> str:
+        return ", ".join(self.agents[:8]) + f" and {self.size - 8:,} more" * (self.size > 8)
+
+    def require_like(self, trained: "EnvSpec", name: str) -> None:
+        """Raises unless a policy made for `trained` can act here."""
+        if set(self.agents) != set(trained.agents):
+            raise InputError(
+                f"{name} has the agents {self.listed_agents()}, "
+                f"and the policy was trained for {trained.listed_agents()}."
+            )
+        for agent, here in self.index.items():
+            there = trained.index[agent]
+            if self.observation_codecs[here].size != trained.observation_codecs[there].size:
+                ours, theirs = self.observation_spaces[here], trained.observation_spaces[there]
+            elif self.action_spaces[here] != trained.action_spaces[there]:
+                ours, theirs = self.action_spaces[here], trained.action_spaces[there]
+            else:
+                continue
+            raise InputError(
+                f"In {name}, agent {agent!r} has the space {ours}, "
+                f"and the policy was trained for {theirs}."
+            )
+
     def to_json(self) -> dict[str, Any]:
         """Agents point into one list of distinct spaces, so a large population stays small."""
         distinct: list[dict[str, Any]] = []

@@ -26,7 +26,7 @@ class Standardizer(nn.Module):
 
     @torch.no_grad()
     def update(self, values: Tensor, mask: Tensor) -> None:
-        """Merges in `values` [..., F] where `mask` [...] holds (Chan, Golub and LeVeque's update)."""
+        """Merges in `values` [..., F] where `mask` [...] holds (Chan's update)."""
         if not self.enabled:
             return
         values = values.reshape(-1, len(self.mean)).float()

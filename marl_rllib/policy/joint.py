@@ -1,4 +1,4 @@
-"""All teams acting together in E copies. Training, evaluation and deployment all act through this."""
+"""All teams acting together in E copies. Training, evaluation and deployment all use this."""
 
 from collections.abc import Mapping
 

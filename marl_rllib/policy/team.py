@@ -116,7 +116,9 @@ class NetworkPolicy(TeamPolicy):
         self.head = HEADS[blueprint.head](spec, settings.share_weights)
 
     def start(self, copies: int, device: torch.device) -> Carry:
-        return self._blank(copies, device, self._past, self._action_inputs, self.network.memory_size)
+        return self._blank(
+            copies, device, self._past, self._action_inputs, self.network.memory_size
+        )
 
     def inputs(self, batch: Batch) -> Tensor:
         """[B, T+1, N, inputs]"""

@@ -29,7 +29,9 @@ class Collector:
         self, plan: Plan, env: BatchedEnv, policies: Mapping[str, TeamPolicy], runner: int = 0
     ) -> None:
         self._plan = plan
-        self._with_state = {name for name, team in plan.teams.items() if team.method_class.uses_state}
+        self._with_state = {
+            name for name, team in plan.teams.items() if team.method_class.uses_state
+        }
         env.with_state = bool(self._with_state)
         exploring = generator(env.device, plan.seed, "exploration", runner)
         self.policy = JointPolicy(plan.spec, policies, env.copies, exploring)

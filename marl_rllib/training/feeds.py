@@ -24,9 +24,8 @@ class Feed(ABC):
 class ReplayFeed(Feed):
     def __init__(self, settings: ReplaySettings, plan: Plan, generator: torch.Generator) -> None:
         self._settings, self._plan, self._generator = settings, plan, generator
-        warmup = settings.warmup_steps
-        self._warmup = min(plan.steps // 50, 10_000) if warmup is None else warmup
-        self._interval = settings.steps_per_update or min(max(plan.steps / 2_500, 16), 200)
+        assert settings.warmup_steps is not None and settings.steps_per_update  # by for_run()
+        self._warmup, self._interval = settings.warmup_steps, settings.steps_per_update
         self.replay: Replay | None = None
 
     def _allocate(self, like: Batch) -> Replay:

@@ -17,7 +17,7 @@ from marl_rllib.errors import InputError
 from marl_rllib.policy.team import Blueprint
 from marl_rllib.seeds import derive
 from marl_rllib.training.probe import PROBE_STEPS, probe
-from marl_rllib.training.settings import EvaluationSettings, RolloutSettings
+from marl_rllib.training.settings import TrialSettings
 
 LONGEST_WHOLE_EPISODE = 64
 CUT_ROW_STEPS = 32
@@ -61,24 +61,24 @@ class Plan:
     evaluation_episodes: int
     max_episode_steps: int
 
+    def describe_teams(self) -> dict[str, dict[str, Any]]:
+        """The teams as policy.json holds them."""
+        return {
+            name: {
+                "policy": team.blueprint.to_json(),
+                "algorithm": {"name": team.algorithm, **team.settings.model_dump(mode="json")},
+            }
+            for name, team in self.teams.items()
+        }
 
-def make_plan(
-    env: EnvSettings,
-    algorithm: str,
-    settings: MethodSettings,
-    *,
-    steps: int,
-    seed: int,
-    copies: int | None = None,
-    rollout: RolloutSettings | None = None,
-    evaluation: EvaluationSettings | None = None,
-) -> Plan:
+
+def make_plan(trial: TrialSettings, algorithm: str, settings: MethodSettings, seed: int) -> Plan:
     """Builds the environment, plays it at random, and settles what was left to choose."""
-    rollout, evaluation = rollout or RolloutSettings(), evaluation or EvaluationSettings()
+    env, steps, rollout, evaluation = trial.env, trial.steps, trial.rollout, trial.evaluation
     batched = is_batched(find_factory(env.id))
     with closing(make_env(env, copies=1)) as instance:
         spec = instance.spec
-        teams = {"team": Team("team", spec, algorithm, settings)}
+        teams = {"team": Team("team", spec, algorithm, settings.for_run(steps))}
         for team in teams.values():
             _check_fit(team, env.name)
         instance.with_state = any(team.method_class.uses_state for team in teams.values())
@@ -95,7 +95,7 @@ def make_plan(
         teams=teams,
         steps=steps,
         seed=seed,
-        copies=copies or (64 if batched else 16),
+        copies=trial.resources.envs or max(64 if batched else 16, trial.resources.env_runners),
         row_steps=row_steps,
         burn_in=min(rollout.burn_in, row_steps) if recurrent else 0,
         evaluate_every=every,

@@ -1,12 +1,35 @@
 """Sections of an experiment that hold for all of its teams."""
 
-from typing import Annotated
+from typing import Annotated, Any, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
-from marl_rllib.settings import Count, Natural, Settings
+from marl_rllib.envs.settings import EnvSettings
+from marl_rllib.settings import Count, Natural, NonNegative, Settings
 
-Copies = Annotated[Count, Field(le=1_000_000)]
+DEFAULT_STEPS = 1_000_000
+
+
+class Resources(Settings):
+    env_runners: Annotated[Natural, Field(le=10_000)] = 0
+    """Processes that sample; 0 samples in the trial's own."""
+    envs: Annotated[Count, Field(le=1_000_000)] | None = None
+    """Copies of the environment, divided among the runners; null for 64 if batched, else 16."""
+    learners: Annotated[Natural, Field(le=1)] = 0
+    """1 learns in a process of its own; 0 learns in the trial's."""
+    gpus: Annotated[NonNegative, Field(le=1)] | None = None
+    """The learner's share of a GPU; auto (or null) takes a whole one if there is one."""
+
+    @field_validator("gpus", "envs", mode="before")
+    @classmethod
+    def _auto(cls, value: Any) -> Any:
+        return None if str(value).lower() == "auto" else value
+
+    @model_validator(mode="after")
+    def _each_runner_has_a_copy(self) -> Self:
+        if self.envs is not None and self.envs < self.env_runners:
+            raise ValueError(f"{self.env_runners} env_runners cannot share {self.envs} envs")
+        return self
 
 
 class RolloutSettings(Settings):
@@ -24,3 +47,15 @@ class EvaluationSettings(Settings):
     """Episodes per evaluation; 0 for none; null for about 5% of the training steps, 8 to 512."""
     max_episode_steps: Count = 10_000
     """Where evaluation cuts an episode that has not ended."""
+
+
+class TrialSettings(Settings):
+    """What an experiment file and an AlgorithmConfig both say, bar the algorithm and the seed."""
+
+    env: EnvSettings
+    """Name an environment with --env, or with `env:` in the file."""
+    steps: Count = DEFAULT_STEPS
+    """Environment steps, summed over all copies."""
+    resources: Resources = Resources()
+    rollout: RolloutSettings = RolloutSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()

@@ -1,0 +1,3 @@
+from marl_rllib.cli.main import main
+
+main()

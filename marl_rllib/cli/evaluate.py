@@ -1,0 +1,98 @@
+"""`marl evaluate`"""
+
+import sys
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from typing import Annotated, Any
+
+import typer
+
+from marl_rllib.cli.terminal import (
+    CheckpointOption,
+    JsonOption,
+    RunArgument,
+    TrialOption,
+    console,
+    print_json,
+    print_table,
+)
+from marl_rllib.errors import InputError
+
+
+def evaluate(
+    run: RunArgument,
+    episodes: Annotated[int, typer.Option(min=1, max=1_000_000, help="Episodes to play.")] = 100,
+    env: Annotated[
+        str | None, typer.Option(help="Another environment, built with the run's arguments.")
+    ] = None,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change the environment: env.kwargs.N=3."),
+    ] = None,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="RUN|random", help="Score this too, from the same starts."),
+    ] = None,
+    sample: Annotated[
+        bool, typer.Option("--sample", help="Draw actions as in training, not greedily.")
+    ] = False,
+    trial: TrialOption = None,
+    checkpoint: CheckpointOption = "best",
+    seed: Annotated[int, typer.Option(min=0, help="Seeds the episodes.")] = 0,
+    as_json: JsonOption = False,
+) -> None:
+    """Score a trained policy on fresh episodes."""
+    from marl_rllib.experiment.reading import changed, parse_change
+    from marl_rllib.experiment.run import Run
+    from marl_rllib.experiment.schema import Experiment
+
+    opened = Run(run)
+    name = opened.trial(trial).name
+    given = [*([("env", env)] if env else []), *map(parse_change, changes or [])]
+    for key, _ in given:
+        if key.split(".")[0] not in ("env", "evaluation"):
+            raise InputError(f"--set {key}: only env and evaluation keys change an evaluation.")
+    experiment = Experiment.parse(changed(opened.experiment().model_dump(), given))
+
+    from marl_rllib.experiment.scoring import score_run
+
+    with redirect_stdout(sys.stderr):  # an environment may print
+        result = score_run(
+            opened,
+            experiment,
+            name,
+            checkpoint,
+            against,
+            episodes=episodes,
+            seed=seed,
+            sample=sample,
+        )
+    if as_json:
+        print_json(result)
+        return
+    console().print(
+        f"{run}, {name}, {checkpoint} policy (step {result['env_steps']:,})\n"
+        f"{result['episodes']:,} {'sampled' if sample else 'greedy'} episodes of {result['env']}. "
+        "A team's return is the mean over its agents.\n"
+    )
+    headers = ("", "return", "95% interval", "std", "min", "max", "per step")
+    print_table(headers, _rows(result, against), numbers_from=1)
+    if trial is None and len(opened.trials) > 1:
+        console().print(f"\nThe run has {len(opened.trials)} trials. Pick another with --trial.")
+
+
+def _rows(result: dict[str, Any], against: str | None) -> Iterator[list[str]]:
+    for team, entry in result["teams"].items():
+        yield _row(team, entry)
+        for agent in entry["agents"]:
+            if agent in result["agents"]:
+                yield _row(f"  {agent}", result["agents"][agent])
+    for entry in result.get("against", {}).get("teams", {}).values():
+        yield _row(str(against), entry)
+
+
+def _row(name: str, entry: dict[str, Any]) -> list[str]:
+    stats = entry["return"]
+    interval = "{:.2f} to {:.2f}".format(*stats["interval"]) if stats["interval"] else "-"
+    spread = (f"{stats[key]:.2f}" for key in ("std", "min", "max"))
+    return [name, f"{stats['mean']:.2f}", interval, *spread, f"{entry['return_per_step']:.3f}"]

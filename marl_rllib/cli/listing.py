@@ -1,0 +1,83 @@
+"""`marl list`"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from marl_rllib.algorithms.registry import ALGORITHMS, canonical, method_class
+from marl_rllib.cli.terminal import console, print_table
+
+if TYPE_CHECKING:
+    from marl_rllib.settings import Settings
+
+Row = tuple[str, str, str]
+
+
+def list_(
+    algorithm: Annotated[
+        str | None, typer.Argument(metavar="[ALGORITHM]", help="Show only this one's settings.")
+    ] = None,
+) -> None:
+    """Show the algorithms with their settings, and the built-in environments."""
+    from marl_rllib.envs.settings import BUILT_IN
+    from marl_rllib.experiment.schema import Experiment
+
+    screen = console()
+    if algorithm:
+        method = method_class(algorithm)
+        screen.print(f"{canonical(algorithm)}: {method.summary}\n")
+        print_table(("--set algorithm.", "default", ""), settings_rows(method.Settings))
+        return
+    methods = {name: method_class(name) for name in ALGORITHMS}
+    print_table(
+        ("algorithm", "actions", ""),
+        ((name, _actions(method), method.summary) for name, method in methods.items()),
+    )
+    screen.print()
+    print_table(("built-in environment", ""), ((name, it[1]) for name, it in BUILT_IN.items()))
+    screen.print()
+    general = (row for row in settings_rows(Experiment) if row[0] not in ("env", "algorithm"))
+    print_table(("--set", "default", ""), general)
+    users: dict[tuple[str, str], list[str]] = {}
+    for name, method in methods.items():
+        for key, _, text in settings_rows(method.Settings):
+            users.setdefault((key, text), []).append(name)
+    screen.print()
+    print_table(
+        ("--set algorithm.", "", "for"),
+        (
+            (key, text, "all" if len(names) == len(methods) else " ".join(names))
+            for (key, text), names in sorted(users.items(), key=lambda item: -len(item[1]))
+        ),
+    )
+    screen.print("\nFor one algorithm's settings with their defaults: marl list qmix")
+
+
+def _actions(method: Any) -> str:
+    return " or ".join(["discrete"] * method.discrete + ["continuous"] * method.continuous)
+
+
+def settings_rows(
+    model: "type[Settings]", defaults: "Settings | None" = None, prefix: str = ""
+) -> Iterator[Row]:
+    """Each key with its default and its help, sections flattened."""
+    import yaml
+
+    for name, field in model.model_fields.items():
+        default = getattr(defaults, name, field.default)
+        section = model.section(name)
+        text = model.help(name)
+        if choices := model.choices(name):
+            text += f" ({', '.join(choices)})"
+        if section is None:
+            shown = (
+                yaml.safe_dump(default, default_flow_style=True) if not field.is_required() else ""
+            )
+            yield prefix + name, shown.removesuffix("...\n").strip(), text
+            continue
+        if text:
+            yield prefix + name, "", text
+        yield from settings_rows(
+            section, default if isinstance(default, section) else None, f"{prefix}{name}."
+        )

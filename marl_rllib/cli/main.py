@@ -1,0 +1,52 @@
+"""The entry point, and the exit status: 0 done, 1 failed, 2 bad input, 130 interrupted."""
+
+import sys
+import traceback
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from marl_rllib.cli import evaluate, listing, status, train
+from marl_rllib.errors import InputError, NonFiniteError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(train.train)
+app.command()(status.status)
+app.command()(evaluate.evaluate)
+app.command("list")(listing.list_)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"marl-rllib {metadata.version('marl-rllib')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _marl(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Multi-agent reinforcement learning on RLlib.
+
+    Start with: marl train --algo qmix --env mpe2.simple_spread_v4 --steps 500k
+    """
+
+
+def main() -> None:
+    try:
+        app(prog_name="marl")
+    except (InputError, NonFiniteError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except Exception:
+        traceback.print_exc()
+        sys.exit(1)

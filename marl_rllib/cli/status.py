@@ -1,0 +1,34 @@
+"""`marl status`"""
+
+from typing import TYPE_CHECKING
+
+from marl_rllib.cli.terminal import JsonOption, RunArgument, print_json, print_table
+
+if TYPE_CHECKING:
+    from marl_rllib.experiment.run import Run
+
+
+def status(run: RunArgument, as_json: JsonOption = False) -> None:
+    """Show one row per trial, also while the run goes on."""
+    from marl_rllib.experiment.run import Run
+
+    if as_json:
+        print_json(Run(run).status())
+    else:
+        print_status(Run(run))
+
+
+def print_status(run: "Run") -> None:
+    from marl_rllib.tracking.progress import clock
+
+    rows = (
+        (
+            row["trial"],
+            row["state"],
+            f"{row['env_steps']:,}",
+            "-" if row["return"] is None else f"{row['return']:.4g}",
+            clock(row["seconds"]),
+        )
+        for row in run.status()
+    )
+    print_table(("trial", "state", "steps", "return per agent", "time"), rows, numbers_from=2)

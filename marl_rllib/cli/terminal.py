@@ -1,0 +1,48 @@
+"""What the commands share: consoles, tables, and the options that pick a policy."""
+
+import json
+import sys
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.table import Table
+
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The run's folder.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
+TrialOption = Annotated[
+    str | None, typer.Option(help="A trial's name or seed.", show_default="the first")
+]
+CheckpointOption = Annotated[str, typer.Option(help="best, last, or the step of an evaluation.")]
+
+
+def console(stderr: bool = False) -> Console:
+    """Markup is off, so that users' text is shown as they wrote it."""
+    piped = not (sys.stderr if stderr else sys.stdout).isatty()
+    return Console(
+        stderr=stderr,
+        markup=False,
+        emoji=False,
+        highlight=False,
+        soft_wrap=True,
+        width=120 if piped else None,
+    )
+
+
+def print_table(
+    headers: Iterable[str], rows: Iterable[Iterable[str]], numbers_from: int = 99
+) -> None:
+    """Columns from `numbers_from` on are aligned right."""
+    table = Table(box=None, header_style="bold", pad_edge=False)
+    for index, header in enumerate(headers):
+        table.add_column(
+            header, justify="right" if index >= numbers_from else "left", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*row)
+    console().print(table, soft_wrap=False)
+
+
+def print_json(content: Any) -> None:
+    print(json.dumps(content, indent=2))

@@ -1,0 +1,47 @@
+"""Checks an experiment against its environment and this machine, before Ray starts."""
+
+import re
+from pathlib import Path
+
+import torch
+
+from marl_rllib import imports
+from marl_rllib.errors import InputError
+from marl_rllib.experiment.schema import Experiment
+from marl_rllib.training.plan import Plan, make_plan
+
+
+def resolve(experiment: Experiment) -> tuple[Experiment, Plan]:
+    """The experiment with every default and automatic choice written out, and its first trial."""
+    settings = experiment.settings()
+    gpus = experiment.resources.gpus
+    if gpus and not torch.cuda.is_available():
+        raise InputError(f"resources.gpus: {gpus:g} is asked for, and torch finds no GPU here.")
+    callback_classes(experiment)
+    plan = make_plan(experiment, experiment.algorithm_name, settings, experiment.seed[0])
+    data = experiment.model_dump()
+    data["name"] = experiment.name or f"{_short_name(plan.env.name)}-{experiment.algorithm_name}"
+    data["algorithm"] |= settings.for_run(plan.steps).model_dump(mode="json")
+    data["resources"]["envs"] = plan.copies
+    data["rollout"]["steps"] = plan.row_steps
+    data["evaluation"] |= {"every": plan.evaluate_every, "episodes": plan.evaluation_episodes}
+    return Experiment.parse(data), plan
+
+
+def _short_name(env_id: str) -> str:
+    source = imports.split(env_id)[0]
+    return Path(source).stem if source.endswith(".py") else re.split(r"[./]", source)[-1]
+
+
+def callback_classes(experiment: Experiment) -> list[type]:
+    return [callback_class(reference) for reference in experiment.callbacks]
+
+
+def callback_class(reference: str) -> type:
+    source, name = imports.split(reference)
+    if not name:
+        raise InputError(f"callbacks: write {reference!r} as module:Class or path/to/file.py:Class")
+    found = imports.load_attribute(imports.load_module(source), name, source)
+    if not isinstance(found, type) or not hasattr(found, "on_train_result"):
+        raise InputError(f"callbacks: {reference} is not a subclass of marl_rllib.MARLCallback")
+    return found

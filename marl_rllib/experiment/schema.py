@@ -1,0 +1,71 @@
+"""The experiment file's keys."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import yaml
+from pydantic import Field, field_validator
+
+from marl_rllib.algorithms.registry import canonical, method_class
+from marl_rllib.settings import Natural, OneOrMore, Settings
+from marl_rllib.training.settings import TrialSettings
+
+if TYPE_CHECKING:
+    from marl_rllib.algorithms.settings import MethodSettings
+
+FORMAT = 1
+
+
+class CheckpointSettings(Settings):
+    keep: Natural = 20
+    """How many of the latest evaluations' policies to keep, beside the best and the last."""
+
+
+class Experiment(TrialSettings):
+    format: Literal[1] = 1
+    """The version of the file's format."""
+    name: str | None = Field(None, max_length=100, coerce_numbers_to_str=True)
+    """Names the run; null for the environment's and the algorithm's names."""
+    algorithm: dict[str, Any]
+    """Name an algorithm with --algo, or with `algorithm:` in the file. See `marl list`."""
+    seed: Annotated[tuple[Natural, ...], Field(min_length=1, max_length=1_000), OneOrMore] = (0,)
+    """A seed, or a list of them for one trial each."""
+    checkpoint: CheckpointSettings = CheckpointSettings()
+    callbacks: Annotated[tuple[str, ...], OneOrMore] = ()
+    """RLlib callback classes, each as `module:Class` or `path/to/file.py:Class`."""
+
+    @field_validator("format", mode="before")
+    @classmethod
+    def _is_not_newer(cls, value: Any) -> Any:
+        if isinstance(value, int) and value > FORMAT:
+            raise ValueError(f"this marl-rllib reads formats up to {FORMAT}; upgrade it")
+        return value
+
+    @field_validator("algorithm", mode="before")
+    @classmethod
+    def _has_a_known_name(cls, value: Any) -> Any:
+        section = dict(value) if isinstance(value, Mapping) else {"name": value}
+        if section.get("name") is None:
+            raise ValueError("needs a `name`. Pass --algo; `marl list` shows the choices")
+        return {**section, "name": canonical(section["name"])}
+
+    @field_validator("seed")
+    @classmethod
+    def _are_distinct(cls, seeds: tuple[int, ...]) -> tuple[int, ...]:
+        if len(set(seeds)) < len(seeds):
+            raise ValueError("lists a seed twice")
+        return seeds
+
+    @property
+    def algorithm_name(self) -> str:
+        return str(self.algorithm["name"])
+
+    def settings(self) -> "MethodSettings":
+        """The algorithm's section, checked. This is the first step that imports torch."""
+        given = {key: value for key, value in self.algorithm.items() if key != "name"}
+        return method_class(self.algorithm_name).Settings.parse(given, "algorithm")
+
+    def to_yaml(self) -> str:
+        data = self.model_dump()
+        first = {key: data[key] for key in ("format", "name", "env", "algorithm", "steps", "seed")}
+        return yaml.safe_dump(first | data, sort_keys=False, allow_unicode=True)

@@ -1,0 +1,54 @@
+"""A trained policy behind PettingZoo's dicts."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from marl_rllib.envs.dicts import DenseObservations
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.errors import InputError
+from marl_rllib.policy.joint import JointPolicy
+from marl_rllib.policy.team import TeamPolicy
+
+
+class Policy:
+    """Acts for one environment at a time. Get one from `load_policy`."""
+
+    def __init__(self, spec: EnvSpec, policies: Mapping[str, TeamPolicy]) -> None:
+        self._spec = spec
+        self._dense = DenseObservations(spec, copies=1)
+        self._joint = JointPolicy(spec, policies, 1, torch.Generator())
+        self._joint.generator.seed()
+
+    def reset(self, seed: int | None = None) -> None:
+        """Forgets the episode so far. Call it after each `env.reset()`; `seed` fixes sampling."""
+        self._joint.reset()
+        if seed is not None:
+            self._joint.generator.manual_seed(seed)
+
+    def act(
+        self,
+        observations: Mapping[Any, Any],
+        infos: Mapping[Any, Any] | None = None,
+        *,
+        sample: bool = False,
+    ) -> dict[Any, Any]:
+        """An action for each agent in `observations`: the best, or one drawn as in training.
+
+        Call it once per step, with all the agents that act. Pass `infos` if masks are in them.
+        """
+        if not isinstance(observations, Mapping):
+            raise InputError(
+                "act() takes a dict of observations by agent. "
+                "Note that env.reset() returns a pair: observations, infos."
+            )
+        self._dense.write(0, observations, infos or {})
+        for index in (~np.isfinite(self._dense.obs[0]).all(1)).nonzero()[0]:
+            raise InputError(f"the observation of agent {self._spec.agents[index]!r} is not finite")
+        percepts = self._joint.perceive(self._dense.read(np.zeros((1, 0), np.float32)))
+        actions = self._joint.for_env(self._joint.act(percepts, sample))[0].numpy()
+        indices = {agent: self._dense.index(agent) for agent in observations}
+        codecs = self._spec.action_codecs
+        return {agent: codecs[index].decode(actions[index]) for agent, index in indices.items()}

@@ -1,0 +1,111 @@
+"""A policy folder: `policy.json`, which never changes, and one safetensors file per checkpoint.
+
+Opening one runs no code from it. docs/runs.md describes the format.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.errors import InputError, unknown
+from marl_rllib.files import read_versioned, write_atomically, write_json
+from marl_rllib.policy.team import Blueprint, NetworkPolicy, TeamPolicy
+
+FORMAT = 1
+DESCRIPTION = "policy.json"
+Weights = Mapping[str, Mapping[str, Tensor]]  # by team, then by name within its method
+
+
+def write_description(folder: Path, spec: EnvSpec, teams: Mapping[str, Mapping[str, Any]]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    write_json(folder / DESCRIPTION, {"format": FORMAT, "spec": spec.to_json(), "teams": teams})
+
+
+def write_weights(folder: Path, names: list[str], weights: Weights, env_steps: int) -> None:
+    """Writes the same weights under each of the checkpoint `names`."""
+    flat = {
+        f"{team}/{name}": tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+        for team, tensors in weights.items()
+        for name, tensor in tensors.items()
+    }
+    content = safetensors.torch.save(flat, {"format": str(FORMAT), "env_steps": str(env_steps)})
+    for name in names:
+        write_atomically(weights_file(folder, name), content)
+
+
+def weights_file(folder: Path, name: str) -> Path:
+    return folder / f"{name}.safetensors"
+
+
+def saved_steps(folder: Path) -> list[int]:
+    matches = (re.fullmatch(r"step-(\d+)\.safetensors", file.name) for file in folder.iterdir())
+    return sorted(int(match[1]) for match in matches if match)
+
+
+def _find(folder: Path, checkpoint: str | int) -> Path:
+    named = [name for name in ("best", "last") if weights_file(folder, name).exists()]
+    if not named:
+        raise InputError(f"{folder} holds no policy yet.")
+    files = {"best": named[0], "last": named[-1]}  # the last, until an evaluation finds a best
+    files |= {str(step): f"step-{step}" for step in saved_steps(folder)}
+    wanted = re.sub(r"^step-|[_,]", "", str(checkpoint).strip().lower())
+    if wanted not in files:
+        raise unknown("checkpoint", checkpoint, files, str(folder))
+    return weights_file(folder, files[wanted])
+
+
+@dataclass(frozen=True)
+class SavedPolicy:
+    spec: EnvSpec
+    teams: Mapping[str, Mapping[str, Any]]  # as in policy.json
+    policies: Mapping[str, TeamPolicy]
+    weights: Weights
+    env_steps: int
+
+    @classmethod
+    def open(cls, folder: Path, checkpoint: str | int = "best") -> "SavedPolicy":
+        description = read_versioned(folder / DESCRIPTION, FORMAT)
+        path = _find(folder, checkpoint)
+        try:
+            weights: dict[str, dict[str, Tensor]] = {team: {} for team in description["teams"]}
+            with safetensors.safe_open(path, "pt") as file:
+                env_steps = int(file.metadata()["env_steps"])
+                for key in file.keys():  # noqa: SIM118 - not a dict
+                    team, _, name = key.rpartition("/")
+                    weights[team][name] = file.get_tensor(key)
+            teams = description["teams"]
+            policies = {team: _build(teams[team], weights[team]) for team in teams}
+            return cls(EnvSpec.from_json(description["spec"]), teams, policies, weights, env_steps)
+        except (
+            safetensors.SafetensorError,
+            LookupError,
+            TypeError,
+            ValueError,
+            RuntimeError,
+        ) as error:
+            raise InputError(
+                f"{path}, or the {DESCRIPTION} beside it, is damaged: {error}"
+            ) from None
+
+
+def _build(team: Mapping[str, Any], weights: Mapping[str, Tensor]) -> TeamPolicy:
+    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random stream alone
+        policy = NetworkPolicy(Blueprint.from_json(team["policy"]))
+    policy.load_state_dict(policy_part(weights))
+    return policy.requires_grad_(False)
+
+
+def policy_part(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Of a method's weights, those that acting needs."""
+    prefix = "policy."
+    return {
+        key.removeprefix(prefix): each for key, each in weights.items() if key.startswith(prefix)
+    }

@@ -1,0 +1,193 @@
+"""The Algorithm: sample, learn, and now and then evaluate."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.utils.metrics import (
+    ENV_RUNNER_RESULTS,
+    EPISODE_LEN_MEAN,
+    EPISODE_RETURN_MEAN,
+    EVALUATION_RESULTS,
+    LEARNER_RESULTS,
+    NUM_ENV_STEPS_SAMPLED_LIFETIME,
+)
+from ray.tune.utils import flatten_dict
+
+from marl_rllib.data.batch import join
+from marl_rllib.errors import InputError
+from marl_rllib.policy import store
+from marl_rllib.rllib.callbacks import UNSUPPORTED_HOOKS, Hooks
+from marl_rllib.rllib.config import MARLConfig
+from marl_rllib.rllib.learner import JointLearner
+from marl_rllib.rllib.local import ensure_ray
+from marl_rllib.rllib.runner import JointEnvRunner
+from marl_rllib.training.metrics import return_metrics
+from marl_rllib.training.plan import Plan
+from marl_rllib.training.playing import Episodes
+
+Result = TypeVar("Result")
+LONGEST_ITERATION_STEPS = 10_000
+
+
+class MARLAlgorithm(Algorithm):
+    """An iteration ends after a hundredth of the run, at most 10,000 steps, or at an evaluation."""
+
+    config: MARLConfig
+    plan: Plan
+
+    @staticmethod
+    def _get_env_id_and_creator(env_specifier: Any, config: Any) -> tuple[str, Any]:
+        return config.trial().env.name, None  # runners build their copies from the plan
+
+    @classmethod
+    def _should_create_evaluation_env_runners(cls, eval_config: Any) -> bool:
+        return False
+
+    def setup(self, config: MARLConfig) -> None:
+        self.plan = config.make_plan()
+        self.env_steps = self.episodes = 0
+        self._report: dict[str, float] = {}
+        self._latest = {EPISODE_RETURN_MEAN: float("nan"), EPISODE_LEN_MEAN: float("nan")}
+        hooks = Hooks(config)
+        for name in filter(hooks.__getitem__, UNSUPPORTED_HOOKS):
+            raise InputError(f"{name} is not supported. Use on_episode_end or on_sample_end.")
+        ensure_ray()
+        # Given a seed, RLlib derives streams that other runs share. All of ours come from the plan.
+        unseeded = config.copy(copy_frozen=False)
+        unseeded.plan, unseeded.seed = self.plan, None
+        self.config = unseeded.copy(copy_frozen=True)
+        super().setup(self.config)
+        unseeded.seed = self.plan.seed
+        self.config = unseeded.copy(copy_frozen=True)
+
+    def on_learner(self, call: Callable[[JointLearner], Result]) -> Result:
+        (reply,) = self.learner_group.foreach_learner(call)
+        if not reply.ok:  # foreach_learner hands errors back instead of raising them
+            raise reply.get()
+        result: Result = reply.get()
+        return result
+
+    def _on_samplers(self, call: Callable[[JointEnvRunner], Result]) -> list[Result]:
+        local = not self.config.num_env_runners
+        results: list[Result] = self.env_runner_group.foreach_env_runner(
+            call, local_env_runner=local
+        )
+        return results
+
+    def _iteration_end(self) -> int:
+        report_every = min(max(self.plan.steps // 100, 1), LONGEST_ITERATION_STEPS)
+        periods = (report_every, self.plan.evaluate_every, self.plan.steps)
+        return min((self.env_steps // period + 1) * period for period in periods)
+
+    def training_step(self) -> None:
+        first, end = self.env_steps, self._iteration_end()
+        seconds: dict[str, float] = defaultdict(float)
+        finished = []
+        weights = self.on_learner(lambda learner: learner.acting_weights())
+        while self.env_steps < end:
+            began = time.perf_counter()
+            samples = self._on_samplers(lambda runner: runner.sample(weights=weights))  # noqa: B023
+            batches = {
+                team: join([each.batches[team] for each in samples]) for team in samples[0].batches
+            }
+            finished += [sample.episodes for sample in samples]
+            span = range(self.env_steps, self.env_steps + sum(each.env_steps for each in samples))
+            sampled = time.perf_counter()
+            weights = self.on_learner(partial(_learn, batches=batches, span=span))
+            self.env_steps = span.stop
+            seconds["sample"] += sampled - began
+            seconds["learn"] += time.perf_counter() - sampled
+        self._gather_metrics(Episodes.join(finished), self.env_steps - first, seconds)
+
+    def _gather_metrics(self, episodes: Episodes, steps: int, seconds: dict[str, float]) -> None:
+        self.episodes += len(episodes)
+        by_team, logged = self.on_learner(lambda learner: learner.report())
+        self.metrics.aggregate([logged], key=LEARNER_RESULTS)
+        logged_by_runners = self._on_samplers(lambda runner: runner.get_metrics())
+        self.metrics.aggregate(logged_by_runners, key=ENV_RUNNER_RESULTS)
+        self.metrics.log_value(
+            (ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME), steps, reduce="lifetime_sum"
+        )
+        self._latest |= _in_rllib_terms(episodes)
+        self._report = {
+            "env_steps": self.env_steps,
+            "episodes": self.episodes,
+            **return_metrics(episodes, self.plan),
+            **flatten_dict({"loss": by_team}),
+            "system/steps_per_second": steps / sum(seconds.values()),
+            **{f"system/{work}_seconds": spent for work, spent in seconds.items()},
+        }
+
+    def step(self) -> dict[str, Any]:
+        """RLlib's result, and beside it the metrics file's names as flat keys."""
+        before, plan = self.env_steps, self.plan
+        result: dict[str, Any] = super().step()
+        ended = before < plan.steps <= self.env_steps
+        due = ended or before // plan.evaluate_every < self.env_steps // plan.evaluate_every
+        if due and plan.evaluation_episodes and not self.config.evaluation_interval:
+            result[EVALUATION_RESULTS] = self.evaluate()
+        for name in list(result.get(EVALUATION_RESULTS, {})):
+            if name != ENV_RUNNER_RESULTS:
+                result[f"{EVALUATION_RESULTS}/{name}"] = result[EVALUATION_RESULTS].pop(name)
+        result[ENV_RUNNER_RESULTS].update(self._latest)
+        done = self.config.steps is not None and self.env_steps >= plan.steps
+        return {**result, **self._report, "done": done}
+
+    def evaluate(self, parallel_train_future: Any = None) -> dict[str, Any]:
+        """Scores the greedy policy. RLlib's own evaluation needs episode objects."""
+        hooks = Hooks(self.config, self.callbacks)
+        hooks.call("on_evaluate_start", algorithm=self, metrics_logger=self.metrics)
+        weights = self.on_learner(lambda learner: learner.acting_weights())
+        episodes = self.env_runner.evaluate(weights, self.plan.evaluation_episodes or 10)
+        metrics = {
+            **return_metrics(episodes, self.plan),
+            ENV_RUNNER_RESULTS: _in_rllib_terms(episodes),
+        }
+        hooks.call(
+            "on_evaluate_end",
+            algorithm=self,
+            metrics_logger=self.metrics,
+            evaluation_metrics=metrics,
+        )
+        return metrics
+
+    def get_module(self, module_id: str | None = None) -> Any:
+        """A team's RLModule, the first's by default, with the learner's current weights."""
+        self.env_runner.load(self.on_learner(lambda learner: learner.acting_weights()))
+        return self.env_runner.module.get(module_id or next(iter(self.plan.teams)))
+
+    def save_policy(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the current policy into a new or empty folder, for `load_policy`."""
+        folder = Path(folder)
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise InputError(f"{folder} already exists, and is never overwritten.")
+        store.write_description(folder, self.plan.spec, self.plan.describe_teams())
+        store.write_weights(folder, ["last"], self.on_learner(JointLearner.weights), self.env_steps)
+
+    def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return {**super().get_state(*args, **kwargs), "progress": (self.env_steps, self.episodes)}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        self.env_steps, self.episodes = state.get("progress", (self.env_steps, self.episodes))
+
+
+def _learn(learner: JointLearner, batches: Any, span: range) -> store.Weights:
+    learner.learn(batches, span)
+    return learner.acting_weights()
+
+
+def _in_rllib_terms(episodes: Episodes) -> dict[str, float]:
+    """RLlib's `episode_return_mean` is the sum over all agents."""
+    if not len(episodes):
+        return {}
+    return {
+        EPISODE_RETURN_MEAN: float(episodes.returns.sum(1).mean()),
+        EPISODE_LEN_MEAN: float(episodes.lengths.float().mean()),
+    }

@@ -1,0 +1,98 @@
+"""A private Ray on this machine: on loopback, calling nothing outside, and gone when stopped."""
+
+import atexit
+import logging
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import ray
+from ray._private import ray_constants
+
+OBJECT_STORE_BYTES = 1 << 30  # only samples and weights pass through it
+_LONGEST_TEMP_PATH = 24  # Ray's socket paths add about 80 bytes, and the limit is 107
+
+
+@contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+class LocalRay:
+    """Starts Ray in a folder of its own, so that another Ray on the machine is left alone."""
+
+    def __init__(self, cpus: int | None = None, quiet: bool = False) -> None:
+        short = len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH - len("/marl12345678")
+        self.folder = Path(tempfile.mkdtemp(prefix="marl", dir=None if short else "/tmp"))
+        atexit.register(self.stop)
+        # Ray's head asks cloud metadata addresses where it runs, unless its home holds this file.
+        (self.folder / "ray_bootstrap_config.yaml").write_text("{}")
+        # With that home, workers could not find a token file. Ray reads the token once per process.
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+        real_home = str(Path.home())
+        variables = {
+            "HOME": str(self.folder),
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # which keeps Ray on loopback, on Linux too
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_CHDIR_TO_TRIAL_DIR": "0",  # users' relative paths stay valid
+        }
+        # This process read the loopback switch on importing Ray, so it is set directly as well.
+        clustered, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+        try:
+            with environment(variables):
+                ray.init(
+                    address="local",
+                    num_cpus=cpus,
+                    include_dashboard=False,
+                    object_store_memory=_object_store_bytes(),
+                    log_to_driver=not quiet,
+                    logging_level=logging.CRITICAL if quiet else logging.WARNING,
+                    runtime_env={"env_vars": {"HOME": real_home}},
+                    _temp_dir=str(self.folder),
+                )
+        except BaseException:
+            self.stop()
+            raise
+        finally:
+            ray_constants.ENABLE_RAY_CLUSTER = clustered
+
+    def worker_output(self) -> str:
+        """What the workers have printed so far."""
+        files = sorted(self.folder.glob("session_latest/logs/worker-*.[oe][ur][tr]"))
+        lines = (line for file in files for line in file.read_text(errors="replace").splitlines())
+        return "".join(f"{line}\n" for line in lines if not line.startswith(":"))  # Ray's markers
+
+    def stop(self) -> None:
+        atexit.unregister(self.stop)
+        ray.shutdown(wait_for_processes=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _object_store_bytes() -> int | None:
+    """Ray's default is 30% of memory, and it warns or fails where /dev/shm is smaller."""
+    if not Path("/dev/shm").is_dir():
+        return None
+    return max(min(OBJECT_STORE_BYTES, shutil.disk_usage("/dev/shm").free // 2), 100 << 20)
+
+
+def ensure_ray() -> None:
+    """Uses the Ray that the caller started or named in RAY_ADDRESS, or else starts a local one."""
+    if ray.is_initialized():
+        return
+    if os.environ.get("RAY_ADDRESS"):
+        ray.init()
+    else:
+        LocalRay()

@@ -1,0 +1,145 @@
+"""The EnvRunner: many copies of the environment in, dense rows out."""
+
+import random
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import ray
+import torch
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.core import COMPONENT_RL_MODULE
+from ray.rllib.env.env_context import EnvContext
+from ray.rllib.env.env_runner import EnvRunner
+from ray.rllib.utils.checkpoints import Checkpointable
+from ray.rllib.utils.framework import get_device
+from torch import Tensor
+
+from marl_rllib.envs.make import make_env
+from marl_rllib.envs.protocol import BatchedEnv
+from marl_rllib.rllib.callbacks import Episode, Hooks
+from marl_rllib.rllib.module import module_spec, team_spaces
+from marl_rllib.seeds import derive
+from marl_rllib.training.collector import Collector, Sample
+from marl_rllib.training.evaluation import play_episodes
+from marl_rllib.training.plan import Plan
+from marl_rllib.training.playing import Episodes
+
+ActingWeights = Mapping[str, Mapping[str, Tensor]]
+
+
+class JointEnvRunner(EnvRunner, Checkpointable):
+    """The local runner evaluates, and also samples if there are no remote ones."""
+
+    def __init__(self, *, config: AlgorithmConfig, **kwargs: Any) -> None:
+        super().__init__(config=config, **kwargs)
+        self.plan: Plan = config.plan
+        self.worker_index = self.worker_index or 0
+        self._hooks = Hooks(config)
+        self._device = self._choose_device()
+        self._evaluation_env: BatchedEnv | None = None
+        self.module = module_spec(self.plan, inference_only=True).build()
+        self._policies = {
+            team: module.policy.to(self._device) for team, module in self.module.items()
+        }
+        # Some environments draw from the global generators, which RLlib seeds alike in other runs.
+        seed = derive(self.plan.seed, "process", self.worker_index)
+        random.seed(seed)
+        np.random.seed(seed % 2**32)  # noqa: NPY002
+        torch.manual_seed(seed)
+        if self.worker_index or not config.num_env_runners:
+            runners, index = max(config.num_env_runners, 1), max(self.worker_index - 1, 0)
+            self.env = self._make_env(len(range(index, self.plan.copies, runners)))
+            self.collector = Collector(self.plan, self.env, self._policies, index)
+
+    def _choose_device(self) -> torch.device:
+        """A batched environment shares the learner's GPU when all is in one process."""
+        config = self.config
+        gpus = config.num_gpus_per_env_runner if self.worker_index else 0
+        if not config.num_env_runners and not config.num_learners:
+            gpus = config.num_gpus_per_learner
+        return torch.device(get_device(config, gpus if self.plan.batched else 0))
+
+    def _make_env(self, copies: int) -> BatchedEnv:
+        env = make_env(self.plan.env, copies, self._device)
+        context = EnvContext(self.plan.env.kwargs, self.worker_index, num_workers=self.num_workers)
+        self._hooks.call("on_environment_created", **self._context, env=env, env_context=context)
+        return env
+
+    @property
+    def _context(self) -> dict[str, Any]:
+        return {"env_runner": self, "metrics_logger": self.metrics}
+
+    def load(self, weights: ActingWeights | None) -> None:
+        for team, state in (weights or {}).items():
+            self._policies[team].load_state_dict(state)
+
+    def sample(self, *, weights: ActingWeights | None = None, **kwargs: Any) -> Sample:
+        """One collection. Weights come with the call, because sync_weights may skip a runner."""
+        self.load(weights)
+        sample = self.collector.collect()
+        if self._hooks["on_episode_end"]:
+            self._announce(sample.episodes)
+        self._hooks.call("on_sample_end", **self._context, samples=sample)
+        if self.worker_index:
+            sample.batches = {team: b.to(torch.device("cpu")) for team, b in sample.batches.items()}
+        return sample
+
+    def _announce(self, episodes: Episodes) -> None:
+        columns = (episodes.returns.tolist(), episodes.lengths.tolist(), episodes.copy.tolist())
+        for returns, steps, copy in zip(*columns, strict=True):
+            self._hooks.call(
+                "on_episode_end",
+                **self._context,
+                episode=Episode(dict(zip(self.plan.spec.agents, returns, strict=True)), steps),
+                env=self.env,
+                env_index=copy,
+                rl_module=self.module,
+            )
+
+    def evaluate(self, weights: ActingWeights, episodes: int) -> Episodes:
+        """Greedy play in copies of its own, from the same starts each time."""
+        self.load(weights)
+        if self._evaluation_env is None:
+            self._evaluation_env = self._make_env(min(episodes, self.plan.copies))
+        return play_episodes(
+            self._evaluation_env,
+            self._policies,
+            episodes,
+            seed=derive(self.plan.seed, "evaluation"),
+            max_steps=self.plan.max_episode_steps,
+        )
+
+    def assert_healthy(self) -> None:
+        assert self.module is not None
+
+    def get_spaces(self) -> dict[str, Any]:
+        return {name: team_spaces(team) for name, team in self.plan.teams.items()}
+
+    def get_metrics(self) -> dict[str, Any]:
+        """What callbacks logged since the last call."""
+        metrics: dict[str, Any] = self.metrics.reduce()
+        return metrics
+
+    def get_state(
+        self, components: Any = None, *, not_components: Any = None, **kwargs: Any
+    ) -> dict[str, Any]:
+        if self._check_component(COMPONENT_RL_MODULE, components, not_components):
+            return {COMPONENT_RL_MODULE: self.module.get_state()}
+        return {}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        state = ray.get(state) if isinstance(state, ray.ObjectRef) else state
+        if (weights := state.get(COMPONENT_RL_MODULE)) is not None:
+            self.module.set_state(
+                ray.get(weights) if isinstance(weights, ray.ObjectRef) else weights
+            )
+
+    def get_ctor_args_and_kwargs(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return (), {"config": self.config}
+
+    def stop(self) -> None:
+        envs = (self.env, self._evaluation_env)
+        self.env = self._evaluation_env = None
+        for env in filter(None, envs):
+            env.close()

@@ -1,0 +1,44 @@
+"""The team's value of every joint action, for studying small games."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from marl_rllib.algorithms.method import Method
+from marl_rllib.algorithms.q_learning import MixedQLearning
+from marl_rllib.data.masked import chosen
+from marl_rllib.envs.dicts import DenseObservations
+from marl_rllib.errors import InputError
+from marl_rllib.policy.joint import JointPolicy
+
+MOST_JOINT_ACTIONS = 100_000
+
+
+@torch.no_grad()
+def joint_q_table(
+    method: Method[Any], observations: Mapping[Any, Any], state: Any = None
+) -> NDArray[np.float32]:
+    """Q_tot, with an axis per agent, in the environment's reward units. Memory starts blank."""
+    if not isinstance(method, MixedQLearning):
+        raise InputError("Only a method with a mixer, such as vdn or qmix, has a joint Q table.")
+    spec = method.spec
+    sizes = [codec.size for codec in spec.action_codecs]
+    if math.prod(sizes) > MOST_JOINT_ACTIONS:
+        raise InputError(f"A joint Q table holds at most {MOST_JOINT_ACTIONS:,} joint actions.")
+    dense = DenseObservations(spec, copies=1)
+    dense.write(0, observations, {})
+    state = np.asarray(dense.obs if state is None else state, np.float32).reshape(1, -1)
+    if method.uses_state and state.size != spec.state_size:
+        raise InputError(f"Pass the environment's `state`, which has {spec.state_size} values.")
+    acting = JointPolicy(spec, {"team": method.policy}, 1, torch.Generator())
+    percept = acting.perceive(dense.read(state))["team"]
+    q, _ = method.policy.outputs(percept, acting.carries["team"])  # [1, N, A]
+    joint = torch.cartesian_prod(*map(torch.arange, sizes)).view(-1, spec.size)
+    utilities = chosen(q.expand(len(joint), -1, -1), joint) * percept.acting
+    states = method.state_normalizer(percept.state).expand(len(joint), -1)
+    team_q = method.mixer(utilities[None], states[None]) / method.reward_scaler.factor
+    return np.asarray(team_q.view(sizes))
