@@ -1,6 +1,6 @@
 """QMIX (Rashid et al., 2018): the team's value rises with each agent's, as the state dictates.
 
-Our defaults differ from the paper's: Adam, double Q, TD(λ) and soft targets, and no memory.
+Our defaults differ from the paper's: a damped mixer, Adam, TD(λ), soft targets, and no memory.
 """
 
 from typing import Literal
@@ -13,6 +13,9 @@ from marl_rllib.settings import Width
 
 
 class QMIXSettings(MixedQSettings):
+    mixer: Literal["damped", "paper"] = "damped"
+    """paper has an ELU and sums its hidden layer; damped has a leaky ReLU and averages it, which
+    keeps learning when returns are negative."""
     mixer_width: Width = 32
     """Width of the mixer's hidden layer."""
     hypernet_layers: Literal[1, 2] = 2
@@ -29,4 +32,10 @@ class QMIX(MixedQLearning[QMIXSettings]):
     def make_mixer(self) -> nn.Module:
         settings = self.settings
         hidden = [settings.hypernet_width] * (settings.hypernet_layers - 1)
-        return MonotonicMixer(self.spec.size, self.spec.state_size, settings.mixer_width, hidden)
+        return MonotonicMixer(
+            self.spec.size,
+            self.spec.state_size,
+            settings.mixer_width,
+            hidden,
+            settings.mixer == "damped",
+        )

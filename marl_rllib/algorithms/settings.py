@@ -57,7 +57,7 @@ class ReplaySettings(TargetSettings, MethodSettings):
     warmup_steps: Natural | None = None
     """Environment steps before the first update; null for 2% of the run, at most 10,000."""
     steps_per_update: Positive | None = None
-    """Environment steps per gradient step; null for 1/2,500 of the run, kept within 16 to 200."""
+    """Environment steps per gradient step; null for a thousandth of the run, within 16 to 400."""
     batch_steps: Count = 800
     """Environment steps in a minibatch, drawn as whole rows where the method needs sequences."""
     replay_steps: Count | None = None
@@ -72,5 +72,5 @@ class ReplaySettings(TargetSettings, MethodSettings):
 
     def for_run(self, steps: int) -> Self:
         warmup = min(steps // 50, 10_000) if self.warmup_steps is None else self.warmup_steps
-        interval = self.steps_per_update or min(max(steps / 2_500, 16.0), 200.0)
+        interval = self.steps_per_update or min(max(steps / 1_000, 16.0), 400.0)
         return self.model_copy(update={"warmup_steps": warmup, "steps_per_update": interval})

@@ -97,7 +97,7 @@ class Batch(Percept):
 
         return replace(
             self,
-            **{name: resize(getattr(self, name)) for name in PERCEPT_FIELDS + STEP_FIELDS},  # type: ignore[arg-type]
+            **{name: resize(getattr(self, name)) for name in PERCEPT_FIELDS + STEP_FIELDS},
             others=tuple(other.resized(steps) for other in self.others),
             prepared=map_tensors(resize, self.prepared),
         )

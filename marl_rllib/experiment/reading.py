@@ -1,14 +1,17 @@
 """From a YAML file and command-line changes to an Experiment."""
 
 import copy
+import difflib
 import re
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from marl_rllib import imports
+from marl_rllib.algorithms.registry import method_class
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.experiment.schema import Experiment
 
@@ -135,4 +138,19 @@ def _anchored(data: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def read_experiment(file: Path | None, changes: Iterable[tuple[str, Any]] = ()) -> Experiment:
-    return Experiment.parse(changed(read_file(file) if file else {}, changes))
+    data = changed(read_file(file) if file else {}, changes)
+    for key in data.keys() - Experiment.model_fields.keys():
+        raise _misplaced(key, data)
+    return Experiment.parse(data)
+
+
+def _misplaced(key: Any, data: dict[str, Any]) -> InputError:
+    """The error for an unknown top-level key, which may belong in a section, as `lr` does."""
+    sections = {name: Experiment.section(name) for name in Experiment.model_fields}
+    if not difflib.get_close_matches(str(key), sections, cutoff=0.8):  # spare a typo torch's import
+        with suppress(KeyError, TypeError):
+            sections["algorithm"] = method_class(data["algorithm"]["name"]).Settings
+    for name, section in sections.items():
+        if section and key in section.model_fields:
+            return InputError(f"unknown key {key!r}. Did you mean '{name}.{key}'?")
+    return unknown("key", key, Experiment.model_fields)

@@ -28,14 +28,14 @@ class Linear(nn.Module):
         super().__init__()
         lead = () if stack is None else (stack,)
         bound = 1 / math.sqrt(max(inputs, 1))
-        self.weight = nn.Parameter(torch.empty(*lead, inputs, outputs).uniform_(-bound, bound))
+        self.weight = nn.Parameter(torch.empty(*lead, outputs, inputs).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(*lead, outputs).uniform_(-bound, bound))
 
     def forward(self, x: Tensor) -> Tensor:
         if self.weight.ndim == 2:
-            return torch.matmul(x, self.weight).add_(self.bias)
+            return torch.matmul(x, self.weight.mT).add_(self.bias)
         by_agent = x.flatten(0, -3).transpose(0, 1)  # [N, rest, inputs]
-        y = torch.baddbmm(self.bias.unsqueeze(1), by_agent, self.weight)
+        y = torch.baddbmm(self.bias.unsqueeze(1), by_agent, self.weight.mT)
         return y.transpose(0, 1).reshape(*x.shape[:-1], -1)
 
 

@@ -12,18 +12,28 @@ class SumMixer(nn.Module):
 
 
 class MonotonicMixer(nn.Module):
-    """Two layers whose non-negative weights come from the state (Rashid et al., 2018, fig. 2a)."""
+    """Two layers whose non-negative weights come from the state (Rashid et al., 2018, fig. 2a).
 
-    def __init__(self, agents: int, state: int, width: int, hyper_hidden: list[int]) -> None:
+    The paper's form can fail when returns are negative: its ELU flattens, so that the utilities
+    stop learning, and its sum over the hidden layer magnifies their errors until values diverge.
+    The damped form uses a leaky ReLU and a mean instead.
+    """
+
+    def __init__(
+        self, agents: int, state: int, width: int, hyper_hidden: list[int], damped: bool
+    ) -> None:
         super().__init__()
         self.first_weights = mlp([state, *hyper_hidden, agents * width], "relu")
         self.first_bias = Linear(state, width)
         self.second_weights = mlp([state, *hyper_hidden, width], "relu")
         self.second_bias = mlp([state, width, 1], "relu")
+        self.activation = nn.LeakyReLU(0.5) if damped else nn.ELU()
+        self.gain = 1 / width if damped else 1.0
 
     def forward(self, utilities: Tensor, state: Tensor) -> Tensor:
         weights = self.first_weights(state).abs().unflatten(-1, (utilities.shape[-1], -1))
-        mixed = (utilities.unsqueeze(-1) * weights).sum(-2) + self.first_bias(state)
-        weighted = torch.nn.functional.elu(mixed) * self.second_weights(state).abs()
-        value: Tensor = weighted.sum(-1, keepdim=True) + self.second_bias(state)
-        return value
+        hidden = self.activation(
+            (utilities.unsqueeze(-1) * weights).sum(-2) + self.first_bias(state)
+        )
+        mixed = (hidden * self.second_weights(state).abs()).sum(-1, keepdim=True)
+        return torch.add(self.second_bias(state), mixed, alpha=self.gain)

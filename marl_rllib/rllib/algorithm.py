@@ -89,7 +89,7 @@ class MARLAlgorithm(Algorithm):
         first, end = self.env_steps, self._iteration_end()
         seconds: dict[str, float] = defaultdict(float)
         finished = []
-        weights = self.on_learner(lambda learner: learner.acting_weights())
+        weights: store.Weights = self.on_learner(lambda learner: learner.acting_weights())
         while self.env_steps < end:
             began = time.perf_counter()
             samples = self._on_samplers(lambda runner: runner.sample(weights=weights))  # noqa: B023

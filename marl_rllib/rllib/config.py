@@ -47,7 +47,7 @@ class MARLConfig(AlgorithmConfig):
         self.burn_in: int | None = None
         self.greedy_evaluation: dict[str, Any] = {}
         self.plan: Plan | None = None  # set by the Algorithm, on its own copy
-        vars(self).update(self._settings_class()().model_dump())
+        self.training(**self._settings_class()().model_dump())
 
     @classmethod
     def _settings_class(cls) -> type[MethodSettings]:

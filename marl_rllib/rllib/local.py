@@ -3,6 +3,7 @@
 import atexit
 import logging
 import os
+import re
 import secrets
 import shutil
 import tempfile
@@ -15,6 +16,9 @@ from ray._private import ray_constants
 
 OBJECT_STORE_BYTES = 1 << 30  # only samples and weights pass through it
 _LONGEST_TEMP_PATH = 24  # Ray's socket paths add about 80 bytes, and the limit is 107
+
+# Markers that Ray writes for itself, and two warnings that RLlib gives for every algorithm.
+_RAY_NOISE = re.compile(r"^:\w+:|on the new API stack!|RLModule\(config=\[RLModuleConfig")
 
 
 @contextmanager
@@ -73,7 +77,7 @@ class LocalRay:
         """What the workers have printed so far."""
         files = sorted(self.folder.glob("session_latest/logs/worker-*.[oe][ur][tr]"))
         lines = (line for file in files for line in file.read_text(errors="replace").splitlines())
-        return "".join(f"{line}\n" for line in lines if not line.startswith(":"))  # Ray's markers
+        return "".join(f"{line}\n" for line in lines if not _RAY_NOISE.search(line))
 
     def stop(self) -> None:
         atexit.unregister(self.stop)

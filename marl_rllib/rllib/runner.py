@@ -34,7 +34,8 @@ class JointEnvRunner(EnvRunner, Checkpointable):
     def __init__(self, *, config: AlgorithmConfig, **kwargs: Any) -> None:
         super().__init__(config=config, **kwargs)
         self.plan: Plan = config.plan
-        self.worker_index = self.worker_index or 0
+        self.worker_index: int = kwargs.get("worker_index", 0)
+        self.env: BatchedEnv | None = None
         self._hooks = Hooks(config)
         self._device = self._choose_device()
         self._evaluation_env: BatchedEnv | None = None

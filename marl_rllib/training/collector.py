@@ -103,7 +103,7 @@ class _Cut:
     def _gather(self, tensors: list[Tensor] | tuple[Tensor, ...], index: Tensor) -> Tensor:
         """From tensors [E, ...] to [B, T, ...], where index [B, T] says which tensor."""
         flat = index * len(tensors[0]) + self.copy.unsqueeze(1)
-        return torch.cat(tensors).index_select(0, flat.flatten()).unflatten(0, index.shape)
+        return torch.unflatten(torch.cat(tensors).index_select(0, flat.flatten()), 0, index.shape)
 
     def steps(self, tensors: list[Tensor]) -> Tensor:
         return self._gather(tensors, self._time)

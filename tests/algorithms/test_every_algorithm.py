@@ -1,0 +1,143 @@
+"""The suite that every algorithm passes, with each kind of action that it takes."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from marl_rllib import load_policy
+from marl_rllib.data.batch import PERCEPT_FIELDS, STEP_FIELDS, map_tensors
+from marl_rllib.policy.deployed import Policy
+from tests.support.envs import Cue, Skirmish
+from tests.support.making import VARIANTS, config, finish, losses, rig, same, weights
+
+pytestmark = pytest.mark.parametrize(("algorithm", "continuous"), VARIANTS)
+EVERYTHING_ON = {"memory": "lstm", "window": 2, "last_action": True, "share_weights": False}
+
+
+def skirmish(algorithm, continuous, seed=0, **settings):
+    """A short run in an environment that raises at an illegal or out-of-range action."""
+    kwargs = {"continuous": continuous}
+    made = config(
+        algorithm, Skirmish, kwargs, seed, steps=200, hidden=[8], batch_steps=30, **settings
+    )
+    made.env_runners(envs=4, rollout_fragment_length=5, burn_in=2)
+    return made.evaluation(every=200, episodes=2)
+
+
+def test_learns_a_toy_task_with_its_defaults(build, algorithm, continuous):
+    toy = config(algorithm, Cue, {"continuous": continuous}, steps="100k").evaluation(every="100k")
+    # The best return is 5. Random play earns 1.7, or -0.8 with continuous actions.
+    assert finish(build(toy))["evaluation/return/mean"] > (4.4 if continuous else 4.95)
+
+
+def test_repeats_exactly_under_a_seed(build, algorithm, continuous):
+    def run(seed):
+        trained = build(skirmish(algorithm, continuous, seed))
+        untrained = weights(trained)
+        torch.manual_seed(np.random.default_rng().integers(2**31))  # the global stream is not used
+        result = finish(trained)
+        assert not same(untrained, weights(trained))
+        return weights(trained), result["evaluation/return/mean"]
+
+    first, again, other = run(3), run(3), run(4)
+    assert same(first[0], again[0]) and first[1] == again[1]
+    assert not same(first[0], other[0])
+
+
+def play(policy, continuous, sample):
+    env, actions = Skirmish(continuous), []
+    for seed in range(8):
+        observations, infos = env.reset(seed=seed)
+        policy.reset(seed)
+        while env.agents:
+            actions.append(policy.act(observations, infos, sample=sample))
+            observations, _, _, _, infos = env.step(actions[-1])
+    return actions
+
+
+def test_acts_legally_and_the_same_after_save_and_load(build, tmp_path, algorithm, continuous):
+    trained = build(skirmish(algorithm, continuous, **EVERYTHING_ON))
+    finish(trained)
+    trained.save_policy(tmp_path / "policy")
+    teams = trained.plan.teams
+    live = trained.on_learner(lambda learner: {team: learner.module[team].policy for team in teams})
+    for sample in (False, True):
+        expected = play(Policy(trained.plan.spec, live), continuous, sample)
+        np.testing.assert_equal(
+            play(load_policy(tmp_path / "policy"), continuous, sample), expected
+        )
+
+
+def with_junk(batch, extra):
+    """The batch with `extra` more steps, and all its padding overwritten."""
+    batch = batch.resized(batch.steps + extra)
+    generator = torch.Generator().manual_seed(0)
+    padding = batch.valid.flip(1).cumsum(1).flip(1) == 0  # [B, T]
+
+    def spoil(tensor):
+        where = (
+            padding if tensor.shape[1] == batch.steps else torch.nn.functional.pad(padding, (1, 0))
+        )
+        junk = torch.randint(2, tensor.shape, generator=generator)
+        junk = (junk * 40 - 20 if tensor.is_floating_point() else junk).to(tensor.dtype)
+        return torch.where(where.view(*where.shape, *[1] * (tensor.ndim - 2)), junk, tensor)
+
+    names = [name for name in PERCEPT_FIELDS + STEP_FIELDS if name != "valid"]
+    return replace(batch, **map_tensors(spoil, {name: getattr(batch, name) for name in names}))
+
+
+@pytest.mark.parametrize("settings", [{}, EVERYTHING_ON], ids=["plain", "recurrent"])
+def test_ignores_padding(algorithm, continuous, settings):
+    def outcome(change):
+        made = rig(algorithm, kwargs={"continuous": continuous}, **settings)
+        batch = change(made.batch())
+        made.method.observe(batch)
+        found = losses(made.method, batch)
+        return [
+            (
+                loss.mean(),
+                torch.autograd.grad(loss.mean(), phase.parameters, materialize_grads=True),
+            )
+            for phase, loss in zip(made.method.phases(), found.values(), strict=True)
+        ]
+
+    torch.testing.assert_close(
+        outcome(lambda batch: with_junk(batch, 3)),
+        outcome(lambda batch: batch),
+        rtol=1e-3,
+        atol=1e-5,
+    )
+
+
+def test_no_legal_action_gives_no_nan(algorithm, continuous):
+    made = rig(algorithm, kwargs={"continuous": continuous})
+    batch = made.batch()
+    batch.legal[:, 1] = False
+    for phase, loss in zip(made.method.phases(), losses(made.method, batch).values(), strict=True):
+        gradients = torch.autograd.grad(loss.mean(), phase.parameters, materialize_grads=True)
+        assert loss.mean().abs() < 1e4
+        assert all(gradient.isfinite().all() for gradient in gradients)
+
+
+def test_every_setting_has_a_line_of_help(algorithm, continuous):
+    settings = type(rig(algorithm, kwargs={"continuous": continuous}).method.settings)
+    assert [name for name in settings.model_fields if not settings.help(name)] == []
+
+
+def test_a_loss_stays_on_its_device_and_reads_no_value(algorithm, continuous):
+    """Meta tensors hold no data, so this fails at a stray CPU tensor or a read on the host."""
+    made = rig(algorithm, kwargs={"continuous": continuous}, **EVERYTHING_ON)
+    batch, method = made.batch().to("meta"), made.method.to("meta")
+    method.observe(batch)
+    assert {loss.mean().device.type for loss in losses(method, batch).values()} == {"meta"}
+
+
+@pytest.mark.cuda
+def test_learns_on_a_gpu(build, algorithm, continuous):
+    toy = config(algorithm, Cue, {"continuous": continuous}, steps="100k")
+    trained = build(toy.learners(num_gpus_per_learner=1))
+    assert finish(trained)["evaluation/return/mean"] > 4.4
+    assert trained.env_runner.env.device.type == "cuda"
+    assert {weight.device.type for weight in weights(trained).values()} == {"cuda"}

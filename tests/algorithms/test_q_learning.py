@@ -1,0 +1,178 @@
+"""The Q-learners' losses, against plain loops over rows, steps and agents."""
+
+import itertools
+
+import pytest
+import torch
+
+from tests.support.making import rig, shake
+
+PLAIN = {"gamma": 0.9, "normalize_rewards": False, "normalize_observations": False}
+CASES = [
+    {},
+    {"td_lambda": 0},
+    {"double_q": False, "value_loss": "huber"},
+    {"time_limit": "end", "reward": "team_sum", "reward_scale": 0.5},
+    {"memory": "gru", "share_weights": False},
+]
+
+
+def prepared(algorithm, settings):
+    made = rig(algorithm, trial={"resources": {"envs": 12}}, **PLAIN | settings)
+    batch = made.batch()
+    shake(made.method.target)
+    # The awkward cases must all be there: both endings, padding, deaths and lone time-outs.
+    assert (batch.terminated & batch.valid).any() and (batch.truncated & batch.valid).any()
+    assert not batch.valid.all() and (batch.alive & ~batch.acting).any()
+    return made.method, batch
+
+
+def q_tables(method, batch):
+    inputs = (method.policy.inputs(batch), batch.memory, batch.acting)
+    return method.policy.network(*inputs).tolist(), method.target["agents"](*inputs).tolist()
+
+
+def next_utility(settings, online, target, legal):
+    judge = online if settings.double_q else target
+    return target[max((a for a in range(len(legal)) if legal[a]), key=judge.__getitem__)]
+
+
+def team_reward(settings, rewards):
+    return sum(rewards.tolist()) / (len(rewards) if settings.reward == "team_mean" else 1)
+
+
+def penalty(settings, error):
+    if settings.value_loss == "huber":
+        return error**2 / 2 if abs(error) < 1 else abs(error) - 0.5
+    return error**2
+
+
+def lambda_errors(settings, steps):
+    """`steps` holds (value, reward, next value or None where nothing follows), in order."""
+    errors, later = [], None
+    for value, reward, following in reversed(steps):
+        target = settings.reward_scale * reward
+        if following is not None:
+            lam = 0 if later is None else settings.td_lambda
+            target += settings.gamma * ((1 - lam) * following + lam * (later or 0))
+        errors.append(penalty(settings, value - target))
+        later = target
+    return errors
+
+
+def mix(settings, mixer, utilities, state):
+    """QMIX's mixer by the paper's equations, or VDN's sum."""
+    if not hasattr(settings, "mixer"):
+        return sum(utilities)
+    first = mixer.first_weights(state).abs().view(len(utilities), -1)
+    hidden = torch.tensor(utilities) @ first + mixer.first_bias(state)
+    if settings.mixer == "paper":
+        hidden = torch.where(hidden > 0, hidden, hidden.exp() - 1)
+    else:
+        hidden = torch.where(hidden > 0, hidden, hidden / 2) / settings.mixer_width
+    return float(hidden @ mixer.second_weights(state).abs() + mixer.second_bias(state))
+
+
+@pytest.mark.parametrize("settings", [*CASES, {"reward": "team_mean"}], ids=str)
+@pytest.mark.parametrize("algorithm", ["iql", "madqn"])
+@torch.no_grad()
+def test_independent_loss(algorithm, settings):
+    method, batch = prepared(algorithm, settings)
+    (q, target_q), settings, errors = q_tables(method, batch), method.settings, []
+    for b, n in itertools.product(range(batch.rows), range(3)):
+        steps = []
+        for t in range(batch.steps):
+            if not (batch.valid[b, t] and batch.acting[b, t, n]):
+                continue
+            timed_out = batch.truncated[b, t] or not batch.acting[b, t + 1, n]
+            following = None
+            if batch.alive[b, t + 1, n] and not (timed_out and settings.time_limit == "end"):
+                legal = batch.legal[b, t + 1, n]
+                following = next_utility(settings, q[b][t + 1][n], target_q[b][t + 1][n], legal)
+            own = settings.reward == "own"
+            reward = (
+                float(batch.reward[b, t, n]) if own else team_reward(settings, batch.reward[b, t])
+            )
+            steps.append((q[b][t][n][batch.action[b, t, n]], reward, following))
+        errors += lambda_errors(settings, steps)
+    assert method.loss(batch).mean() == pytest.approx(sum(errors) / len(errors), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "settings"),
+    [
+        *itertools.product(["vdn", "qmix"], CASES),
+        ("qmix", {"hypernet_layers": 1, "mixer": "paper"}),
+    ],
+    ids=str,
+)
+@torch.no_grad()
+def test_mixed_loss(algorithm, settings):
+    method, batch = prepared(algorithm, settings)
+    (q, target_q), settings, errors = q_tables(method, batch), method.settings, []
+    for b in range(batch.rows):
+        steps = []
+        for t in batch.valid[b].nonzero().flatten().tolist():
+            now, after = [0.0] * 3, [0.0] * 3
+            for n in range(3):
+                if batch.acting[b, t, n]:
+                    now[n] = q[b][t][n][batch.action[b, t, n]]
+                if batch.acting[b, t + 1, n]:
+                    legal = batch.legal[b, t + 1, n]
+                    after[n] = next_utility(settings, q[b][t + 1][n], target_q[b][t + 1][n], legal)
+            over = batch.terminated[b, t] or (
+                batch.truncated[b, t] and settings.time_limit == "end"
+            )
+            following = (
+                None
+                if over
+                else mix(settings, method.target["mixer"], after, batch.state[b, t + 1])
+            )
+            value = mix(settings, method.mixer, now, batch.state[b, t])
+            steps.append((value, team_reward(settings, batch.reward[b, t]), following))
+        errors += lambda_errors(settings, steps)
+    assert method.loss(batch).mean() == pytest.approx(sum(errors) / len(errors), rel=1e-4)
+
+
+@pytest.mark.parametrize("form", ["damped", "paper"])
+@pytest.mark.parametrize("layers", [1, 2])
+@torch.no_grad()
+def test_the_agents_best_actions_are_the_teams_best(layers, form):
+    mixer = rig("qmix", hypernet_layers=layers, mixer=form).method.mixer
+    shake(mixer, 0.5)
+    generator = torch.Generator().manual_seed(0)
+    q, state = (
+        torch.randn(50, 3, 4, generator=generator),
+        torch.randn(50, 1, 2, generator=generator),
+    )
+    joint = torch.cartesian_prod(*[torch.arange(4)] * 3)  # [64, N]
+    table = mixer(q[:, torch.arange(3), joint], state.expand(-1, 64, -1))[..., 0]
+    torch.testing.assert_close(mixer(q.amax(-1)[:, None], state).flatten(), table.amax(1))
+    mixer.second_bias[-1].bias -= 1e5  # the last bias is free to be negative
+    assert mixer(q[:, None, :, 0], state).max() < -500
+
+
+def test_targets_get_no_gradient():
+    made = rig("qmix")
+    loss = made.method.loss(made.batch())
+    loss.mean().backward()
+    assert not loss.targets.requires_grad
+    assert all(parameter.grad is None for parameter in made.method.target.parameters())
+    assert all(parameter.grad is not None for parameter in made.method.phases()[0].parameters)
+
+
+@pytest.mark.parametrize(
+    ("mode", "gaps"), [("soft", [0.75, 0.5625, 0.421875]), ("hard", [1, 1, 0])]
+)
+@torch.no_grad()
+def test_hard_period_and_soft_rate_are_separate(mode, gaps):
+    method = rig("qmix", target_update=mode, tau=0.25, target_period=3).method
+    pairs = [
+        (method.policy.network.head.bias, method.target["agents"].head.bias),
+        (method.mixer.first_bias.bias, method.target["mixer"].first_bias.bias),
+    ]
+    for online, _ in pairs:
+        online += 1
+    for updates, gap in enumerate(gaps, 1):
+        method.after_update(updates)
+        assert [float((a - b).mean()) for a, b in pairs] == pytest.approx([gap, gap], abs=1e-6)

@@ -1,0 +1,52 @@
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
+settings.load_profile("quick")
+torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session")
+def shared_ray():
+    from marl_rllib.rllib.local import LocalRay
+
+    ray = LocalRay(cpus=6, quiet=True)
+    yield ray
+    ray.stop()
+
+
+@pytest.fixture
+def build(shared_ray, tmp_path, monkeypatch):
+    """Builds an Algorithm from a config, and stops it after the test."""
+    monkeypatch.setattr("ray.tune.trainable.trainable.DEFAULT_STORAGE_PATH", str(tmp_path / "logs"))
+    built = []
+
+    def build(config):
+        built.append(config.build_algo())
+        return built[-1]
+
+    yield build
+    for algorithm in built:
+        algorithm.stop()
+
+
+@pytest.fixture
+def marl(monkeypatch, capsys):
+    """Runs the command in this process, and gives its exit status, stdout and stderr."""
+    from marl_rllib.cli.main import main
+
+    monkeypatch.setattr("signal.signal", lambda *args: None)
+
+    def marl(*args):
+        monkeypatch.setattr("sys.argv", ["marl", *map(str, args)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return (stop.value.code, *capsys.readouterr())
+
+    return marl

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.policy.heads import EpsilonGreedy
+from marl_rllib.policy.joint import JointPolicy
+from marl_rllib.policy.team import RandomPolicy
+from tests.support.making import rig
+
+
+def spec_of(*action_spaces):
+    agents = tuple(f"a_{index}" for index in range(len(action_spaces)))
+    return EnvSpec(agents, (spaces.Box(0, 1, (1,)),) * len(agents), action_spaces, 0)
+
+
+def frequencies(head, exploration, scores, legal):
+    head = head(spec_of(spaces.Discrete(len(scores))), shared=True)
+    head.exploration.fill_(exploration)
+    output = torch.tensor(scores).expand(40_000, 1, -1)
+    drawn = head.sample(output, torch.tensor(legal).bool(), torch.Generator().manual_seed(0))
+    return (drawn.flatten().bincount(minlength=len(scores)) / 40_000).tolist()
+
+
+def test_epsilon_greedy_explores_among_legal_actions_only():
+    seen = frequencies(EpsilonGreedy, 0.3, [9.0, 1.0, 2.0, 0.0], [0, 1, 1, 1])
+    assert seen == pytest.approx([0, 0.1, 0.8, 0.1], abs=0.01)
+    assert seen[0] == 0
+
+
+def test_continuous_actions_are_rescaled_once_in_finite_dimensions_only():
+    low, high = np.array([2, -np.inf, 0], np.float32), np.array([6, np.inf, np.inf], np.float32)
+    spec = spec_of(spaces.Box(low, high), spaces.Box(0, 1, (1,)))
+    joint = JointPolicy(spec, {"team": RandomPolicy(spec)}, 1, torch.Generator())
+    action = joint.for_env({"team": torch.tensor([[[0.5, -7.0, -0.5], [3.0, 1.0, 1.0]]])})
+    assert action.tolist() == [[[5, -7, 0], [1, 0, 0]]]
+
+
+@pytest.mark.parametrize("algorithm", ["qmix", "madqn"])
+@pytest.mark.parametrize("memory", ["none", "gru", "lstm"])
+@pytest.mark.parametrize("shared", [True, False])
+def test_unrolling_a_stored_row_gives_what_stepping_gave(algorithm, memory, shared, monkeypatch):
+    options = {"memory": memory, "share_weights": shared, "window": 3, "last_action": True}
+    made = rig(algorithm, trial={"rollout": {"steps": 4, "burn_in": 2}}, **options)
+    policy, stepped = made.method.policy, {}
+    outputs = policy.outputs
+
+    def record(percept, carry):
+        result = outputs(percept, carry)
+        stepped.update(zip(percept.obs.sum((1, 2)).tolist(), result[0], strict=True))
+        return result
+
+    monkeypatch.setattr(policy, "outputs", record)
+    for _ in range(4):  # rows from the start of an episode, and from its middle
+        batch = made.batch()
+        keys = batch.obs[:, :-1].sum((2, 3))[batch.valid].tolist()
+        expected = torch.stack([stepped[key] for key in keys])
+        torch.testing.assert_close(policy.unroll(batch)[:, :-1][batch.valid], expected)
+
+
+def test_inputs_are_the_window_then_the_last_action():
+    made = rig("qmix", window=2, last_action=True, normalize_observations=False)
+    batch = made.batch()
+    row = int(batch.acted[:, 1, 0].nonzero()[0])
+    inputs, obs = made.method.policy.inputs(batch)[row, :, 0], batch.obs[row, :, 0]
+    assert inputs[0].tolist() == [0] * 4 + obs[0].tolist() + [0] * 4
+    last = torch.eye(4)[batch.action[row, 0, 0]]
+    assert inputs[1].equal(torch.cat([obs[0], obs[1], last]))
+
+
+@pytest.mark.parametrize(("algorithm", "sees_others"), [("iql", False), ("madqn", True)])
+def test_only_madqn_acts_on_the_others_observations(algorithm, sees_others):
+    made = rig(algorithm)
+    percept = made.collector.game.percepts[made.team]
+    carry = made.collector.policy.carries[made.team]
+    before = made.method.policy.outputs(percept, carry)[0][:, 0]
+    percept.obs[:, 1] += 1
+    assert made.method.policy.outputs(percept, carry)[0][:, 0].equal(before) != sees_others
