@@ -54,8 +54,11 @@ def evaluate(
             raise InputError(f"--set {key}: only env and evaluation keys change an evaluation.")
     experiment = Experiment.parse(changed(opened.experiment().model_dump(), given))
 
+    import torch
+
     from marl_rllib.experiment.scoring import score_run
 
+    torch.set_num_threads(1)  # as in training; on tensors this small, more threads only wait
     with redirect_stdout(sys.stderr):  # an environment may print
         result = score_run(
             opened,

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.utils.metrics import (
     ENV_RUNNER_RESULTS,
@@ -126,6 +127,15 @@ class MARLAlgorithm(Algorithm):
 
     def step(self) -> dict[str, Any]:
         """RLlib's result, and beside it the metrics file's names as flat keys."""
+        # Keep to the CPUs that the trial asked for. On tensors this small, more threads only wait.
+        threads = torch.get_num_threads()
+        torch.set_num_threads(max(int(self.config.num_cpus_for_main_process), 1))
+        try:
+            return self._iterate()
+        finally:
+            torch.set_num_threads(threads)
+
+    def _iterate(self) -> dict[str, Any]:
         before, plan = self.env_steps, self.plan
         result: dict[str, Any] = super().step()
         ended = before < plan.steps <= self.env_steps

@@ -167,7 +167,7 @@ def test_seeds_with_remote_runners_and_an_environment_file(tmp_path):
 @pytest.mark.slow
 def test_debug_trains_the_same_policy_in_this_process(trained, tmp_path):
     arguments = ["train", trained["run"] / "config.yaml", "--debug", "--out", tmp_path / "run"]
-    with running(*arguments, cwd=trained["run"].parent, env={"OMP_NUM_THREADS": "1"}) as marl:
+    with running(*arguments, cwd=trained["run"].parent) as marl:
         status, output, _ = marl.finish()
     assert status == 0 and "hello from watch.py" in output
     assert Run(tmp_path / "run").status()[0]["return"] == Run(trained["run"]).status()[0]["return"]

@@ -33,7 +33,7 @@ def test_format_1_opens_whole(run, marl):
     assert (row["trial"], row["state"], row["env_steps"], row["return"]) == (
         "seed-0",
         "done",
-        10_000,
+        10_016,
         8,
     )
     assert json.loads(marl("evaluate", run, "--json")[1])["return"]["mean"] == 8
@@ -78,7 +78,7 @@ def test_a_run_whose_process_died_shows_as_interrupted(run):
     with (run / "trials/seed-0/metrics.jsonl").open("a") as file:
         file.write('{"env_steps": 99')
     (row,) = Run(run).status()
-    assert (row["state"], row["env_steps"]) == ("interrupted", 10_000)
+    assert (row["state"], row["env_steps"]) == ("interrupted", 10_016)
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):

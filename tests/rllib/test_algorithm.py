@@ -92,7 +92,9 @@ def test_remote_runners_and_learner_share_the_work_and_get_fresh_weights(build):
 
 
 def test_an_error_in_a_remote_environment_arrives_without_retries(build):
-    algorithm = build(small(Faulty, steps="1M").env_runners(num_env_runners=1))
+    algorithm = build(
+        small(Faulty, steps="1M").env_runners(num_env_runners=1).evaluation(every=None)
+    )
     began = time.monotonic()
     with pytest.raises(ray.exceptions.RayTaskError, match="the simulator broke"):
         algorithm.train()

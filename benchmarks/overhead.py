@@ -1,0 +1,55 @@
+"""What `Algorithm.train()` costs over calling its runner and its learner directly.
+
+Two identical algorithms take turns at the same steps, so that both meet the same machine.
+"""
+
+import statistics
+import time
+from typing import Any
+
+import torch
+from common import Table
+
+from marl_rllib import QMIXConfig
+
+MOST_OVERHEAD = 0.10
+# The environment, the run's length (which sets an iteration's), and the iterations to time.
+CASES = [("batched/simple_spread", "5M", 30), ("mpe2.simple_spread_v4", "500k", 4)]
+
+
+def directly(algorithm: Any, start: int, stop: int) -> None:
+    runner, learner = algorithm.env_runner, algorithm.on_learner(lambda learner: learner)
+    while start < stop:
+        sample = runner.sample(weights=learner.acting_weights())
+        learner.learn(sample.batches, range(start, start + sample.env_steps))
+        start += sample.env_steps
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    table = Table("Environment", "Direct, steps/s", "Through RLlib", "Overhead: median (quartiles)")
+    for env, steps, iterations in CASES:
+        config = QMIXConfig().environment(env).training(steps=steps, warmup_steps=0)
+        config.evaluation(episodes=0).debugging(seed=0)
+        layered, bare = config.build_algo(), config.build_algo()
+        times = []
+        for _ in range(iterations + 1):
+            start, began = layered.env_steps, time.perf_counter()
+            layered.train()
+            middle = time.perf_counter()
+            directly(bare, start, layered.env_steps)
+            times.append((layered.env_steps - start, middle - began, time.perf_counter() - middle))
+        done, through, direct = zip(*times[1:], strict=True)  # the first allocates replay
+        costs = [a / b - 1 for a, b in zip(through, direct, strict=True)]
+        low, median, high = statistics.quantiles(costs, method="inclusive")
+        rates = (f"{sum(done) / sum(seconds):,.0f}" for seconds in (direct, through))
+        table.add(
+            env, *rates, f"{median:.1%} ({low:.1%} to {high:.1%})", met=median < MOST_OVERHEAD
+        )
+        layered.stop()
+        bare.stop()
+    table.exit()
+
+
+if __name__ == "__main__":
+    main()
