@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -47,17 +47,25 @@ class Phase:
     period: int = 1  # runs in every period-th update
 
 
+class Rival(NamedTuple):
+    """How a critic asks about another team, given that team's Batch. Both give [B, T, N, A]."""
+
+    taken: Callable[[Batch], Tensor]
+    next_actions: Callable[[Batch], Tensor]
+
+
 class Method(nn.Module, ABC, Generic[S]):
-    """One team's networks and losses. Settings that derive from ReplaySettings get replay."""
+    """One team's networks and losses. Its Settings derive from ReplaySettings or FreshSettings."""
 
     Settings: ClassVar[type[MethodSettings]]
     summary: ClassVar[str]
     discrete: ClassVar[bool] = True
     continuous: ClassVar[bool] = False
     uses_state: ClassVar[bool] = False
+    watches_others: ClassVar[bool] = False  # needs the other teams' rows, in Batch.others
 
-    def __init__(self, settings: S, spec: EnvSpec) -> None:
-        """`spec` describes the team's own agents."""
+    def __init__(self, settings: S, spec: EnvSpec, others: Sequence[EnvSpec] = ()) -> None:
+        """`spec` describes the team's own agents, and `others` the teams that it watches."""
         super().__init__()
         self.settings, self.spec = settings, spec
         self.policy = NetworkPolicy(self.blueprint(settings, spec))
@@ -66,6 +74,9 @@ class Method(nn.Module, ABC, Generic[S]):
             spec.state_size * self.uses_state, settings.normalize_observations
         )
         self.target = nn.ModuleDict()
+        # The learner sets these two: noise for losses, and one Rival for each of `others`.
+        self.generator = torch.Generator()
+        self.rivals: Sequence[Rival] = ()
         self._followed: list[tuple[nn.Module, nn.Module]] = []
 
     @classmethod
@@ -94,6 +105,10 @@ class Method(nn.Module, ABC, Generic[S]):
         """Adds what stays fixed while the phases run on a batch. Called without gradients."""
         return batch
 
+    def next_actions(self, batch: Batch) -> Tensor:
+        """[B, T, N, A] what other teams' critics should expect after each step."""
+        return self.policy.next_actions(batch, self.generator)
+
     def add_target(self, name: str, online: nn.Module) -> None:
         """Keeps a slow copy of `online` as `self.target[name]`."""
         self.target[name] = frozen_copy(online)
@@ -117,6 +132,7 @@ class Method(nn.Module, ABC, Generic[S]):
 
     def team_transitions(self, batch: Batch) -> Transitions:
         """[B, T, 1] for a return that outlives any one agent."""
+        assert self.settings.gamma is not None  # by for_run()
         over = batch.terminated
         if self.settings.time_limit == "end":
             over = over | batch.truncated
@@ -130,14 +146,16 @@ class Method(nn.Module, ABC, Generic[S]):
         discount = team.discount * goes_on[:, 1:]
         return Transitions(team.reward.expand_as(discount), discount, batch.acted)
 
+    def value_error(self, values: Tensor, targets: Tensor) -> Tensor:
+        """The squared error, or Huber's loss with δ = 1."""
+        if self.settings.value_loss == "huber":
+            return torch.nn.functional.huber_loss(values, targets, reduction="none")
+        return (values - targets).square()
+
     def value_loss(
         self, values: Tensor, targets: Tensor, mask: Tensor, agent_values: Tensor | None = None
     ) -> Loss:
-        """The squared error, or Huber's loss with δ = 1."""
-        if self.settings.value_loss == "huber":
-            entries = torch.nn.functional.huber_loss(values, targets, reduction="none")
-        else:
-            entries = (values - targets).square()
+        entries = self.value_error(values, targets)
         values = values.detach()
         return Loss(
             entries=entries,

@@ -42,8 +42,8 @@ Q = TypeVar("Q", bound=QSettings)
 class QLearning(Method[Q]):
     """Each agent fits its own Q to its own TD(λ) target."""
 
-    def __init__(self, settings: Q, spec: EnvSpec) -> None:
-        super().__init__(settings, spec)
+    def __init__(self, settings: Q, spec: EnvSpec, others: Sequence[EnvSpec] = ()) -> None:
+        super().__init__(settings, spec, others)
         self.add_target("agents", self.policy.network)
 
     @classmethod
@@ -77,8 +77,8 @@ class QLearning(Method[Q]):
 class MixedQLearning(QLearning[Q]):
     """A mixer joins the agents' utilities into one team value, which the loss fits."""
 
-    def __init__(self, settings: Q, spec: EnvSpec) -> None:
-        super().__init__(settings, spec)
+    def __init__(self, settings: Q, spec: EnvSpec, others: Sequence[EnvSpec] = ()) -> None:
+        super().__init__(settings, spec, others)
         self.mixer = self.make_mixer()
         self.add_target("mixer", self.mixer)
 

@@ -1,6 +1,6 @@
 """QMIX (Rashid et al., 2018): the team's value rises with each agent's, as the state dictates.
 
-Our defaults differ from the paper's: a damped mixer, Adam, TD(λ), soft targets, and no memory.
+Our defaults differ from the paper's: Adam, TD(λ), soft targets, and no memory.
 """
 
 from typing import Literal
@@ -13,9 +13,9 @@ from marl_rllib.settings import Width
 
 
 class QMIXSettings(MixedQSettings):
-    mixer: Literal["damped", "paper"] = "damped"
-    """paper has an ELU and sums its hidden layer; damped has a leaky ReLU and averages it, which
-    keeps learning when returns are negative."""
+    mixer: Literal["paper", "damped"] = "paper"
+    """damped swaps the mixer's ELU for a leaky ReLU and its sum for a mean. It learns more slowly,
+    and holds up where large negative returns make the paper's diverge."""
     mixer_width: Width = 32
     """Width of the mixer's hidden layer."""
     hypernet_layers: Literal[1, 2] = 2

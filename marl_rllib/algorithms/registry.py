@@ -14,6 +14,14 @@ ALGORITHMS = (
     "madqn",
     "vdn",
     "qmix",
+    "coma",
+    "ia2c",
+    "maa2c",
+    "ippo",
+    "mappo",
+    "iddpg",
+    "maddpg",
+    "matd3",
 )
 
 

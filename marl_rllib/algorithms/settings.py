@@ -11,8 +11,9 @@ TeamReward = Literal["team_mean", "team_sum"]
 
 
 class MethodSettings(PolicySettings):
-    gamma: Fraction = 0.95
-    """Discount per step."""
+    gamma: Fraction | None = None
+    """Discount per step; null for 0.99, or less if episodes meet a short time limit L:
+    1 - 2.5 / L, and at least 0.9."""
     reward: Reward = "team_mean"
     """What each agent maximises: its own reward, or the mean or sum over its team."""
     reward_scale: Positive = 1.0
@@ -39,9 +40,12 @@ class MethodSettings(PolicySettings):
         """The kinds of memory in the method's networks."""
         return {self.memory} - {"none"}
 
-    def for_run(self, steps: int) -> Self:
-        """These settings, with the ones that stretch to a run's length filled in."""
-        return self
+    def for_run(self, steps: int, time_limit: int | None) -> Self:
+        """These settings, with the ones that depend on the run and its episodes filled in."""
+        if self.gamma is not None:
+            return self
+        gamma = min(max(1 - 2.5 / time_limit, 0.9), 0.99) if time_limit else 0.99
+        return self.model_copy(update={"gamma": round(gamma, 3)})
 
 
 class TargetSettings(Settings):
@@ -53,11 +57,20 @@ class TargetSettings(Settings):
     """Updates between hard copies."""
 
 
+class FreshSettings(MethodSettings):
+    batch_steps: Count = 3_200
+    """Fresh environment steps to gather, in whole collections, before learning from them."""
+    epochs: Count = 2
+    """Passes over each fresh batch."""
+    minibatches: Count = 4
+    """Gradient steps in each pass."""
+
+
 class ReplaySettings(TargetSettings, MethodSettings):
     warmup_steps: Natural | None = None
     """Environment steps before the first update; null for 2% of the run, at most 10,000."""
     steps_per_update: Positive | None = None
-    """Environment steps per gradient step; null for a thousandth of the run, within 16 to 400."""
+    """Environment steps per gradient step; null for a thousandth of the run, within 16 to 200."""
     batch_steps: Count = 800
     """Environment steps in a minibatch, drawn as whole rows where the method needs sequences."""
     replay_steps: Count | None = None
@@ -70,7 +83,8 @@ class ReplaySettings(TargetSettings, MethodSettings):
         """Whether a minibatch must hold whole rows, rather than single steps."""
         return bool(self.memories)
 
-    def for_run(self, steps: int) -> Self:
+    def for_run(self, steps: int, time_limit: int | None) -> Self:
         warmup = min(steps // 50, 10_000) if self.warmup_steps is None else self.warmup_steps
-        interval = self.steps_per_update or min(max(steps / 1_000, 16.0), 400.0)
-        return self.model_copy(update={"warmup_steps": warmup, "steps_per_update": interval})
+        interval = self.steps_per_update or min(max(steps / 1_000, 16.0), 200.0)
+        filled = super().for_run(steps, time_limit)
+        return filled.model_copy(update={"warmup_steps": warmup, "steps_per_update": interval})

@@ -31,7 +31,12 @@ def evaluate(
     ] = None,
     against: Annotated[
         str | None,
-        typer.Option(metavar="RUN|random", help="Score this too, from the same starts."),
+        typer.Option(
+            metavar="RUN|random", help="Plays the other teams; with one team, is scored beside it."
+        ),
+    ] = None,
+    team: Annotated[
+        str | None, typer.Option(help="The team that this run plays.", show_default="the first")
     ] = None,
     sample: Annotated[
         bool, typer.Option("--sample", help="Draw actions as in training, not greedily.")
@@ -42,9 +47,9 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Score a trained policy on fresh episodes."""
-    from marl_rllib.experiment.reading import changed, parse_change
-    from marl_rllib.experiment.run import Run
+    from marl_rllib.experiment.reading import changed, parse_change, read_file
     from marl_rllib.experiment.schema import Experiment
+    from marl_rllib.runs.folder import CONFIG, Run
 
     opened = Run(run)
     name = opened.trial(trial).name
@@ -52,7 +57,7 @@ def evaluate(
     for key, _ in given:
         if key.split(".")[0] not in ("env", "evaluation"):
             raise InputError(f"--set {key}: only env and evaluation keys change an evaluation.")
-    experiment = Experiment.parse(changed(opened.experiment().model_dump(), given))
+    experiment = Experiment.parse(changed(read_file(opened.path / CONFIG), given))
 
     import torch
 
@@ -66,6 +71,7 @@ def evaluate(
             name,
             checkpoint,
             against,
+            team,
             episodes=episodes,
             seed=seed,
             sample=sample,
@@ -78,7 +84,8 @@ def evaluate(
         f"{result['episodes']:,} {'sampled' if sample else 'greedy'} episodes of {result['env']}. "
         "A team's return is the mean over its agents.\n"
     )
-    headers = ("", "return", "95% interval", "std", "min", "max", "per step")
+    headers: tuple[str, ...] = ("", "return", "95% interval", "std", "min", "max", "per step")
+    headers += ("wins",) * (len(result["teams"]) > 1)
     print_table(headers, _rows(result, against), numbers_from=1)
     if trial is None and len(opened.trials) > 1:
         console().print(f"\nThe run has {len(opened.trials)} trials. Pick another with --trial.")
@@ -86,7 +93,8 @@ def evaluate(
 
 def _rows(result: dict[str, Any], against: str | None) -> Iterator[list[str]]:
     for team, entry in result["teams"].items():
-        yield _row(team, entry)
+        name = f"{team} ({entry['played_by']})" if "played_by" in entry else team
+        yield _row(name, entry) + ([f"{entry['win_rate']:.0%}"] if "win_rate" in entry else [])
         for agent in entry["agents"]:
             if agent in result["agents"]:
                 yield _row(f"  {agent}", result["agents"][agent])

@@ -79,5 +79,7 @@ def settings_rows(
         if text:
             yield prefix + name, "", text
         yield from settings_rows(
-            section, default if isinstance(default, section) else None, f"{prefix}{name}."
+            section,
+            default if isinstance(default, section) else None,
+            f"{prefix}{name}.{'NAME.' * isinstance(default, dict)}",
         )

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 from marl_rllib.cli.terminal import JsonOption, RunArgument, print_json, print_table
 
 if TYPE_CHECKING:
-    from marl_rllib.experiment.run import Run
+    from marl_rllib.runs.folder import Run
 
 
 def status(run: RunArgument, as_json: JsonOption = False) -> None:
     """Show one row per trial, also while the run goes on."""
-    from marl_rllib.experiment.run import Run
+    from marl_rllib.runs.folder import Run
 
     if as_json:
         print_json(Run(run).status())

@@ -12,8 +12,8 @@ from marl_rllib.cli.status import print_status
 from marl_rllib.cli.terminal import console
 
 if TYPE_CHECKING:
-    from marl_rllib.experiment.run import Run
     from marl_rllib.experiment.schema import Experiment
+    from marl_rllib.runs.folder import Run
     from marl_rllib.training.plan import Plan
 
 
@@ -50,7 +50,7 @@ def train(
 ) -> None:
     """Train one seed or several. --algo and --env alone are enough."""
     from marl_rllib.experiment.reading import parse_change, read_experiment
-    from marl_rllib.experiment.run import Run, default_path, require_unused
+    from marl_rllib.runs.folder import Run, default_path, require_unused
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     seeds = None if seed is None else re.split(r"[,\s]+", seed.strip("[], "))
@@ -69,7 +69,10 @@ def train(
         return
 
     teams = {name: list(team.spec.agents) for name, team in plan.teams.items()}
-    with Run.create(out or default_path(str(experiment.name)), experiment, teams) as run:
+    path, config = out or default_path(str(experiment.name)), experiment.to_yaml()
+    with Run.create(
+        path, config, experiment.seed, plan.env.name, name=experiment.name, teams=teams
+    ) as run:
         console().print(f"Run: {run.path}")
         interrupted = _run_trials(experiment, run, debug)
     raise typer.Exit(_print_ending(run, interrupted))
@@ -98,7 +101,9 @@ def _print_plan(experiment: "Experiment", plan: "Plan") -> None:
         f"seed{'s' * (len(experiment.seed) > 1)} {seeds}"
     )
     for name, team in plan.teams.items():
-        console().print(f"  {name}: {team.algorithm} for {team.spec.listed_agents()}")
+        console().print(f"  {name}: {team.player} for {team.spec.listed_agents()}")
+    for warning in plan.warnings:
+        console(stderr=True).print(f"Warning: {warning}")
 
 
 def _print_ending(run: "Run", interrupted: bool) -> int:

@@ -13,6 +13,10 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     return torch.where(mask, values, 0).sum() / mask.sum().clamp(min=1)
 
 
+def masked_variance(values: Tensor, mask: Tensor) -> Tensor:
+    return masked_mean((values - masked_mean(values, mask)).square(), mask)
+
+
 def only_legal(scores: Tensor, legal: Tensor) -> Tensor:
     return torch.where(legal, scores, ILLEGAL)
 

@@ -34,3 +34,11 @@ def lambda_returns(steps: Transitions, next_value: Tensor, lam: float) -> Tensor
     for t in reversed(range(len(returns) - 1)):
         returns[t] = torch.addcmul(returns[t], traces[t], returns[t + 1])
     return torch.stack(returns, 1)
+
+
+def n_step_returns(steps: Transitions, next_value: Tensor, n: int) -> Tensor:
+    """n rewards and then a value, or as many rewards as the row still has."""
+    returns, goes_on = steps.reward + steps.discount * next_value, steps.goes_on
+    for _ in range(min(n, returns.shape[1]) - 1):
+        returns = steps.reward + steps.discount * torch.where(goes_on, _next(returns), next_value)
+    return returns

@@ -9,6 +9,15 @@ from marl_rllib.settings import Settings
 # id: (where the class is, what it is)
 BUILT_IN = {
     "batched/simple_spread": ("spread:SimpleSpread", "Tensor twin of mpe2.simple_spread_v4"),
+    "batched/simple_speaker_listener": (
+        "speaker_listener:SimpleSpeakerListener",
+        "Tensor twin of mpe2.simple_speaker_listener_v4",
+    ),
+    "batched/simple_tag": ("tag:SimpleTag", "Tensor twin of mpe2.simple_tag_v4"),
+    "batched/simple_adversary": (
+        "adversary:SimpleAdversary",
+        "Tensor twin of mpe2.simple_adversary_v3",
+    ),
     "batched/two_step": ("games:TwoStep", "The two-step game of Rashid et al. (2018)"),
     "batched/matrix": ("games:MatrixGame", "A one-step team game with any payoff matrix"),
 }

@@ -110,16 +110,24 @@ class EnvSpec:
                 f"{name} has the agents {self.listed_agents()}, "
                 f"and the policy was trained for {trained.listed_agents()}."
             )
-        for agent, here in self.index.items():
-            there = trained.index[agent]
-            if self.observation_codecs[here].size != trained.observation_codecs[there].size:
-                ours, theirs = self.observation_spaces[here], trained.observation_spaces[there]
-            elif self.action_spaces[here] != trained.action_spaces[there]:
-                ours, theirs = self.action_spaces[here], trained.action_spaces[there]
+        self.subset(trained.agents).require_same_spaces(trained, name)
+
+    def require_same_spaces(self, trained: "EnvSpec", where: str) -> None:
+        """Raises unless a policy made for `trained` can act for these agents, in their order."""
+        if self.size != trained.size:
+            raise InputError(
+                f"{where}: a policy for {trained.listed_agents()} "
+                f"cannot play {self.listed_agents()}."
+            )
+        for index, agent in enumerate(self.agents):
+            if self.observation_codecs[index].size != trained.observation_codecs[index].size:
+                ours, theirs = self.observation_spaces[index], trained.observation_spaces[index]
+            elif self.action_spaces[index] != trained.action_spaces[index]:
+                ours, theirs = self.action_spaces[index], trained.action_spaces[index]
             else:
                 continue
             raise InputError(
-                f"In {name}, agent {agent!r} has the space {ours}, "
+                f"{where}: agent {agent!r} has the space {ours}, "
                 f"and the policy was trained for {theirs}."
             )
 

@@ -18,12 +18,12 @@ from ray.tune.experiment import Trial as TuneTrial
 
 from marl_rllib.experiment.recording import Recorder
 from marl_rllib.experiment.resolving import callback_class
-from marl_rllib.experiment.run import Run, Trial, trial_name
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.files import write_atomically
 from marl_rllib.rllib.classes import config_class
 from marl_rllib.rllib.config import MARLConfig
 from marl_rllib.rllib.local import LocalRay, environment
+from marl_rllib.runs.folder import Run, Trial, trial_name
 
 Report = Callable[[str, Mapping[str, Any]], None]  # a trial's name, and its latest result
 _TUNE_SWITCHES = {
@@ -47,6 +47,7 @@ def build_config(experiment: Experiment) -> MARLConfig:
             rollout_fragment_length=rollout.steps or "auto",
             burn_in=rollout.burn_in,
         )
+        .teams({name: team.model_dump() for name, team in experiment.teams.items()})
         .evaluation(**experiment.evaluation.model_dump())
     )
     config.learners(num_learners=resources.learners, num_gpus_per_learner=gpus)

@@ -1,34 +1,18 @@
 """Opening what a run saved. None of this imports Ray."""
 
-import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from marl_rllib.algorithms.q_learning import MixedQLearning
 from marl_rllib.algorithms.registry import method_class
 from marl_rllib.errors import InputError, unknown
-from marl_rllib.experiment.run import Run
 from marl_rllib.policy.deployed import Policy
-from marl_rllib.policy.store import DESCRIPTION, SavedPolicy
+from marl_rllib.runs.opening import Source, open_saved
 from marl_rllib.training import joint_q
-
-Source = str | os.PathLike[str]
-
-
-def open_saved(source: Source, trial: str | int | None, checkpoint: str | int) -> SavedPolicy:
-    """`source` is a run, one of its trials' folders, or a policy folder."""
-    path = Path(source).expanduser()
-    for folder in (path, path / "policy"):
-        if (folder / DESCRIPTION).exists():
-            return SavedPolicy.open(folder, checkpoint)
-    folder = Run(path).trial(trial).policy_folder
-    if not folder.exists():
-        raise InputError(f"{folder.parent} holds no policy yet.")
-    return SavedPolicy.open(folder, checkpoint)
 
 
 def load_policy(
@@ -63,13 +47,15 @@ def joint_q_table(
     saved = open_saved(source, trial, checkpoint)
     agents = {str(agent) for agent in observations}
     for name, policy in saved.policies.items():
-        if agents == set(policy.spec.agents):
+        if agents == set(policy.spec.agents) and "algorithm" in saved.teams[name]:
             settings = dict(saved.teams[name]["algorithm"])
             kind = method_class(settings.pop("name"))
+            if not issubclass(kind, MixedQLearning):
+                raise InputError("Only a method with a mixer, vdn or qmix, has a joint Q table.")
             with torch.random.fork_rng(devices=[]):
                 method = kind(kind.Settings.parse(settings), policy.spec)
             method.load_state_dict(saved.weights[name], strict=False)  # targets are not saved
             return joint_q.joint_q_table(method, observations, state)
     for stranger in agents - set(saved.spec.agents):
         raise unknown("agent", stranger, saved.spec.agents)
-    raise InputError("Pass the observations of all the agents of one team.")
+    raise InputError("Pass the observations of all the agents of one team that learnt.")

@@ -14,12 +14,13 @@ from marl_rllib import imports
 from marl_rllib.algorithms.registry import method_class
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.experiment.schema import Experiment
+from marl_rllib.training.team_settings import PLAYERS, TeamSettings
 
 MOST_BYTES = 256 * 1024
 MOST_VALUES = 100_000  # once aliases are expanded
 DEEPEST = 32
 # Sections that may be written as a bare value, and the key that such a value is for.
-_BARE = {"env": "id", "algorithm": "name"}
+_BARE = {"env": "id", "algorithm": "name", "frozen": "run"}
 
 
 class _Loader(yaml.SafeLoader):
@@ -98,8 +99,23 @@ def changed(data: dict[str, Any], changes: Iterable[tuple[str, Any]]) -> dict[st
     for key, value in changes:
         for part in reversed(key.split(".")):
             value = {part: value}
-        _merge(data, _anchored(_spelt_out(value), Path.cwd()))
+        change = _anchored(_spelt_out(value), Path.cwd())
+        _unseat(data.get("teams"), change.get("teams"))
+        _merge(data, change)
     return data
+
+
+def _unseat(teams: Any, changes: Any) -> None:
+    """A team has one player, so a change that names a new one removes the old."""
+    for name in (
+        teams.keys() & changes.keys()
+        if isinstance(teams, dict) and isinstance(changes, dict)
+        else ()
+    ):
+        team, change = teams[name], changes[name]
+        if isinstance(team, dict) and isinstance(change, dict) and change.keys() & PLAYERS:
+            kept = {"agents", *change, *(["snapshots"] if "same_as" in change else [])}
+            teams[name] = {key: value for key, value in team.items() if key in kept}
 
 
 def _merge(section: dict[str, Any], change: dict[str, Any], path: str = "") -> None:
@@ -114,26 +130,36 @@ def _merge(section: dict[str, Any], change: dict[str, Any], path: str = "") -> N
 
 
 def _spelt_out(data: dict[str, Any]) -> dict[str, Any]:
+    """`data` with its bare values as sections, so that a change can be merged into them."""
     bare = (name for name in _BARE if isinstance(data.get(name), str))
-    return {**data, **{name: {_BARE[name]: data[name]} for name in bare}}
+    data = {**data, **{name: {_BARE[name]: data[name]} for name in bare}}
+    if isinstance(data.get("teams"), dict):
+        teams = {name: TeamSettings.from_shorthand(team) for name, team in data["teams"].items()}
+        data["teams"] = {n: _spelt_out(t) if isinstance(t, dict) else t for n, t in teams.items()}
+    return data
 
 
 def _anchored(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Makes paths absolute. They start from `folder`, or else from the working directory."""
+
+    def start(path: str) -> Path:
+        return Path.cwd() if Path(path).exists() and not (folder / path).exists() else folder
 
     def anchor(reference: Any) -> Any:
         if isinstance(reference, list):
             return [anchor(each) for each in reference]
         if not isinstance(reference, str):
             return reference
-        file = imports.split(reference)[0]
-        elsewhere = not (folder / file).exists() and Path(file).exists()
-        return imports.anchored(reference, Path.cwd() if elsewhere else folder)
+        return imports.anchored(reference, start(imports.split(reference)[0]))
 
     if isinstance(env := data.get("env"), dict) and "id" in env:
         env["id"] = anchor(env["id"])
     if "callbacks" in data:
         data["callbacks"] = anchor(data["callbacks"])
+    for team in data["teams"].values() if isinstance(data.get("teams"), dict) else ():
+        frozen = team.get("frozen") if isinstance(team, dict) else None
+        if isinstance(frozen, dict) and isinstance(frozen.get("run"), str):
+            frozen["run"] = str((start(frozen["run"]) / Path(frozen["run"]).expanduser()).resolve())
     return data
 
 

@@ -9,9 +9,9 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, LEARNER_RESULTS
 from ray.tune.utils import flatten_dict
 
-from marl_rllib.experiment.run import Trial, trial_name
 from marl_rllib.policy import store
 from marl_rllib.rllib.learner import JointLearner
+from marl_rllib.runs.folder import Trial, trial_name
 
 SCORE = "evaluation/return/mean"
 _COUNTERS = ("env_steps", "episodes", "episode_steps")
@@ -49,7 +49,8 @@ class Recorder(RLlibCallback):
         folder, steps, names = self._trial.policy_folder, result["env_steps"], ["last"]
         if SCORE in result:
             names.append(f"step-{steps}")
-            if result[SCORE] >= self._best:
+            # Against an opponent that learns, the highest return may only mark its weakest moment.
+            if result[SCORE] >= self._best or not algorithm.plan.has_fixed_opponents:
                 self._best = result[SCORE]
                 names.append("best")
         store.write_weights(folder, names, algorithm.on_learner(JointLearner.weights), steps)

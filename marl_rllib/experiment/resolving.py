@@ -1,14 +1,18 @@
 """Checks an experiment against its environment and this machine, before Ray starts."""
 
+import fnmatch
 import re
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from marl_rllib import imports
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.schema import Experiment
+from marl_rllib.training.grouping import prefix
 from marl_rllib.training.plan import Plan, make_plan
+from marl_rllib.training.teams import Team
 
 
 def resolve(experiment: Experiment) -> tuple[Experiment, Plan]:
@@ -18,14 +22,32 @@ def resolve(experiment: Experiment) -> tuple[Experiment, Plan]:
     if gpus and not torch.cuda.is_available():
         raise InputError(f"resources.gpus: {gpus:g} is asked for, and torch finds no GPU here.")
     callback_classes(experiment)
-    plan = make_plan(experiment, experiment.algorithm_name, settings, experiment.seed[0])
+    plan = make_plan(
+        experiment, {"name": experiment.algorithm_name, **settings.model_dump()}, experiment.seed[0]
+    )
     data = experiment.model_dump()
     data["name"] = experiment.name or f"{_short_name(plan.env.name)}-{experiment.algorithm_name}"
-    data["algorithm"] |= settings.for_run(plan.steps).model_dump(mode="json")
+    data["algorithm"] |= settings.for_run(plan.steps, plan.time_limit).model_dump(mode="json")
+    # One plain team is left implicit, so that the file also suits another number of agents.
+    if experiment.teams or len(plan.teams) > 1:
+        data["teams"] = {
+            name: _spelt_out(team, plan, data["algorithm"]) for name, team in plan.teams.items()
+        }
     data["resources"]["envs"] = plan.copies
     data["rollout"]["steps"] = plan.row_steps
     data["evaluation"] |= {"every": plan.evaluate_every, "episodes": plan.evaluation_episodes}
     return Experiment.parse(data), plan
+
+
+def _spelt_out(team: Team, plan: Plan, default: dict[str, Any]) -> dict[str, Any]:
+    agents = list(team.spec.agents)
+    pattern = f"{prefix(agents[0])}*"
+    short = len(agents) > 8 and fnmatch.filter(plan.spec.agents, pattern) == agents
+    entry = {**team.given.model_dump(), "agents": [pattern] if short else agents}
+    if team.learns and team.settings:
+        section = {"name": team.algorithm, **team.settings.model_dump(mode="json")}
+        entry["algorithm"] = None if section == default else section
+    return entry
 
 
 def _short_name(env_id: str) -> str:

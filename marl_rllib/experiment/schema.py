@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import yaml
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
-from marl_rllib.algorithms.registry import canonical, method_class
+from marl_rllib.algorithms.registry import method_class
 from marl_rllib.settings import Natural, OneOrMore, Settings
 from marl_rllib.training.settings import TrialSettings
+from marl_rllib.training.team_settings import TeamSettings, algorithm_section
 
 if TYPE_CHECKING:
     from marl_rllib.algorithms.settings import MethodSettings
@@ -44,10 +45,25 @@ class Experiment(TrialSettings):
     @field_validator("algorithm", mode="before")
     @classmethod
     def _has_a_known_name(cls, value: Any) -> Any:
-        section = dict(value) if isinstance(value, Mapping) else {"name": value}
-        if section.get("name") is None:
+        section = algorithm_section(value)
+        if "name" not in section:
             raise ValueError("needs a `name`. Pass --algo; `marl list` shows the choices")
-        return {**section, "name": canonical(section["name"])}
+        return section
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_leave_the_algorithm_to_teams(cls, data: Any) -> Any:
+        """Without an `algorithm`, the first that a team names is the default."""
+        if (
+            isinstance(data, Mapping)
+            and "algorithm" not in data
+            and isinstance(data.get("teams"), dict)
+        ):
+            for name, team in data["teams"].items():
+                section = TeamSettings.parse(team, f"teams.{name}").algorithm
+                if section and "name" in section:
+                    return {**data, "algorithm": section["name"]}
+        return data
 
     @field_validator("seed")
     @classmethod
@@ -67,5 +83,8 @@ class Experiment(TrialSettings):
 
     def to_yaml(self) -> str:
         data = self.model_dump()
+        data["teams"] = {
+            name: team.model_dump(exclude_defaults=True) for name, team in self.teams.items()
+        }
         first = {key: data[key] for key in ("format", "name", "env", "algorithm", "steps", "seed")}
         return yaml.safe_dump(first | data, sort_keys=False, allow_unicode=True)

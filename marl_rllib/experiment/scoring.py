@@ -11,15 +11,15 @@ from torch import Tensor
 from marl_rllib.envs.make import find_factory, is_batched, make_env
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spec import EnvSpec
-from marl_rllib.experiment.loading import open_saved
-from marl_rllib.experiment.run import Run
+from marl_rllib.errors import unknown
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.policy.team import RandomPolicy, TeamPolicy
+from marl_rllib.runs.folder import Run
+from marl_rllib.runs.opening import open_saved
 from marl_rllib.seeds import derive
 from marl_rllib.training.evaluation import play_episodes
-from marl_rllib.training.metrics import MOST_AGENTS_LISTED, summary, team_returns
-
-MOST_AGENTS_AT_ONCE = 4_096  # over all copies of a batched environment
+from marl_rllib.training.metrics import MOST_AGENTS_LISTED, summary, team_returns, win_rates
+from marl_rllib.training.plan import AGENTS_AT_ONCE
 
 
 def with_interval(values: Tensor) -> dict[str, Any]:
@@ -37,28 +37,47 @@ def score_run(
     trial: str,
     checkpoint: str,
     against: str | None,
+    team: str | None,
     **play: Any,
 ) -> dict[str, Any]:
-    """What `marl evaluate --json` prints. `play` holds the keyword arguments of score()."""
+    """What `marl evaluate --json` prints. `play` holds the keyword arguments of score().
+
+    With several teams, `against` plays all but `team`. With one, it is scored side by side.
+    """
     env, saved = experiment.env, open_saved(run.path, trial, checkpoint)
     play["max_steps"] = experiment.evaluation.max_episode_steps
-    rivals: Mapping[str, TeamPolicy] = {}
-    if against and against.lower() == "random":
-        rivals = {name: RandomPolicy(policy.spec) for name, policy in saved.policies.items()}
-    elif against:
-        other = open_saved(against, None, "best")
-        saved.spec.require_like(other.spec, str(run.path))
-        rivals = other.policies
+    policies = dict(saved.policies)
+    team = team or next(iter(policies))
+    if team not in policies:
+        raise unknown("team", team, policies, "--team")
+    policies = {team: policies[team], **policies}
+    replaced = [name for name in policies if name != team or len(policies) == 1] if against else []
+    rivals = _rivals(str(against), {name: policies[name].spec for name in replaced})
     result = {
         "trial": trial,
         "checkpoint": checkpoint,
         "env_steps": saved.env_steps,
         "env": env.name,
-        **score(env, saved.spec, saved.policies, **play),
     }
-    if rivals:
-        result["against"] = score(env, saved.spec, rivals, **play)
-    return result
+    if len(policies) == 1 and rivals:
+        beside = score(env, saved.spec, rivals, **play)
+        return result | score(env, saved.spec, policies, **play) | {"against": beside}
+    scores = score(env, saved.spec, policies | rivals, **play)
+    for name in rivals:
+        scores["teams"][name]["played_by"] = against
+    return result | scores
+
+
+def _rivals(against: str, teams: Mapping[str, EnvSpec]) -> dict[str, TeamPolicy]:
+    """Random policies, or another run's. Where that run's team was random, its first plays."""
+    if not teams or against.lower() == "random":
+        return {name: RandomPolicy(spec) for name, spec in teams.items()}
+    other, rivals = open_saved(against, None, "best"), {}
+    for name, spec in teams.items():
+        rivals[name] = other.policy_for(spec, None, against)
+        if isinstance(rivals[name], RandomPolicy):
+            rivals[name] = other.policy_for(spec, next(iter(other.policies)), against)
+    return rivals
 
 
 def score(
@@ -72,7 +91,7 @@ def score(
     sample: bool = False,
 ) -> dict[str, Any]:
     """Returns per team and per agent. A team's is the mean over its agents."""
-    copies = max(MOST_AGENTS_AT_ONCE // spec.size, 1) if is_batched(find_factory(env.id)) else 8
+    copies = max(AGENTS_AT_ONCE // spec.size, 1) if is_batched(find_factory(env.id)) else 8
     with closing(make_env(env, min(copies, episodes))) as instance:
         instance.spec.require_like(spec, env.name)
         played = play_episodes(
@@ -94,6 +113,10 @@ def score(
         name: {**entry(team_returns(played, spec, policy.spec)), "agents": policy.spec.agents}
         for name, policy in policies.items()
     }
+    for name, rate in win_rates(
+        played, spec, {n: each.spec for n, each in policies.items()}
+    ).items():
+        teams[name]["win_rate"] = rate
     listed = spec.agents if spec.size <= MOST_AGENTS_LISTED else ()
     return {
         "episodes": len(played),

@@ -26,10 +26,11 @@ class AgentNetwork(nn.Module):
         super().__init__()
         stack = None if shared else agents
         self.first = Linear(inputs, hidden[0], stack)
-        # Adding a vector per agent equals a one-hot input, without its N² entries.
+        # Adding a vector per agent equals a one-hot input, without its N² entries. It starts
+        # small: agents that begin alike learn from each other's experience much sooner.
         self.identity = None
         if shared and agent_id and agents > 1:
-            self.identity = nn.Parameter(torch.empty(agents, hidden[0]).uniform_(-0.25, 0.25))
+            self.identity = nn.Parameter(torch.empty(agents, hidden[0]).uniform_(-0.1, 0.1))
         self.body = nn.Sequential(activation(nonlinearity))
         if len(hidden) > 1:
             self.body.extend(mlp(hidden, nonlinearity, stack)).append(activation(nonlinearity))
@@ -37,12 +38,15 @@ class AgentNetwork(nn.Module):
         self.memory_size = self.recurrent.memory_size if self.recurrent else 0
         self.head = Linear(hidden[-1], outputs, stack)
 
+    def encode(self, x: Tensor) -> Tensor:
+        """The layers before memory."""
+        x = self.first(x)
+        encoded: Tensor = self.body(x if self.identity is None else x.add_(self.identity))
+        return encoded
+
     def features(self, x: Tensor, memory: Tensor, advance: Tensor) -> tuple[Tensor, Tensor]:
         """What the head sees, and the memory [B, N, H] after the last step."""
-        x = self.first(x)
-        if self.identity is not None:
-            x = x.add_(self.identity)
-        x = self.body(x)
+        x = self.encode(x)
         return (x, memory) if self.recurrent is None else self.recurrent(x, memory, advance)
 
     def forward(self, x: Tensor, memory: Tensor, advance: Tensor) -> Tensor:

@@ -14,9 +14,9 @@ class SumMixer(nn.Module):
 class MonotonicMixer(nn.Module):
     """Two layers whose non-negative weights come from the state (Rashid et al., 2018, fig. 2a).
 
-    The paper's form can fail when returns are negative: its ELU flattens, so that the utilities
-    stop learning, and its sum over the hidden layer magnifies their errors until values diverge.
-    The damped form uses a leaky ReLU and a mean instead.
+    The paper's form can fail when returns are large and negative: its ELU flattens, so that the
+    utilities stop learning, or its sum over the hidden layer magnifies their errors until values
+    diverge. The damped form uses a leaky ReLU and a mean instead.
     """
 
     def __init__(

@@ -46,6 +46,19 @@ class Standardizer(nn.Module):
         return (values - self.mean).div_(self.deviation).clamp_(-LIMIT, LIMIT)
 
 
+class ValueScaler(Standardizer):
+    """Between returns and a critic's own units. Unlike inputs, returns are never clipped."""
+
+    def __init__(self, enabled: bool) -> None:
+        super().__init__(1, enabled)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values - self.mean) / self.deviation
+
+    def restore(self, values: Tensor) -> Tensor:
+        return values * self.deviation + self.mean
+
+
 class RewardScaler(nn.Module):
     """Multiplies rewards by `scale`, over their running root mean square if `normalize`.
 

@@ -1,17 +1,29 @@
 """Heads turn a network's outputs [..., N, A] into actions."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
 import torch
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
-from marl_rllib.data.masked import greedy
+from marl_rllib.data.masked import chosen, greedy, only_legal
 from marl_rllib.envs.spec import EnvSpec
 
+TINY = 1e-20  # keeps logarithms finite
 
-def uniform_like(like: Tensor, generator: torch.Generator) -> Tensor:
+
+def uniform_like(like: Tensor, generator: Generator) -> Tensor:
     return torch.rand(like.shape, generator=generator, device=like.device)
+
+
+def normal_like(like: Tensor, generator: Generator) -> Tensor:
+    return torch.randn(like.shape, generator=generator, device=like.device)
+
+
+def gumbel_like(like: Tensor, generator: Generator) -> Tensor:
+    """The argmax of logits plus this noise is a sample from their softmax."""
+    return uniform_like(like, generator).clamp_(min=TINY).log_().neg_().log_().neg_()
 
 
 class Head(nn.Module, ABC):
@@ -19,28 +31,101 @@ class Head(nn.Module, ABC):
 
     name: ClassVar[str]
     exploration: Tensor
-    slots: Tensor
 
     def __init__(self, spec: EnvSpec, shared: bool) -> None:
         super().__init__()
         self.register_buffer("exploration", torch.zeros(()))
-        self.register_buffer("slots", spec.action_slots(), persistent=False)
 
     def best(self, output: Tensor, legal: Tensor) -> Tensor:
         """The action to deploy. With no legal action it is the first."""
         return greedy(output, legal)
 
     @abstractmethod
-    def sample(self, output: Tensor, legal: Tensor, generator: torch.Generator) -> Tensor:
+    def sample(self, output: Tensor, legal: Tensor, generator: Generator) -> Tensor:
         """The action to explore with."""
+
+
+class StochasticHead(Head):
+    @abstractmethod
+    def assess(self, output: Tensor, legal: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """[..., N] each: the log-probability that sample() gives `action`, and its entropy."""
 
 
 class EpsilonGreedy(Head):
     name = "epsilon_greedy"
 
-    def sample(self, output: Tensor, legal: Tensor, generator: torch.Generator) -> Tensor:
+    def sample(self, output: Tensor, legal: Tensor, generator: Generator) -> Tensor:
         explore = uniform_like(output[..., :1], generator) < self.exploration
         return greedy(torch.where(explore, uniform_like(output, generator), output), legal)
 
 
-HEADS: dict[str, type[Head]] = {head.name: head for head in (EpsilonGreedy,)}
+class Categorical(StochasticHead):
+    """A softmax that gives way to a uniform legal action with probability ε = `exploration`."""
+
+    name = "categorical"
+
+    def probabilities(self, output: Tensor, legal: Tensor) -> Tensor:
+        uniform = legal / legal.sum(-1, keepdim=True).clamp(min=1)
+        # Softmax is several times faster along a leading dimension than along a short last one.
+        softmax = only_legal(output, legal).movedim(-1, 0).softmax(0).movedim(0, -1)
+        return torch.lerp(softmax, uniform, self.exploration)
+
+    def sample(self, output: Tensor, legal: Tensor, generator: Generator) -> Tensor:
+        explore = uniform_like(output[..., :1], generator) < self.exploration
+        return greedy(gumbel_like(output, generator) + output * ~explore, legal)
+
+    def assess(self, output: Tensor, legal: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        probabilities = self.probabilities(output, legal)
+        logs = (probabilities + TINY).log()
+        return chosen(logs, action), -(probabilities * logs).sum(-1)
+
+
+class Gaussian(StochasticHead):
+    """A learnt deviation per dimension. Only what the environment gets is clipped."""
+
+    name = "gaussian"
+
+    def __init__(self, spec: EnvSpec, shared: bool) -> None:
+        super().__init__(spec, shared)
+        self.log_std = nn.Parameter(
+            torch.full((1 if shared else spec.size, spec.action_size), -0.5)
+        )
+
+    def best(self, output: Tensor, legal: Tensor) -> Tensor:
+        return output * legal
+
+    def sample(self, output: Tensor, legal: Tensor, generator: Generator) -> Tensor:
+        return (output + self.log_std.exp() * normal_like(output, generator)) * legal
+
+    def assess(self, output: Tensor, legal: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        spread = self.log_std + math.log(2 * math.pi) / 2
+        density = -((action - output) / self.log_std.exp()).square() / 2 - spread
+        return (density * legal).sum(-1), ((spread + 0.5) * legal).sum(-1)
+
+
+class Deterministic(Head):
+    """tanh in the bounded dimensions, with Gaussian noise of deviation `exploration`."""
+
+    name = "deterministic"
+    limit: Tensor
+
+    def __init__(self, spec: EnvSpec, shared: bool) -> None:
+        super().__init__(spec, shared)
+        low, high = spec.action_bounds()
+        limit = torch.where((high - low).isfinite(), 1, math.inf)
+        self.register_buffer("limit", limit, persistent=False)
+
+    def best(self, output: Tensor, legal: Tensor) -> Tensor:
+        return torch.where(self.limit == 1, output.tanh(), output) * legal
+
+    def perturb(self, action: Tensor, noise: Tensor, legal: Tensor) -> Tensor:
+        return (action + noise).clamp(-self.limit, self.limit) * legal
+
+    def sample(self, output: Tensor, legal: Tensor, generator: Generator) -> Tensor:
+        noise = self.exploration * normal_like(output, generator)
+        return self.perturb(self.best(output, legal), noise, legal)
+
+
+HEADS: dict[str, type[Head]] = {
+    head.name: head for head in (EpsilonGreedy, Categorical, Gaussian, Deterministic)
+}

@@ -5,7 +5,7 @@ Opening one runs no code from it. docs/runs.md describes the format.
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from torch import Tensor
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.files import read_versioned, write_atomically, write_json
-from marl_rllib.policy.team import Blueprint, NetworkPolicy, TeamPolicy
+from marl_rllib.policy.team import Blueprint, NetworkPolicy, RandomPolicy, TeamPolicy
 
 FORMAT = 1
 DESCRIPTION = "policy.json"
@@ -95,17 +95,29 @@ class SavedPolicy:
                 f"{path}, or the {DESCRIPTION} beside it, is damaged: {error}"
             ) from None
 
+    def policy_for(self, team: EnvSpec, name: str | None, where: str) -> TeamPolicy:
+        """The policy of the team called `name`, or else of the same agents, to play for `team`."""
+        if name is None:
+            same = (key for key, each in self.policies.items() if each.spec.agents == team.agents)
+            if (name := next(same, None)) is None:
+                raise InputError(
+                    f"{where}: the saved policy has no team of {team.listed_agents()}. "
+                    f"Its teams are {', '.join(self.policies)}."
+                )
+        if name not in self.policies:
+            raise unknown("team", name, self.policies, where)
+        team.require_same_spaces(self.policies[name].spec, where)
+        return _build(self.teams[name], self.weights[name], team)
 
-def _build(team: Mapping[str, Any], weights: Mapping[str, Tensor]) -> TeamPolicy:
-    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random stream alone
-        policy = NetworkPolicy(Blueprint.from_json(team["policy"]))
-    policy.load_state_dict(policy_part(weights))
-    return policy.requires_grad_(False)
 
-
-def policy_part(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Of a method's weights, those that acting needs."""
-    prefix = "policy."
-    return {
-        key.removeprefix(prefix): each for key, each in weights.items() if key.startswith(prefix)
-    }
+def _build(
+    team: Mapping[str, Any], weights: Mapping[str, Tensor], spec: EnvSpec | None = None
+) -> TeamPolicy:
+    """A saved team's policy, for its own agents or for those of `spec`."""
+    if team["policy"]["head"] == "random":
+        return RandomPolicy(spec or EnvSpec.from_json(team["policy"]["spec"]))
+    blueprint = Blueprint.from_json(team["policy"])
+    policy = NetworkPolicy.blank(replace(blueprint, spec=spec or blueprint.spec))
+    acting = {key: tensor for key, tensor in weights.items() if key.startswith("policy.")}
+    policy.load_state_dict({key.removeprefix("policy."): each for key, each in acting.items()})
+    return policy

@@ -50,6 +50,8 @@ class Blueprint:
 
 
 class TeamPolicy(nn.Module, ABC):
+    explores = True  # a frozen team plays greedily while the others train
+
     def __init__(self, spec: EnvSpec) -> None:
         super().__init__()
         self.spec = spec
@@ -73,6 +75,14 @@ class TeamPolicy(nn.Module, ABC):
     ) -> tuple[Tensor, Carry]:
         """Actions [E, N], or [E, N, A] with bounded dimensions in -1..1, and the next carry."""
 
+    @abstractmethod
+    def next_actions(self, batch: Batch, generator: torch.Generator) -> Tensor:
+        """[B, T, N, A] what the team would do after each step, encoded, in greedy play."""
+
+    def taken(self, batch: Batch) -> Tensor:
+        """[B, T, N, A] the stored actions, encoded; zeros for agents that did not act."""
+        return self.encode(batch.action) * batch.acting[:, :-1, :, None]
+
     def encode(self, action: Tensor) -> Tensor:
         """Actions as network inputs [..., N, A]."""
         if self.spec.continuous:
@@ -87,10 +97,14 @@ class RandomPolicy(TeamPolicy):
     def step(
         self, percept: Percept, carry: Carry, explore: bool, generator: torch.Generator
     ) -> tuple[Tensor, Carry]:
-        noise = uniform_like(percept.legal, generator)
-        if self.spec.continuous:
-            return (2 * noise - 1) * percept.legal, carry
-        return greedy(noise, percept.legal), carry
+        return self._draw(percept.legal, generator), carry
+
+    def next_actions(self, batch: Batch, generator: torch.Generator) -> Tensor:
+        return self.encode(self._draw(batch.legal[:, 1:], generator)) * batch.acting[:, 1:, :, None]
+
+    def _draw(self, legal: Tensor, generator: torch.Generator) -> Tensor:
+        noise = uniform_like(legal, generator)
+        return (2 * noise - 1) * legal if self.spec.continuous else greedy(noise, legal)
 
 
 class NetworkPolicy(TeamPolicy):
@@ -114,6 +128,12 @@ class NetworkPolicy(TeamPolicy):
             agent_id=settings.agent_id,
         )
         self.head = HEADS[blueprint.head](spec, settings.share_weights)
+
+    @classmethod
+    def blank(cls, blueprint: Blueprint) -> "NetworkPolicy":
+        """One to load weights into. Making it leaves the global random stream as it was."""
+        with torch.random.fork_rng(devices=[]):
+            return cls(blueprint).requires_grad_(False)
 
     def start(self, copies: int, device: torch.device) -> Carry:
         return self._blank(
@@ -140,6 +160,10 @@ class NetworkPolicy(TeamPolicy):
         output: Tensor = self.network(self.inputs(batch), batch.memory, batch.acting)
         return output
 
+    def next_actions(self, batch: Batch, generator: torch.Generator) -> Tensor:
+        best = self.head.best(self.unroll(batch), batch.legal)
+        return (self.encode(best) * batch.acting[..., None])[:, 1:]
+
     def outputs(self, percept: Percept, carry: Carry) -> tuple[Tensor, Tensor]:
         """The network's outputs [E, N, A] for one moment, and its memory afterwards."""
         x = self._inputs(percept.obs[:, None], carry.history, percept.last_action[:, None])
@@ -150,7 +174,7 @@ class NetworkPolicy(TeamPolicy):
         self, percept: Percept, carry: Carry, explore: bool, generator: torch.Generator
     ) -> tuple[Tensor, Carry]:
         output, memory = self.outputs(percept, carry)
-        if explore:
+        if explore and self.explores:
             action = self.head.sample(output, percept.legal, generator)
         else:
             action = self.head.best(output, percept.legal)

@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -52,6 +53,8 @@ class MARLAlgorithm(Algorithm):
 
     def setup(self, config: MARLConfig) -> None:
         self.plan = config.make_plan()
+        for warning in self.plan.warnings:
+            warnings.warn(warning, stacklevel=1)
         self.env_steps = self.episodes = 0
         self._report: dict[str, float] = {}
         self._latest = {EPISODE_RETURN_MEAN: float("nan"), EPISODE_LEN_MEAN: float("nan")}
@@ -90,7 +93,7 @@ class MARLAlgorithm(Algorithm):
         first, end = self.env_steps, self._iteration_end()
         seconds: dict[str, float] = defaultdict(float)
         finished = []
-        weights: store.Weights = self.on_learner(lambda learner: learner.acting_weights())
+        weights = self.on_learner(lambda learner: learner.acting_weights(for_training=True))
         while self.env_steps < end:
             began = time.perf_counter()
             samples = self._on_samplers(lambda runner: runner.sample(weights=weights))  # noqa: B023
@@ -190,7 +193,7 @@ class MARLAlgorithm(Algorithm):
 
 def _learn(learner: JointLearner, batches: Any, span: range) -> store.Weights:
     learner.learn(batches, span)
-    return learner.acting_weights()
+    return learner.acting_weights(for_training=True)
 
 
 def _in_rllib_terms(episodes: Episodes) -> dict[str, float]:

@@ -46,6 +46,7 @@ class MARLConfig(AlgorithmConfig):
         self.env_wrappers: Any = ()
         self.burn_in: int | None = None
         self.greedy_evaluation: dict[str, Any] = {}
+        self.team_settings: dict[str, Any] = {}
         self.plan: Plan | None = None  # set by the Algorithm, on its own copy
         self.training(**self._settings_class()().model_dump())
 
@@ -84,6 +85,11 @@ class MARLConfig(AlgorithmConfig):
             setattr(self, name, value)
         return self
 
+    def teams(self, teams: Mapping[str, Any]) -> Self:
+        """Takes an experiment file's `teams` section."""
+        self.team_settings = dict(teams)
+        return self
+
     def evaluation(self, **kwargs: Any) -> Self:
         """Takes `every` (environment steps), `episodes` and `max_episode_steps`."""
         own = {name: kwargs.pop(name) for name in EvaluationSettings.model_fields if name in kwargs}
@@ -107,7 +113,7 @@ class MARLConfig(AlgorithmConfig):
         if self.num_learners > 1:
             raise InputError("num_learners: one learner is supported; use 0 (local) or 1 (remote).")
         if self.is_multi_agent:
-            raise InputError("multi_agent(): agents train as teams here, and need no policies.")
+            raise InputError("multi_agent(): agents train as teams here. Use teams().")
         if self.evaluation_num_env_runners or self.custom_evaluation_function:
             raise InputError(
                 "evaluation(): it runs on the local runner; set `every` and `episodes`."
@@ -133,6 +139,7 @@ class MARLConfig(AlgorithmConfig):
             {
                 "env": {"id": self.env, "kwargs": self.env_config, "wrappers": self.env_wrappers},
                 "steps": DEFAULT_STEPS if self.steps is None else self.steps,
+                "teams": self.team_settings,
                 "resources": {"env_runners": self.num_env_runners, "envs": envs},
                 "rollout": {key: value for key, value in rollout.items() if value is not None},
                 "evaluation": evaluation,
@@ -141,7 +148,9 @@ class MARLConfig(AlgorithmConfig):
 
     def make_plan(self) -> Plan:
         seed = secrets.randbits(31) if self.seed is None else self.seed
-        return make_plan(self.trial(), self.algorithm, self.settings(), seed)
+        return make_plan(
+            self.trial(), {"name": self.algorithm, **self.settings().model_dump()}, seed
+        )
 
     def get_default_learner_class(self) -> type[JointLearner]:
         return JointLearner

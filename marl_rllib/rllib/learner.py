@@ -7,17 +7,25 @@ import torch
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from torch import Tensor
 
-from marl_rllib.data.batch import Batch
+from marl_rllib.data.batch import Batch, map_tensors
+from marl_rllib.policy.store import Weights
 from marl_rllib.rllib.callbacks import Hooks
-from marl_rllib.training.updater import Hook, Updater
+from marl_rllib.training.league import League
+from marl_rllib.training.updater import Hook
 
 
 class JointLearner(TorchLearner):
     def configure_optimizers(self) -> None:
         plan, hooks = self.config.plan, Hooks(self.config)
-        self.updaters: dict[str, Updater] = {}
-        for team in plan.teams:
-            updater = Updater(team, self.module[team].method, plan, self.device)
+        methods = {team: self.module[team].method for team in plan.learning}
+        fixed = {
+            name: self.module[name].policy
+            for name, team in plan.teams.items()
+            if not team.algorithm
+        }
+        self.league = League(plan, methods, fixed, self.device)
+        self.updaters = self.league.updaters
+        for team, updater in self.updaters.items():
             updater.before_update += map(self._bind, hooks["on_before_update"])
             updater.after_update += map(self._bind, hooks["on_after_update"])
             for phase in updater.phases:
@@ -27,7 +35,6 @@ class JointLearner(TorchLearner):
                     optimizer=updater.optimizers[phase.name],
                     params=phase.parameters,
                 )
-            self.updaters[team] = updater
 
     def _bind(self, hook: Callable[..., None]) -> Hook:
         return lambda update: hook(update=update, learner=self, metrics_logger=self.metrics)
@@ -41,29 +48,18 @@ class JointLearner(TorchLearner):
 
     def learn(self, batches: Mapping[str, Batch], span: range) -> None:
         """Takes the rows of the environment steps in `span`, and runs the updates that fall due."""
-        for team, updater in self.updaters.items():
-            updater.learn(batches[team].to(self.device), span)
+        self.league.learn(batches, span)
 
-    def acting_weights(self) -> dict[str, dict[str, Tensor]]:
-        return {team: self._export(self.module[team].policy) for team in self.updaters}
+    def acting_weights(self, for_training: bool = False) -> Weights:
+        return self._export(self.league.acting_weights(for_training))
 
-    def weights(self) -> dict[str, dict[str, Tensor]]:
-        """Each team's networks and normalisers, without the target networks."""
-        return {
-            team: {
-                name: tensor
-                for name, tensor in self._export(updater.method).items()
-                if not name.startswith("target.")
-            }
-            for team, updater in self.updaters.items()
-        }
+    def weights(self) -> Weights:
+        return self._export(self.league.weights())
 
-    def _export(self, module: torch.nn.Module) -> dict[str, Tensor]:
-        """On the CPU if another process will read it, since that may have no GPU."""
-        state = module.state_dict()
-        if self.config.num_learners or self.config.num_env_runners:
-            return {name: tensor.cpu() for name, tensor in state.items()}
-        return state
+    def _export(self, weights: Weights) -> Weights:
+        """On the CPU if another process will read them, since that may have no GPU."""
+        remote = self.config.num_learners or self.config.num_env_runners
+        return map_tensors(Tensor.cpu, weights) if remote else weights
 
     def report(self) -> tuple[dict[str, dict[str, float]], dict[str, Any]]:
         """Since the last call: each team's metrics, and what callbacks logged."""

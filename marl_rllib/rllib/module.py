@@ -12,11 +12,12 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 
 from marl_rllib.algorithms.method import Method
 from marl_rllib.policy.team import TeamPolicy
-from marl_rllib.training.plan import Plan, Team
+from marl_rllib.training.plan import Plan
+from marl_rllib.training.teams import Team
 
 
 class TeamModule(TorchRLModule, InferenceOnlyAPI):
-    """Holds the team's `policy` and, on a learner, the `method` that trains it.
+    """Holds the team's `policy` and, on a learner, the `method` that trains it, if any does.
 
     The acting passes take a Percept under "obs" and a Carry under "state_in"; the training pass
     takes a Batch under "batch", and gives each phase's Loss.
@@ -26,9 +27,11 @@ class TeamModule(TorchRLModule, InferenceOnlyAPI):
     method: Method[Any]
 
     def setup(self) -> None:
-        team: Team = self.model_config["team"]
-        self.method = team.build(self.model_config["seed"])
-        self.policy = self.method.policy
+        plan: Plan = self.model_config["plan"]
+        team = plan.teams[self.model_config["team"]]
+        if team.learns:
+            self.method = plan.build_method(team.name)
+        self.policy = self.method.policy if team.learns else team.build_policy()
 
     def get_non_inference_attributes(self) -> list[str]:
         return ["method"]
@@ -68,6 +71,6 @@ def module_spec(plan: Plan, inference_only: bool) -> MultiRLModuleSpec:
             observation_space=observation_space,
             action_space=action_space,
             inference_only=inference_only,
-            model_config={"team": team, "seed": plan.seed},
+            model_config={"team": name, "plan": plan},
         )
     return MultiRLModuleSpec(rl_module_specs=specs)

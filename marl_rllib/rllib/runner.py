@@ -1,7 +1,6 @@
 """The EnvRunner: many copies of the environment in, dense rows out."""
 
 import random
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,10 @@ from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.env_runner import EnvRunner
 from ray.rllib.utils.checkpoints import Checkpointable
 from ray.rllib.utils.framework import get_device
-from torch import Tensor
 
 from marl_rllib.envs.make import make_env
 from marl_rllib.envs.protocol import BatchedEnv
+from marl_rllib.policy.store import Weights
 from marl_rllib.rllib.callbacks import Episode, Hooks
 from marl_rllib.rllib.module import module_spec, team_spaces
 from marl_rllib.seeds import derive
@@ -24,8 +23,6 @@ from marl_rllib.training.collector import Collector, Sample
 from marl_rllib.training.evaluation import play_episodes
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.playing import Episodes
-
-ActingWeights = Mapping[str, Mapping[str, Tensor]]
 
 
 class JointEnvRunner(EnvRunner, Checkpointable):
@@ -71,11 +68,11 @@ class JointEnvRunner(EnvRunner, Checkpointable):
     def _context(self) -> dict[str, Any]:
         return {"env_runner": self, "metrics_logger": self.metrics}
 
-    def load(self, weights: ActingWeights | None) -> None:
+    def load(self, weights: Weights | None) -> None:
         for team, state in (weights or {}).items():
             self._policies[team].load_state_dict(state)
 
-    def sample(self, *, weights: ActingWeights | None = None, **kwargs: Any) -> Sample:
+    def sample(self, *, weights: Weights | None = None, **kwargs: Any) -> Sample:
         """One collection. Weights come with the call, because sync_weights may skip a runner."""
         self.load(weights)
         sample = self.collector.collect()
@@ -98,7 +95,7 @@ class JointEnvRunner(EnvRunner, Checkpointable):
                 rl_module=self.module,
             )
 
-    def evaluate(self, weights: ActingWeights, episodes: int) -> Episodes:
+    def evaluate(self, weights: Weights, episodes: int) -> Episodes:
         """Greedy play in copies of its own, from the same starts each time."""
         self.load(weights)
         if self._evaluation_env is None:

@@ -29,10 +29,8 @@ class Collector:
         self, plan: Plan, env: BatchedEnv, policies: Mapping[str, TeamPolicy], runner: int = 0
     ) -> None:
         self._plan = plan
-        self._with_state = {
-            name for name, team in plan.teams.items() if team.method_class.uses_state
-        }
-        env.with_state = bool(self._with_state)
+        teams = plan.teams.values()
+        env.with_state = any(team.uses_state and not team.self_play for team in teams)
         exploring = generator(env.device, plan.seed, "exploration", runner)
         self.policy = JointPolicy(plan.spec, policies, env.copies, exploring)
         self.game = Game(env, self.policy, derive(plan.seed, "runner", runner))
@@ -53,10 +51,13 @@ class Collector:
 
         cut = _Cut(prefix + moves, len(prefix))
         batches = {}
-        for team in self._plan.teams:
+        for team, about in self._plan.teams.items():
             carry = forget(map_tensors(lambda each: each[cut.copy], carries[team]), cut.start > 0)
+            percepts = cut.percepts(team, about.uses_state and not about.self_play)
+            if about.uses_state and about.self_play:
+                percepts.state = percepts.obs.flatten(2)
             batches[team] = Batch(
-                **vars(cut.percepts(team, team in self._with_state)),
+                **vars(percepts),
                 action=cut.steps([move.actions[team] for move in cut.moves]),
                 reward=cut.reward[:, :, self.policy.columns[team]],
                 terminated=cut.terminated,

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from marl_rllib.algorithms.settings import MethodSettings, ReplaySettings
-from marl_rllib.data.batch import Batch
+from marl_rllib.algorithms.settings import FreshSettings, MethodSettings, ReplaySettings
+from marl_rllib.data.batch import Batch, join
 from marl_rllib.data.replay import Replay
 from marl_rllib.training.plan import Plan
 
@@ -22,10 +22,16 @@ class Feed(ABC):
 
 
 class ReplayFeed(Feed):
-    def __init__(self, settings: ReplaySettings, plan: Plan, generator: torch.Generator) -> None:
+    def __init__(
+        self, settings: ReplaySettings, plan: Plan, team: str, generator: torch.Generator
+    ) -> None:
         self._settings, self._plan, self._generator = settings, plan, generator
         assert settings.warmup_steps is not None and settings.steps_per_update  # by for_run()
         self._warmup, self._interval = settings.warmup_steps, settings.steps_per_update
+        # Another team's recurrent policy needs whole rows too, to say what it would do next.
+        watched = (plan.teams[other].blueprint for other in plan.watched_by(team))
+        recurrent = any(each and each.settings.memory != "none" for each in watched)
+        self._whole_rows = settings.needs_sequences or recurrent
         self.replay: Replay | None = None
 
     def _allocate(self, like: Batch) -> Replay:
@@ -44,12 +50,35 @@ class ReplayFeed(Feed):
         self.replay.add(fresh)
         size = self._settings.batch_steps
         for _ in range(self._due(span.stop) - self._due(span.start)):
-            if self._settings.needs_sequences:
+            if self._whole_rows:
                 yield prepare(self.replay.sample_rows(math.ceil(size / self._plan.row_steps)))
             else:
                 yield prepare(self.replay.sample_steps(size))
 
 
-def make_feed(settings: MethodSettings, plan: Plan, generator: torch.Generator) -> Feed:
-    assert isinstance(settings, ReplaySettings)
-    return ReplayFeed(settings, plan, generator)
+class FreshFeed(Feed):
+    """Gathers a batch from one policy, passes over it in shuffled minibatches, and drops it."""
+
+    def __init__(self, settings: FreshSettings, generator: torch.Generator) -> None:
+        self._settings, self._generator = settings, generator
+        self._gathered: list[Batch] = []
+        self._steps = 0
+
+    def minibatches(self, fresh: Batch, span: range, prepare: Prepare) -> Iterator[Batch]:
+        self._gathered.append(fresh)
+        self._steps += len(span)
+        if self._steps < self._settings.batch_steps:
+            return
+        batch = prepare(join(self._gathered))
+        self._gathered, self._steps = [], 0
+        parts = min(self._settings.minibatches, batch.rows)
+        for _ in range(self._settings.epochs):
+            order = torch.randperm(batch.rows, generator=self._generator, device=batch.valid.device)
+            yield from map(batch.take, order.tensor_split(parts)) if parts > 1 else [batch]
+
+
+def make_feed(settings: MethodSettings, plan: Plan, team: str, generator: torch.Generator) -> Feed:
+    if isinstance(settings, ReplaySettings):
+        return ReplayFeed(settings, plan, team, generator)
+    assert isinstance(settings, FreshSettings)
+    return FreshFeed(settings, generator)

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from marl_rllib.algorithms.method import Method
 from marl_rllib.algorithms.q_learning import MixedQLearning
 from marl_rllib.data.masked import chosen
 from marl_rllib.envs.dicts import DenseObservations
@@ -20,11 +19,9 @@ MOST_JOINT_ACTIONS = 100_000
 
 @torch.no_grad()
 def joint_q_table(
-    method: Method[Any], observations: Mapping[Any, Any], state: Any = None
+    method: MixedQLearning[Any], observations: Mapping[Any, Any], state: Any = None
 ) -> NDArray[np.float32]:
     """Q_tot, with an axis per agent, in the environment's reward units. Memory starts blank."""
-    if not isinstance(method, MixedQLearning):
-        raise InputError("Only a method with a mixer, such as vdn or qmix, has a joint Q table.")
     spec = method.spec
     sizes = [codec.size for codec in spec.action_codecs]
     if math.prod(sizes) > MOST_JOINT_ACTIONS:

@@ -1,49 +1,25 @@
 """Everything about a trial that must be settled before it starts, and the checks that it can."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-import torch
+from torch import Tensor
 
 from marl_rllib.algorithms.method import Method
-from marl_rllib.algorithms.registry import ALGORITHMS, method_class
-from marl_rllib.algorithms.settings import MethodSettings
 from marl_rllib.envs.make import find_factory, is_batched, make_env
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spec import EnvSpec
-from marl_rllib.errors import InputError
-from marl_rllib.policy.team import Blueprint
-from marl_rllib.seeds import derive
+from marl_rllib.policy.joint import columns
+from marl_rllib.training.grouping import opponents
 from marl_rllib.training.probe import PROBE_STEPS, probe
 from marl_rllib.training.settings import TrialSettings
+from marl_rllib.training.teams import Team, make_teams
 
 LONGEST_WHOLE_EPISODE = 64
 CUT_ROW_STEPS = 32
-
-
-@dataclass(frozen=True)
-class Team:
-    """Agents that one instance of an algorithm trains."""
-
-    name: str
-    spec: EnvSpec
-    algorithm: str
-    settings: MethodSettings
-
-    @property
-    def method_class(self) -> type[Method[Any]]:
-        return method_class(self.algorithm)
-
-    @property
-    def blueprint(self) -> Blueprint:
-        return self.method_class.blueprint(self.settings, self.spec)
-
-    def build(self, seed: int) -> Method[Any]:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(derive(seed, "weights", self.name))
-            return self.method_class(self.settings, self.spec)
+AGENTS_AT_ONCE = 4_096  # over all copies, unless the user asks for more
 
 
 @dataclass(frozen=True)
@@ -51,41 +27,70 @@ class Plan:
     env: EnvSettings
     spec: EnvSpec
     batched: bool
-    teams: Mapping[str, Team]
+    teams: Mapping[str, Team]  # the first learns, and its return is the run's headline
     steps: int
     seed: int
     copies: int
+    time_limit: int | None
     row_steps: int
     burn_in: int
     evaluate_every: int
     evaluation_episodes: int
     max_episode_steps: int
+    warnings: tuple[str, ...]
+
+    @property
+    def learning(self) -> list[str]:
+        return [name for name, team in self.teams.items() if team.learns]
+
+    @property
+    def has_fixed_opponents(self) -> bool:
+        """Whether a higher return means a better policy, and not perhaps a weaker opponent."""
+        return sum(team.algorithm is not None for team in self.teams.values()) == 1
+
+    def watched_by(self, name: str) -> list[str]:
+        """The other teams whose rows a team's critic reads, in order.
+
+        A mirror reads them in its main team's order, with the two sides' places swapped.
+        """
+        team = self.teams[name]
+        if team.algorithm is None or not team.method_class.watches_others:
+            return []
+        main = team.given.same_as or name
+        return [main if other == name else other for other in self.teams if other != main]
+
+    def build_method(self, name: str) -> Method[Any]:
+        others = [self.teams[other].spec for other in self.watched_by(name)]
+        return self.teams[name].build_method(self.seed, others)
 
     def describe_teams(self) -> dict[str, dict[str, Any]]:
         """The teams as policy.json holds them."""
-        return {
-            name: {
-                "policy": team.blueprint.to_json(),
-                "algorithm": {"name": team.algorithm, **team.settings.model_dump(mode="json")},
-            }
-            for name, team in self.teams.items()
-        }
+        described: dict[str, dict[str, Any]] = {}
+        for name, team in self.teams.items():
+            random = {"head": "random", "spec": team.spec.to_json()}
+            described[name] = {"policy": team.blueprint.to_json() if team.blueprint else random}
+            if team.learns and team.settings:
+                settings = team.settings.model_dump(mode="json")
+                described[name]["algorithm"] = {"name": team.algorithm, **settings}
+        return described
 
 
-def make_plan(trial: TrialSettings, algorithm: str, settings: MethodSettings, seed: int) -> Plan:
-    """Builds the environment, plays it at random, and settles what was left to choose."""
+def make_plan(trial: TrialSettings, algorithm: Mapping[str, Any], seed: int) -> Plan:
+    """Builds the environment, plays it at random, and settles what was left to choose.
+
+    `algorithm` is the section, with its `name`, for teams that have none of their own.
+    """
     env, steps, rollout, evaluation = trial.env, trial.steps, trial.rollout, trial.evaluation
     batched = is_batched(find_factory(env.id))
     with closing(make_env(env, copies=1)) as instance:
-        spec = instance.spec
-        teams = {"team": Team("team", spec, algorithm, settings.for_run(steps))}
-        for team in teams.values():
-            _check_fit(team, env.name)
-        instance.with_state = any(team.method_class.uses_state for team in teams.values())
-        episode_steps = probe(instance).episode_steps or PROBE_STEPS
+        instance.with_state = False
+        spec, played = instance.spec, probe(instance)
+    teams = make_teams(spec, trial.teams, algorithm, played, steps)
+    episode_steps = played.episode_steps or PROBE_STEPS
     whole = episode_steps <= LONGEST_WHOLE_EPISODE
     row_steps = rollout.steps or (episode_steps if whole else CUT_ROW_STEPS)
-    recurrent = any(team.settings.memories for team in teams.values())
+    recurrent = any(team.settings and team.settings.memories for team in teams.values())
+    copies = min(128 if batched else 16, max(AGENTS_AT_ONCE // spec.size, 1))
     every = evaluation.every or max(steps // 20, 1)
     episodes = evaluation.episodes
     return Plan(
@@ -95,7 +100,8 @@ def make_plan(trial: TrialSettings, algorithm: str, settings: MethodSettings, se
         teams=teams,
         steps=steps,
         seed=seed,
-        copies=trial.resources.envs or max(64 if batched else 16, trial.resources.env_runners),
+        copies=trial.resources.envs or max(copies, trial.resources.env_runners),
+        time_limit=played.time_limit,
         row_steps=row_steps,
         burn_in=min(rollout.burn_in, row_steps) if recurrent else 0,
         evaluate_every=every,
@@ -103,19 +109,15 @@ def make_plan(trial: TrialSettings, algorithm: str, settings: MethodSettings, se
             min(max(every // (20 * episode_steps), 8), 512) if episodes is None else episodes
         ),
         max_episode_steps=evaluation.max_episode_steps,
+        warnings=tuple(_warnings(spec, teams, played.reward)),
     )
 
 
-def _fits(algorithm: str, spec: EnvSpec) -> bool:
-    method = method_class(algorithm)
-    return method.continuous if spec.continuous else method.discrete
-
-
-def _check_fit(team: Team, env: str) -> None:
-    if not _fits(team.algorithm, team.spec):
-        fitting = ", ".join(name for name in ALGORITHMS if _fits(name, team.spec))
-        kind = "continuous" if team.spec.continuous else "discrete"
-        raise InputError(
-            f"{team.algorithm} cannot train {env}, whose actions are {kind}. "
-            f"Algorithms that fit: {fitting or 'none'}."
-        )
+def _warnings(spec: EnvSpec, teams: Mapping[str, Team], reward: Tensor) -> Iterator[str]:
+    for name, team in teams.items():
+        common = team.learns and team.settings and team.settings.reward != "own"
+        if common and opponents(reward[:, columns(spec, team.spec)]) is not None:
+            yield (
+                f"In team {name!r}, some agents' rewards oppose each other, and {team.algorithm} "
+                "maximises their total. Split the team, or train on each agent's own reward."
+            )

@@ -16,6 +16,7 @@ PROBE_STEPS = 200
 @dataclass(frozen=True)
 class Probe:
     episode_steps: int | None  # the longest episode seen; None if none ended
+    time_limit: int | None  # the same, but None unless an episode was truncated
     reward: Tensor  # [steps, N]
 
 
@@ -23,7 +24,11 @@ def probe(env: BatchedEnv) -> Probe:
     """Plays one copy for PROBE_STEPS steps."""
     generator = torch.Generator().manual_seed(0)
     game = Game(env, JointPolicy(env.spec, {"all": RandomPolicy(env.spec)}, 1, generator), seed=0)
-    rewards = [game.step(explore=True).reward[0] for _ in range(PROBE_STEPS)]
+    rewards, truncated = [], False
+    for _ in range(PROBE_STEPS):
+        move = game.step(explore=True)
+        rewards.append(move.reward[0])
+        truncated |= bool(move.truncated)
     lengths = game.finished().lengths.tolist()
     longest = max(*lengths, PROBE_STEPS - sum(lengths)) if lengths else None
-    return Probe(longest, torch.stack(rewards))
+    return Probe(longest, longest if truncated else None, torch.stack(rewards))

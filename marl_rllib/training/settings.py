@@ -6,6 +6,7 @@ from pydantic import Field, field_validator, model_validator
 
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.settings import Count, Natural, NonNegative, Settings
+from marl_rllib.training.team_settings import TeamSettings
 
 DEFAULT_STEPS = 1_000_000
 
@@ -14,7 +15,8 @@ class Resources(Settings):
     env_runners: Annotated[Natural, Field(le=10_000)] = 0
     """Processes that sample; 0 samples in the trial's own."""
     envs: Annotated[Count, Field(le=1_000_000)] | None = None
-    """Copies of the environment, divided among the runners; null for 64 if batched, else 16."""
+    """Copies of the environment, divided among the runners; null for 128 if batched and else 16,
+    or as many as hold 4,096 agents."""
     learners: Annotated[Natural, Field(le=1)] = 0
     """1 learns in a process of its own; 0 learns in the trial's."""
     gpus: Annotated[NonNegative, Field(le=1)] | None = None
@@ -56,6 +58,20 @@ class TrialSettings(Settings):
     """Name an environment with --env, or with `env:` in the file."""
     steps: Count = DEFAULT_STEPS
     """Environment steps, summed over all copies."""
+    teams: dict[str, TeamSettings] = {}
+    """Teams by name. Agents that it leaves out are grouped by their names and rewards."""
     resources: Resources = Resources()
     rollout: RolloutSettings = RolloutSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+
+    @field_validator("teams", mode="before")
+    @classmethod
+    def _have_plain_names(cls, teams: Any) -> Any:
+        if not isinstance(teams, dict):
+            return {} if teams is None else teams
+        for name in teams:
+            if not str(name).strip() or "/" in str(name):
+                raise ValueError(
+                    f"{name!r} cannot name a team, since metrics use it between slashes"
+                )
+        return {str(name): team for name, team in teams.items()}

@@ -47,7 +47,10 @@ class Updater:
     def __init__(self, team: str, method: Method[Any], plan: Plan, device: torch.device) -> None:
         self.team, self.method, self._run_steps = team, method, plan.steps
         self._settings: MethodSettings = method.settings
-        self.feed = make_feed(self._settings, plan, generator(device, plan.seed, "replay", team))
+        method.generator = generator(device, plan.seed, "losses", team)
+        self.feed = make_feed(
+            self._settings, plan, team, generator(device, plan.seed, "replay", team)
+        )
         self.phases = method.phases()
         self.optimizers = {phase.name: self._optimizer(phase) for phase in self.phases}
         self.before_update: list[Hook] = []

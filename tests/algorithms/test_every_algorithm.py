@@ -10,7 +10,7 @@ from marl_rllib import load_policy
 from marl_rllib.data.batch import PERCEPT_FIELDS, STEP_FIELDS, map_tensors
 from marl_rllib.policy.deployed import Policy
 from tests.support.envs import Cue, Skirmish
-from tests.support.making import VARIANTS, config, finish, losses, rig, same, weights
+from tests.support.making import VARIANTS, config, finish, fix_noise, losses, rig, same, weights
 
 pytestmark = pytest.mark.parametrize(("algorithm", "continuous"), VARIANTS)
 EVERYTHING_ON = {"memory": "lstm", "window": 2, "last_action": True, "share_weights": False}
@@ -89,7 +89,9 @@ def with_junk(batch, extra):
 
 
 @pytest.mark.parametrize("settings", [{}, EVERYTHING_ON], ids=["plain", "recurrent"])
-def test_ignores_padding(algorithm, continuous, settings):
+def test_ignores_padding(algorithm, continuous, settings, monkeypatch):
+    fix_noise(monkeypatch)
+
     def outcome(change):
         made = rig(algorithm, kwargs={"continuous": continuous}, **settings)
         batch = change(made.batch())

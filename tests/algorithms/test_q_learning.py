@@ -102,7 +102,7 @@ def test_independent_loss(algorithm, settings):
     ("algorithm", "settings"),
     [
         *itertools.product(["vdn", "qmix"], CASES),
-        ("qmix", {"hypernet_layers": 1, "mixer": "paper"}),
+        ("qmix", {"hypernet_layers": 1, "mixer": "damped"}),
     ],
     ids=str,
 )

@@ -15,8 +15,8 @@ import yaml
 from mpe2 import simple_spread_v4
 
 from marl_rllib import load_policy
-from marl_rllib.experiment.run import Run
 from marl_rllib.policy.store import SavedPolicy
+from marl_rllib.runs.folder import Run
 from tests.support.command import running
 from tests.support.paths import ENVS
 

@@ -13,7 +13,14 @@ CASES = [
     ("simple_spread_v4", {}),
     ("simple_spread_v4", {"N": 1}),
     ("simple_spread_v4", {"N": 5, "local_ratio": 0.2, "max_cycles": 7}),
-    ("simple_spread_v4", {"continuous_actions": True}),
+    ("simple_spread_v4", {"N": 4, "continuous_actions": True}),
+    ("simple_speaker_listener_v4", {}),
+    ("simple_speaker_listener_v4", {"continuous_actions": True}),
+    ("simple_tag_v4", {}),
+    ("simple_tag_v4", {"num_good": 3, "num_adversaries": 2, "num_obstacles": 0}),
+    ("simple_tag_v4", {"num_good": 2, "continuous_actions": True}),
+    ("simple_adversary_v3", {}),
+    ("simple_adversary_v3", {"N": 3, "continuous_actions": True}),
 ]
 
 
@@ -21,7 +28,12 @@ def copy_state(real, twin):
     world = real.unwrapped.world
     twin.position = torch.tensor(np.array([[a.state.p_pos for a in world.agents]])).float()
     twin.velocity = torch.tensor(np.array([[a.state.p_vel for a in world.agents]])).float()
-    twin.landmarks = torch.tensor(np.array([[a.state.p_pos for a in world.landmarks]])).float()
+    twin.landmarks = (
+        torch.tensor(np.array([[a.state.p_pos for a in world.landmarks]])).float().view(1, -1, 2)
+    )
+    if hasattr(twin, "goal"):
+        first = world.agents[0]
+        twin.goal = torch.tensor([world.landmarks.index(getattr(first, "goal_b", first.goal_a))])
     twin.measure()
 
 
@@ -69,7 +81,7 @@ def test_twin_matches_mpe2(name, kwargs):
                 truncated[agents[0]],
             )
             touched += int(twin.touching().sum())
-    assert touched or len(agents) == 1
+    assert touched or len(agents) == 1 or not twin.agents_collide
 
 
 @pytest.mark.parametrize("name", sorted({name for name, _ in CASES}))

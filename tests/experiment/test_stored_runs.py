@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 from marl_rllib import InputError, load_policy
-from marl_rllib.experiment.run import Run
+from marl_rllib.experiment.reading import read_experiment
 from marl_rllib.files import write_atomically
+from marl_rllib.runs.folder import Run
 from tests.support.paths import SAMPLES
 
 
@@ -28,7 +29,7 @@ def play_two_step(policy):
 
 def test_format_1_opens_whole(run, marl):
     assert play_two_step(load_policy(run)) == (1, {"agent_0": 1, "agent_1": 1})
-    assert Run(run).experiment().settings().memory == "gru"
+    assert read_experiment(run / "config.yaml").settings().memory == "gru"
     (row,) = json.loads(marl("status", run, "--json")[1])
     assert (row["trial"], row["state"], row["env_steps"], row["return"]) == (
         "seed-0",

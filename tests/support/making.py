@@ -1,6 +1,6 @@
 """Plans, methods and batches, made without Ray."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -8,9 +8,9 @@ from marl_rllib.algorithms.registry import ALGORITHMS, method_class
 from marl_rllib.envs.make import make_env
 from marl_rllib.rllib.classes import config_class
 from marl_rllib.training.collector import Collector
+from marl_rllib.training.league import League
 from marl_rllib.training.plan import Plan, make_plan
 from marl_rllib.training.settings import TrialSettings
-from marl_rllib.training.updater import Updater
 from tests.support.envs import Skirmish
 
 CPU = torch.device("cpu")
@@ -29,6 +29,7 @@ class Rig:
 
     plan: Plan
     methods: dict
+    league: League
     collector: Collector
 
     @property
@@ -40,21 +41,27 @@ class Rig:
         return self.methods[self.team]
 
     def batch(self):
-        return self.collector.collect().batches[self.team]
+        batches = self.collector.collect().batches
+        others = tuple(batches[other] for other in self.plan.watched_by(self.team))
+        return replace(batches[self.team], others=others)
 
     def updater(self):
-        return Updater(self.team, self.method, self.plan, CPU)
+        return self.league.updaters[self.team]
 
 
 def rig(algorithm, env=Skirmish, kwargs=None, trial=None, seed=0, **settings):
     trial = {"env": {"id": env, "kwargs": kwargs}, "resources": {"envs": 5}, **(trial or {})}
-    settings = method_class(algorithm).Settings.parse({"hidden": [8], **settings})
-    plan = make_plan(TrialSettings.parse(trial), algorithm, settings, seed)
-    methods = {name: team.build(seed) for name, team in plan.teams.items()}
-    for method in methods.values():
+    plan = make_plan(
+        TrialSettings.parse(trial), {"name": algorithm, "hidden": [8], **settings}, seed
+    )
+    methods = {name: plan.build_method(name) for name in plan.learning}
+    fixed = {name: team.build_policy() for name, team in plan.teams.items() if not team.algorithm}
+    league = League(plan, methods, fixed, CPU)
+    policies = {name: team.build_policy() for name, team in plan.teams.items()}
+    for name, method in methods.items():
         method.policy.head.exploration.fill_(0.3)
-    policies = {name: method.policy for name, method in methods.items()}
-    return Rig(plan, methods, Collector(plan, make_env(plan.env, plan.copies), policies))
+        policies[name] = method.policy
+    return Rig(plan, methods, league, Collector(plan, make_env(plan.env, plan.copies), policies))
 
 
 @torch.no_grad()
@@ -90,3 +97,25 @@ def weights(algorithm):
 
 def same(first, second):
     return first.keys() == second.keys() and all(first[key].equal(second[key]) for key in first)
+
+
+def fix_noise(monkeypatch):
+    """Makes random draws depend on the last two indices only, and so not on a batch's shape."""
+
+    def draw(shape, **options):
+        return (
+            ((torch.arange(shape[-2] * shape[-1]) * 0.37 + 0.2) % 1)
+            .view(shape[-2:])
+            .expand(shape)
+            .clone()
+        )
+
+    monkeypatch.setattr("marl_rllib.policy.heads.torch", _TorchWith(rand=draw, randn=draw))
+
+
+class _TorchWith:
+    def __init__(self, **replaced):
+        vars(self).update(replaced)
+
+    def __getattr__(self, name):
+        return getattr(torch, name)

@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -138,6 +139,27 @@ class ParticleEnv(FixedLengthEnv):
         obs = self.observations()
         joined = obs.flatten(1)
         return obs, joined if self._observed is None else joined.index_select(1, self._observed)
+
+
+class GoalEnv(ParticleEnv):
+    """One landmark, drawn for each episode, is the goal. Nothing collides."""
+
+    agents_collide = False
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.goal = torch.zeros_like(self.time)
+
+    def restart(self, mask: Tensor) -> None:
+        super().restart(mask)
+        drawn = torch.empty_like(self.goal).random_(
+            self.landmarks.shape[1], generator=self.generator
+        )
+        self.goal = torch.where(mask, drawn, self.goal)
+
+    def to_goal(self) -> Tensor:
+        """[E, N, 2]"""
+        return self.to_landmarks.take_along_dim(self.goal.view(-1, 1, 1, 1), 2).squeeze(2)
 
 
 def _contact(offset: Tensor, distance: Tensor, reach: Tensor) -> Tensor:

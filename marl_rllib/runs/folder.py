@@ -5,7 +5,7 @@ import os
 import platform
 import re
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -16,12 +16,11 @@ from typing import Any, Literal
 from filelock import FileLock, Timeout
 
 from marl_rllib.errors import InputError, unknown
-from marl_rllib.experiment.reading import read_file
-from marl_rllib.experiment.schema import Experiment
 from marl_rllib.files import read_versioned, write_atomically, write_json
 
 FORMAT = 1
 MANIFEST = "run.json"
+CONFIG = "config.yaml"
 State = Literal["pending", "running", "done", "failed", "interrupted"]
 _PACKAGES = ("marl-rllib", "ray", "torch", "numpy", "gymnasium", "pettingzoo", "supersuit")
 
@@ -87,9 +86,9 @@ class Run:
     @classmethod
     @contextmanager
     def create(
-        cls, path: Path, experiment: Experiment, teams: Mapping[str, list[str]]
+        cls, path: Path, config: str, seeds: Sequence[int], env: str, **facts: Any
     ) -> Iterator["Run"]:
-        """Makes a new run, and holds its lock, which is how others can tell that it is alive."""
+        """Makes a new run, with `facts` in its manifest. Its lock shows that it is alive."""
         require_unused(path)
         try:
             path.mkdir(parents=True, exist_ok=True)
@@ -97,25 +96,21 @@ class Run:
         except OSError as error:
             raise InputError(f"Cannot make the run folder {path}: {error.strerror}.") from None
         with _lock(path):
-            names = [trial_name(seed) for seed in experiment.seed]
+            names = [trial_name(seed) for seed in seeds]
             for name in names:
                 Trial.of(path, name).path.mkdir()
                 Trial.of(path, name).set_state("pending")
-            write_atomically(path / "config.yaml", experiment.to_yaml())
+            write_atomically(path / CONFIG, config)
             manifest = {
                 "format": FORMAT,
-                "name": experiment.name,
+                **facts,
                 "created": datetime.now(UTC).isoformat(timespec="seconds"),
                 "trials": names,
-                "teams": teams,
-                "versions": _versions(str(experiment.env.id)),
+                "versions": _versions(env),
                 "git": _git_commit(),
             }
             write_json(path / MANIFEST, manifest)
             yield cls(path)
-
-    def experiment(self) -> Experiment:
-        return Experiment.parse(read_file(self.path / "config.yaml"))
 
     def trial(self, name: str | int | None = None) -> Trial:
         """A trial by its name or its seed; the first by default."""

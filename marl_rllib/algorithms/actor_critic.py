@@ -1,0 +1,94 @@
+"""A2C and PPO for teams. They differ in their settings, and in whether the critic is central."""
+
+from collections.abc import Sequence
+from typing import Literal, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from marl_rllib.algorithms.policy_gradient import PolicyGradient, PolicyGradientSettings
+from marl_rllib.data.batch import Batch
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.networks.critic import Critic
+from marl_rllib.settings import Count, Positive
+
+
+class PPOSettings(PolicyGradientSettings):
+    share_trunk: bool = False
+    """The critic builds on the actor's last hidden layer, and trains the layers below it too."""
+
+    @property
+    def values_actions(self) -> bool:
+        return False
+
+
+class A2CSettings(PPOSettings):
+    critic_input: Literal["state", "state_action"] = "state"
+    """state_action also gives the critic the action: the agent's own, or if central the team's."""
+    clip: Positive | None = None
+    epochs: Count = 1
+    minibatches: Count = 1
+    batch_steps: Count = 1_600
+    lr: Positive = 5e-3
+    critic_lr: Positive = 5e-3
+
+    @property
+    def values_actions(self) -> bool:
+        return self.critic_input == "state_action"
+
+
+A = TypeVar("A", bound=PPOSettings)
+
+
+class ActorCritic(PolicyGradient[A]):
+    continuous = True
+    critic: Critic
+
+    def __init__(self, settings: A, spec: EnvSpec, others: Sequence[EnvSpec] = ()) -> None:
+        super().__init__(settings, spec, others)
+        seen = spec.state_size if self.central else self.policy.input_size
+        if settings.share_trunk:
+            seen = settings.hidden[-1] + spec.state_size * self.central
+        actions = spec.action_size * (spec.size if self.central else 1) * settings.values_actions
+        self.critic = self.make_critic(seen, actions, outputs=1)
+
+    @property
+    def columns(self) -> int:
+        return self.spec.size if self.settings.share_trunk else super().columns
+
+    def critic_parameters(self) -> list[nn.Parameter]:
+        network = self.policy.network
+        trunk = [each for name, each in network.named_parameters() if not name.startswith("head.")]
+        return super().critic_parameters() + trunk * self.settings.share_trunk
+
+    def _recalled(self, batch: Batch) -> Tensor:
+        state = self.state_normalizer(batch.state).unsqueeze(2)  # empty for a local critic
+        if self.settings.share_trunk:
+            inputs = self.policy.inputs(batch)
+            trunk, _ = self.policy.network.features(inputs, batch.memory, batch.acting)
+            seen = torch.cat([trunk, state.expand(-1, -1, self.spec.size, -1)], -1)
+        else:
+            seen = state if self.central else self.policy.inputs(batch)
+        return self.recall(self.critic, seen, batch)
+
+    def _judge(self, recalled: Tensor, actions: Tensor | None) -> Tensor:
+        if actions is not None and self.central:
+            actions = actions.flatten(2).unsqueeze(2)
+        values: Tensor = self.critic(recalled, actions).squeeze(-1)
+        return values
+
+    def values(self, batch: Batch) -> Tensor:
+        actions = self.policy.taken(batch) if self.settings.values_actions else None
+        return self._judge(self._recalled(batch)[:, :-1].contiguous(), actions)
+
+    def estimate(self, batch: Batch, output: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        recalled, restore = self._recalled(batch), self.value_scaler.restore
+        actions = self.joint_actions(batch, output) if self.settings.values_actions else None
+        values = restore(self._judge(recalled, actions))
+        returns = self.returns(self.transitions(batch), values[:, 1:])
+        if actions is None:
+            return values[:, :-1], returns, returns - values[:, :-1]
+        # A baseline must not depend on the action taken, so it is Q of a fresh draw.
+        drawn = self.policy.encode(self.policy.head.sample(output, batch.legal, self.generator))
+        baseline = restore(self._judge(recalled, drawn * batch.acting[..., None]))
+        return values[:, :-1], returns, (values - baseline)[:, :-1]

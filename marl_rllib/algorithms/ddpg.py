@@ -1,0 +1,156 @@
+"""The DDPG family: an actor that climbs its critic's gradient, from replay."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from marl_rllib.algorithms.critics import CriticSettings, WithCritic
+from marl_rllib.algorithms.method import Loss, Phase
+from marl_rllib.algorithms.settings import ReplaySettings
+from marl_rllib.data.batch import Batch
+from marl_rllib.data.masked import only_legal
+from marl_rllib.data.returns import lambda_returns
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.networks.critic import Critic
+from marl_rllib.networks.normalizers import Standardizer
+from marl_rllib.policy.heads import Categorical, Deterministic, gumbel_like
+from marl_rllib.policy.team import Blueprint
+from marl_rllib.settings import Count, NonNegative, Positive, Probability, Rate, Schedule, Widths
+
+
+class DDPGSettings(CriticSettings, ReplaySettings):
+    noise: Schedule = Schedule(start=0.6, end=0.1, anneal_fraction=0.5)
+    """Deviation of the noise on continuous actions, where a bounded range is 2 wide."""
+    epsilon: Probability = Probability(start=0.5, end=0, anneal_fraction=0.2)
+    """Chance of a uniform legal action, instead of one from the softmax. For discrete actions."""
+    gumbel_temperature: Positive = 1.0
+    """Temperature of the Gumbel-softmax that carries gradients through discrete actions."""
+    logit_penalty: NonNegative = 1e-3
+    """Weight of the actor's mean squared output in its loss, which keeps it from saturating."""
+    critic_hidden: Widths = (128, 128)
+    critic_lr: Positive = 2e-3
+    batch_steps: Count = 512
+    tau: Rate = 0.02
+
+
+D = TypeVar("D", bound=DDPGSettings)
+
+
+class DDPG(WithCritic[D]):
+    """A central critic sees every agent's observation and action, opponents' too."""
+
+    continuous = True
+    critic_count: ClassVar[int] = 1
+
+    def __init__(self, settings: D, spec: EnvSpec, others: Sequence[EnvSpec] = ()) -> None:
+        super().__init__(settings, spec, others)
+        watched = others if self.central else ()
+        self.other_normalizers = nn.ModuleList(
+            Standardizer(other.obs_size, settings.normalize_observations) for other in watched
+        )
+        agents = spec.size if self.central else 1
+        seen = agents * self.policy.input_size + sum(o.size * o.obs_size for o in watched)
+        actions = agents * spec.action_size + sum(o.size * o.action_size for o in watched)
+        self.critics = nn.ModuleList(
+            self.make_critic(seen, actions, outputs=1) for _ in range(self.critic_count)
+        )
+        self.add_target("actor", self.policy.network)
+        self.add_target("critics", self.critics)
+
+    @classmethod
+    def blueprint(cls, settings: Any, spec: EnvSpec) -> Blueprint:
+        return Blueprint(
+            spec, settings, Deterministic.name if spec.continuous else Categorical.name
+        )
+
+    def exploration(self, env_steps: int, run_steps: int) -> float:
+        schedule = self.settings.noise if self.spec.continuous else self.settings.epsilon
+        return schedule.at(env_steps, run_steps)
+
+    def phases(self) -> Sequence[Phase]:
+        settings = self.settings
+        return [
+            Phase("critic", self.critic_loss, list(self.critics.parameters()), settings.critic_lr),
+            Phase("actor", self.actor_loss, list(self.policy.parameters()), settings.lr),
+        ]
+
+    def observe(self, batch: Batch) -> None:
+        super().observe(batch)
+        for normalizer, other in zip(self.other_normalizers, batch.others, strict=True):
+            assert isinstance(normalizer, Standardizer)
+            normalizer.update(other.obs[:, :-1], other.acted)
+
+    def next_actions(self, batch: Batch) -> Tensor:
+        """Each agent's, from its own target actor."""
+        output = self.target["actor"](self.policy.inputs(batch), batch.memory, batch.acting)[:, 1:]
+        action = self.target_action(output, batch.legal[:, 1:])
+        return self.policy.encode(action) * batch.acting[:, 1:, :, None]
+
+    def target_action(self, output: Tensor, legal: Tensor) -> Tensor:
+        return self.policy.head.best(output, legal)
+
+    def prepare(self, batch: Batch) -> Batch:
+        seen, taken = self.policy.inputs(batch), self.policy.taken(batch)
+        inputs, following = seen, self.next_actions(batch)
+        if self.central:
+            others = list(zip(batch.others, self.other_normalizers, self.rivals, strict=True))
+            seen = _joined(seen, *(normalize(other.obs) for other, normalize, _ in others))
+            taken = _joined(taken, *(rival.taken(other) for other, _, rival in others))
+            following = _joined(
+                following, *(rival.next_actions(other) for other, _, rival in others)
+            )
+        next_q = self._judge(self.target["critics"], seen, following, batch, slice(1, None))
+        steps = self.transitions(batch)
+        target = lambda_returns(steps, torch.stack(next_q).amin(0), lam=0)
+        return batch.with_prepared(
+            inputs=inputs, seen=seen, taken=taken, target=target, counted=steps.mask
+        )
+
+    def _judge(
+        self, critics: Any, seen: Tensor, actions: Tensor, batch: Batch, frames: slice = slice(-1)
+    ) -> list[Tensor]:
+        """Each critic's Q [B, T, K] of `actions`, at `frames` of the row."""
+        each: list[Critic] = list(critics)
+        return [
+            critic(self.recall(critic, seen, batch)[:, frames], actions)[..., 0] for critic in each
+        ]
+
+    def critic_loss(self, batch: Batch) -> Loss:
+        """The one-step TD error (Lowe et al., 2017, eq. 6)."""
+        fixed = batch.prepared
+        first, *twins = self._judge(self.critics, fixed["seen"], fixed["taken"], batch)
+        loss = self.value_loss(first, fixed["target"], fixed["counted"])
+        for twin in twins:
+            loss.entries = loss.entries + self.value_error(twin, fixed["target"])
+        return loss
+
+    def actor_loss(self, batch: Batch) -> Loss:
+        """Each agent's Q with its own action redrawn, and the others' as they were (eq. 5)."""
+        fixed, legal = batch.prepared, batch.legal[:, :-1]
+        x, acting = fixed["inputs"][:, :-1].contiguous(), batch.acting[:, :-1]
+        output = self.policy.network(x, batch.memory, acting)
+        actions = self._differentiable(output, legal)  # [B, T, N, A]
+        if self.central:
+            agents, width = self.spec.size, fixed["taken"].shape[-1]
+            slots = torch.arange(width, device=x.device) // self.spec.action_size
+            own = slots == torch.arange(agents, device=x.device).unsqueeze(1)  # [N, width]
+            redrawn = torch.nn.functional.pad(_joined(actions), (0, width - actions[0, 0].numel()))
+            actions = torch.where(own, redrawn, fixed["taken"])
+        (q,) = self._judge([self.critics[0]], fixed["seen"], actions, batch)
+        penalty = (output.square() * legal).sum(-1) / legal.sum(-1).clamp(min=1)
+        return Loss(entries=self.settings.logit_penalty * penalty - q, mask=batch.acted)
+
+    def _differentiable(self, output: Tensor, legal: Tensor) -> Tensor:
+        """A continuous action, or a one-hot one with a softmax's gradient (straight-through)."""
+        if self.spec.continuous:
+            return self.policy.head.best(output, legal)
+        scores = only_legal(output + gumbel_like(output, self.generator), legal)
+        soft = (scores / self.settings.gumbel_temperature).softmax(-1)
+        return self.policy.encode(scores.max(-1).indices) + (soft - soft.detach())
+
+
+def _joined(*teams: Tensor) -> Tensor:
+    """Each team's [B, T, N, F] side by side, as [B, T, 1, all]."""
+    return torch.cat([team.flatten(2) for team in teams], -1).unsqueeze(2)

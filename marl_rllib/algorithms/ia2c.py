@@ -1,0 +1,17 @@
+"""Independent advantage actor-critic: A2C (Mnih et al., 2016) with each agent on its own.
+
+We use λ-returns and standardised advantages by default, and share weights.
+"""
+
+from marl_rllib.algorithms.actor_critic import A2CSettings, ActorCritic
+from marl_rllib.algorithms.settings import Reward
+
+
+class IA2CSettings(A2CSettings):
+    reward: Reward = "own"
+
+
+class IA2C(ActorCritic[IA2CSettings]):
+    Settings = IA2CSettings
+    summary = "A2C with a critic of each agent's own observation"
+    central = False

@@ -1,0 +1,12 @@
+"""A2C with a central critic of the state, as in Papoudakis et al. (2021).
+
+We use λ-returns and standardised advantages by default, and no target critic.
+"""
+
+from marl_rllib.algorithms.actor_critic import A2CSettings, ActorCritic
+
+
+class MAA2C(ActorCritic[A2CSettings]):
+    Settings = A2CSettings
+    summary = "A2C with a central critic of the state"
+    central = uses_state = True

@@ -1,0 +1,46 @@
+"""MATD3 (Ackermann et al., 2019): MADDPG with twin critics, smoothed targets and a delayed actor.
+
+Target networks move after every update, and not only after the actor's.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from torch import Tensor
+
+from marl_rllib.algorithms.ddpg import DDPG, DDPGSettings
+from marl_rllib.algorithms.method import Phase
+from marl_rllib.data.masked import greedy
+from marl_rllib.policy.heads import Deterministic, gumbel_like, normal_like
+from marl_rllib.settings import Count, NonNegative
+
+
+class MATD3Settings(DDPGSettings):
+    actor_period: Count = 2
+    """Critic updates for each update of the actor."""
+    target_noise: NonNegative = 0.2
+    """Scale of the noise on target actions: Gaussian, or Gumbel on the logits of discrete ones."""
+    target_noise_clip: NonNegative = 0.5
+    """Limit on the Gaussian target noise."""
+
+
+class MATD3(DDPG[MATD3Settings]):
+    Settings = MATD3Settings
+    summary = "MADDPG with twin critics, target smoothing and a delayed actor"
+    central = watches_others = True
+    critic_count = 2
+
+    def phases(self) -> Sequence[Phase]:
+        critic, actor = super().phases()
+        return [critic, replace(actor, period=self.settings.actor_period)]
+
+    def target_action(self, output: Tensor, legal: Tensor) -> Tensor:
+        head, scale, limit = (
+            self.policy.head,
+            self.settings.target_noise,
+            self.settings.target_noise_clip,
+        )
+        if not isinstance(head, Deterministic):
+            return greedy(output + scale * gumbel_like(output, self.generator), legal)
+        noise = (scale * normal_like(output, self.generator)).clamp(-limit, limit)
+        return head.perturb(head.best(output, legal), noise, legal)

@@ -1,0 +1,141 @@
+"""The on-policy family: the actor's loss, plain or clipped, and the critic's."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from marl_rllib.algorithms.critics import CriticSettings, WithCritic
+from marl_rllib.algorithms.method import Loss, Phase
+from marl_rllib.algorithms.settings import FreshSettings
+from marl_rllib.data.batch import Batch
+from marl_rllib.data.masked import masked_mean, masked_variance
+from marl_rllib.data.returns import Transitions, lambda_returns, n_step_returns
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.networks.normalizers import ValueScaler
+from marl_rllib.policy.heads import Categorical, Gaussian, StochasticHead
+from marl_rllib.policy.team import Blueprint
+from marl_rllib.settings import Count, Fraction, NonNegative, Positive, Probability
+
+
+class PolicyGradientSettings(CriticSettings, FreshSettings):
+    lr: Positive = 3e-3
+    td_lambda: Fraction = 0.7
+    """λ of the critic's TD(λ) targets, and so of generalised advantage estimation."""
+    n_step: Count | None = None
+    """Use n-step returns, with this n, instead of λ-returns."""
+    clip: Positive | None = 0.2
+    """PPO's limit on the probability ratio; null for the plain policy gradient."""
+    entropy_bonus: NonNegative = 0.01
+    """Weight of the policy's entropy, which the actor is rewarded for."""
+    normalize_advantages: bool = True
+    """Standardise the advantages of each fresh batch."""
+    normalize_values: bool = True
+    """The critic learns standardised returns."""
+    value_clip: Positive | None = None
+    """Limit on how far a value gains from moving within one batch; null for none."""
+    epsilon: Probability = Probability(start=0, end=0)
+    """Chance of a uniform legal action, mixed into the softmax. For discrete actions."""
+
+
+P = TypeVar("P", bound=PolicyGradientSettings)
+
+
+class PolicyGradient(WithCritic[P]):
+    critic: nn.Module
+
+    def __init__(self, settings: P, spec: EnvSpec, others: Sequence[EnvSpec] = ()) -> None:
+        super().__init__(settings, spec, others)
+        self.value_scaler = ValueScaler(settings.normalize_values)
+
+    @classmethod
+    def blueprint(cls, settings: Any, spec: EnvSpec) -> Blueprint:
+        return Blueprint(spec, settings, Gaussian.name if spec.continuous else Categorical.name)
+
+    def exploration(self, env_steps: int, run_steps: int) -> float:
+        return self.settings.epsilon.at(env_steps, run_steps)
+
+    def phases(self) -> Sequence[Phase]:
+        return [
+            Phase("critic", self.critic_loss, self.critic_parameters(), self.settings.critic_lr),
+            Phase("actor", self.actor_loss, list(self.policy.parameters()), self.settings.lr),
+        ]
+
+    def critic_parameters(self) -> list[nn.Parameter]:
+        return list(self.critic.parameters())
+
+    @abstractmethod
+    def values(self, batch: Batch) -> Tensor:
+        """[B, T, K] what the critic's loss fits, in the critic's own units."""
+
+    @abstractmethod
+    def estimate(self, batch: Batch, output: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """[B, T, K] values, returns and advantages, given the actor's `output` [B, T+1, N, A]."""
+
+    def returns(self, steps: Transitions, next_value: Tensor) -> Tensor:
+        if self.settings.n_step:
+            return n_step_returns(steps, next_value, self.settings.n_step)
+        return lambda_returns(steps, next_value, self.settings.td_lambda)
+
+    def joint_actions(self, batch: Batch, output: Tensor) -> Tensor:
+        """[B, T+1, N, A] the actions taken and, after a row's last step, ones the policy draws."""
+        drawn = self.policy.head.sample(output, batch.legal, self.generator)
+        taken = torch.cat([batch.action, drawn[:, -1:]], 1)
+        known = torch.nn.functional.pad(batch.valid, (0, 1))[..., None, None]
+        encode = self.policy.encode
+        return torch.where(known, encode(taken), encode(drawn)) * batch.acting[..., None]
+
+    def _assess(self, batch: Batch, output: Tensor) -> tuple[Tensor, Tensor]:
+        assert isinstance(self.policy.head, StochasticHead)
+        return self.policy.head.assess(output[:, :-1], batch.legal[:, :-1], batch.action)
+
+    def prepare(self, batch: Batch) -> Batch:
+        """Fixes targets, advantages and the old policy for all the epochs on this batch."""
+        output, mask = self.policy.unroll(batch), self.transitions(batch).mask
+        values, returns, advantage = self.estimate(batch, output)
+        if self.settings.normalize_advantages:
+            advantage = advantage - masked_mean(advantage, batch.acted)
+            advantage = advantage / (masked_variance(advantage, batch.acted).sqrt() + 1e-8)
+        unexplained = masked_variance(returns - values, mask) / (
+            masked_variance(returns, mask) + 1e-8
+        )
+        old_value = self.value_scaler(values)
+        self.value_scaler.update(returns, mask)
+        return batch.with_prepared(
+            advantage=advantage,
+            old_log_prob=self._assess(batch, output)[0],
+            old_value=old_value,
+            target=self.value_scaler(returns),
+            counted=mask,
+            explained_variance=(1 - unexplained).expand(batch.rows, batch.steps, 1),
+        )
+
+    def critic_loss(self, batch: Batch) -> Loss:
+        fixed, values = batch.prepared, self.values(batch)
+        loss = self.value_loss(values, fixed["target"], fixed["counted"])
+        if (limit := self.settings.value_clip) is not None:
+            held = values.clamp(fixed["old_value"] - limit, fixed["old_value"] + limit)
+            loss.entries = loss.entries.maximum(self.value_error(held, fixed["target"]))
+        loss.metrics["explained_variance"] = fixed["explained_variance"]
+        return loss
+
+    def actor_loss(self, batch: Batch) -> Loss:
+        """The policy gradient, or its clipped surrogate (Schulman et al., 2017, eq. 7)."""
+        advantage, clip = batch.prepared["advantage"], self.settings.clip
+        log_prob, entropy = self._assess(batch, self.policy.unroll(batch))
+        log_ratio = (log_prob - batch.prepared["old_log_prob"]).clamp(-20, 20)
+        ratio = log_ratio.exp()
+        if clip is None:
+            gain = log_prob * advantage
+        else:
+            gain = torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+        excess = ratio.detach() - 1
+        metrics = {
+            "entropy": entropy.detach(),
+            "kl": excess - log_ratio.detach(),
+            "clip_fraction": (excess.abs() > (clip or torch.inf)).float(),
+        }
+        entries = -(gain + self.settings.entropy_bonus * entropy)
+        return Loss(entries=entries, mask=batch.acted, metrics=metrics)

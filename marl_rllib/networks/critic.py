@@ -1,0 +1,65 @@
+"""Critics, local or central, with or without actions."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from marl_rllib.networks.agent import AgentNetwork
+from marl_rllib.networks.layers import Activation, Memory
+
+
+class Critic(nn.Module):
+    """Values [B, T, K, outputs] from what K agents see and, optionally, from actions.
+
+    Memory runs over what is seen, and actions join after it. So one pass of recall() serves any
+    number of actions, and asking about another action never rewrites the history.
+    """
+
+    def __init__(
+        self,
+        seen: int,
+        actions: int,
+        outputs: int,
+        *,
+        agents: int,
+        hidden: Sequence[int],
+        nonlinearity: Activation,
+        memory: Memory,
+        shared: bool,
+        agent_id: bool,
+    ) -> None:
+        super().__init__()
+
+        def network(inputs: int, outputs: int, widths: Sequence[int], kind: Memory) -> AgentNetwork:
+            return AgentNetwork(
+                inputs,
+                outputs,
+                agents=agents,
+                hidden=widths,
+                nonlinearity=nonlinearity,
+                memory=kind,
+                shared=shared,
+                agent_id=agent_id,
+            )
+
+        self.history = None if memory == "none" else network(seen, hidden[0], hidden[:1], memory)
+        recalled = seen if self.history is None else hidden[0]
+        self.network = network(recalled + actions, outputs, hidden, "none")
+
+    def recall(self, seen: Tensor, advance: Tensor) -> Tensor:
+        """Memory starts blank in each row, and warms up over the row's burn-in prefix."""
+        if self.history is None:
+            return seen
+        blank = seen.new_zeros(seen.shape[0], seen.shape[2], self.history.memory_size)
+        recalled: Tensor = self.history(seen, blank, advance)
+        return recalled
+
+    def forward(self, recalled: Tensor, actions: Tensor | None = None) -> Tensor:
+        """Either input may have one entry where the other has one for each agent."""
+        if actions is not None:
+            agents = max(recalled.shape[2], actions.shape[2])
+            parts = [part.expand(-1, -1, agents, -1) for part in (recalled, actions)]
+            recalled = torch.cat(parts, -1)
+        values: Tensor = self.network.head(self.network.encode(recalled))
+        return values

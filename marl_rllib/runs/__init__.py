@@ -1,0 +1,1 @@
+"""Run folders: making, reading and opening them. None of this imports Ray."""

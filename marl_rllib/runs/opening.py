@@ -1,0 +1,22 @@
+"""Finding the policy that a path means."""
+
+import os
+from pathlib import Path
+
+from marl_rllib.errors import InputError
+from marl_rllib.policy.store import DESCRIPTION, SavedPolicy
+from marl_rllib.runs.folder import Run
+
+Source = str | os.PathLike[str]
+
+
+def open_saved(source: Source, trial: str | int | None, checkpoint: str | int) -> SavedPolicy:
+    """`source` is a run, one of its trials' folders, or a policy folder."""
+    path = Path(source).expanduser()
+    for folder in (path, path / "policy"):
+        if (folder / DESCRIPTION).exists():
+            return SavedPolicy.open(folder, checkpoint)
+    folder = Run(path).trial(trial).policy_folder
+    if not folder.exists():
+        raise InputError(f"{folder.parent} holds no policy yet.")
+    return SavedPolicy.open(folder, checkpoint)

@@ -1,0 +1,116 @@
+"""All of a trial's teams on the learner's side: who learns from which rows, and who plays what."""
+
+import random
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from marl_rllib.algorithms.method import Method, Rival
+from marl_rllib.data.batch import Batch, join
+from marl_rllib.policy.team import TeamPolicy
+from marl_rllib.seeds import derive
+from marl_rllib.training.plan import Plan
+from marl_rllib.training.team_settings import Snapshots
+from marl_rllib.training.updater import Updater
+
+State = dict[str, Tensor]
+
+
+class League:
+    def __init__(
+        self,
+        plan: Plan,
+        methods: Mapping[str, Method[Any]],
+        fixed: Mapping[str, TeamPolicy],
+        device: torch.device,
+    ) -> None:
+        """`methods` are the learning teams', and `fixed` the frozen and random teams' policies."""
+        self._plan, self._methods, self._fixed, self._device = plan, methods, fixed, device
+        self.updaters = {name: Updater(name, each, plan, device) for name, each in methods.items()}
+        teams = plan.teams.values()
+        self._main = {
+            team.name: team.given.same_as or team.name for team in teams if team.algorithm
+        }
+        self._pools = {
+            team.name: _Pool(team.given.snapshots, plan, team.name, self._policy_state(team.name))
+            for team in teams
+            if team.given.snapshots.probability
+        }
+        for name, method in methods.items():
+            method.rivals = [self._rival(other, method) for other in plan.watched_by(name)]
+
+    def _rival(self, name: str, watcher: Method[Any]) -> Rival:
+        if name in self._main:
+            method = self._methods[self._main[name]]
+            return Rival(method.policy.taken, method.next_actions)
+        policy = self._fixed[name]
+        return Rival(policy.taken, lambda batch: policy.next_actions(batch, watcher.generator))
+
+    def _policy_state(self, name: str) -> State:
+        return self._methods[self._main[name]].policy.state_dict()
+
+    def _past(self, name: str) -> State | None:
+        return self._pools[name].playing if name in self._pools else None
+
+    def learn(self, batches: Mapping[str, Batch], span: range) -> None:
+        """Takes the rows of the environment steps in `span`, and runs the updates that fall due."""
+        batches = {name: batch.to(self._device) for name, batch in batches.items()}
+        for name, updater in self.updaters.items():
+            # What a past policy did is not what this one would do, so its rows are left out.
+            sides = [
+                side for side, main in self._main.items() if main == name and not self._past(side)
+            ]
+            rows = [
+                replace(
+                    batches[side],
+                    others=tuple(map(batches.__getitem__, self._plan.watched_by(side))),
+                )
+                for side in sides
+            ]
+            updater.learn(join(rows), span)
+        for name, pool in self._pools.items():
+            pool.move_on(span, self._policy_state(name))
+
+    def acting_weights(self, for_training: bool = False) -> dict[str, State]:
+        """The policies that change. In training, a mirror may be given a past one."""
+        return {
+            name: (for_training and self._past(name)) or self._policy_state(name)
+            for name in self._main
+        }
+
+    def weights(self) -> dict[str, State]:
+        """What a checkpoint holds: all policies, and the learners' other networks bar targets."""
+        policies = self.acting_weights() | {name: p.state_dict() for name, p in self._fixed.items()}
+        weights = {
+            name: {f"policy.{key}": tensor for key, tensor in state.items()}
+            for name, state in policies.items()
+        }
+        for name, method in self._methods.items():
+            state = method.state_dict()
+            weights[name] = {key: state[key] for key in state if not key.startswith("target.")}
+        return weights
+
+
+class _Pool:
+    """A mirror's past policies, and the one, if any, that plays the next collection."""
+
+    def __init__(self, settings: Snapshots, plan: Plan, team: str, first: State) -> None:
+        self._probability = settings.probability
+        self._every = settings.every or max(plan.steps // 20, 1)
+        self._random = random.Random(derive(plan.seed, "snapshots", team))
+        self._snapshots: deque[State] = deque([_copied(first)], settings.keep)
+        self.playing: State | None = None
+
+    def move_on(self, span: range, current: State) -> None:
+        if span.start // self._every < span.stop // self._every:
+            self._snapshots.append(_copied(current))
+        past = self._random.random() < self._probability
+        self.playing = self._random.choice(self._snapshots) if past else None
+
+
+def _copied(state: State) -> State:
+    return {key: tensor.clone() for key, tensor in state.items()}

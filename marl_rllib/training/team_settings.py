@@ -1,0 +1,85 @@
+"""One entry of the `teams` section."""
+
+from os import PathLike
+from typing import Annotated, Any, Self
+
+from pydantic import field_validator, model_validator
+
+from marl_rllib.algorithms.registry import canonical
+from marl_rllib.settings import Count, Fraction, OneOrMore, Settings
+
+PLAYERS = ("algorithm", "random", "frozen", "same_as")
+
+
+def algorithm_section(value: Any) -> dict[str, Any]:
+    """An `algorithm` section, from a bare name too, with its name in the registry's spelling."""
+    section = dict(value) if isinstance(value, dict) else {"name": value}
+    return {**section, "name": canonical(section["name"])} if "name" in section else section
+
+
+class Frozen(Settings):
+    run: str
+    """The run, or the policy folder, that holds the team."""
+    team: str | None = None
+    """The team's name there; null for the one with the same agents."""
+    trial: str | int | None = None
+    """A trial's name or seed; null for the first."""
+    checkpoint: str | int = "best"
+    """best, last, or the step of an evaluation."""
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        return {"run": str(value)} if isinstance(value, str | PathLike) else value
+
+
+class Snapshots(Settings):
+    probability: Fraction = 0.0
+    """Chance that a collection is played by a past policy, and not by the current one."""
+    every: Count | None = None
+    """Environment steps between snapshots; null for a twentieth of the run."""
+    keep: Count = 20
+    """How many of the latest snapshots to draw from."""
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        return {"probability": value} if isinstance(value, int | float | str) else value
+
+
+class TeamSettings(Settings):
+    """A bare word is an algorithm's name, or `random`."""
+
+    agents: Annotated[tuple[str | int, ...], OneOrMore] = ()
+    """Names, or patterns such as red_*; by default, the agents whose prefix is the team's name."""
+    algorithm: dict[str, Any] | None = None
+    """The team's own. Unless it names another algorithm, it adds to the experiment's settings."""
+    random: bool = False
+    """The team plays at random."""
+    frozen: Frozen | None = None
+    """The team plays a saved policy, greedily, and does not learn."""
+    same_as: str | None = None
+    """Self-play: the team plays the named team's policy, which learns from both sides."""
+    snapshots: Snapshots = Snapshots()
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            return {"random": True} if value.lower() == "random" else {"algorithm": value}
+        return {} if value is None else value
+
+    @field_validator("algorithm", mode="before")
+    @classmethod
+    def _has_a_known_name(cls, value: Any) -> Any:
+        return None if value is None else algorithm_section(value)
+
+    @model_validator(mode="after")
+    def _has_one_player(self) -> Self:
+        given = [key for key in PLAYERS if getattr(self, key)]
+        if len(given) > 1:
+            raise ValueError(f"give only one of {' and '.join(given)}")
+        if self.snapshots.probability and not self.same_as:
+            raise ValueError("snapshots are for self-play: add same_as")
+        return self
+
+    @property
+    def learns(self) -> bool:
+        return not (self.random or self.frozen or self.same_as)

@@ -1,0 +1,196 @@
+"""From the `teams` section, and from what is inferred, to the teams of a trial."""
+
+import fnmatch
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from marl_rllib.algorithms.method import Method
+from marl_rllib.algorithms.registry import ALGORITHMS, method_class
+from marl_rllib.algorithms.settings import MethodSettings
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.errors import InputError, unknown
+from marl_rllib.policy.store import SavedPolicy
+from marl_rllib.policy.team import Blueprint, NetworkPolicy, RandomPolicy, TeamPolicy
+from marl_rllib.runs.opening import open_saved
+from marl_rllib.seeds import derive
+from marl_rllib.training.grouping import ONLY_TEAM, infer_teams, prefix
+from marl_rllib.training.probe import Probe
+from marl_rllib.training.team_settings import Frozen, TeamSettings
+
+
+@dataclass(frozen=True)
+class Team:
+    """Agents that play one policy. It learns, mirrors a team that does, is frozen, or is random."""
+
+    name: str
+    spec: EnvSpec
+    given: TeamSettings
+    blueprint: Blueprint | None = None  # None for a random team
+    algorithm: str | None = None  # also a mirror's
+    settings: MethodSettings | None = None
+    frozen_weights: Mapping[str, Tensor] | None = None
+    self_play: bool = False  # on either side
+
+    @property
+    def learns(self) -> bool:
+        return self.given.learns
+
+    @property
+    def method_class(self) -> type[Method[Any]]:
+        return method_class(str(self.algorithm))
+
+    @property
+    def uses_state(self) -> bool:
+        return self.algorithm is not None and self.method_class.uses_state
+
+    @property
+    def player(self) -> str:
+        """Who plays for the team, in a few words."""
+        if self.given.same_as:
+            return f"same as {self.given.same_as}"
+        if self.given.frozen:
+            return f"frozen from {self.given.frozen.run}"
+        return self.algorithm or "random"
+
+    def build_method(self, seed: int, others: Sequence[EnvSpec]) -> Method[Any]:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(derive(seed, "weights", self.name))
+            return self.method_class(self.settings, self.spec, others)
+
+    def build_policy(self) -> TeamPolicy:
+        """A policy to act with. Unless it is frozen or random, its weights are yet to come."""
+        if self.blueprint is None:
+            return RandomPolicy(self.spec)
+        policy = NetworkPolicy.blank(self.blueprint)
+        if self.frozen_weights is not None:
+            policy.load_state_dict(self.frozen_weights)
+            policy.explores = False
+        return policy
+
+
+def make_teams(
+    spec: EnvSpec,
+    given: Mapping[str, TeamSettings],
+    default: Mapping[str, Any],
+    played: Probe,
+    steps: int,
+) -> dict[str, Team]:
+    """Teams that learn come first. `default` is the experiment's `algorithm` section."""
+    teams = {}
+    for name, agents in _members(spec, given, played.reward).items():
+        team = Team(name, spec.subset(agents), given.get(name, TeamSettings()))
+        if team.learns:
+            team = _learning(team, default, steps, played.time_limit)
+        elif team.given.frozen:
+            team = _frozen(team, team.given.frozen)
+        teams[name] = team
+    if not any(team.learns for team in teams.values()):
+        raise InputError("teams: at least one team must learn.")
+    for name in [name for name, team in teams.items() if team.given.same_as]:
+        teams |= _mirrored(teams[name], teams)
+    return dict(sorted(teams.items(), key=lambda item: not item[1].learns))
+
+
+def _members(
+    spec: EnvSpec, given: Mapping[str, TeamSettings], reward: Tensor
+) -> dict[str, list[str]]:
+    def infer(agents: Sequence[str]) -> dict[str, list[str]]:
+        found = infer_teams(agents, reward[:, [spec.index[agent] for agent in agents]])
+        whole = len(found) == 1 and len(agents) == spec.size
+        return {ONLY_TEAM: list(agents)} if whole else found
+
+    inferred = infer(spec.agents)
+    members = {name: list(_named(name, team, spec, inferred)) for name, team in given.items()}
+    owner: dict[str, str] = {}
+    for name, agents in members.items():
+        for agent in agents:
+            if owner.setdefault(agent, name) != name:
+                raise InputError(f"teams: {agent!r} is in both {owner[agent]!r} and {name!r}.")
+    if rest := [agent for agent in spec.agents if agent not in owner]:
+        for name, agents in infer(rest).items():
+            members[f"{name}-rest" if name in members else name] = agents
+    return members
+
+
+def _named(
+    name: str, team: TeamSettings, spec: EnvSpec, inferred: Mapping[str, list[str]]
+) -> Iterator[str]:
+    """The agents that an entry names, in the environment's order."""
+    found: set[str] = set()
+    if not team.agents:
+        found = {agent for agent in spec.agents if name in (agent, prefix(agent))}
+        found = set(inferred.get(name, found))
+        if not found:
+            error = unknown("team", name, inferred, "teams")
+            raise InputError(f"{error} For a team of your own, list its `agents`.")
+    for pattern in map(str, team.agents):
+        matches = [pattern] if pattern in spec.index else fnmatch.filter(spec.agents, pattern)
+        matches = matches or [agent for agent in spec.agents if prefix(agent) == pattern]
+        if not matches:
+            raise unknown("agent", pattern, spec.agents, f"teams.{name}.agents")
+        found.update(matches)
+    return filter(found.__contains__, spec.agents)
+
+
+def _learning(team: Team, default: Mapping[str, Any], steps: int, time_limit: int | None) -> Team:
+    section = dict(team.given.algorithm or {})
+    if section.setdefault("name", default["name"]) == default["name"]:
+        for key, value in default.items():
+            both = isinstance(value, dict) and isinstance(section.get(key), dict)
+            section[key] = {**value, **section[key]} if both else section.get(key, value)
+    algorithm = section.pop("name")
+    if not _fits(algorithm, team.spec):
+        fitting = ", ".join(name for name in ALGORITHMS if _fits(name, team.spec))
+        kind = "continuous" if team.spec.continuous else "discrete"
+        raise InputError(
+            f"{algorithm} cannot train {team.spec.listed_agents()}, whose actions are {kind}. "
+            f"Algorithms that fit: {fitting}."
+        )
+    method = method_class(algorithm)
+    settings = method.Settings.parse(section, f"teams.{team.name}.algorithm").for_run(
+        steps, time_limit
+    )
+    blueprint = method.blueprint(settings, team.spec)
+    return replace(team, algorithm=algorithm, settings=settings, blueprint=blueprint)
+
+
+def _fits(algorithm: str, spec: EnvSpec) -> bool:
+    method = method_class(algorithm)
+    return method.continuous if spec.continuous else method.discrete
+
+
+def _frozen(team: Team, source: Frozen) -> Team:
+    saved: SavedPolicy = open_saved(source.run, source.trial, source.checkpoint)
+    policy = saved.policy_for(team.spec, source.team, f"teams.{team.name}.frozen")
+    if not isinstance(policy, NetworkPolicy):
+        raise InputError(f"teams.{team.name}.frozen: that team played at random. Use `random`.")
+    return replace(team, blueprint=policy.blueprint, frozen_weights=policy.state_dict())
+
+
+def _mirrored(mirror: Team, teams: Mapping[str, Team]) -> dict[str, Team]:
+    """Both sides of self-play. For a state, each has its own agents' joined observations.
+
+    The environment's state looks the same to both, so one critic could not tell who it is for.
+    """
+    learning = [name for name, team in teams.items() if team.learns]
+    where = f"teams.{mirror.name}.same_as"
+    if mirror.given.same_as not in learning:
+        raise unknown("learning team", mirror.given.same_as, learning, where)
+    main = teams[str(mirror.given.same_as)]
+    mirror.spec.require_same_spaces(main.spec, where)
+    sides = {}
+    for side in (main, mirror):
+        spec = replace(side.spec, state_size=side.spec.size * side.spec.obs_size)
+        sides[side.name] = replace(
+            side,
+            spec=spec,
+            blueprint=main.method_class.blueprint(main.settings, spec),
+            algorithm=main.algorithm,
+            settings=main.settings,
+            self_play=True,
+        )
+    return sides
