@@ -98,21 +98,18 @@ def make_teams(
 def _members(
     spec: EnvSpec, given: Mapping[str, TeamSettings], reward: Tensor
 ) -> dict[str, list[str]]:
-    def infer(agents: Sequence[str]) -> dict[str, list[str]]:
-        found = infer_teams(agents, reward[:, [spec.index[agent] for agent in agents]])
-        whole = len(found) == 1 and len(agents) == spec.size
-        return {ONLY_TEAM: list(agents)} if whole else found
-
-    inferred = infer(spec.agents)
+    inferred = infer_teams(spec.agents, reward)
+    if len(inferred) == 1:
+        inferred = {ONLY_TEAM: list(spec.agents)}
     members = {name: list(_named(name, team, spec, inferred)) for name, team in given.items()}
     owner: dict[str, str] = {}
     for name, agents in members.items():
         for agent in agents:
             if owner.setdefault(agent, name) != name:
                 raise InputError(f"teams: {agent!r} is in both {owner[agent]!r} and {name!r}.")
-    if rest := [agent for agent in spec.agents if agent not in owner]:
-        for name, agents in infer(rest).items():
-            members[f"{name}-rest" if name in members else name] = agents
+    for name, agents in inferred.items():
+        if rest := [agent for agent in agents if agent not in owner]:
+            members[f"{name}-rest" if name in members else name] = rest
     return members
 
 

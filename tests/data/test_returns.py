@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from marl_rllib.data.masked import greedy, masked_mean
-from marl_rllib.data.returns import Transitions, lambda_returns
+from marl_rllib.data.returns import Transitions, lambda_returns, n_step_returns
 
 
 def row(*values):
@@ -49,3 +49,11 @@ def test_greedy_skips_illegal_actions_however_low_the_legal_ones_are():
     scores = torch.tensor([[5.0, -1e12, -2e12], [1.0, 2.0, 3.0]])
     legal = torch.tensor([[False, True, True], [False, False, False]])
     assert greedy(scores, legal).tolist() == [1, 0]
+
+
+def test_n_step_returns_by_hand():
+    steps = Transitions(
+        row(1.0, 2.0, 4.0, 99.0), row(0.5, 0.5, 0.5, 0.5), row(True, True, True, False)
+    )
+    returns = n_step_returns(steps, row(10.0, 20.0, 40.0, 99.0), n=2)
+    assert returns.flatten().tolist()[:3] == [1 + 1 + 5, 2 + 2 + 10, 4 + 20]

@@ -1,10 +1,12 @@
+import math
+
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
 
 from marl_rllib.envs.spec import EnvSpec
-from marl_rllib.policy.heads import EpsilonGreedy
+from marl_rllib.policy.heads import Categorical, Deterministic, EpsilonGreedy, Gaussian
 from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.policy.team import RandomPolicy
 from tests.support.making import rig
@@ -77,3 +79,22 @@ def test_only_madqn_acts_on_the_others_observations(algorithm, sees_others):
     before = made.method.policy.outputs(percept, carry)[0][:, 0]
     percept.obs[:, 1] += 1
     assert made.method.policy.outputs(percept, carry)[0][:, 0].equal(before) != sees_others
+
+
+def test_a_bounded_softmax_samples_as_its_probabilities_say():
+    scores, legal = [9.0, 0.0, math.log(3), 9.0], [0, 1, 1, 0]
+    assert frequencies(Categorical, 0.4, scores, legal) == pytest.approx(
+        [0, 0.35, 0.65, 0], abs=0.01
+    )
+
+
+@pytest.mark.parametrize("head", [Gaussian, Deterministic])
+def test_continuous_exploration_has_its_deviation_and_leaves_padding_at_zero(head):
+    spec = spec_of(spaces.Box(-np.inf, np.inf, (2,)), spaces.Box(0, 1, (1,)))
+    head = head(spec, shared=True)
+    head.exploration.fill_(math.exp(-0.5))
+    output = torch.full((20_000, 2, 2), 3.0)
+    drawn = head.sample(output, spec.action_slots(), torch.Generator().manual_seed(0)).detach()
+    assert (drawn[:, 0].mean(), drawn[:, 0].std()) == pytest.approx((3, math.exp(-0.5)), abs=0.02)
+    assert not drawn[:, 1, 1].any()
+    assert isinstance(head, Gaussian) or drawn[:, 1, 0].max() == 1
