@@ -151,8 +151,8 @@ class Schedule(Settings):
     shape: Literal["linear", "exponential", "multiplicative"] = "linear"
     """exponential closes 99% of the gap to `end` while annealing; multiplicative applies one factor
     at every step until it reaches `end`."""
-    anneal_fraction: Rate = 0.2
-    """The share of the run's steps that annealing takes."""
+    anneal_fraction: Rate | None = None
+    """The share of the run that annealing takes; null for a fifth, up to 100,000 steps."""
     anneal_steps: Count | None = None
     """Environment steps that annealing takes; replaces anneal_fraction."""
 
@@ -167,7 +167,8 @@ class Schedule(Settings):
         return self
 
     def at(self, env_steps: int, run_steps: int) -> float:
-        done = env_steps / (self.anneal_steps or self.anneal_fraction * run_steps)
+        share = self.anneal_fraction or min(0.2, 100_000 / run_steps)
+        done = env_steps / (self.anneal_steps or share * run_steps)
         if self.shape == "exponential":
             return self.end + (self.start - self.end) * math.pow(0.01, done)
         if self.shape == "multiplicative":

@@ -28,9 +28,7 @@ class A2CSettings(PPOSettings):
     clip: Positive | None = None
     epochs: Count = 1
     minibatches: Count = 1
-    batch_steps: Count = 1_600
-    lr: Positive = 5e-3
-    critic_lr: Positive = 5e-3
+    batch_steps: Count = 640
 
     @property
     def values_actions(self) -> bool:

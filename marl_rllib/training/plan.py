@@ -1,5 +1,6 @@
 """Everything about a trial that must be settled before it starts, and the checks that it can."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from marl_rllib.algorithms.method import Method
+from marl_rllib.algorithms.settings import FreshSettings
 from marl_rllib.envs.make import find_factory, is_batched, make_env
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spec import EnvSpec
@@ -88,9 +90,13 @@ def make_plan(trial: TrialSettings, algorithm: Mapping[str, Any], seed: int) -> 
     teams = make_teams(spec, trial.teams, algorithm, played, steps)
     episode_steps = played.episode_steps or PROBE_STEPS
     whole = episode_steps <= LONGEST_WHOLE_EPISODE
-    row_steps = rollout.steps or (episode_steps if whole else CUT_ROW_STEPS)
-    recurrent = any(team.settings and team.settings.memories for team in teams.values())
     copies = min(128 if batched else 16, max(AGENTS_AT_ONCE // spec.size, 1))
+    copies = trial.resources.envs or max(copies, trial.resources.env_runners)
+    # A collection is no larger than the smallest fresh batch, so that each team keeps its own pace.
+    fresh = (team.settings for team in teams.values() if isinstance(team.settings, FreshSettings))
+    limits = [math.ceil(settings.batch_steps / copies) for settings in fresh]
+    row_steps = rollout.steps or min([episode_steps if whole else CUT_ROW_STEPS, *limits])
+    recurrent = any(team.settings and team.settings.memories for team in teams.values())
     every = evaluation.every or max(steps // 20, 1)
     episodes = evaluation.episodes
     return Plan(
@@ -100,7 +106,7 @@ def make_plan(trial: TrialSettings, algorithm: Mapping[str, Any], seed: int) -> 
         teams=teams,
         steps=steps,
         seed=seed,
-        copies=trial.resources.envs or max(copies, trial.resources.env_runners),
+        copies=copies,
         time_limit=played.time_limit,
         row_steps=row_steps,
         burn_in=min(rollout.burn_in, row_steps) if recurrent else 0,

@@ -37,7 +37,7 @@ class Resources(Settings):
 class RolloutSettings(Settings):
     steps: Annotated[Count, Field(le=10_000)] | None = None
     """Steps that each copy takes per collection, and so the longest row; null for the episode's
-    length if that is at most 64, else 32."""
+    length if that is at most 64, else 32, and no more than fills an on-policy batch."""
     burn_in: Natural = 8
     """Earlier steps that a row cut from mid-episode repeats, to warm up recurrent networks."""
 
