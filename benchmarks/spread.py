@@ -14,6 +14,13 @@ EPISODES = 300
 CASES = {
     "qmix": ("qmix", TWIN, "5M", "0,1,2", -11),
     "qmix-real": ("qmix", REAL, "500k", "0", -20),
+    "mappo": ("mappo", TWIN, "4M", "0,1,2", -10),
+    "ippo": ("ippo", TWIN, "5M", "0,1,2", -12),
+    "maa2c": ("maa2c", TWIN, "5M", "0,1,2", -12),
+    "ia2c": ("ia2c", TWIN, "5M", "0,1,2", -12),
+    "coma": ("coma", TWIN, "5M", "0,1,2", -12),
+    "maddpg": ("maddpg", TWIN, "3M", "0,1,2", -10),
+    "matd3": ("matd3", TWIN, "3M", "0,1,2", -10),
 }
 
 

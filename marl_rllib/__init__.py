@@ -13,6 +13,7 @@ _HOMES = {
     "MARLCallback": "rllib.callbacks",
     "joint_q_table": "experiment.loading",
     "load_policy": "experiment.loading",
+    "start_ray": "rllib.local",
     **{f"{name.upper()}Config": "rllib.classes" for name in ALGORITHMS},
 }
 __all__ = list(_HOMES)

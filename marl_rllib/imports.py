@@ -39,6 +39,8 @@ def load_module(source: str) -> ModuleType:
         if not f"{source}.".startswith(f"{error.name}."):
             raise InputError(f"{source} needs {error.name!r}, which is not installed") from None
         raise _no_such_module(error.name or source) from None
+    except ImportError as error:
+        raise InputError(f"{source} cannot be imported: {error}") from None
 
 
 def load_attribute(module: ModuleType, name: str, source: str) -> Any:

@@ -1,7 +1,11 @@
 """One independent random stream per purpose, all derived from the run's seed."""
 
 import hashlib
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 
@@ -13,3 +17,24 @@ def derive(seed: int, *stream: str | int) -> int:
 
 def generator(device: torch.device | str, seed: int, *stream: str | int) -> torch.Generator:
     return torch.Generator(device).manual_seed(derive(seed, *stream))
+
+
+def seed_globals(seed: int, *stream: str | int) -> None:
+    """Seeds the generators that an environment may use instead of the seed that it is given."""
+    value = derive(seed, *stream)
+    random.seed(value)
+    np.random.seed(value % 2**32)  # noqa: NPY002
+    torch.default_generator.manual_seed(value)
+
+
+@contextmanager
+def seeded_globals(seed: int, *stream: str | int) -> Iterator[None]:
+    """seed_globals() for a while, after which the caller's streams go on as before."""
+    python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
+    with torch.random.fork_rng(devices=[]):
+        seed_globals(seed, *stream)
+        try:
+            yield
+        finally:
+            random.setstate(python)
+            np.random.set_state(numpy)  # noqa: NPY002

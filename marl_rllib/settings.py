@@ -37,6 +37,11 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _numbers(value: Any) -> Any:
+    """Reads 64,64 as a list. In a list's place, a comma never groups thousands."""
+    return re.split(r"[,\s]+", value.strip("[], ")) if isinstance(value, str) else _listed(value)
+
+
 Natural = Annotated[int, Field(ge=0, le=10**15), BeforeValidator(_count)]
 Count = Annotated[int, Field(ge=1, le=10**15), BeforeValidator(_count)]
 Width = Annotated[int, Field(ge=1, le=16_384), BeforeValidator(_count)]
@@ -45,7 +50,8 @@ NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_number)]
 Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
 Rate = Annotated[float, Field(gt=0, le=1), BeforeValidator(_number)]
 OneOrMore = BeforeValidator(_listed)
-Widths = Annotated[tuple[Width, ...], Field(min_length=1, max_length=32), OneOrMore]
+Numbers = BeforeValidator(_numbers)
+Widths = Annotated[tuple[Width, ...], Field(min_length=1, max_length=32), Numbers]
 
 
 class Settings(BaseModel):
@@ -65,7 +71,9 @@ class Settings(BaseModel):
         try:
             return cls.model_validate(data)
         except ValidationError as error:
-            faults = dict.fromkeys(_explain(cls, fault, where) for fault in error.errors())
+            found = error.errors()  # a list with a bad item is also reported as too short
+            found = [fault for fault in found if fault["type"] != "too_short"] or found
+            faults = dict.fromkeys(_explain(cls, fault, where) for fault in found)
             raise InputError("\n".join(faults)) from None
 
     @classmethod
@@ -132,7 +140,7 @@ def _explain(model: type[Settings], fault: ErrorDetails, where: str) -> str:
     if fault["type"] == "literal_error" and key in model.model_fields:
         return str(unknown("value", fault["input"], model.choices(str(key)), path))
     if isinstance(own := fault.get("ctx", {}).get("error"), InputError):
-        return str(own)
+        return f"{path}: {own}" if "." in path else str(own)
     cause = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if fault["type"] in ("model_type", "dict_type"):
         cause = "should be a section of `key: value` lines"

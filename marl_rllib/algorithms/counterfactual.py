@@ -14,7 +14,7 @@ from marl_rllib.policy.heads import Categorical
 from marl_rllib.settings import Rate
 
 
-class CounterfactualSettings(TargetSettings, PolicyGradientSettings):
+class CounterfactualSettings(PolicyGradientSettings, TargetSettings):
     advantage: Literal["return", "q"] = "return"
     """What the baseline is subtracted from: the λ-return, or the critic's Q of the action taken."""
     tau: Rate = 0.5

@@ -43,7 +43,7 @@ class WithCritic(Method[C]):
         super().__init__(settings, spec, others)
         with torch.no_grad():  # start close to uniform, or to the middle of the range
             for parameter in self.policy.network.head.parameters():
-                parameter *= 0.1
+                parameter.mul_(0.1)
 
     @property
     def columns(self) -> int:

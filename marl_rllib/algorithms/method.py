@@ -27,7 +27,7 @@ class Loss:
     entries: Tensor  # [B, T, K]
     mask: Tensor  # [B, T, K] the entries that count
     metrics: dict[str, Tensor] = field(default_factory=dict)  # each averaged under `mask`
-    # For a value loss, in the scaled rewards' units:
+    # For a value loss, in the network's own units:
     values: Tensor | None = None  # [B, T, K] what the loss fits
     targets: Tensor | None = None  # [B, T, K]
     agent_values: Tensor | None = None  # [B, T, N] each agent's own, before any mixing
@@ -163,5 +163,7 @@ class Method(nn.Module, ABC, Generic[S]):
             metrics={"value": values, "target": targets, "td_error": (targets - values).abs()},
             values=values,
             targets=targets,
-            agent_values=values if agent_values is None else agent_values.detach(),
+            agent_values=(values if agent_values is None else agent_values.detach()).expand(
+                -1, -1, self.spec.size
+            ),
         )

@@ -22,14 +22,14 @@ from marl_rllib.settings import Count, Fraction, NonNegative, Positive, Probabil
 
 class PolicyGradientSettings(CriticSettings, FreshSettings):
     lr: Positive = 3e-3
-    td_lambda: Fraction = 0.7
+    td_lambda: Fraction = 0.5
     """λ of the critic's TD(λ) targets, and so of generalised advantage estimation."""
     n_step: Count | None = None
     """Use n-step returns, with this n, instead of λ-returns."""
     clip: Positive | None = 0.2
     """PPO's limit on the probability ratio; null for the plain policy gradient."""
-    entropy_bonus: NonNegative = 0.01
-    """Weight of the policy's entropy, which the actor is rewarded for."""
+    entropy_bonus: NonNegative | None = None
+    """Weight of the policy's entropy; null for 0.05, or 0.005 with continuous actions."""
     normalize_advantages: bool = True
     """Standardise the advantages of each fresh batch."""
     normalize_values: bool = True
@@ -49,6 +49,9 @@ class PolicyGradient(WithCritic[P]):
     def __init__(self, settings: P, spec: EnvSpec, others: Sequence[EnvSpec] = ()) -> None:
         super().__init__(settings, spec, others)
         self.value_scaler = ValueScaler(settings.normalize_values)
+        # Unlike a softmax's, a Gaussian's entropy has no ceiling, so it takes a lighter push.
+        usual = 0.005 if spec.continuous else 0.05
+        self.entropy_bonus = usual if settings.entropy_bonus is None else settings.entropy_bonus
 
     @classmethod
     def blueprint(cls, settings: Any, spec: EnvSpec) -> Blueprint:
@@ -137,5 +140,5 @@ class PolicyGradient(WithCritic[P]):
             "kl": excess - log_ratio.detach(),
             "clip_fraction": (excess.abs() > (clip or torch.inf)).float(),
         }
-        entries = -(gain + self.settings.entropy_bonus * entropy)
+        entries = -(gain + self.entropy_bonus * entropy)
         return Loss(entries=entries, mask=batch.acted, metrics=metrics)

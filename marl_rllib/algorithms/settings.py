@@ -1,10 +1,11 @@
 """Settings that families of algorithms share. Each algorithm's file adds its own."""
 
+from collections.abc import Iterator
 from typing import Literal, Self
 
 from marl_rllib.networks.layers import Memory
 from marl_rllib.policy.settings import PolicySettings
-from marl_rllib.settings import Count, Fraction, Natural, Positive, Rate, Settings
+from marl_rllib.settings import Count, Fraction, Natural, Positive, Rate
 
 Reward = Literal["own", "team_mean", "team_sum"]
 TeamReward = Literal["team_mean", "team_sum"]
@@ -47,8 +48,12 @@ class MethodSettings(PolicySettings):
         gamma = min(max(1 - 2.5 / time_limit, 0.9), 0.99) if time_limit else 0.99
         return self.model_copy(update={"gamma": round(gamma, 3)})
 
+    def doubts(self, steps: int) -> Iterator[str]:
+        """What is allowed in a run of `steps`, but probably not meant."""
+        yield from ()
 
-class TargetSettings(Settings):
+
+class TargetSettings(MethodSettings):
     target_update: Literal["soft", "hard"] = "soft"
     """Target networks follow by `tau` after each update, or are copied every `target_period`."""
     tau: Rate = 0.1
@@ -56,17 +61,28 @@ class TargetSettings(Settings):
     target_period: Count = 200
     """Updates between hard copies."""
 
+    def doubts(self, steps: int) -> Iterator[str]:
+        yield from super().doubts(steps)
+        usual = type(self).model_fields["target_period"].default
+        if self.target_update == "soft" and self.target_period != usual:
+            yield "target_period has no effect unless target_update is hard."
+
 
 class FreshSettings(MethodSettings):
     batch_steps: Count = 3_200
     """Fresh environment steps to gather, in whole collections, before learning from them."""
     epochs: Count = 2
     """Passes over each fresh batch."""
-    minibatches: Count = 4
+    minibatches: Count = 8
     """Gradient steps in each pass."""
 
+    def doubts(self, steps: int) -> Iterator[str]:
+        yield from super().doubts(steps)
+        if self.batch_steps > steps:
+            yield f"the run is shorter than one batch of {self.batch_steps:,} steps."
 
-class ReplaySettings(TargetSettings, MethodSettings):
+
+class ReplaySettings(TargetSettings):
     warmup_steps: Natural | None = None
     """Environment steps before the first update; null for 2% of the run, at most 10,000."""
     steps_per_update: Positive | None = None
@@ -74,7 +90,8 @@ class ReplaySettings(TargetSettings, MethodSettings):
     batch_steps: Count = 800
     """Environment steps in a minibatch, drawn as whole rows where the method needs sequences."""
     replay_steps: Count | None = None
-    """Environment steps that replay holds; null for 200,000, or what fits in `replay_gib`."""
+    """Environment steps that replay holds, if episodes stay as long as the first ones; null for
+    200,000, or what fits in `replay_gib`."""
     replay_gib: Positive = 1.5
     """Memory that replay may take, when `replay_steps` is null."""
 
@@ -88,3 +105,8 @@ class ReplaySettings(TargetSettings, MethodSettings):
         interval = self.steps_per_update or min(max(steps / 1_000, 16.0), 200.0)
         filled = super().for_run(steps, time_limit)
         return filled.model_copy(update={"warmup_steps": warmup, "steps_per_update": interval})
+
+    def doubts(self, steps: int) -> Iterator[str]:
+        yield from super().doubts(steps)
+        if (self.warmup_steps or 0) + (self.steps_per_update or 0) > steps:
+            yield "the run ends before its first update. Lower warmup_steps or steps_per_update."

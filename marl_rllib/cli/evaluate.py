@@ -55,8 +55,10 @@ def evaluate(
     name = opened.trial(trial).name
     given = [*([("env", env)] if env else []), *map(parse_change, changes or [])]
     for key, _ in given:
-        if key.split(".")[0] not in ("env", "evaluation"):
-            raise InputError(f"--set {key}: only env and evaluation keys change an evaluation.")
+        if key.split(".")[0] != "env" and key != "evaluation.max_episode_steps":
+            raise InputError(
+                f"--set {key}: only env keys and evaluation.max_episode_steps apply here."
+            )
     experiment = Experiment.parse(changed(read_file(opened.path / CONFIG), given))
 
     import torch
@@ -87,6 +89,8 @@ def evaluate(
     headers: tuple[str, ...] = ("", "return", "95% interval", "std", "min", "max", "per step")
     headers += ("wins",) * (len(result["teams"]) > 1)
     print_table(headers, _rows(result, against), numbers_from=1)
+    if cut := result["episodes_cut"]:
+        console().print(f"\n{cut:,} episodes were cut at evaluation.max_episode_steps.")
     if trial is None and len(opened.trials) > 1:
         console().print(f"\nThe run has {len(opened.trials)} trials. Pick another with --trial.")
 

@@ -1,6 +1,5 @@
 """`marl train`"""
 
-import re
 import shlex
 import signal
 from pathlib import Path
@@ -53,8 +52,7 @@ def train(
     from marl_rllib.runs.folder import Run, default_path, require_unused
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    seeds = None if seed is None else re.split(r"[,\s]+", seed.strip("[], "))
-    flags: dict[str, Any] = {"algorithm": algo, "env": env, "steps": steps, "seed": seeds}
+    flags: dict[str, Any] = {"algorithm": algo, "env": env, "steps": steps, "seed": seed}
     given = [(key, value) for key, value in flags.items() if value is not None]
     experiment = read_experiment(file, [*given, *map(parse_change, changes or [])])
     if out:
@@ -102,6 +100,8 @@ def _print_plan(experiment: "Experiment", plan: "Plan") -> None:
     )
     for name, team in plan.teams.items():
         console().print(f"  {name}: {team.player} for {team.spec.listed_agents()}")
+    if not plan.has_state and any(team.uses_state for team in plan.teams.values()):
+        console().print("  The environment has no state(), so the joined observations stand in.")
     for warning in plan.warnings:
         console(stderr=True).print(f"Warning: {warning}")
 

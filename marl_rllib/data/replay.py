@@ -9,7 +9,7 @@ class Replay:
     def __init__(self, like: Batch, capacity: int, steps: int, generator: torch.Generator) -> None:
         """Allocates `capacity` rows of `steps` steps, with the types and shapes of `like`."""
         self.capacity = capacity
-        self.size = 0
+        self.size = self.steps = 0  # the rows held, and the valid steps in them
         self._generator = generator
         self._cursor = 0
         self._longest = 0  # samples leave out the padding that every row has
@@ -41,6 +41,7 @@ class Replay:
         self._first[slots] = batch.valid.long().argmax(1)
         self._lengths[slots] = batch.valid.sum(1)
         self._ends = self._lengths.cumsum(0)
+        self.steps = int(self._ends[-1])
         self._cursor = (self._cursor + batch.rows) % self.capacity
         self.size = min(self.size + batch.rows, self.capacity)
 

@@ -1,6 +1,6 @@
 """PettingZoo's dicts to dense arrays, the same way in training and in deployment."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,11 +29,18 @@ class DenseObservations:
         except KeyError:
             raise unknown("agent", agent, self._spec.agents) from None
 
-    def write(self, copy: int, observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> None:
-        """Replaces a copy's observations. The agents in them are alive and acting."""
-        self.obs[copy] = 0
-        self.legal[copy] = self._slots
-        self.alive[copy] = False
+    def write(
+        self,
+        copy: int,
+        observations: Mapping[Any, Any],
+        infos: Mapping[Any, Any],
+        keep: Sequence[int] = (),
+    ) -> None:
+        """Replaces a copy's observations, bar the agents in `keep`. Those given are alive."""
+        gone = np.delete(np.arange(self._spec.size), keep) if keep else slice(None)
+        self.obs[copy, gone] = 0
+        self.legal[copy, gone] = self._slots[gone]
+        self.alive[copy, gone] = False
         for agent, observation in observations.items():
             index = self.index(agent)
             try:

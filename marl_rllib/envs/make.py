@@ -3,7 +3,9 @@
 import importlib
 import inspect
 import os
+import pkgutil
 import re
+import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -51,6 +53,9 @@ def _find(env_id: str) -> Any:
         source, name = imports.split(f"marl_rllib.envs.batched.{BUILT_IN[env_id.lower()][0]}")
     elif env_id.lower().startswith("batched/") and not source.endswith(".py"):
         raise unknown("environment", env_id, BUILT_IN)
+    if source.startswith("pettingzoo.mpe."):
+        moved = unknown("environment", env_id, _mpe_ids(), "env")
+        raise InputError(f"{moved} PettingZoo's MPE environments are now in mpe2.")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     try:
         module = imports.load_module(source)
@@ -65,8 +70,22 @@ def _find(env_id: str) -> Any:
     return imports.load_attribute(module, name or "parallel_env", source)
 
 
+def _mpe_ids() -> list[str]:
+    modules = pkgutil.iter_modules(importlib.import_module("mpe2").__path__)
+    return [f"mpe2.{module.name}" for module in modules if re.search(r"_v\d+$", module.name)]
+
+
 def _make_parallel(factory: Callable[..., Any], settings: EnvSettings) -> Any:
-    env = _call(factory, settings.kwargs, "env.kwargs")
+    try:
+        env = _call(factory, settings.kwargs, "env.kwargs")
+    except (AssertionError, TypeError, ValueError) as error:
+        if isinstance(error, InputError) or not settings.kwargs:
+            raise
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raise InputError(
+            f"env.kwargs: {settings.name} failed with {settings.kwargs}: "
+            f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
+        ) from error
     if hasattr(env, "agent_iter"):
         raise InputError(
             f"env: {settings.name} is turn-based (AEC). Name a parallel environment instead."

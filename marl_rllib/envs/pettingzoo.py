@@ -1,6 +1,6 @@
 """Copies of a PettingZoo parallel environment behind the batched protocol."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -16,6 +16,24 @@ from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.seeds import derive
+
+_RESET = ("observations", "infos")
+_STEP = ("observations", "rewards", "terminations", "truncations", "infos")
+
+
+def _checked(result: Any, method: str, names: tuple[str, ...]) -> Any:
+    """`result`, if it is what PettingZoo's parallel interface promises. Infos may be None."""
+    whole = isinstance(result, tuple | list) and len(result) == len(names)
+    if not whole or not all(isinstance(part, dict | Mapping) for part in result[:-1]):
+        raise InputError(f"{method}() must return {', '.join(names)}, each a dict by agent")
+    return result
+
+
+def _number(reward: Any, agent: Any) -> float:
+    try:
+        return float(reward.item() if hasattr(reward, "item") else reward)
+    except (TypeError, ValueError, RuntimeError):
+        raise InputError(f"the reward of agent {agent!r} is not one number: {reward!r}") from None
 
 
 class PettingZooEnv(BatchedEnv):
@@ -51,19 +69,29 @@ class PettingZooEnv(BatchedEnv):
             state_size=0,
         )
         try:
-            size, self.has_state = self._state_of(env).size, True
-        except (NotImplementedError, AttributeError):
-            size, self.has_state = spec.size * spec.obs_size, False
-        self.spec = replace(spec, state_size=size)
+            state = self._state_of(env) if callable(getattr(env, "state", None)) else None
+        except NotImplementedError:
+            state = None
+        except AttributeError as error:
+            # A wrapper may pass the call on to nothing, and PettingZoo's refusal needs `metadata`.
+            if error.name not in ("state", "metadata"):
+                raise
+            state = None
+        self.has_state = state is not None
+        self.spec = replace(
+            spec, state_size=spec.size * spec.obs_size if state is None else state.size
+        )
 
     @staticmethod
-    def _state_of(env: Any) -> NDArray[Any]:
-        state = env.state()
-        if state is None:
-            raise NotImplementedError
+    def _state_of(env: Any) -> NDArray[Any] | None:
+        if (state := env.state()) is None:
+            return None
         if isinstance(getattr(env, "state_space", None), spaces.Dict | spaces.Tuple):
             state = spaces.flatten(env.state_space, state)
-        return np.asarray(state, np.float32).reshape(-1)
+        try:
+            return np.asarray(state, np.float32).reshape(-1)
+        except (TypeError, ValueError):
+            raise InputError("state() must give an array, or a value of `state_space`") from None
 
     def seed(self, seed: int) -> None:
         # 31 bits, because some environments hand the seed to C or to numpy's legacy generator.
@@ -72,7 +100,7 @@ class PettingZooEnv(BatchedEnv):
     def reset(self, mask: Tensor | None = None) -> Observation:
         for copy in range(self.copies) if mask is None else mask.nonzero().flatten().tolist():
             seed, self._seeds[copy] = self._seeds[copy], None
-            observations, infos = self.envs[copy].reset(seed=seed)
+            observations, infos = _checked(self.envs[copy].reset(seed=seed), "reset", _RESET)
             self._write(copy, observations, infos)
             self._only_present_agents_act(copy)
             self._dense.alive[copy] = self._dense.acting[copy]
@@ -88,10 +116,14 @@ class PettingZooEnv(BatchedEnv):
                 self._ids[index]: codecs[index].decode(actions[copy, index])
                 for index in dense.acting[copy].nonzero()[0]
             }
-            observations, rewards, terminations, truncations, infos = env.step(chosen)
-            self._write(copy, observations, infos)
+            observations, rewards, terminations, truncations, infos = _checked(
+                env.step(chosen), "step", _STEP
+            )
+            # An agent that times out without a final observation bootstraps from its last one.
+            unseen = [a for a, out in truncations.items() if out and a not in observations]
+            self._write(copy, observations, infos, keep=[dense.index(agent) for agent in unseen])
             for agent, value in rewards.items():
-                reward[copy, dense.index(agent)] = value
+                reward[copy, dense.index(agent)] = _number(value, agent)
             over[copy] = self._settle(copy, terminations, truncations)
         survivors = dense.alive.any(1)
         return Step(
@@ -121,10 +153,18 @@ class PettingZooEnv(BatchedEnv):
         present[[self._dense.index(agent) for agent in self.envs[copy].agents]] = True
         self._dense.acting[copy] &= present
 
-    def _write(self, copy: int, observations: Mapping[Any, Any], infos: Any) -> None:
-        self._dense.write(copy, observations, infos or {})
+    def _write(
+        self, copy: int, observations: Mapping[Any, Any], infos: Any, keep: Sequence[int] = ()
+    ) -> None:
+        self._dense.write(copy, observations, infos or {}, keep)
         if self.with_state and self.has_state:
-            self._states[copy] = self._state_of(self.envs[copy])
+            state = self._state_of(self.envs[copy])
+            if state is None or state.size != self.spec.state_size:
+                raise InputError(
+                    f"state() gave {self.spec.state_size} values at first, and then "
+                    f"{0 if state is None else state.size}. Keep its size when agents leave."
+                )
+            self._states[copy] = state
 
     def _observe(self) -> Observation:
         state = self._states if self.has_state else self._dense.obs.reshape(self.copies, -1)

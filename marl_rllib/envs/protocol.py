@@ -32,6 +32,7 @@ class BatchedEnv(ABC):
     spec: EnvSpec
     copies: int
     device: torch.device
+    has_state = True  # False if the joined observations stand in for one
     with_state = True  # the trainer clears this when no method reads the state
 
     @abstractmethod

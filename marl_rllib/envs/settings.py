@@ -1,10 +1,10 @@
 """The `env` section: which environment, and how to build it."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import field_validator
 
-from marl_rllib.settings import Settings
+from marl_rllib.settings import OneOrMore, Settings
 
 # id: (where the class is, what it is)
 BUILT_IN = {
@@ -28,7 +28,7 @@ class EnvSettings(Settings):
     """A module with parallel_env, `module:name`, `path/to/file.py:name`, or a built-in id."""
     kwargs: dict[str, Any] = {}
     """Keyword arguments for the environment."""
-    wrappers: tuple[str | dict[str, dict[str, Any] | None], ...] = ()
+    wrappers: Annotated[tuple[str | dict[str, dict[str, Any] | None], ...], OneOrMore] = ()
     """SuperSuit wrappers, applied in order: a name, or `name: {its arguments}`."""
 
     @classmethod

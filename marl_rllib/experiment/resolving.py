@@ -25,6 +25,11 @@ def resolve(experiment: Experiment) -> tuple[Experiment, Plan]:
     plan = make_plan(
         experiment, {"name": experiment.algorithm_name, **settings.model_dump()}, experiment.seed[0]
     )
+    if all(team.algorithm != experiment.algorithm_name for team in plan.teams.values()):
+        raise InputError(
+            f"algorithm: no team would use {experiment.algorithm_name}, since each names its own. "
+            f"Change a team's with --set teams.{plan.learning[0]}.algorithm=..."
+        )
     data = experiment.model_dump()
     data["name"] = experiment.name or f"{_short_name(plan.env.name)}-{experiment.algorithm_name}"
     data["algorithm"] |= settings.for_run(plan.steps, plan.time_limit).model_dump(mode="json")

@@ -7,7 +7,7 @@ import yaml
 from pydantic import Field, field_validator, model_validator
 
 from marl_rllib.algorithms.registry import method_class
-from marl_rllib.settings import Natural, OneOrMore, Settings
+from marl_rllib.settings import Natural, Numbers, OneOrMore, Settings
 from marl_rllib.training.settings import TrialSettings
 from marl_rllib.training.team_settings import TeamSettings, algorithm_section
 
@@ -29,7 +29,7 @@ class Experiment(TrialSettings):
     """Names the run; null for the environment's and the algorithm's names."""
     algorithm: dict[str, Any]
     """Name an algorithm with --algo, or with `algorithm:` in the file. See `marl list`."""
-    seed: Annotated[tuple[Natural, ...], Field(min_length=1, max_length=1_000), OneOrMore] = (0,)
+    seed: Annotated[tuple[Natural, ...], Field(min_length=1, max_length=1_000), Numbers] = (0,)
     """A seed, or a list of them for one trial each."""
     checkpoint: CheckpointSettings = CheckpointSettings()
     callbacks: Annotated[tuple[str, ...], OneOrMore] = ()

@@ -1,8 +1,10 @@
 """Scores a saved policy on fresh episodes."""
 
+import difflib
 import math
 from collections.abc import Mapping
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from scipy import special
@@ -14,7 +16,7 @@ from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import unknown
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.policy.team import RandomPolicy, TeamPolicy
-from marl_rllib.runs.folder import Run
+from marl_rllib.runs.folder import Run, Trial
 from marl_rllib.runs.opening import open_saved
 from marl_rllib.seeds import derive
 from marl_rllib.training.evaluation import play_episodes
@@ -45,14 +47,16 @@ def score_run(
     With several teams, `against` plays all but `team`. With one, it is scored side by side.
     """
     env, saved = experiment.env, open_saved(run.path, trial, checkpoint)
-    play["max_steps"] = experiment.evaluation.max_episode_steps
+    play["max_steps"] = experiment.evaluation.max_episode_steps or 10_000
     policies = dict(saved.policies)
     team = team or next(iter(policies))
     if team not in policies:
         raise unknown("team", team, policies, "--team")
     policies = {team: policies[team], **policies}
     replaced = [name for name in policies if name != team or len(policies) == 1] if against else []
-    rivals = _rivals(str(against), {name: policies[name].spec for name in replaced})
+    rivals = _rivals(
+        str(against), trial, checkpoint, {name: policies[name].spec for name in replaced}
+    )
     result = {
         "trial": trial,
         "checkpoint": checkpoint,
@@ -68,11 +72,17 @@ def score_run(
     return result | scores
 
 
-def _rivals(against: str, teams: Mapping[str, EnvSpec]) -> dict[str, TeamPolicy]:
+def _rivals(
+    against: str, trial: str, checkpoint: str, teams: Mapping[str, EnvSpec]
+) -> dict[str, TeamPolicy]:
     """Random policies, or another run's. Where that run's team was random, its first plays."""
     if not teams or against.lower() == "random":
         return {name: RandomPolicy(spec) for name, spec in teams.items()}
-    other, rivals = open_saved(against, None, "best"), {}
+    if not Path(against).expanduser().exists() and difflib.get_close_matches(against, ["random"]):
+        raise unknown("run", against, ["random"], "--against")
+    paired = Trial.of(Path(against).expanduser(), trial).path.exists()
+    which = "last" if checkpoint == "last" else "best"
+    other, rivals = open_saved(against, trial if paired else None, which), {}
     for name, spec in teams.items():
         rivals[name] = other.policy_for(spec, None, against)
         if isinstance(rivals[name], RandomPolicy):
@@ -121,6 +131,7 @@ def score(
     return {
         "episodes": len(played),
         "episode_steps": steps,
+        "episodes_cut": int((played.lengths >= max_steps).sum()),
         "return": next(iter(teams.values()))["return"],
         "teams": teams,
         "agents": {agent: entry(played.returns[:, spec.index[agent]]) for agent in listed},

@@ -27,7 +27,7 @@ from marl_rllib.policy import store
 from marl_rllib.rllib.callbacks import UNSUPPORTED_HOOKS, Hooks
 from marl_rllib.rllib.config import MARLConfig
 from marl_rllib.rllib.learner import JointLearner
-from marl_rllib.rllib.local import ensure_ray
+from marl_rllib.rllib.local import start_ray
 from marl_rllib.rllib.runner import JointEnvRunner
 from marl_rllib.training.metrics import return_metrics
 from marl_rllib.training.plan import Plan
@@ -61,7 +61,7 @@ class MARLAlgorithm(Algorithm):
         hooks = Hooks(config)
         for name in filter(hooks.__getitem__, UNSUPPORTED_HOOKS):
             raise InputError(f"{name} is not supported. Use on_episode_end or on_sample_end.")
-        ensure_ray()
+        start_ray()
         # Given a seed, RLlib derives streams that other runs share. All of ours come from the plan.
         unseeded = config.copy(copy_frozen=False)
         unseeded.plan, unseeded.seed = self.plan, None

@@ -118,6 +118,10 @@ class MARLConfig(AlgorithmConfig):
             raise InputError(
                 "evaluation(): it runs on the local runner; set `every` and `episodes`."
             )
+        if self.num_gpus:
+            raise InputError("resources(num_gpus): use learners(num_gpus_per_learner=1).")
+        if self._model_config or not self.explore:
+            raise InputError("Set networks and exploration through training(); see `marl list`.")
         super().validate()
 
     def settings(self) -> MethodSettings:

@@ -92,7 +92,7 @@ def _object_store_bytes() -> int | None:
     return max(min(OBJECT_STORE_BYTES, shutil.disk_usage("/dev/shm").free // 2), 100 << 20)
 
 
-def ensure_ray() -> None:
+def start_ray() -> None:
     """Uses the Ray that the caller started or named in RAY_ADDRESS, or else starts a local one."""
     if ray.is_initialized():
         return

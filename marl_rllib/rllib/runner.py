@@ -1,9 +1,7 @@
 """The EnvRunner: many copies of the environment in, dense rows out."""
 
-import random
 from typing import Any
 
-import numpy as np
 import ray
 import torch
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
@@ -18,7 +16,7 @@ from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.policy.store import Weights
 from marl_rllib.rllib.callbacks import Episode, Hooks
 from marl_rllib.rllib.module import module_spec, team_spaces
-from marl_rllib.seeds import derive
+from marl_rllib.seeds import derive, seed_globals
 from marl_rllib.training.collector import Collector, Sample
 from marl_rllib.training.evaluation import play_episodes
 from marl_rllib.training.plan import Plan
@@ -40,11 +38,7 @@ class JointEnvRunner(EnvRunner, Checkpointable):
         self._policies = {
             team: module.policy.to(self._device) for team, module in self.module.items()
         }
-        # Some environments draw from the global generators, which RLlib seeds alike in other runs.
-        seed = derive(self.plan.seed, "process", self.worker_index)
-        random.seed(seed)
-        np.random.seed(seed % 2**32)  # noqa: NPY002
-        torch.manual_seed(seed)
+        seed_globals(self.plan.seed, "process", self.worker_index)
         if self.worker_index or not config.num_env_runners:
             runners, index = max(config.num_env_runners, 1), max(self.worker_index - 1, 0)
             self.env = self._make_env(len(range(index, self.plan.copies, runners)))

@@ -7,7 +7,7 @@ import torch
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.policy.team import TeamPolicy
-from marl_rllib.seeds import derive, generator
+from marl_rllib.seeds import derive, generator, seeded_globals
 from marl_rllib.training.playing import Episodes, Game
 
 
@@ -23,13 +23,13 @@ def play_episodes(
     """Each copy plays a fixed share: taking the first to finish would favour short episodes."""
     env.with_state = False
     policy = JointPolicy(env.spec, policies, env.copies, generator(env.device, seed, "actions"))
-    game = Game(env, policy, derive(seed, "episodes"), max_steps)
     owed = episodes // env.copies + (torch.arange(env.copies) < episodes % env.copies)
     kept = []
-    while owed.any():
-        game.step(explore)
-        ended = game.finished()
-        if len(ended):
-            kept.append(ended.where(owed[ended.copy] > 0))
-            owed[kept[-1].copy] -= 1
+    with seeded_globals(seed, "globals"):
+        game = Game(env, policy, derive(seed, "episodes"), max_steps)
+        while owed.any():
+            game.step(explore)
+            if len(ended := game.finished()):
+                kept.append(ended.where(owed[ended.copy] > 0))
+                owed[kept[-1].copy] -= 1
     return Episodes.join(kept)

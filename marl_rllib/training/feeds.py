@@ -34,10 +34,14 @@ class ReplayFeed(Feed):
         self._whole_rows = settings.needs_sequences or recurrent
         self.replay: Replay | None = None
 
+    def _rows_for(self, steps: int, row_steps: float) -> int:
+        """Rows end with their episodes. Padding may cost up to four times the work, and no more."""
+        return math.ceil(steps / max(row_steps, self._plan.row_steps / 4))
+
     def _allocate(self, like: Batch) -> Replay:
-        settings, plan = self._settings, self._plan
-        steps = plan.row_steps + plan.burn_in
-        rows = math.ceil((settings.replay_steps or DEFAULT_REPLAY_STEPS) / plan.row_steps)
+        settings, steps = self._settings, self._plan.row_steps + self._plan.burn_in
+        row_steps = int(like.valid.sum()) / like.rows
+        rows = self._rows_for(settings.replay_steps or DEFAULT_REPLAY_STEPS, row_steps)
         if settings.replay_steps is None:
             rows = min(rows, int(settings.replay_gib * 2**30 / Replay.bytes_per_row(like, steps)))
         return Replay(like, max(rows, 1), steps, self._generator)
@@ -51,7 +55,11 @@ class ReplayFeed(Feed):
         size = self._settings.batch_steps
         for _ in range(self._due(span.stop) - self._due(span.start)):
             if self._whole_rows:
-                yield prepare(self.replay.sample_rows(math.ceil(size / self._plan.row_steps)))
+                yield prepare(
+                    self.replay.sample_rows(
+                        self._rows_for(size, self.replay.steps / self.replay.size)
+                    )
+                )
             else:
                 yield prepare(self.replay.sample_steps(size))
 

@@ -19,15 +19,16 @@ def prefix(agent: str) -> str:
 def opponents(reward: Tensor) -> Tensor | None:
     """[N] the agents whose rewards [steps, N] oppose some first agent's, or None if none do.
 
-    Two agents oppose each other if their rewards are negatively correlated and, in nine of ten
-    steps that pay both, differ in sign.
+    Two agents oppose each other if their rewards mirror each other, or if they are negatively
+    correlated and differ in sign in nine of ten steps that pay both.
     """
     reward = reward.double()
     centred = torch.nn.functional.normalize(reward - reward.mean(0), dim=0)
     for first in range(min(reward.shape[1], MOST_COMPARED)):
         signs = (reward[:, first, None] * reward).sign()
         against = (signs < 0).sum(0) >= 0.9 * (signs != 0).sum(0).clamp(min=1)
-        opposed = against & (centred[:, first] @ centred < -0.5)
+        correlation = centred[:, first] @ centred
+        opposed = (correlation < -0.95) | (against & (correlation < -0.5))
         if opposed.any():
             return opposed
     return None

@@ -109,7 +109,10 @@ class _Pool:
         if span.start // self._every < span.stop // self._every:
             self._snapshots.append(_copied(current))
         past = self._random.random() < self._probability
-        self.playing = self._random.choice(self._snapshots) if past else None
+        self.playing = None
+        if past:  # it explores as much as the current policy; its own old ε may be 1
+            exploration = {"head.exploration": current["head.exploration"]}
+            self.playing = self._random.choice(self._snapshots) | exploration
 
 
 def _copied(state: State) -> State:

@@ -20,15 +20,15 @@ class Probe:
     reward: Tensor  # [steps, N]
 
 
-def probe(env: BatchedEnv) -> Probe:
-    """Plays one copy for PROBE_STEPS steps."""
+def probe(env: BatchedEnv, steps: int = PROBE_STEPS) -> Probe:
+    """Plays one copy for `steps` steps."""
     generator = torch.Generator().manual_seed(0)
     game = Game(env, JointPolicy(env.spec, {"all": RandomPolicy(env.spec)}, 1, generator), seed=0)
     rewards, truncated = [], False
-    for _ in range(PROBE_STEPS):
+    for _ in range(steps):
         move = game.step(explore=True)
         rewards.append(move.reward[0])
         truncated |= bool(move.truncated)
     lengths = game.finished().lengths.tolist()
-    longest = max(*lengths, PROBE_STEPS - sum(lengths)) if lengths else None
+    longest = max(*lengths, steps - sum(lengths)) if lengths else None
     return Probe(longest, longest if truncated else None, torch.stack(rewards))

@@ -44,11 +44,12 @@ class RolloutSettings(Settings):
 
 class EvaluationSettings(Settings):
     every: Count | None = None
-    """Environment steps between greedy evaluations; null for a twentieth of the run."""
+    """Environment steps between greedy evaluations; null for a twentieth of the run, or more if
+    episodes are long."""
     episodes: Annotated[Natural, Field(le=1_000_000)] | None = None
     """Episodes per evaluation; 0 for none; null for about 5% of the training steps, 8 to 512."""
-    max_episode_steps: Count = 10_000
-    """Where evaluation cuts an episode that has not ended."""
+    max_episode_steps: Count | None = None
+    """Where an episode that has not ended is cut; null for 1,000, or 10,000 in `marl evaluate`."""
 
 
 class TrialSettings(Settings):

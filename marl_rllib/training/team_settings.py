@@ -5,7 +5,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import field_validator, model_validator
 
-from marl_rllib.algorithms.registry import canonical
+from marl_rllib.algorithms.registry import ALGORITHMS, canonical
+from marl_rllib.errors import unknown
 from marl_rllib.settings import Count, Fraction, OneOrMore, Settings
 
 PLAYERS = ("algorithm", "random", "frozen", "same_as")
@@ -63,6 +64,8 @@ class TeamSettings(Settings):
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:
         if isinstance(value, str):
+            if value.lower() not in (words := ("random", *ALGORITHMS)):
+                raise unknown("algorithm", value, words, "teams")
             return {"random": True} if value.lower() == "random" else {"algorithm": value}
         return {} if value is None else value
 

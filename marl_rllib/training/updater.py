@@ -22,7 +22,8 @@ from marl_rllib.training.plan import Plan
 class Update:
     """One gradient step, as callbacks see it. K is N for agents' values and 1 for a team's.
 
-    Values are in the units of the scaled rewards, and None in a phase that fits no value.
+    Values are in the network's own units, after reward scaling and any value normalisation. They
+    are None in a phase that fits no value.
     """
 
     team: str

@@ -84,7 +84,7 @@ def check_losses(method, batch, returns, values, advantages):
         if settings.clip:
             held = min(max(ratio, 1 - settings.clip), 1 + settings.clip)
             gain = min(ratio * advantage, held * advantage)
-        gains.append(gain + settings.entropy_bonus * entropy)
+        gains.append(gain + (settings.entropy_bonus or 0.05) * entropy)
         ratios.append(ratio)
         entropies.append(entropy)
     actor = method.actor_loss(fixed)

@@ -35,6 +35,10 @@ SPREAD = ["--env", "mpe2.simple_spread_v4"]
         (["--set", "lr=0.1"], "Did you mean 'algorithm.lr'?"),
         (["--set", "algorithm.lr"], "write KEY=VALUE"),
         (["--set", "callbacks=json:loads"], "is not a subclass"),
+        (["--env", "pettingzoo.mpe.simple_spread_v3"], "Did you mean 'mpe2.simple_spread_v4'?"),
+        ([*SPREAD, "--set", "env.kwargs.local_ratio=2"], "local_ratio is a proportion"),
+        (["--set", "teams.team=randon"], "Did you mean 'random'?"),
+        (["--set", "teams.team=vdn"], "no team would use qmix"),
         (["--steps", "lots"], "steps: should be a whole number"),
         (["--steps", "0"], "steps: should be greater than or equal to 1"),
         (["--seed", "-1"], "seed"),
@@ -46,6 +50,19 @@ def test_bad_input_exits_2_with_the_cause_and_makes_no_run(marl, tmp_path, argum
     status, _, errors = marl(*GOOD, *arguments, "--out", tmp_path / "run")
     assert (status, message in errors) == (2, True), errors
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--set", "algorithm.warmup_steps=5M"], "ends before its first update"),
+        (["--set", "algorithm.target_period=50"], "no effect unless target_update is hard"),
+        (["--algo", "mappo", "--steps", "2k"], "shorter than one batch"),
+    ],
+)
+def test_what_is_probably_not_meant_is_warned_about(marl, arguments, message):
+    status, _, errors = marl(*GOOD, *arguments, "--dry-run")
+    assert status == 0 and message in errors
 
 
 def test_an_existing_run_is_never_overwritten(marl, tmp_path):

@@ -10,7 +10,9 @@ from marl_rllib.envs.make import make_env
 from marl_rllib.envs.pettingzoo import PettingZooEnv
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spaces import space_from_json, space_to_json
+from marl_rllib.errors import InputError
 from tests.support.envs import Skirmish
+from tests.support.making import rig
 
 
 class Scripted(ParallelEnv):
@@ -127,3 +129,36 @@ def test_spaces_survive_strict_json(space):
     restored, value = space_from_json(json.loads(text)), space.sample()
     assert restored == space
     assert np.array_equal(spaces.flatten(restored, value), spaces.flatten(space, value))
+
+
+def test_a_time_limit_without_a_final_observation_still_bootstraps():
+    class Curt(Scripted):
+        state = {"not": "a method"}
+
+        def step(self, actions):
+            _, *rest = super().step(actions)
+            return self.observe(), *rest  # of the agents that are left
+
+    env = PettingZooEnv(lambda: Curt(([], []), ([0], [1, 2])), copies=1)
+    env.reset()
+    step = [env.step(torch.zeros(1, 3, dtype=torch.long)) for _ in range(2)][-1]
+    assert step.truncated and step.observation.alive[0].tolist() == [0, 1, 1]
+    assert step.observation.state[0].tolist() == [0, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("method", "broken", "message"),
+    [
+        ("reset", lambda result: result[0], "must return observations, infos"),
+        ("step", lambda result: result[:4], "must return observations, rewards"),
+        ("step", lambda result: (result[0], 1.0, *result[2:]), "each a dict by agent"),
+        ("step", lambda result: (result[0], {"unit_0": [1, 2]}, *result[2:]), "not one number"),
+        ("state", lambda result: result[: int(result[1])], "Keep its size"),
+    ],
+)
+def test_a_broken_contract_is_named_before_training(method, broken, message):
+    def replacement(self, *args, **kwargs):
+        return broken(getattr(Skirmish, method)(self, *args, **kwargs))
+
+    with pytest.raises(InputError, match=message):
+        rig("qmix", type("Broken", (Skirmish,), {method: replacement}))

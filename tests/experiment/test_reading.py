@@ -85,3 +85,14 @@ def test_a_shipped_experiment_resolves_and_its_resolved_form_reads_back(file, tm
     resolved, _ = resolve(read_experiment(file))
     again, _ = resolve(read(tmp_path, resolved.to_yaml())[0])
     assert again == resolved
+
+
+def test_commas_in_a_list_never_group_thousands(tmp_path):
+    experiment, settings = read(tmp_path, CLEAN, "seed=100,200", "algorithm.hidden=16,128")
+    assert (experiment.seed, settings.hidden) == ((100, 200), (16, 128))
+
+
+def test_set_gives_a_team_another_player_and_keeps_its_agents(tmp_path):
+    teams = "teams: {prey: {agents: agent_0, algorithm: {name: iql, lr: 0.5}}}"
+    prey = read(tmp_path, CLEAN + teams, "teams.prey=random")[0].teams["prey"]
+    assert (prey.agents, prey.random, prey.algorithm) == (("agent_0",), True, None)

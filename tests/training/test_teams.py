@@ -82,7 +82,7 @@ def test_only_identical_varying_rewards_merge_groups(paid, teams):
 def test_unrelated_rewards_do_not_split_a_group_and_opposed_ones_do():
     reward, agents = torch.randn(200, 4, generator=torch.Generator().manual_seed(0)), list("abcd")
     assert infer_teams(agents, reward) == {"team": agents}
-    opposed = reward[:, :1] * torch.tensor([1, -1, -2, 1])
+    opposed = reward[:, :1] * torch.tensor([1, -1, -2, 1]) + 50  # constant-sum, and all positive
     assert infer_teams(agents, opposed) == {"a": ["a", "d"], "b": ["b", "c"]}
 
 
