@@ -1,6 +1,7 @@
 """What the benchmarks share: the real command, and a table that says which targets were met."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -20,6 +21,8 @@ def runs_folder() -> Path:
 
 def train(out: Path, *arguments: object) -> Path:
     command = [*MARL, "train", *map(str, arguments), "--out", str(out)]
+    if os.environ.get("ONE_PROCESS"):  # the same weights, for less CPU than a Tune trial per seed
+        command.append("--debug")
     subprocess.run(command, check=True, stdout=sys.stderr)
     return out
 

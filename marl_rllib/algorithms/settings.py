@@ -1,7 +1,7 @@
 """Settings that families of algorithms share. Each algorithm's file adds its own."""
 
 from collections.abc import Iterator
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from marl_rllib.networks.layers import Memory
 from marl_rllib.policy.settings import PolicySettings
@@ -83,6 +83,8 @@ class FreshSettings(MethodSettings):
 
 
 class ReplaySettings(TargetSettings):
+    longest_interval: ClassVar[float] = 200.0  # the most that a null steps_per_update becomes
+
     warmup_steps: Natural | None = None
     """Environment steps before the first update; null for 2% of the run, at most 10,000."""
     steps_per_update: Positive | None = None
@@ -102,7 +104,7 @@ class ReplaySettings(TargetSettings):
 
     def for_run(self, steps: int, time_limit: int | None) -> Self:
         warmup = min(steps // 50, 10_000) if self.warmup_steps is None else self.warmup_steps
-        interval = self.steps_per_update or min(max(steps / 1_000, 16.0), 200.0)
+        interval = self.steps_per_update or min(max(steps / 1_000, 16.0), self.longest_interval)
         filled = super().for_run(steps, time_limit)
         return filled.model_copy(update={"warmup_steps": warmup, "steps_per_update": interval})
 
