@@ -10,7 +10,7 @@ from marl_rllib.algorithms.policy_gradient import PolicyGradient, PolicyGradient
 from marl_rllib.data.batch import Batch
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.networks.critic import Critic
-from marl_rllib.settings import Count, Positive
+from marl_rllib.settings import Count, Fraction, Positive
 
 
 class PPOSettings(PolicyGradientSettings):
@@ -28,7 +28,9 @@ class A2CSettings(PPOSettings):
     clip: Positive | None = None
     epochs: Count = 1
     minibatches: Count = 1
-    batch_steps: Count = 640
+    batch_steps: Count = 384
+    lr: Positive = 2e-3
+    lr_final_fraction: Fraction = 0.3
 
     @property
     def values_actions(self) -> bool:
