@@ -1,4 +1,4 @@
-# QMIX on the tensor twin of simple_spread. Score it with: marl evaluate RUN --env mpe2.simple_spread_v4
+# The defaults were tuned on this task. Score it: marl evaluate RUN --env mpe2.simple_spread_v4
 name: spread-qmix
 env: batched/simple_spread
 algorithm: qmix
