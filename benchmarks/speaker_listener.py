@@ -13,7 +13,7 @@ SEEDS = (0, 1, 2)
 
 
 def success_rate(run: Path, seed: int) -> float:
-    env = simple_speaker_listener_v4.parallel_env()
+    env = simple_speaker_listener_v4.parallel_env(continuous_actions=True)
     policy, successes = load_policy(run, trial=seed, checkpoint="last"), 0
     for episode in range(EPISODES):
         observations, infos = env.reset(seed=episode)

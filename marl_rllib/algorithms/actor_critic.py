@@ -28,7 +28,7 @@ class A2CSettings(PPOSettings):
     clip: Positive | None = None
     epochs: Count = 1
     minibatches: Count = 1
-    batch_steps: Count = 384
+    batch_steps: Count = 512
     lr: Positive = 2e-3
     lr_final_fraction: Fraction = 0.3
 

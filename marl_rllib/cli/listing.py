@@ -1,6 +1,6 @@
 """`marl list`"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -19,7 +19,7 @@ def list_(
         str | None, typer.Argument(metavar="[ALGORITHM]", help="Show only this one's settings.")
     ] = None,
 ) -> None:
-    """Show the algorithms with their settings, and the built-in environments."""
+    """Show algorithms, settings and built-in environments."""
     from marl_rllib.envs.settings import BUILT_IN
     from marl_rllib.experiment.schema import Experiment
 
@@ -37,21 +37,24 @@ def list_(
     screen.print()
     print_table(("built-in environment", ""), ((name, it[1]) for name, it in BUILT_IN.items()))
     screen.print()
-    general = (row for row in settings_rows(Experiment) if row[0] not in ("env", "algorithm"))
-    print_table(("--set", "default", ""), general)
-    users: dict[tuple[str, str], list[str]] = {}
-    for name, method in methods.items():
-        for key, _, text in settings_rows(method.Settings):
-            users.setdefault((key, text), []).append(name)
-    screen.print()
-    print_table(
-        ("--set algorithm.", "", "for"),
-        (
-            (key, text, "all" if len(names) == len(methods) else " ".join(names))
-            for (key, text), names in sorted(users.items(), key=lambda item: -len(item[1]))
-        ),
+    general = (
+        row for row in settings_rows(Experiment) if row[0] not in ("env", "algorithm", "format")
     )
-    screen.print("\nFor one algorithm's settings with their defaults: marl list qmix")
+    print_table(("--set", "default", ""), general)
+    screen.print()
+    print_table(("algorithm", "--set algorithm."), _settings_by_users(methods))
+    screen.print("\nFor one algorithm's settings with their defaults and help: marl list qmix")
+
+
+def _settings_by_users(methods: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each setting once, beside the algorithms that have it."""
+    users: dict[str, list[str]] = {}
+    for name, method in methods.items():
+        for key in method.Settings.model_fields:
+            users.setdefault(key, []).append(name)
+    for names in sorted(dict.fromkeys(map(tuple, users.values())), key=len, reverse=True):
+        keys = (key for key in users if tuple(users[key]) == names)
+        yield "all" if len(names) == len(methods) else " ".join(names), " ".join(keys)
 
 
 def _actions(method: Any) -> str:
