@@ -1,7 +1,7 @@
 """A2C and PPO for teams. They differ in their settings, and in whether the critic is central."""
 
 from collections.abc import Sequence
-from typing import Literal, TypeVar
+from typing import ClassVar, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -23,12 +23,16 @@ class PPOSettings(PolicyGradientSettings):
 
 
 class A2CSettings(PPOSettings):
+    largest_batch: ClassVar[int] = 512
+    fewest_batches: ClassVar[int] = 1_000
+
     critic_input: Literal["state", "state_action"] = "state"
     """state_action also gives the critic the action: the agent's own, or if central the team's."""
     clip: Positive | None = None
     epochs: Count = 1
     minibatches: Count = 1
-    batch_steps: Count = 512
+    batch_steps: Count | None = None
+    """Fresh environment steps per update; null for 512, or a thousandth of a short run."""
     lr: Positive = 2e-3
     lr_final_fraction: Fraction = 0.3
 

@@ -69,16 +69,25 @@ class TargetSettings(MethodSettings):
 
 
 class FreshSettings(MethodSettings):
-    batch_steps: Count = 3_200
-    """Fresh environment steps to gather, in whole collections, before learning from them."""
+    # A null batch_steps is the largest that leaves the run so many batches.
+    largest_batch: ClassVar[int] = 3_200
+    fewest_batches: ClassVar[int] = 30
+
+    batch_steps: Count | None = None
+    """Fresh environment steps to gather, in whole collections, before learning from them; null for
+    3,200, or a thirtieth of a short run."""
     epochs: Count = 2
     """Passes over each fresh batch."""
     minibatches: Count = 8
     """Gradient steps in each pass."""
 
+    def for_run(self, steps: int, time_limit: int | None) -> Self:
+        size = self.batch_steps or min(max(steps // self.fewest_batches, 1), self.largest_batch)
+        return super().for_run(steps, time_limit).model_copy(update={"batch_steps": size})
+
     def doubts(self, steps: int) -> Iterator[str]:
         yield from super().doubts(steps)
-        if self.batch_steps > steps:
+        if (self.batch_steps or 0) > steps:
             yield f"the run is shorter than one batch of {self.batch_steps:,} steps."
 
 

@@ -1,5 +1,6 @@
 """The entry point, and the exit status: 0 done, 1 failed, 2 bad input, 130 interrupted."""
 
+import io
 import sys
 import traceback
 from importlib import metadata
@@ -42,6 +43,8 @@ def _marl(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may have no ε, or a user's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="marl")
     except (InputError, NonFiniteError) as error:

@@ -51,7 +51,8 @@ def train(
     from marl_rllib.experiment.reading import parse_change, read_experiment
     from marl_rllib.runs.folder import Run, default_path, require_unused
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGINT, signal.SIGTERM):  # a background job starts with SIGINT ignored
+        signal.signal(stop, signal.default_int_handler)
     flags: dict[str, Any] = {"algorithm": algo, "env": env, "steps": steps, "seed": seed}
     given = [(key, value) for key, value in flags.items() if value is not None]
     experiment = read_experiment(file, [*given, *map(parse_change, changes or [])])
@@ -87,7 +88,7 @@ def _run_trials(experiment: "Experiment", run: "Run", debug: bool) -> bool:
             from marl_rllib.experiment import launching
 
             launching.train(experiment, run, progress.report, debug)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemExit):  # while Ray starts, its SIGTERM handler exits
         return True
     return False
 

@@ -162,7 +162,9 @@ class _Watcher(tune.Callback):
         self._ours(trial).set_state("done")
 
     def on_trial_error(self, iteration: int, trials: Any, trial: TuneTrial, **info: Any) -> None:
-        _fail(self._ours(trial), str(trial.get_error() or "The trial's process died."))
+        # get_error() would read the copy in storage, which Tune has not made yet.
+        error = Path(trial.error_file).read_text() if trial.error_file else "The trial died."
+        _fail(self._ours(trial), error)
 
 
 @contextmanager

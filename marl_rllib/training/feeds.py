@@ -75,7 +75,7 @@ class FreshFeed(Feed):
     def minibatches(self, fresh: Batch, span: range, prepare: Prepare) -> Iterator[Batch]:
         self._gathered.append(fresh)
         self._steps += len(span)
-        if self._steps < self._settings.batch_steps:
+        if self._steps < (self._settings.batch_steps or 0):
             return
         batch = prepare(join(self._gathered))
         self._gathered, self._steps = [], 0

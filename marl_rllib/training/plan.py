@@ -102,7 +102,7 @@ def make_plan(trial: TrialSettings, algorithm: Mapping[str, Any], seed: int) -> 
     copies = trial.resources.envs or max(copies, trial.resources.env_runners)
     # A collection is no larger than the smallest fresh batch, so that each team keeps its own pace.
     fresh = (team.settings for team in teams.values() if isinstance(team.settings, FreshSettings))
-    limits = [math.ceil(settings.batch_steps / copies) for settings in fresh]
+    limits = [math.ceil(each.batch_steps / copies) for each in fresh if each.batch_steps]
     row_steps = rollout.steps or min([episode_steps if whole else CUT_ROW_STEPS, *limits])
     recurrent = any(team.settings and team.settings.memories for team in teams.values())
     every = evaluation.every or max(steps // 20, 4 * FEWEST_EPISODES * episode_steps)

@@ -57,7 +57,7 @@ def test_bad_input_exits_2_with_the_cause_and_makes_no_run(marl, tmp_path, argum
     [
         (["--set", "algorithm.warmup_steps=5M"], "ends before its first update"),
         (["--set", "algorithm.target_period=50"], "no effect unless target_update is hard"),
-        (["--algo", "mappo", "--steps", "2k"], "shorter than one batch"),
+        (["--algo", "mappo", "--set", "algorithm.batch_steps=2M"], "shorter than one batch"),
     ],
 )
 def test_what_is_probably_not_meant_is_warned_about(marl, arguments, message):

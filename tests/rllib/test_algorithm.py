@@ -132,6 +132,7 @@ def test_rllibs_own_checkpoint_restores_weights_optimiser_and_clock(build, tmp_p
     finish(first)
     second.restore_from_path(first.save_to_path(tmp_path / "checkpoint"))
     assert same(weights(first), weights(second))
+    assert same(weights(first), weights(Algorithm.from_checkpoint(str(tmp_path / "checkpoint"))))
     result = second.train()
     assert (result["env_steps"], result["loss/team/updates"]) == (425, 26)
     state = second.on_learner(lambda learner: learner.get_optimizer("team", "q").state)

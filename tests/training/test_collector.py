@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from marl_rllib.data.batch import map_tensors
 from marl_rllib.envs.make import make_env
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.errors import InputError, NonFiniteError
@@ -94,6 +95,19 @@ def test_a_bad_value_stops_collection_and_names_the_agent(fault, error, message)
     made = rig("qmix", Faulty, {"fault": fault}, trial={"rollout": {"steps": 400}})
     with pytest.raises(error, match=message):
         made.batch()
+
+
+def test_the_gpus_way_of_stepping_collects_the_same_rows_and_finds_the_same_faults():
+    """It resets under a mask at every step, and looks for non-finite values only at the end."""
+    usual, deferred = rig("qmix", memory="gru"), rig("qmix", memory="gru")
+    deferred.collector.game._on_cpu = False
+    for _ in range(3):
+        expected, found = usual.collector.collect(), deferred.collector.collect()
+        map_tensors(torch.testing.assert_close, found, expected)
+    faulty = rig("qmix", Faulty, {"fault": "reward"}, trial={"rollout": {"steps": 400}})
+    faulty.collector.game._on_cpu = False
+    with pytest.raises(NonFiniteError, match="reward for agent 'unit_1'"):
+        faulty.batch()
 
 
 def evaluate(episodes, max_steps):
