@@ -2,7 +2,7 @@
 name: speaker-listener
 env:
   id: batched/simple_speaker_listener
-  # With discrete words, the pair often settles on two words for the three landmarks.
+  # With discrete words, the pair often settles on a poorer code.
   kwargs: {continuous_actions: true}
 algorithm:
   name: maddpg

@@ -8,9 +8,10 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import ray
 from ray._private import ray_constants
 
@@ -41,6 +42,8 @@ class LocalRay:
     def __init__(self, cpus: int | None = None, quiet: bool = False) -> None:
         short = len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH - len("/marl12345678")
         self.folder = Path(tempfile.mkdtemp(prefix="marl", dir=None if short else "/tmp"))
+        self._services: set[psutil.Process] = set()
+        not_ours = set(psutil.Process().children())
         atexit.register(self.stop)
         # Ray's head asks cloud metadata addresses where it runs, unless its home holds this file.
         (self.folder / "ray_bootstrap_config.yaml").write_text("{}")
@@ -72,6 +75,7 @@ class LocalRay:
             raise
         finally:
             ray_constants.ENABLE_RAY_CLUSTER = clustered
+        self._services = set(psutil.Process().children()) - not_ours
 
     def worker_output(self) -> str:
         """What the workers have printed so far."""
@@ -81,7 +85,15 @@ class LocalRay:
 
     def stop(self) -> None:
         atexit.unregister(self.stop)
+        workers = []
+        for service in self._services:
+            with suppress(psutil.Error):
+                workers += service.children(recursive=True)
         ray.shutdown(wait_for_processes=True)
+        for worker in workers:  # a busy one can outlive the services that started it
+            with suppress(psutil.Error):
+                worker.kill()
+        psutil.wait_procs(workers, timeout=3)
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
