@@ -7,6 +7,16 @@ settings.load_profile("quick")
 torch.set_num_threads(1)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each algorithm learns the toy task in `make test`; with continuous actions, two stand in."""
+    for item in items:
+        if item.originalname == "test_learns_a_toy_task_with_its_defaults":
+            case = item.callspec.params
+            if case["continuous"] and case["algorithm"] not in ("mappo", "maddpg"):
+                item.add_marker(pytest.mark.slow)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")

@@ -1,5 +1,6 @@
 """The EnvRunner: many copies of the environment in, dense rows out."""
 
+from collections.abc import Callable
 from typing import Any
 
 import ray
@@ -101,6 +102,10 @@ class JointEnvRunner(EnvRunner, Checkpointable):
             seed=derive(self.plan.seed, "evaluation"),
             max_steps=self.plan.max_episode_steps,
         )
+
+    def apply(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Lets an error reach the caller. RLlib's would log it on the worker, and exit."""
+        return func(self, *args, **kwargs)
 
     def assert_healthy(self) -> None:
         assert self.module is not None
