@@ -43,6 +43,12 @@ class MARLAlgorithm(Algorithm):
     config: MARLConfig
     plan: Plan
 
+    def __init__(self, config: Any = None, *args: Any, **kwargs: Any) -> None:
+        if isinstance(config, MARLConfig):
+            config.validate()  # a bad config starts no Ray
+        start_ray()  # before Tune's Trainable, which would look for this host's outside address
+        super().__init__(config, *args, **kwargs)
+
     @staticmethod
     def _get_env_id_and_creator(env_specifier: Any, config: Any) -> tuple[str, Any]:
         return config.trial().env.name, None  # runners build their copies from the plan
@@ -61,7 +67,6 @@ class MARLAlgorithm(Algorithm):
         hooks = Hooks(config)
         for name in filter(hooks.__getitem__, UNSUPPORTED_HOOKS):
             raise InputError(f"{name} is not supported. Use on_episode_end or on_sample_end.")
-        start_ray()
         # Given a seed, RLlib derives streams that other runs share. All of ours come from the plan.
         unseeded = config.copy(copy_frozen=False)
         unseeded.plan, unseeded.seed = self.plan, None

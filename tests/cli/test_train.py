@@ -218,7 +218,9 @@ def test_no_process_binds_or_calls_anything_but_loopback(tmp_path, python):
     trace = ["strace", "-fqq", "--seccomp-bpf", "-e", "connect,bind,sendto,sendmmsg", "-o", "trace"]
     options = {"python": python, "prefix": trace, "env": {"HOME": str(tmp_path)}}
     with running(*ENDLESS, "--steps", "1k", cwd=tmp_path, **options) as marl:
-        assert marl.finish()[0] == 0
+        status, _, errors = marl.finish()
+    # With only loopback, Ray's search for its outside address warns before it opens a socket.
+    assert status == 0 and "external connectivity" not in errors
     text = (tmp_path / "trace").read_text()
     calls = re.findall(
         r'(\w+)\(\d+.*?_port=htons\((\d+)\).*?(?:inet_addr\(|AF_INET6, )"([^"]+)"', text
