@@ -10,6 +10,7 @@ from marl_rllib.algorithms.policy_gradient import PolicyGradient, PolicyGradient
 from marl_rllib.data.batch import Batch
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.networks.critic import Critic
+from marl_rllib.networks.encoders import Part
 from marl_rllib.settings import Count, Fraction, Positive
 
 
@@ -50,9 +51,9 @@ class ActorCritic(PolicyGradient[A]):
 
     def __init__(self, settings: A, spec: EnvSpec, others: Sequence[EnvSpec] = ()) -> None:
         super().__init__(settings, spec, others)
-        seen = spec.state_size if self.central else self.policy.input_size
+        seen = [self.state_part] if self.central else self.policy.input_parts
         if settings.share_trunk:
-            seen = settings.hidden[-1] + spec.state_size * self.central
+            seen = [Part(settings.hidden[-1]), self.state_part]
         actions = spec.action_size * (spec.size if self.central else 1) * settings.values_actions
         self.critic = self.make_critic(seen, actions, outputs=1)
 
@@ -70,7 +71,7 @@ class ActorCritic(PolicyGradient[A]):
         if self.settings.share_trunk:
             inputs = self.policy.inputs(batch)
             trunk, _ = self.policy.network.features(inputs, batch.memory, batch.acting)
-            seen = torch.cat([trunk, state.expand(-1, -1, self.spec.size, -1)], -1)
+            seen = torch.cat([trunk, state.expand(-1, -1, trunk.shape[2], -1)], -1)
         else:
             seen = state if self.central else self.policy.inputs(batch)
         return self.recall(self.critic, seen, batch)

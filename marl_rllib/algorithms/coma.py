@@ -25,7 +25,7 @@ class COMA(Counterfactual[CounterfactualSettings]):
         self, settings: CounterfactualSettings, spec: EnvSpec, others: Sequence[EnvSpec] = ()
     ) -> None:
         super().__init__(settings, spec, others)
-        seen = self.policy.input_size + spec.state_size
+        seen = [*self.policy.input_parts, self.state_part]
         self.critic = self.make_critic(seen, spec.size * spec.action_size, spec.action_size)
         self.add_target("critic", self.critic)
 

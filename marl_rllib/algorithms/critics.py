@@ -8,10 +8,11 @@ from torch import Tensor
 
 from marl_rllib.algorithms.method import Method
 from marl_rllib.algorithms.settings import MethodSettings
-from marl_rllib.data.batch import Batch
+from marl_rllib.data.batch import Batch, map_tensors
 from marl_rllib.data.returns import Transitions
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.networks.critic import Critic
+from marl_rllib.networks.encoders import Encoder, Part
 from marl_rllib.networks.layers import Memory
 from marl_rllib.settings import Positive, Widths
 
@@ -32,6 +33,10 @@ class CriticSettings(MethodSettings):
     def memories(self) -> set[Memory]:
         return {self.memory, self.critic_memory} - {"none"}
 
+    @property
+    def shares_all_weights(self) -> bool:
+        return self.share_weights and self.critic_share_weights
+
 
 C = TypeVar("C", bound=CriticSettings)
 
@@ -51,10 +56,11 @@ class WithCritic(Method[C]):
         common = self.settings.reward != "own" and self.settings.critic_share_weights
         return 1 if self.central and common else self.spec.size
 
-    def make_critic(self, seen: int, actions: int, outputs: int) -> Critic:
+    def make_critic(self, seen: Sequence[Part], actions: int, outputs: int) -> Critic:
         settings = self.settings
+        encoder = Encoder(seen, settings, None if settings.critic_share_weights else self.columns)
         return Critic(
-            seen,
+            encoder.size,
             actions,
             outputs,
             agents=self.columns,
@@ -63,18 +69,23 @@ class WithCritic(Method[C]):
             memory=settings.critic_memory,
             shared=settings.critic_share_weights,
             agent_id=settings.agent_id or self.central,  # a central view may not tell them apart
+            encoder=encoder.if_needed(),
         )
 
     def recall(self, critic: Critic, seen: Tensor, batch: Batch) -> Tensor:
         """The critic's features [B, T+1, K, F] of `seen` [B, T+1, 1 or K, F]."""
-        seen = seen.expand(-1, -1, self.columns, -1)
-        advance = batch.acting.new_ones(seen.shape[:3]) if self.central else batch.acting
+        advance = batch.acting
+        if self.central:
+            advance = advance.new_ones(*seen.shape[:2], self.columns)
         return critic.recall(seen, advance)
 
     def transitions(self, batch: Batch) -> Transitions:
-        """[B, T, K]. An agent's own return ends with it; the team's goes on without it."""
-        if self.settings.reward == "own":
+        """[B, T, K]. An agent's own return ends with it; the team's goes on without it.
+
+        Between its turns an agent sees nothing new, so a local critic then follows only its own.
+        """
+        if self.settings.reward == "own" or (batch.waiting is not None and not self.central):
             return self.agent_transitions(batch)
-        return Transitions(
-            *(part.expand(-1, -1, self.columns) for part in self.team_transitions(batch))
-        )
+        columns = self.columns if self.central else batch.acting.shape[2]
+        steps = self.team_transitions(batch)._asdict()
+        return Transitions(**map_tensors(lambda part: part.expand(-1, -1, columns), steps))

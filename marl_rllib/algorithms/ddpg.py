@@ -14,14 +14,16 @@ from marl_rllib.data.masked import only_legal
 from marl_rllib.data.returns import lambda_returns
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.networks.critic import Critic
+from marl_rllib.networks.encoders import Part
 from marl_rllib.networks.normalizers import Standardizer
 from marl_rllib.policy.heads import Categorical, Deterministic, gumbel_like
 from marl_rllib.policy.team import Blueprint
-from marl_rllib.settings import Count, NonNegative, Positive, Probability, Rate, Schedule, Widths
+from marl_rllib.settings import NonNegative, Positive, Probability, Rate, Schedule, Widths
 
 
 class DDPGSettings(CriticSettings, ReplaySettings):
     longest_interval: ClassVar[float] = 400.0
+    largest_batch: ClassVar[int] = 512
 
     steps_per_update: Positive | None = None
     """Environment steps per update; null for a thousandth of the run, within 16 to 400."""
@@ -35,7 +37,6 @@ class DDPGSettings(CriticSettings, ReplaySettings):
     """Weight of the actor's mean squared output in its loss, which keeps it from saturating."""
     critic_hidden: Widths = (128, 128)
     critic_lr: Positive = 2e-3
-    batch_steps: Count = 512
     tau: Rate = 0.02
 
 
@@ -52,10 +53,10 @@ class DDPG(WithCritic[D]):
         super().__init__(settings, spec, others)
         watched = others if self.central else ()
         self.other_normalizers = nn.ModuleList(
-            Standardizer(other.obs_size, settings.normalize_observations) for other in watched
+            settings.standardizer(Part.observations(other)) for other in watched
         )
         agents = spec.size if self.central else 1
-        seen = agents * self.policy.input_size + sum(o.size * o.obs_size for o in watched)
+        seen = agents * self.policy.input_parts + [Part.observations(o, o.size) for o in watched]
         actions = agents * spec.action_size + sum(o.size * o.action_size for o in watched)
         self.critics = nn.ModuleList(
             self.make_critic(seen, actions, outputs=1) for _ in range(self.critic_count)
@@ -144,7 +145,8 @@ class DDPG(WithCritic[D]):
             actions = torch.where(own, redrawn, fixed["taken"])
         (q,) = self._judge([self.critics[0]], fixed["seen"], actions, batch)
         penalty = (output.square() * legal).sum(-1) / legal.sum(-1).clamp(min=1)
-        return Loss(entries=self.settings.logit_penalty * penalty - q, mask=batch.acted)
+        entries = self.settings.logit_penalty * penalty - q
+        return Loss(entries=entries, mask=acting & fixed["counted"])
 
     def _differentiable(self, output: Tensor, legal: Tensor) -> Tensor:
         """A continuous action, or a one-hot one with a softmax's gradient (straight-through)."""

@@ -4,10 +4,10 @@ We use λ-returns and standardised advantages by default, and share weights.
 """
 
 from marl_rllib.algorithms.actor_critic import A2CSettings, ActorCritic
-from marl_rllib.algorithms.settings import Reward
+from marl_rllib.algorithms.settings import Reward, SampledAgents
 
 
-class IA2CSettings(A2CSettings):
+class IA2CSettings(SampledAgents, A2CSettings):
     reward: Reward = "own"
 
 

@@ -4,10 +4,10 @@ Discrete actions go through a straight-through Gumbel-softmax, and weights are s
 """
 
 from marl_rllib.algorithms.ddpg import DDPG, DDPGSettings
-from marl_rllib.algorithms.settings import Reward
+from marl_rllib.algorithms.settings import Reward, SampledAgents
 
 
-class IDDPGSettings(DDPGSettings):
+class IDDPGSettings(SampledAgents, DDPGSettings):
     reward: Reward = "own"
 
 

@@ -4,10 +4,10 @@ Value clipping is off by default.
 """
 
 from marl_rllib.algorithms.actor_critic import ActorCritic, PPOSettings
-from marl_rllib.algorithms.settings import Reward
+from marl_rllib.algorithms.settings import Reward, SampledAgents
 
 
-class IPPOSettings(PPOSettings):
+class IPPOSettings(SampledAgents, PPOSettings):
     reward: Reward = "own"
 
 

@@ -4,10 +4,10 @@ We add double Q and TD(λ) targets, and share weights by default.
 """
 
 from marl_rllib.algorithms.q_learning import QLearning, QSettings
-from marl_rllib.algorithms.settings import Reward
+from marl_rllib.algorithms.settings import Reward, SampledAgents
 
 
-class IQLSettings(QSettings):
+class IQLSettings(SampledAgents, QSettings):
     reward: Reward = "own"
 
 

@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from marl_rllib.algorithms.settings import MethodSettings, TargetSettings
 from marl_rllib.data.batch import Batch
 from marl_rllib.data.masked import masked_mean
-from marl_rllib.data.returns import Transitions
+from marl_rllib.data.returns import Transitions, by_turns
 from marl_rllib.envs.spec import EnvSpec
-from marl_rllib.networks.normalizers import RewardScaler, Standardizer
+from marl_rllib.networks.encoders import Part
+from marl_rllib.networks.normalizers import RewardScaler
 from marl_rllib.networks.target import follow, frozen_copy
 from marl_rllib.policy.team import Blueprint, NetworkPolicy
 
@@ -70,9 +71,8 @@ class Method(nn.Module, ABC, Generic[S]):
         self.settings, self.spec = settings, spec
         self.policy = NetworkPolicy(self.blueprint(settings, spec))
         self.reward_scaler = RewardScaler(settings.reward_scale, settings.normalize_rewards)
-        self.state_normalizer = Standardizer(
-            spec.state_size * self.uses_state, settings.normalize_observations
-        )
+        self.state_part = Part.state(spec) if self.uses_state else Part(0)
+        self.state_normalizer = settings.standardizer(self.state_part)
         self.target = nn.ModuleDict()
         # The learner sets these two: noise for losses, and one Rival for each of `others`.
         self.generator = torch.Generator()
@@ -92,14 +92,17 @@ class Method(nn.Module, ABC, Generic[S]):
     def exploration(self, env_steps: int, run_steps: int) -> float:
         """The value that the policy's head explores with."""
 
+    def follow_schedules(self, env_steps: int, run_steps: int) -> None:
+        self.policy.head.exploration.fill_(self.exploration(env_steps, run_steps))
+
     def observe(self, batch: Batch) -> None:
         """Updates the normalisers. Called once per fresh batch, and never for replayed ones."""
         self.policy.normalizer.update(batch.obs[:, :-1], batch.acted)
         self.state_normalizer.update(batch.state[:, :-1], batch.valid)
-        own = self.settings.reward == "own"
-        self.reward_scaler.update(
-            self._reward(batch), batch.acted if own else batch.valid[..., None]
-        )
+        paid = batch.valid[..., None]
+        if self.settings.reward == "own":
+            paid = paid & batch.in_play[:, :-1]
+        self.reward_scaler.update(self._reward(batch), paid)
 
     def prepare(self, batch: Batch) -> Batch:
         """Adds what stays fixed while the phases run on a batch. Called without gradients."""
@@ -127,11 +130,12 @@ class Method(nn.Module, ABC, Generic[S]):
     def _reward(self, batch: Batch) -> Tensor:
         if self.settings.reward == "own":
             return batch.reward
-        total = batch.reward.sum(-1, keepdim=True)
+        total = (batch.reward.sum(-1) if batch.team_reward is None else batch.team_reward)[
+            ..., None
+        ]
         return total if self.settings.reward == "team_sum" else total / self.spec.size
 
-    def team_transitions(self, batch: Batch) -> Transitions:
-        """[B, T, 1] for a return that outlives any one agent."""
+    def _steps(self, batch: Batch) -> Transitions:
         assert self.settings.gamma is not None  # by for_run()
         over = batch.terminated
         if self.settings.time_limit == "end":
@@ -139,12 +143,22 @@ class Method(nn.Module, ABC, Generic[S]):
         reward = self.reward_scaler(self._reward(batch))
         return Transitions(reward, self.settings.gamma * ~over[..., None], batch.valid[..., None])
 
+    def team_transitions(self, batch: Batch) -> Transitions:
+        """[B, T, 1] for a return that outlives any one agent."""
+        if batch.waiting is None:
+            return self._steps(batch)
+        waiting = (batch.waiting.any(-1) & ~batch.acting.any(-1)).unsqueeze(-1)
+        return by_turns(self._steps(batch), ~waiting[:, :-1], waiting[:, 1:])
+
     def agent_transitions(self, batch: Batch) -> Transitions:
         """[B, T, N] for returns that end with each agent."""
-        team = self.team_transitions(batch)
+        steps = self._steps(batch)
         goes_on = batch.acting if self.settings.time_limit == "end" else batch.alive
-        discount = team.discount * goes_on[:, 1:]
-        return Transitions(team.reward.expand_as(discount), discount, batch.acted)
+        discount = steps.discount * goes_on[:, 1:]
+        steps = Transitions(steps.reward.expand_as(discount), discount, steps.mask)
+        if batch.waiting is None:
+            return steps._replace(mask=batch.acted)
+        return by_turns(steps, batch.acting[:, :-1], batch.waiting[:, 1:])
 
     def value_error(self, values: Tensor, targets: Tensor) -> Tensor:
         """The squared error, or Huber's loss with δ = 1."""
@@ -157,13 +171,15 @@ class Method(nn.Module, ABC, Generic[S]):
     ) -> Loss:
         entries = self.value_error(values, targets)
         values = values.detach()
+        if agent_values is None:  # a team's value is each of its agents'
+            agent_values = values.expand(
+                -1, -1, self.settings.agents_per_row(self.spec) if values.shape[2] == 1 else -1
+            )
         return Loss(
             entries=entries,
             mask=mask,
             metrics={"value": values, "target": targets, "td_error": (targets - values).abs()},
             values=values,
             targets=targets,
-            agent_values=(values if agent_values is None else agent_values.detach()).expand(
-                -1, -1, self.spec.size
-            ),
+            agent_values=agent_values.detach(),
         )

@@ -99,8 +99,9 @@ class PolicyGradient(WithCritic[P]):
         output, mask = self.policy.unroll(batch), self.transitions(batch).mask
         values, returns, advantage = self.estimate(batch, output)
         if self.settings.normalize_advantages:
-            advantage = advantage - masked_mean(advantage, batch.acted)
-            advantage = advantage / (masked_variance(advantage, batch.acted).sqrt() + 1e-8)
+            decided = batch.acting[:, :-1] & mask
+            advantage = advantage - masked_mean(advantage, decided)
+            advantage = advantage / (masked_variance(advantage, decided).sqrt() + 1e-8)
         unexplained = masked_variance(returns - values, mask) / (
             masked_variance(returns, mask) + 1e-8
         )
@@ -141,4 +142,5 @@ class PolicyGradient(WithCritic[P]):
             "clip_fraction": (excess.abs() > (clip or torch.inf)).float(),
         }
         entries = -(gain + self.entropy_bonus * entropy)
-        return Loss(entries=entries, mask=batch.acted, metrics=metrics)
+        decided = batch.acting[:, :-1] & batch.prepared["counted"]
+        return Loss(entries=entries, mask=decided, metrics=metrics)

@@ -58,13 +58,17 @@ class QLearning(Method[Q]):
         return self.settings.epsilon.at(env_steps, run_steps)
 
     def utilities(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """[B, T, N] each: Q of the actions taken, and the target's Q of the best next ones."""
+        """[B, T, N] each: Q of the actions taken, and the target's value of what follows."""
         x = self.policy.inputs(batch)
         q = self.policy.network(x, batch.memory, batch.acting)  # [B, T+1, N, A]
         with torch.no_grad():
             target_q = self.target["agents"](x, batch.memory, batch.acting)[:, 1:]
-            best = greedy(q[:, 1:] if self.settings.double_q else target_q, batch.legal[:, 1:])
-        return chosen(q[:, :-1], batch.action), chosen(target_q, best)
+            ranking = q[:, 1:] if self.settings.double_q else target_q
+            next_q = self.next_value(target_q, ranking, batch.legal[:, 1:])
+        return chosen(q[:, :-1], batch.action), next_q
+
+    def next_value(self, target_q: Tensor, ranking: Tensor, legal: Tensor) -> Tensor:
+        return chosen(target_q, greedy(ranking, legal))
 
     def loss(self, batch: Batch) -> Loss:
         q, next_q = self.utilities(batch)

@@ -8,6 +8,7 @@ from typing import Literal
 from torch import nn
 
 from marl_rllib.algorithms.q_learning import MixedQLearning, MixedQSettings
+from marl_rllib.networks.encoders import Encoder
 from marl_rllib.networks.mixers import MonotonicMixer
 from marl_rllib.settings import Width
 
@@ -32,10 +33,12 @@ class QMIX(MixedQLearning[QMIXSettings]):
     def make_mixer(self) -> nn.Module:
         settings = self.settings
         hidden = [settings.hypernet_width] * (settings.hypernet_layers - 1)
+        encoder = Encoder([self.state_part], settings)
         return MonotonicMixer(
             self.spec.size,
-            self.spec.state_size,
+            encoder.size,
             settings.mixer_width,
             hidden,
             settings.mixer == "damped",
+            encoder.if_needed(),
         )

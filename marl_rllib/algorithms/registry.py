@@ -14,6 +14,8 @@ ALGORITHMS = (
     "madqn",
     "vdn",
     "qmix",
+    "mfq",
+    "mfac",
     "coma",
     "ia2c",
     "maa2c",

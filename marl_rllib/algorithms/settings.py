@@ -3,12 +3,21 @@
 from collections.abc import Iterator
 from typing import ClassVar, Literal, Self
 
+from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.networks.layers import Memory
 from marl_rllib.policy.settings import PolicySettings
-from marl_rllib.settings import Count, Fraction, Natural, Positive, Rate
+from marl_rllib.settings import Count, Fraction, Natural, Positive, Rate, Settings
 
+DEFAULT_REPLAY_STEPS = 200_000
 Reward = Literal["own", "team_mean", "team_sum"]
 TeamReward = Literal["team_mean", "team_sum"]
+
+
+class SampledAgents(Settings):
+    """For a method in which no agent's loss reads another's data."""
+
+    batch_agents: Count | None = 16
+    """Agents that each row of a minibatch samples from a larger team; null for all."""
 
 
 class MethodSettings(PolicySettings):
@@ -41,8 +50,21 @@ class MethodSettings(PolicySettings):
         """The kinds of memory in the method's networks."""
         return {self.memory} - {"none"}
 
-    def for_run(self, steps: int, time_limit: int | None) -> Self:
-        """These settings, with the ones that depend on the run and its episodes filled in."""
+    @property
+    def shares_all_weights(self) -> bool:
+        return self.share_weights
+
+    def agents_per_row(self, spec: EnvSpec) -> int:
+        """In a minibatch."""
+        sampled = self.batch_agents if isinstance(self, SampledAgents) else None
+        return min(sampled or spec.size, spec.size)
+
+    def _steps_within(self, values: int, spec: EnvSpec) -> int:
+        """The steps of a minibatch whose observations have about so many values."""
+        return max(values // (self.agents_per_row(spec) * max(spec.obs_size, 1)), 32)
+
+    def for_run(self, steps: int, time_limit: int | None, spec: EnvSpec) -> Self:
+        """These settings, with the ones that depend on the run and the team filled in."""
         if self.gamma is not None:
             return self
         gamma = min(max(1 - 2.5 / time_limit, 0.9), 0.99) if time_limit else 0.99
@@ -75,15 +97,16 @@ class FreshSettings(MethodSettings):
 
     batch_steps: Count | None = None
     """Fresh environment steps to gather, in whole collections, before learning from them; null for
-    3,200, or a thirtieth of a short run."""
+    3,200, or a thirtieth of a short run, or fewer if observations are large."""
     epochs: Count = 2
     """Passes over each fresh batch."""
     minibatches: Count = 8
     """Gradient steps in each pass."""
 
-    def for_run(self, steps: int, time_limit: int | None) -> Self:
-        size = self.batch_steps or min(max(steps // self.fewest_batches, 1), self.largest_batch)
-        return super().for_run(steps, time_limit).model_copy(update={"batch_steps": size})
+    def for_run(self, steps: int, time_limit: int | None, spec: EnvSpec) -> Self:
+        largest = min(self.largest_batch, self._steps_within(2**25, spec))
+        size = self.batch_steps or min(max(steps // self.fewest_batches, 1), largest)
+        return super().for_run(steps, time_limit, spec).model_copy(update={"batch_steps": size})
 
     def doubts(self, steps: int) -> Iterator[str]:
         yield from super().doubts(steps)
@@ -93,29 +116,34 @@ class FreshSettings(MethodSettings):
 
 class ReplaySettings(TargetSettings):
     longest_interval: ClassVar[float] = 200.0  # the most that a null steps_per_update becomes
+    largest_batch: ClassVar[int] = 800  # and a null batch_steps
 
     warmup_steps: Natural | None = None
     """Environment steps before the first update; null for 2% of the run, at most 10,000."""
     steps_per_update: Positive | None = None
     """Environment steps per gradient step; null for a thousandth of the run, within 16 to 200."""
-    batch_steps: Count = 800
-    """Environment steps in a minibatch, drawn as whole rows where the method needs sequences."""
+    batch_steps: Count | None = None
+    """Environment steps in a minibatch, drawn as whole rows where the method needs sequences; null
+    for 800 (512 in the DDPG family), or fewer if observations are large."""
     replay_steps: Count | None = None
     """Environment steps that replay holds, if episodes stay as long as the first ones; null for
     200,000, or what fits in `replay_gib`."""
     replay_gib: Positive = 1.5
     """Memory that replay may take, when `replay_steps` is null."""
+    replay_half_images: bool = True
+    """Store images of bounded floats in 16 bits, which keeps three digits."""
 
     @property
     def needs_sequences(self) -> bool:
         """Whether a minibatch must hold whole rows, rather than single steps."""
         return bool(self.memories)
 
-    def for_run(self, steps: int, time_limit: int | None) -> Self:
+    def for_run(self, steps: int, time_limit: int | None, spec: EnvSpec) -> Self:
         warmup = min(steps // 50, 10_000) if self.warmup_steps is None else self.warmup_steps
         interval = self.steps_per_update or min(max(steps / 1_000, 16.0), self.longest_interval)
-        filled = super().for_run(steps, time_limit)
-        return filled.model_copy(update={"warmup_steps": warmup, "steps_per_update": interval})
+        size = self.batch_steps or min(self.largest_batch, self._steps_within(2**20, spec))
+        chosen = {"warmup_steps": warmup, "steps_per_update": interval, "batch_steps": size}
+        return super().for_run(steps, time_limit, spec).model_copy(update=chosen)
 
     def doubts(self, steps: int) -> Iterator[str]:
         yield from super().doubts(steps)

@@ -18,6 +18,8 @@ from marl_rllib.cli.terminal import (
 )
 from marl_rllib.errors import InputError
 
+_CONTEST = {"win_rate": ("wins", ".0%"), "survivors": ("survivors", ".1f")}
+
 
 def evaluate(
     run: RunArgument,
@@ -87,8 +89,12 @@ def evaluate(
         "A team's return is the mean over its agents.\n"
     )
     headers: tuple[str, ...] = ("", "return", "95% interval", "std", "min", "max", "per step")
-    headers += ("wins",) * (len(result["teams"]) > 1)
+    first = next(iter(result["teams"].values()))
+    headers += tuple(header for key, (header, _) in _CONTEST.items() if key in first)
     print_table(headers, _rows(result, against), numbers_from=1)
+    if result["info"]:
+        console().print()
+        print_table(("info", "mean", *headers[2:6]), _info_rows(result, against), numbers_from=1)
     if cut := result["episodes_cut"]:
         console().print(f"\n{cut:,} episodes were cut at evaluation.max_episode_steps.")
     if trial is None and len(opened.trials) > 1:
@@ -98,7 +104,8 @@ def evaluate(
 def _rows(result: dict[str, Any], against: str | None) -> Iterator[list[str]]:
     for team, entry in result["teams"].items():
         name = f"{team} ({entry['played_by']})" if "played_by" in entry else team
-        yield _row(name, entry) + ([f"{entry['win_rate']:.0%}"] if "win_rate" in entry else [])
+        contest = [format(entry[key], form) for key, (_, form) in _CONTEST.items() if key in entry]
+        yield _row(name, entry) + contest
         for agent in entry["agents"]:
             if agent in result["agents"]:
                 yield _row(f"  {agent}", result["agents"][agent])
@@ -106,8 +113,17 @@ def _rows(result: dict[str, Any], against: str | None) -> Iterator[list[str]]:
         yield _row(str(against), entry)
 
 
+def _info_rows(result: dict[str, Any], against: str | None) -> Iterator[list[str]]:
+    for name, stats in result["info"].items():
+        yield [name, *_cells(stats)]
+    for name, stats in result.get("against", {}).get("info", {}).items():
+        yield [f"{name} ({against})", *_cells(stats)]
+
+
 def _row(name: str, entry: dict[str, Any]) -> list[str]:
-    stats = entry["return"]
+    return [name, *_cells(entry["return"]), f"{entry['return_per_step']:.3f}"]
+
+
+def _cells(stats: dict[str, Any]) -> list[str]:
     interval = "{:.2f} to {:.2f}".format(*stats["interval"]) if stats["interval"] else "-"
-    spread = (f"{stats[key]:.2f}" for key in ("std", "min", "max"))
-    return [name, f"{stats['mean']:.2f}", interval, *spread, f"{entry['return_per_step']:.3f}"]
+    return [f"{stats['mean']:.2f}", interval, *(f"{stats[k]:.2f}" for k in ("std", "min", "max"))]

@@ -36,10 +36,18 @@ class Percept:
     alive: Tensor  # [..., N] has a future to bootstrap from
     acting: Tensor  # [..., N] must choose; an agent that left by a time limit is only alive
     last_action: Tensor  # [..., N, A] one-hot or continuous; A is 0 when it is not an input
+    waiting: Tensor | None = None  # [..., N] its turn is yet to come; only in turn-based play
+    mean_action: Tensor | None = None  # [..., N, A] of its neighbours; only for mean-field methods
+
+    @property
+    def in_play(self) -> Tensor:
+        """[..., N] acts now or will later."""
+        return self.acting if self.waiting is None else self.acting | self.waiting
 
 
 PERCEPT_FIELDS = tuple(each.name for each in fields(Percept))
-STEP_FIELDS = ("action", "reward", "terminated", "truncated", "valid")
+STEP_FIELDS = ("action", "reward", "terminated", "truncated", "valid", "team_reward")
+_WHOLE_TEAM = ("state", "terminated", "truncated", "valid", "team_reward")  # these have no N
 
 
 @dataclass(kw_only=True)
@@ -57,6 +65,9 @@ class Batch(Percept):
     valid: Tensor  # [B, T]
     history: Tensor  # [B, K, N, O] the K observations before the row
     memory: Tensor  # [B, N, H] the policy's memory before the row
+    # Rows may hold a sample of a large team. These two keep what that would lose.
+    agents: Tensor | None = None  # [B, N] each column's index in the team
+    team_reward: Tensor | None = None  # [B, T] the sum over the whole team
     # The same rows as each other team saw them, for methods whose critics watch opponents.
     others: tuple["Batch", ...] = ()
     # What Method.prepare worked out, by name; each is [B, T, ...].
@@ -72,7 +83,7 @@ class Batch(Percept):
 
     @property
     def acted(self) -> Tensor:
-        """[B, T, N] the decisions to learn from."""
+        """[B, T, N] the decisions made in valid steps."""
         return self.acting[:, :-1] & self.valid.unsqueeze(-1)
 
     def take(self, rows: Tensor) -> Self:
@@ -97,30 +108,53 @@ class Batch(Percept):
 
         return replace(
             self,
-            **{name: resize(getattr(self, name)) for name in PERCEPT_FIELDS + STEP_FIELDS},
+            **map_tensors(resize, self._fields(PERCEPT_FIELDS + STEP_FIELDS)),
             others=tuple(other.resized(steps) for other in self.others),
             prepared=map_tensors(resize, self.prepared),
         )
 
-    def single_steps(self, row: Tensor, time: Tensor) -> "Batch":
+    def _fields(self, names: Sequence[str]) -> dict[str, Any]:
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
+
+    def with_team_reward(self) -> Self:
+        """Ready for agents to be sampled from."""
+        return replace(self, team_reward=self.reward.sum(-1))
+
+    def take_agents(self, row: Tensor, agents: Tensor) -> "Batch":
+        """The rows `row` [B] with only their `agents` [B, N]. No other agent's data is read."""
+        frames = torch.arange(self.steps + 1, device=row.device).unsqueeze(0)
+        past = torch.arange(self.history.shape[1], device=row.device).unsqueeze(0)
+        return self._gathered(row, frames, agents, _pick(self.history, row, past, agents))
+
+    def single_steps(self, row: Tensor, time: Tensor, agents: Tensor | None = None) -> "Batch":
         """One row of T = 1 for each (row, time) pair. Only for networks without memory."""
-        rows, now = row.unsqueeze(1), time.unsqueeze(1)
-        pair = torch.cat([now, now + 1], 1)
-        history = self.history[row]
-        if window := history.shape[1]:
-            past = now + torch.arange(-window, 0, device=now.device)  # [B, K]; < 0: before the row
-            history = torch.where(
-                (past < 0)[..., None, None],
-                self.history[rows, past.clamp(max=-1)],
-                self.obs[rows, past.clamp(min=0)],
-            )
-        return Batch(
-            **{name: getattr(self, name)[rows, pair] for name in PERCEPT_FIELDS},
-            **{name: getattr(self, name)[rows, now] for name in STEP_FIELDS},
-            history=history,
-            memory=self.memory[row],
-            others=tuple(other.single_steps(row, time) for other in self.others),
-        )
+        now = time.unsqueeze(1)
+        past = now + torch.arange(-self.history.shape[1], 0, device=now.device)  # [B, K]
+        history = _pick(self.history, row, past.clamp(max=-1), agents)
+        if history.shape[1]:
+            within = _pick(self.obs, row, past.clamp(min=0), agents)
+            history = torch.where((past < 0)[..., None, None], history, within)
+        batch = self._gathered(row, torch.cat([now, now + 1], 1), agents, history)
+        batch.others = tuple(other.single_steps(row, time) for other in self.others)
+        return batch
+
+    def _gathered(
+        self, row: Tensor, frames: Tensor, agents: Tensor | None, history: Tensor
+    ) -> "Batch":
+        picked: dict[str, Any] = {
+            name: _pick(tensor, row, time, None if name in _WHOLE_TEAM else agents)
+            for names, time in ((PERCEPT_FIELDS, frames), (STEP_FIELDS, frames[:, :-1]))
+            for name, tensor in self._fields(names).items()
+        }
+        memory = self.memory[row] if agents is None else self.memory[row.unsqueeze(1), agents]
+        return Batch(**picked, history=history, memory=memory, agents=agents)
+
+
+def _pick(tensor: Tensor, row: Tensor, time: Tensor, agents: Tensor | None) -> Tensor:
+    """tensor[row, time, agents], for row [B], time [B or 1, T] and agents [B, N] or all."""
+    if agents is None:
+        return tensor[row.unsqueeze(1), time]
+    return tensor[row[:, None, None], time.unsqueeze(2), agents.unsqueeze(1)]
 
 
 def join(batches: Sequence[Batch]) -> Batch:

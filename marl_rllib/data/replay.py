@@ -1,11 +1,19 @@
 """A ring of rows, allocated once on the device of the rows that it is given."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 import torch
+from torch import Tensor
 
 from marl_rllib.data.batch import Batch, map_tensors
 
+DrawAgents = Callable[[int], Tensor]  # for so many rows, the agents [B, N] to keep
+
 
 class Replay:
+    """It may store narrower types than it is given. Samples come back in the full ones."""
+
     def __init__(self, like: Batch, capacity: int, steps: int, generator: torch.Generator) -> None:
         """Allocates `capacity` rows of `steps` steps, with the types and shapes of `like`."""
         self.capacity = capacity
@@ -33,8 +41,8 @@ class Replay:
         self._longest = max(self._longest, batch.steps)
         batch = map_tensors(lambda tensor: tensor[-self.capacity :], batch)
         slots = (self._cursor + torch.arange(batch.rows, device=self._device)) % self.capacity
-        map_tensors(
-            lambda stored, new: stored.index_copy_(0, slots, new),
+        self._rows = map_tensors(
+            lambda stored, new: _store(stored, slots, new),
             self._rows,
             batch.resized(self._rows.steps),
         )
@@ -45,14 +53,37 @@ class Replay:
         self._cursor = (self._cursor + batch.rows) % self.capacity
         self.size = min(self.size + batch.rows, self.capacity)
 
-    def sample_rows(self, count: int) -> Batch:
+    def sample_rows(self, count: int, agents: DrawAgents | None = None) -> Batch:
         rows = torch.randint(self.size, (count,), generator=self._generator, device=self._device)
-        return self._rows.take(rows).resized(self._longest)
+        taken = self._rows.take_agents(rows, agents(count)) if agents else self._rows.take(rows)
+        return _widened(taken.resized(self._longest))
 
-    def sample_steps(self, count: int) -> Batch:
-        """`count` rows of one step, uniform over the valid steps, each with all its agents."""
+    def sample_steps(self, count: int, agents: DrawAgents | None = None) -> Batch:
+        """`count` rows of one step, uniform over the valid steps."""
         draw = torch.randint(2**62, (count,), generator=self._generator, device=self._device)
         step = draw % self._ends[-1]
         row = torch.searchsorted(self._ends, step, right=True)
         time = step - self._ends[row] + self._lengths[row] + self._first[row]
-        return self._rows.single_steps(row, time)
+        return _widened(self._rows.single_steps(row, time, agents(count) if agents else None))
+
+
+def _store(stored: Tensor, slots: Tensor, new: Tensor) -> Tensor:
+    """Values that stray from their space, and so from the narrow type, widen it for good."""
+    narrow = new.to(stored.dtype)
+    if narrow is not new and new.is_floating_point():
+        kept = narrow.isfinite() if narrow.is_floating_point() else narrow == new
+        if not kept.all():
+            stored, narrow = stored.to(new.dtype), new
+    return stored.index_copy_(0, slots, narrow)
+
+
+def _widened(batch: Batch) -> Batch:
+    return replace(
+        batch,
+        obs=batch.obs.float(),
+        state=batch.state.float(),
+        history=batch.history.float(),
+        last_action=batch.last_action.float(),
+        action=batch.action if batch.action.is_floating_point() else batch.action.long(),
+        others=tuple(map(_widened, batch.others)),
+    )

@@ -12,19 +12,43 @@ class Transitions(NamedTuple):
     reward: Tensor
     discount: Tensor  # γ, or 0 where nothing follows
     mask: Tensor  # the steps that count
+    last: Tensor | None = None  # in turn-based play, the last step before the next decision
+
+    def then(self, values: Tensor) -> Tensor:
+        """From `values` after each step, those after each decision has played out."""
+        return values if self.last is None else values.expand_as(self.last).gather(1, self.last)
 
     @property
     def goes_on(self) -> Tensor:
-        """Where the next step counts too. Elsewhere a return bootstraps in full."""
-        return _next(self.mask)
+        """Where the next decision counts too. Elsewhere a return bootstraps in full."""
+        return self.then(_next(self.mask))
 
 
 def _next(tensor: Tensor) -> Tensor:
     return torch.cat([tensor[:, 1:], torch.zeros_like(tensor[:, :1])], 1)
 
 
+def by_turns(steps: Transitions, decides: Tensor, waits: Tensor) -> Transitions:
+    """Transitions from one decision to the next, which sum the rewards between and discount once.
+
+    `steps.mask` is the valid steps, and `waits` those after which the turn is yet to come. A
+    decision counts in the row where its last step is valid, though made in that row's prefix.
+    """
+    length = waits.shape[1]
+    time = torch.arange(length, device=waits.device).unsqueeze(1)
+    last = torch.where(waits, length, time).flip(1).cummin(1).values.flip(1)
+    turns = steps._replace(last=last.clamp(max=length - 1))
+    total = steps.reward.cumsum(1)
+    return turns._replace(
+        reward=turns.then(total) - total + steps.reward,
+        discount=turns.then(steps.discount),
+        mask=decides & turns.then(steps.mask) & (last < length),
+    )
+
+
 def lambda_returns(steps: Transitions, next_value: Tensor, lam: float) -> Tensor:
     """G[t] = r[t] + γ[t] ((1 - λ) V[t+1] + λ G[t+1]) (Sutton and Barto, 2018, ch. 12)."""
+    next_value = steps.then(next_value)
     if lam == 0:
         return steps.reward + steps.discount * next_value
     trace = steps.discount * steps.goes_on * lam
@@ -33,12 +57,16 @@ def lambda_returns(steps: Transitions, next_value: Tensor, lam: float) -> Tensor
     traces = trace.unbind(1)
     for t in reversed(range(len(returns) - 1)):
         returns[t] = torch.addcmul(returns[t], traces[t], returns[t + 1])
+        if steps.last is not None:  # a step between turns hands on the next decision's return
+            returns[t] = torch.where(steps.mask[:, t], returns[t], returns[t + 1])
     return torch.stack(returns, 1)
 
 
 def n_step_returns(steps: Transitions, next_value: Tensor, n: int) -> Tensor:
     """n rewards and then a value, or as many rewards as the row still has."""
-    returns, goes_on = steps.reward + steps.discount * next_value, steps.goes_on
+    next_value, goes_on = steps.then(next_value), steps.goes_on
+    returns = steps.reward + steps.discount * next_value
     for _ in range(min(n, returns.shape[1]) - 1):
-        returns = steps.reward + steps.discount * torch.where(goes_on, _next(returns), next_value)
+        following = torch.where(goes_on, steps.then(_next(returns)), next_value)
+        returns = steps.reward + steps.discount * following
     return returns

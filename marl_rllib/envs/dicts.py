@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from marl_rllib.envs.magent import MAgent
+from marl_rllib.envs.places import Places
 from marl_rllib.envs.protocol import Observation
 from marl_rllib.envs.spaces import find_mask
 from marl_rllib.envs.spec import EnvSpec
@@ -22,6 +24,16 @@ class DenseObservations:
         self.legal = np.tile(self._slots, (copies, 1, 1))
         self.alive = np.zeros((copies, spec.size), bool)
         self.acting = np.zeros((copies, spec.size), bool)
+        self.waiting = np.zeros((copies, spec.size), bool)
+        self.places = Places(copies, spec.size, self.index)
+
+    def locate(self, copy: int, infos: Mapping[Any, Any], magent: MAgent | None) -> None:
+        """Takes in the agents' positions and neighbours."""
+        for agent, position in magent.positions().items() if magent else ():
+            self.places.write_position(copy, agent, position)
+        for agent, info in infos.items():
+            if str(agent) in self._spec.index:
+                self.places.write(copy, agent, info)
 
     def index(self, agent: Any) -> int:
         try:
@@ -73,4 +85,6 @@ class DenseObservations:
             legal=torch.from_numpy(self.legal.copy()),
             alive=torch.from_numpy(self.alive.copy()),
             acting=torch.from_numpy(self.acting.copy()),
+            waiting=torch.from_numpy(self.waiting.copy()) if self._spec.turn_based else None,
+            **self.places.read(),
         )

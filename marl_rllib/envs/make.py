@@ -31,8 +31,11 @@ def make_env(settings: EnvSettings, copies: int, device: torch.device | str = "c
             raise InputError(f"env.wrappers: {settings.name} is batched, and takes no wrappers")
         own = {"copies": copies, "device": torch.device(device)}
         env: BatchedEnv = _call(factory, settings.kwargs, "env.kwargs", **own)
-        return env
-    return PettingZooEnv(lambda: _make_parallel(factory, settings), copies)
+    else:
+        env = PettingZooEnv(lambda: _make_parallel(factory, settings), copies)
+    if settings.win_by != "auto":
+        env.won_by_survival = settings.win_by == "survivors"
+    return env
 
 
 def is_batched(factory: Callable[..., Any]) -> bool:

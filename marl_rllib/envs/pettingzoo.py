@@ -1,5 +1,6 @@
 """Copies of a PettingZoo parallel environment behind the batched protocol."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from marl_rllib.envs.dicts import DenseObservations
+from marl_rllib.envs.magent import MAgent
 from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError
@@ -56,6 +58,8 @@ class PettingZooEnv(BatchedEnv):
         self._dense = DenseObservations(self.spec, copies)
         self._states = np.zeros((copies, self.spec.state_size), np.float32)
         self._seeds: list[int | None] = [None] * copies
+        self._magents = [MAgent.inside(env) for env in self.envs]
+        self.won_by_survival = bool(self._magents[0] and self._magents[0].won_by_survival)
 
     def _describe(self, env: Any) -> None:
         env.reset(seed=0)  # many environments have no state, and some no agents, until then
@@ -78,9 +82,11 @@ class PettingZooEnv(BatchedEnv):
                 raise
             state = None
         self.has_state = state is not None
-        self.spec = replace(
-            spec, state_size=spec.size * spec.obs_size if state is None else state.size
-        )
+        self.spec = spec.with_joined_state()
+        if state is not None:
+            space = getattr(env, "state_space", None)
+            known = isinstance(space, spaces.Box) and math.prod(space.shape) == state.size
+            self.spec = replace(spec, state_size=state.size, state_space=space if known else None)
 
     @staticmethod
     def _state_of(env: Any) -> NDArray[Any] | None:
@@ -104,6 +110,7 @@ class PettingZooEnv(BatchedEnv):
             self._write(copy, observations, infos)
             self._only_present_agents_act(copy)
             self._dense.alive[copy] = self._dense.acting[copy]
+            self._write_state(copy)
         return self._observe()
 
     def step(self, action: Tensor) -> Step:
@@ -111,6 +118,7 @@ class PettingZooEnv(BatchedEnv):
         actions = action.cpu().numpy()
         reward = np.zeros((self.copies, self.spec.size), np.float32)
         over = np.zeros(self.copies, bool)
+        survivors = dense.acting.copy()
         for copy, env in enumerate(self.envs):
             chosen = {
                 self._ids[index]: codecs[index].decode(actions[copy, index])
@@ -125,12 +133,19 @@ class PettingZooEnv(BatchedEnv):
             for agent, value in rewards.items():
                 reward[copy, dense.index(agent)] = _number(value, agent)
             over[copy] = self._settle(copy, terminations, truncations)
-        survivors = dense.alive.any(1)
+            if dense.alive[copy].any():  # nothing reads a terminal state, and MAgent2's raises
+                self._write_state(copy)
+                survivors[copy] = dense.alive[copy]
+            elif magent := self._magents[copy]:
+                survivors[copy] = False
+                survivors[copy, list(map(dense.index, magent.positions()))] = True
+        goes_on = dense.alive.any(1)
         return Step(
             observation=self._observe(),
             reward=torch.from_numpy(reward),
-            terminated=torch.from_numpy(over & ~survivors),
-            truncated=torch.from_numpy(over & survivors),
+            terminated=torch.from_numpy(over & ~goes_on),
+            truncated=torch.from_numpy(over & goes_on),
+            survivors=torch.from_numpy(survivors),
         )
 
     def _settle(self, copy: int, ended: Mapping[Any, bool], timed_out: Mapping[Any, bool]) -> bool:
@@ -157,6 +172,10 @@ class PettingZooEnv(BatchedEnv):
         self, copy: int, observations: Mapping[Any, Any], infos: Any, keep: Sequence[int] = ()
     ) -> None:
         self._dense.write(copy, observations, infos or {}, keep)
+        if self.with_places:
+            self._dense.locate(copy, infos or {}, self._magents[copy])
+
+    def _write_state(self, copy: int) -> None:
         if self.with_state and self.has_state:
             state = self._state_of(self.envs[copy])
             if state is None or state.size != self.spec.state_size:

@@ -1,7 +1,7 @@
 """The one protocol that the trainer steps: E copies of an environment, as tensors."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -16,6 +16,10 @@ class Observation:
     legal: Tensor  # [E, N, A] legal actions; for continuous ones, the dimensions that exist
     alive: Tensor  # [E, N] not terminated; a time limit leaves an agent alive
     acting: Tensor  # [E, N] must choose an action, or would if the time limit had not come
+    waiting: Tensor | None = None  # [E, N] its turn is yet to come; only if `spec.turn_based`
+    # For mean-field neighbourhoods. They may be left out unless the environment's `with_places`.
+    position: Tensor | None = None  # [E, N, D]
+    neighbors: Tensor | None = None  # [E, N, K] other agents' indices, padded with -1
 
 
 @dataclass(kw_only=True)
@@ -24,6 +28,8 @@ class Step:
     reward: Tensor  # [E, N]
     terminated: Tensor  # [E] the episode is over, and nothing follows
     truncated: Tensor  # [E] the episode is over because of a time limit
+    survivors: Tensor | None = None  # [E, N] who lived to this step's end; by default the alive
+    info: dict[str, Tensor] = field(default_factory=dict)  # [E] each; reported as episodes end
 
 
 class BatchedEnv(ABC):
@@ -34,6 +40,8 @@ class BatchedEnv(ABC):
     device: torch.device
     has_state = True  # False if the joined observations stand in for one
     with_state = True  # the trainer clears this when no method reads the state
+    with_places = False  # and sets this when one reads positions or neighbours
+    won_by_survival = False  # whether the team with more survivors wins, whatever the returns
 
     @abstractmethod
     def seed(self, seed: int) -> None:

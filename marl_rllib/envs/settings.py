@@ -1,6 +1,6 @@
 """The `env` section: which environment, and how to build it."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import field_validator
 
@@ -20,6 +20,11 @@ BUILT_IN = {
     ),
     "batched/two_step": ("games:TwoStep", "The two-step game of Rashid et al. (2018)"),
     "batched/matrix": ("games:MatrixGame", "A one-step team game with any payoff matrix"),
+    "batched/ising": ("ising:Ising", "Spins on a torus that gain by agreeing, at any size"),
+    "batched/gaussian_squeeze": (
+        "squeeze:GaussianSqueeze",
+        "Any number of agents whose actions must sum to a target",
+    ),
 }
 
 
@@ -30,6 +35,9 @@ class EnvSettings(Settings):
     """Keyword arguments for the environment."""
     wrappers: Annotated[tuple[str | dict[str, dict[str, Any] | None], ...], OneOrMore] = ()
     """SuperSuit wrappers, applied in order: a name, or `name: {its arguments}`."""
+    win_by: Literal["auto", "return", "survivors"] = "auto"
+    """Which team wins an episode: the one with the highest return per agent, or with the largest
+    share of survivors. auto is survivors in MAgent2's battles, and else return."""
 
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:

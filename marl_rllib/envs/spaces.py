@@ -1,7 +1,7 @@
 """Gymnasium spaces to and from flat vectors, action indices and JSON."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,15 @@ def _without_mask(space: Space) -> Space:
     if isinstance(space, spaces.Dict) and MASK_KEY in space.spaces and len(space.spaces) > 1:
         return spaces.Dict({key: part for key, part in space.items() if key != MASK_KEY})
     return space
+
+
+def leaves(space: Space) -> Iterator[Space]:
+    """The plain spaces inside `space`, in the order that they are flattened."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for part in space.values() if isinstance(space, spaces.Dict) else space:
+            yield from leaves(part)
+    else:
+        yield space
 
 
 class ObservationCodec:

@@ -1,7 +1,7 @@
 """What an environment, or one team in it, looks like to a policy."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ from marl_rllib.envs.spaces import (
     ActionCodec,
     ObservationCodec,
     Space,
+    leaves,
     space_from_json,
     space_to_json,
 )
@@ -30,6 +31,8 @@ class EnvSpec:
     observation_spaces: tuple[Space, ...]
     action_spaces: tuple[Space, ...]
     state_size: int
+    state_space: Space | None = None  # of the state, or of each of its equal pieces; if known
+    turn_based: bool = False
 
     def __post_init__(self) -> None:
         if not self.agents:
@@ -57,6 +60,21 @@ class EnvSpec:
     @cached_property
     def action_codecs(self) -> tuple[ActionCodec, ...]:
         return self._per_agent(ActionCodec, self.action_spaces)
+
+    @cached_property
+    def observation_space(self) -> Space | None:
+        """The first agent's, without any mask, if all agents' are laid out alike."""
+        distinct = dict.fromkeys(self.observation_codecs)
+        layouts = {
+            tuple((type(leaf), leaf.shape, spaces.flatdim(leaf)) for leaf in leaves(codec.space))
+            for codec in distinct
+        }
+        return self.observation_codecs[0].space if len(layouts) == 1 else None
+
+    def with_joined_state(self) -> "EnvSpec":
+        """This spec, with the agents' joined observations for a state."""
+        size = self.size * self.obs_size
+        return replace(self, state_size=size, state_space=self.observation_space)
 
     @cached_property
     def index(self) -> dict[str, int]:
@@ -93,11 +111,11 @@ class EnvSpec:
 
     def subset(self, agents: Sequence[str]) -> "EnvSpec":
         indices = [self.index[agent] for agent in agents]
-        return EnvSpec(
-            tuple(agents),
-            tuple(self.observation_spaces[index] for index in indices),
-            tuple(self.action_spaces[index] for index in indices),
-            self.state_size,
+        return replace(
+            self,
+            agents=tuple(agents),
+            observation_spaces=tuple(self.observation_spaces[index] for index in indices),
+            action_spaces=tuple(self.action_spaces[index] for index in indices),
         )
 
     def listed_agents(self) -> str:
@@ -147,6 +165,8 @@ class EnvSpec:
             "action_spaces": self._per_agent(position, self.action_spaces),
             "spaces": distinct,
             "state_size": self.state_size,
+            "state_space": None if self.state_space is None else space_to_json(self.state_space),
+            "turn_based": self.turn_based,
         }
 
     @classmethod
@@ -157,4 +177,6 @@ class EnvSpec:
             tuple(distinct[index] for index in data["observation_spaces"]),
             tuple(distinct[index] for index in data["action_spaces"]),
             data["state_size"],
+            space_from_json(data["state_space"]) if data.get("state_space") else None,
+            data.get("turn_based", False),
         )

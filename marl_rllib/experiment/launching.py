@@ -39,7 +39,8 @@ def build_config(experiment: Experiment) -> MARLConfig:
     gpus = float(torch.cuda.is_available()) if resources.gpus is None else resources.gpus
     config = (
         config_class(experiment.algorithm_name)()
-        .environment(env.id, env_config=env.kwargs, wrappers=env.wrappers)
+        .environment(env.id, env_config=env.kwargs, **env.model_dump(exclude={"id", "kwargs"}))
+        .resources(memory_gib=resources.memory_gib)
         .training(steps=experiment.steps, **experiment.settings().model_dump())
         .env_runners(
             num_env_runners=resources.env_runners,

@@ -11,7 +11,8 @@ from marl_rllib import imports
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.training.grouping import prefix
-from marl_rllib.training.plan import Plan, make_plan
+from marl_rllib.training.plan import Plan
+from marl_rllib.training.planning import make_plan
 from marl_rllib.training.teams import Team
 
 
@@ -25,14 +26,16 @@ def resolve(experiment: Experiment) -> tuple[Experiment, Plan]:
     plan = make_plan(
         experiment, {"name": experiment.algorithm_name, **settings.model_dump()}, experiment.seed[0]
     )
-    if all(team.algorithm != experiment.algorithm_name for team in plan.teams.values()):
+    users = [team for team in plan.teams.values() if team.algorithm == experiment.algorithm_name]
+    if not users:
         raise InputError(
             f"algorithm: no team would use {experiment.algorithm_name}, since each names its own. "
             f"Change a team's with --set teams.{plan.learning[0]}.algorithm=..."
         )
     data = experiment.model_dump()
     data["name"] = experiment.name or f"{_short_name(plan.env.name)}-{experiment.algorithm_name}"
-    data["algorithm"] |= settings.for_run(plan.steps, plan.time_limit).model_dump(mode="json")
+    settings = settings.for_run(plan.steps, plan.time_limit, users[0].spec)
+    data["algorithm"] |= settings.model_dump(mode="json")
     # One plain team is left implicit, so that the file also suits another number of agents.
     if experiment.teams or len(plan.teams) > 1:
         data["teams"] = {

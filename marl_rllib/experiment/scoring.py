@@ -20,8 +20,14 @@ from marl_rllib.runs.folder import Run, Trial
 from marl_rllib.runs.opening import open_saved
 from marl_rllib.seeds import derive
 from marl_rllib.training.evaluation import play_episodes
-from marl_rllib.training.metrics import MOST_AGENTS_LISTED, summary, team_returns, win_rates
-from marl_rllib.training.plan import AGENTS_AT_ONCE
+from marl_rllib.training.metrics import (
+    MOST_AGENTS_LISTED,
+    contest,
+    reported_info,
+    summary,
+    team_returns,
+)
+from marl_rllib.training.planning import most_copies
 
 
 def with_interval(values: Tensor) -> dict[str, Any]:
@@ -101,7 +107,7 @@ def score(
     sample: bool = False,
 ) -> dict[str, Any]:
     """Returns per team and per agent. A team's is the mean over its agents."""
-    copies = max(AGENTS_AT_ONCE // spec.size, 1) if is_batched(find_factory(env.id)) else 8
+    copies = min(most_copies(spec), episodes if is_batched(find_factory(env.id)) else 8)
     with closing(make_env(env, min(copies, episodes))) as instance:
         instance.spec.require_like(spec, env.name)
         played = play_episodes(
@@ -123,10 +129,10 @@ def score(
         name: {**entry(team_returns(played, spec, policy.spec)), "agents": policy.spec.agents}
         for name, policy in policies.items()
     }
-    for name, rate in win_rates(
-        played, spec, {n: each.spec for n, each in policies.items()}
-    ).items():
-        teams[name]["win_rate"] = rate
+    sides = {name: policy.spec for name, policy in policies.items()}
+    for key, by_team in contest(played, spec, sides, instance.won_by_survival).items():
+        for name, value in by_team.items():
+            teams[name][key] = value
     listed = spec.agents if spec.size <= MOST_AGENTS_LISTED else ()
     return {
         "episodes": len(played),
@@ -134,5 +140,6 @@ def score(
         "episodes_cut": int((played.lengths >= max_steps).sum()),
         "return": next(iter(teams.values()))["return"],
         "teams": teams,
+        "info": {name: with_interval(values) for name, values in reported_info(played).items()},
         "agents": {agent: entry(played.returns[:, spec.index[agent]]) for agent in listed},
     }

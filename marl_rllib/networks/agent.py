@@ -6,10 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from marl_rllib.networks.layers import Activation, Linear, Memory, Recurrent, activation, mlp
+from marl_rllib.networks.per_agent import PerAgent
 
 
-class AgentNetwork(nn.Module):
-    """[B, T, N, inputs] to [B, T, N, outputs]: dense layers, then memory, then a linear head."""
+class AgentNetwork(PerAgent):
+    """[B, T, N, inputs] to [B, T, N, outputs]: an encoder, dense layers, memory, and a head."""
 
     def __init__(
         self,
@@ -22,8 +23,11 @@ class AgentNetwork(nn.Module):
         memory: Memory,
         shared: bool,
         agent_id: bool,
+        encoder: nn.Module | None = None,
     ) -> None:
+        """With an `encoder`, `inputs` is the size of what that gives."""
         super().__init__()
+        self.encoder = encoder
         stack = None if shared else agents
         self.first = Linear(inputs, hidden[0], stack)
         # Adding a vector per agent equals a one-hot input, without its N² entries. It starts
@@ -40,8 +44,10 @@ class AgentNetwork(nn.Module):
 
     def encode(self, x: Tensor) -> Tensor:
         """The layers before memory."""
-        x = self.first(x)
-        encoded: Tensor = self.body(x if self.identity is None else x.add_(self.identity))
+        x = self.first(x if self.encoder is None else self.encoder(x))
+        if self.identity is not None:
+            x = x.add_(self.per_row(self.identity))
+        encoded: Tensor = self.body(x)
         return encoded
 
     def features(self, x: Tensor, memory: Tensor, advance: Tensor) -> tuple[Tensor, Tensor]:

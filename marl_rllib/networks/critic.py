@@ -28,8 +28,11 @@ class Critic(nn.Module):
         memory: Memory,
         shared: bool,
         agent_id: bool,
+        encoder: nn.Module | None = None,
     ) -> None:
+        """With an `encoder`, `seen` is the size of what that gives."""
         super().__init__()
+        self.encoder, self._shared = encoder, shared
 
         def network(inputs: int, outputs: int, widths: Sequence[int], kind: Memory) -> AgentNetwork:
             return AgentNetwork(
@@ -48,7 +51,14 @@ class Critic(nn.Module):
         self.network = network(recalled + actions, outputs, hidden, "none")
 
     def recall(self, seen: Tensor, advance: Tensor) -> Tensor:
-        """Memory starts blank in each row, and warms up over the row's burn-in prefix."""
+        """Memory starts blank in each row, and warms up over the row's burn-in prefix.
+
+        `advance` is [B, T, K], and `seen` may have one entry for all K.
+        """
+        columns = (-1, -1, advance.shape[2], -1)
+        if self.encoder is not None:
+            seen = self.encoder(seen if self._shared else seen.expand(columns))
+        seen = seen.expand(columns)
         if self.history is None:
             return seen
         blank = seen.new_zeros(seen.shape[0], seen.shape[2], self.history.memory_size)

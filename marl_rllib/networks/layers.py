@@ -8,6 +8,8 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from marl_rllib.networks.per_agent import PerAgent
+
 Activation = Literal["relu", "tanh", "elu", "gelu", "silu", "leaky_relu"]
 Memory = Literal["none", "gru", "lstm"]
 
@@ -21,7 +23,7 @@ def activation(name: Activation) -> nn.Module:
     return module
 
 
-class Linear(nn.Module):
+class Linear(PerAgent):
     """An affine map, with separate weights for each of `stack` agents if that is given."""
 
     def __init__(self, inputs: int, outputs: int, stack: int | None = None) -> None:
@@ -35,7 +37,7 @@ class Linear(nn.Module):
         if self.weight.ndim == 2:
             return torch.matmul(x, self.weight.mT).add_(self.bias)
         by_agent = x.flatten(0, -3).transpose(0, 1)  # [N, rest, inputs]
-        y = torch.baddbmm(self.bias.unsqueeze(1), by_agent, self.weight.mT)
+        y = torch.baddbmm(self.stacked(self.bias)[:, None], by_agent, self.stacked(self.weight).mT)
         return y.transpose(0, 1).reshape(*x.shape[:-1], -1)
 
 

@@ -20,9 +20,17 @@ class MonotonicMixer(nn.Module):
     """
 
     def __init__(
-        self, agents: int, state: int, width: int, hyper_hidden: list[int], damped: bool
+        self,
+        agents: int,
+        state: int,
+        width: int,
+        hyper_hidden: list[int],
+        damped: bool,
+        encoder: nn.Module | None = None,
     ) -> None:
+        """With an `encoder`, `state` is the size of what that gives."""
         super().__init__()
+        self.encoder = encoder
         self.first_weights = mlp([state, *hyper_hidden, agents * width], "relu")
         self.first_bias = Linear(state, width)
         self.second_weights = mlp([state, *hyper_hidden, width], "relu")
@@ -31,6 +39,8 @@ class MonotonicMixer(nn.Module):
         self.gain = 1 / width if damped else 1.0
 
     def forward(self, utilities: Tensor, state: Tensor) -> Tensor:
+        if self.encoder is not None:
+            state = self.encoder(state)
         weights = self.first_weights(state).abs().unflatten(-1, (utilities.shape[-1], -1))
         hidden = self.activation(
             (utilities.unsqueeze(-1) * weights).sum(-2) + self.first_bias(state)

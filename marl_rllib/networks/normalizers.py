@@ -12,9 +12,12 @@ class Standardizer(nn.Module):
     count: Tensor
     mean: Tensor
     variance: Tensor
+    groups: Tensor | None
 
-    def __init__(self, features: int, enabled: bool = True) -> None:
+    def __init__(self, features: int, enabled: bool = True, groups: Tensor | None = None) -> None:
+        """Features with the same index in `groups` [F] pool their statistics."""
         super().__init__()
+        self.register_buffer("groups", groups, persistent=False)
         self.enabled = enabled and features > 0
         self.register_buffer("count", torch.zeros((), dtype=torch.long))
         self.register_buffer("mean", torch.zeros(features))
@@ -39,11 +42,19 @@ class Standardizer(nn.Module):
         share = count / self.count.clamp(min=1)
         self.variance.lerp_(variance, share).add_(delta.square() * share * (1 - share))
         self.mean += delta * share
+        if self.groups is not None:
+            mean = _pooled(self.mean, self.groups)
+            self.variance.copy_(_pooled(self.variance + (self.mean - mean).square(), self.groups))
+            self.mean.copy_(mean)
 
     def forward(self, values: Tensor) -> Tensor:
         if not self.enabled:
             return values.float()
         return (values - self.mean).div_(self.deviation).clamp_(-LIMIT, LIMIT)
+
+
+def _pooled(values: Tensor, groups: Tensor) -> Tensor:
+    return values.scatter_reduce(0, groups, values, "mean", include_self=False)[groups]
 
 
 class ValueScaler(Standardizer):

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from marl_rllib.envs.dicts import DenseObservations
+from marl_rllib.envs.magent import MAgent
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.policy.joint import JointPolicy
@@ -18,12 +19,18 @@ class Policy:
 
     def __init__(self, spec: EnvSpec, policies: Mapping[str, TeamPolicy]) -> None:
         self._spec = spec
-        self._dense = DenseObservations(spec, copies=1)
         self._joint = JointPolicy(spec, policies, 1, torch.Generator())
         self._joint.generator.seed()
+        self.reset()
 
-    def reset(self, seed: int | None = None) -> None:
-        """Forgets the episode so far. Call it after each `env.reset()`; `seed` fixes sampling."""
+    def reset(self, seed: int | None = None, *, env: Any = None) -> None:
+        """Forgets the episode so far. Call it after each `env.reset()`; `seed` fixes sampling.
+
+        Mean-field policies read `env`, if given, for who is still in play, and in MAgent2 for
+        positions.
+        """
+        self._dense = DenseObservations(self._spec, copies=1)
+        self._env, self._magent = env, MAgent.inside(env)
         self._joint.reset()
         if seed is not None:
             self._joint.generator.manual_seed(seed)
@@ -37,7 +44,8 @@ class Policy:
     ) -> dict[Any, Any]:
         """An action for each agent in `observations`: the best, or one drawn as in training.
 
-        Call it once per step, with all the agents that act. Pass `infos` if masks are in them.
+        Call it once per step, with all the agents that act. Pass `infos` if masks, positions or
+        neighbours are in them.
         """
         if not isinstance(observations, Mapping):
             raise InputError(
@@ -45,6 +53,9 @@ class Policy:
                 "Note that env.reset() returns a pair: observations, infos."
             )
         self._dense.write(0, observations, infos or {})
+        self._mark_who_plays()
+        if self._joint.needs_places:
+            self._dense.locate(0, infos or {}, self._magent)
         for index in (~np.isfinite(self._dense.obs[0]).all(1)).nonzero()[0]:
             raise InputError(f"the observation of agent {self._spec.agents[index]!r} is not finite")
         percepts = self._joint.perceive(self._dense.read(np.zeros((1, 0), np.float32)))
@@ -52,3 +63,12 @@ class Policy:
         indices = {agent: self._dense.index(agent) for agent in observations}
         codecs = self._spec.action_codecs
         return {agent: codecs[index].decode(actions[index]) for agent, index in indices.items()}
+
+    def _mark_who_plays(self) -> None:
+        """An environment also returns the last observations of agents that have just left."""
+        dense, present = self._dense, np.ones(self._spec.size, bool)
+        if self._env is not None:
+            present[:] = False
+            present[list(map(dense.index, self._env.agents))] = True
+        dense.acting &= present
+        dense.waiting[:] = present & ~dense.acting

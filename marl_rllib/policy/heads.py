@@ -9,6 +9,7 @@ from torch import Generator, Tensor, nn
 
 from marl_rllib.data.masked import chosen, greedy, only_legal
 from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.networks.per_agent import PerAgent
 
 TINY = 1e-20  # keeps logarithms finite
 
@@ -26,7 +27,7 @@ def gumbel_like(like: Tensor, generator: Generator) -> Tensor:
     return uniform_like(like, generator).clamp_(min=TINY).log_().neg_().log_().neg_()
 
 
-class Head(nn.Module, ABC):
+class Head(PerAgent, ABC):
     """`exploration` is the schedule's current value. It is saved, and sent, with the weights."""
 
     name: ClassVar[str]
@@ -59,6 +60,20 @@ class EpsilonGreedy(Head):
         return greedy(torch.where(explore, uniform_like(output, generator), output), legal)
 
 
+def softmax(scores: Tensor, legal: Tensor) -> Tensor:
+    # It is several times faster along a leading dimension than along a short last one.
+    return only_legal(scores, legal).movedim(-1, 0).softmax(0).movedim(0, -1)
+
+
+class Boltzmann(Head):
+    """A draw from the softmax of Q over the temperature `exploration`, which may be 0."""
+
+    name = "boltzmann"
+
+    def sample(self, output: Tensor, legal: Tensor, generator: Generator) -> Tensor:
+        return greedy(output + self.exploration * gumbel_like(output, generator), legal)
+
+
 class Categorical(StochasticHead):
     """A softmax that gives way to a uniform legal action with probability ε = `exploration`."""
 
@@ -66,9 +81,7 @@ class Categorical(StochasticHead):
 
     def probabilities(self, output: Tensor, legal: Tensor) -> Tensor:
         uniform = legal / legal.sum(-1, keepdim=True).clamp(min=1)
-        # Softmax is several times faster along a leading dimension than along a short last one.
-        softmax = only_legal(output, legal).movedim(-1, 0).softmax(0).movedim(0, -1)
-        return torch.lerp(softmax, uniform, self.exploration)
+        return torch.lerp(softmax(output, legal), uniform, self.exploration)
 
     def sample(self, output: Tensor, legal: Tensor, generator: Generator) -> Tensor:
         explore = uniform_like(output[..., :1], generator) < self.exploration
@@ -91,15 +104,18 @@ class Gaussian(StochasticHead):
             torch.full((1 if shared else spec.size, spec.action_size), -0.5)
         )
 
+    def _log_std(self) -> Tensor:
+        return self.log_std if len(self.log_std) == 1 else self.per_row(self.log_std)
+
     def best(self, output: Tensor, legal: Tensor) -> Tensor:
         return output * legal
 
     def sample(self, output: Tensor, legal: Tensor, generator: Generator) -> Tensor:
-        return (output + self.log_std.exp() * normal_like(output, generator)) * legal
+        return (output + self._log_std().exp() * normal_like(output, generator)) * legal
 
     def assess(self, output: Tensor, legal: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        spread = self.log_std + math.log(2 * math.pi) / 2
-        density = -((action - output) / self.log_std.exp()).square() / 2 - spread
+        spread = self._log_std() + math.log(2 * math.pi) / 2
+        density = -((action - output) / self._log_std().exp()).square() / 2 - spread
         return (density * legal).sum(-1), ((spread + 0.5) * legal).sum(-1)
 
 
@@ -116,10 +132,11 @@ class Deterministic(Head):
         self.register_buffer("limit", limit, persistent=False)
 
     def best(self, output: Tensor, legal: Tensor) -> Tensor:
-        return torch.where(self.limit == 1, output.tanh(), output) * legal
+        return torch.where(self.per_row(self.limit) == 1, output.tanh(), output) * legal
 
     def perturb(self, action: Tensor, noise: Tensor, legal: Tensor) -> Tensor:
-        return (action + noise).clamp(-self.limit, self.limit) * legal
+        limit = self.per_row(self.limit)
+        return (action + noise).clamp(-limit, limit) * legal
 
     def sample(self, output: Tensor, legal: Tensor, generator: Generator) -> Tensor:
         noise = self.exploration * normal_like(output, generator)
@@ -127,5 +144,5 @@ class Deterministic(Head):
 
 
 HEADS: dict[str, type[Head]] = {
-    head.name: head for head in (EpsilonGreedy, Categorical, Gaussian, Deterministic)
+    head.name: head for head in (EpsilonGreedy, Boltzmann, Categorical, Gaussian, Deterministic)
 }

@@ -31,6 +31,14 @@ class JointPolicy:
         self.spec, self.policies, self.generator = spec, dict(policies), generator
         self.copies, self.device = copies, generator.device
         self.columns = {team: columns(spec, policy.spec) for team, policy in policies.items()}
+        self._members = {  # each agent's index in the team, or -1; the last entry is for -1
+            team: torch.tensor([*(policy.spec.index.get(a, -1) for a in spec.agents), -1]).to(
+                self.device
+            )
+            for team, policy in policies.items()
+            if policy.neighborhood and policy.neighborhood.neighborhood != "team"
+        }
+        self.needs_places = bool(self._members)
         self._low, self._high = (bound.to(self.device) for bound in spec.action_bounds())
         bounded = (self._high - self._low).isfinite()
         self._centre = torch.where(bounded, (self._high + self._low) / 2, 0)
@@ -51,16 +59,35 @@ class JointPolicy:
         """Each team's share of an observation."""
         percepts = {}
         for team, policy in self.policies.items():
-            agents = self.columns[team]
-            percepts[team] = Percept(
+            agents, last_action = self.columns[team], self.carries[team].last_action
+            percepts[team] = percept = Percept(
                 obs=observation.obs[:, agents, : policy.spec.obs_size],
                 state=observation.state,
                 legal=observation.legal[:, agents, : policy.spec.action_size],
                 alive=observation.alive[:, agents],
                 acting=observation.acting[:, agents],
-                last_action=self.carries[team].last_action,
+                last_action=last_action if policy.sees_last_action else last_action[..., :0],
+                waiting=None if observation.waiting is None else observation.waiting[:, agents],
             )
+            if policy.neighborhood:
+                percept.mean_action = policy.neighborhood.mean_action(
+                    last_action, percept.in_play, *self._places(team, observation)
+                )
         return percepts
+
+    def _places(self, team: str, observation: Observation) -> tuple[Tensor | None, Tensor | None]:
+        """A team's positions, and its neighbours by their index in it."""
+        position, neighbors, agents = (
+            observation.position,
+            observation.neighbors,
+            self.columns[team],
+        )
+        if team not in self._members:
+            return None, None
+        return (
+            None if position is None else position[:, agents],
+            None if neighbors is None else self._members[team][neighbors[:, agents]],
+        )
 
     @torch.no_grad()
     def act(self, percepts: Mapping[str, Percept], explore: bool) -> dict[str, Tensor]:

@@ -4,15 +4,14 @@ from typing import Annotated
 
 from pydantic import Field
 
-from marl_rllib.networks.layers import Activation, Memory
-from marl_rllib.settings import Count, Settings, Widths
+from marl_rllib.networks.encoders import EncoderSettings
+from marl_rllib.networks.layers import Memory
+from marl_rllib.settings import Count, Widths
 
 
-class PolicySettings(Settings):
+class PolicySettings(EncoderSettings):
     hidden: Widths = (64, 64)
     """Widths of the agent network's layers."""
-    activation: Activation = "relu"
-    """The function between layers."""
     memory: Memory = "none"
     """A recurrent layer after the others, as wide as the last."""
     share_weights: bool = True
@@ -23,5 +22,3 @@ class PolicySettings(Settings):
     """Give each agent its previous action."""
     window: Annotated[Count, Field(le=256)] = 1
     """How many of its latest observations each agent sees."""
-    normalize_observations: bool = True
-    """Standardise observations and state by their running mean and deviation."""

@@ -12,8 +12,9 @@ from marl_rllib.data.batch import Batch, Percept
 from marl_rllib.data.masked import greedy
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.networks.agent import AgentNetwork
-from marl_rllib.networks.normalizers import Standardizer
+from marl_rllib.networks.encoders import Encoder, Part
 from marl_rllib.policy.heads import HEADS, uniform_like
+from marl_rllib.policy.mean_field import Neighborhood
 from marl_rllib.policy.settings import PolicySettings
 
 
@@ -34,6 +35,7 @@ class Blueprint:
     settings: PolicySettings
     head: str
     joint_observation: bool = False  # each agent also sees its team-mates' observations
+    neighborhood: Neighborhood | None = None  # each agent also sees these agents' mean action
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -41,16 +43,25 @@ class Blueprint:
             "settings": self.settings.model_dump(include=set(PolicySettings.model_fields)),
             "head": self.head,
             "joint_observation": self.joint_observation,
+            "neighborhood": self.neighborhood
+            and self.neighborhood.model_dump(include=set(Neighborhood.model_fields)),
         }
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Blueprint":
-        spec, settings = EnvSpec.from_json(data["spec"]), PolicySettings.parse(data["settings"])
-        return cls(spec, settings, data["head"], data["joint_observation"])
+        return cls(
+            EnvSpec.from_json(data["spec"]),
+            PolicySettings.parse({"encoder": "mlp", **data["settings"]}),
+            data["head"],
+            data["joint_observation"],
+            Neighborhood.parse(data["neighborhood"]) if data.get("neighborhood") else None,
+        )
 
 
 class TeamPolicy(nn.Module, ABC):
     explores = True  # a frozen team plays greedily while the others train
+    neighborhood: Neighborhood | None = None
+    sees_last_action = False
 
     def __init__(self, spec: EnvSpec) -> None:
         super().__init__()
@@ -113,12 +124,15 @@ class NetworkPolicy(TeamPolicy):
         spec, settings = blueprint.spec, blueprint.settings
         self.blueprint = blueprint
         self._past = settings.window - 1
-        self._action_inputs = spec.action_size * settings.last_action
-        seen = spec.obs_size * settings.window * (1 + spec.size * blueprint.joint_observation)
-        self.input_size = seen + self._action_inputs
-        self.normalizer = Standardizer(spec.obs_size, settings.normalize_observations)
+        self.neighborhood, self.sees_last_action = blueprint.neighborhood, settings.last_action
+        action_inputs = settings.last_action + (self.neighborhood is not None)
+        self._held_actions = spec.action_size if action_inputs else 0
+        seen = settings.window * (1 + spec.size * blueprint.joint_observation)
+        self.input_parts = [Part.observations(spec, seen), Part(spec.action_size * action_inputs)]
+        self.normalizer = settings.standardizer(Part.observations(spec))
+        encoder = Encoder(self.input_parts, settings, None if settings.share_weights else spec.size)
         self.network = AgentNetwork(
-            self.input_size,
+            encoder.size,
             spec.action_size,
             agents=spec.size,
             hidden=settings.hidden,
@@ -126,6 +140,7 @@ class NetworkPolicy(TeamPolicy):
             memory=settings.memory,
             shared=settings.share_weights,
             agent_id=settings.agent_id,
+            encoder=encoder.if_needed(),
         )
         self.head = HEADS[blueprint.head](spec, settings.share_weights)
 
@@ -136,23 +151,23 @@ class NetworkPolicy(TeamPolicy):
             return cls(blueprint).requires_grad_(False)
 
     def start(self, copies: int, device: torch.device) -> Carry:
-        return self._blank(
-            copies, device, self._past, self._action_inputs, self.network.memory_size
-        )
+        return self._blank(copies, device, self._past, self._held_actions, self.network.memory_size)
 
     def inputs(self, batch: Batch) -> Tensor:
         """[B, T+1, N, inputs]"""
-        return self._inputs(batch.obs, batch.history, batch.last_action)
+        return self._inputs(batch, batch.obs, batch.history)
 
-    def _inputs(self, obs: Tensor, history: Tensor, last_action: Tensor) -> Tensor:
+    def _inputs(self, percept: Percept, obs: Tensor, history: Tensor) -> Tensor:
+        """`obs` is the percept's, with an axis of time."""
         x: Tensor = self.normalizer(torch.cat([history, obs], 1) if self._past else obs)
         if self._past:
             x = x.unfold(1, self._past + 1, 1).transpose(-1, -2).flatten(-2)  # oldest first
         parts = [x]
         if self.blueprint.joint_observation:
             parts.append(x.flatten(2).unsqueeze(2).expand(-1, -1, self.spec.size, -1))
-        if self._action_inputs:
-            parts.append(last_action)
+        for actions in (percept.last_action, percept.mean_action):
+            if actions is not None and actions.shape[-1]:
+                parts.append(actions.view(*obs.shape[:3], -1))
         return torch.cat(parts, -1) if len(parts) > 1 else x
 
     def unroll(self, batch: Batch) -> Tensor:
@@ -166,7 +181,7 @@ class NetworkPolicy(TeamPolicy):
 
     def outputs(self, percept: Percept, carry: Carry) -> tuple[Tensor, Tensor]:
         """The network's outputs [E, N, A] for one moment, and its memory afterwards."""
-        x = self._inputs(percept.obs[:, None], carry.history, percept.last_action[:, None])
+        x = self._inputs(percept, percept.obs[:, None], carry.history)
         features, memory = self.network.features(x, carry.memory, percept.acting[:, None])
         return self.network.head(features)[:, 0], memory
 
@@ -181,6 +196,6 @@ class NetworkPolicy(TeamPolicy):
         history, last_action = carry.history, carry.last_action
         if self._past:
             history = torch.cat([history[:, 1:], percept.obs[:, None]], 1)
-        if self._action_inputs:
+        if self._held_actions:
             last_action = torch.where(percept.acting[..., None], self.encode(action), last_action)
         return action, Carry(history=history, last_action=last_action, memory=memory)

@@ -11,11 +11,13 @@ from ray.rllib.utils.from_config import NotProvided
 
 from marl_rllib.algorithms.registry import method_class
 from marl_rllib.algorithms.settings import MethodSettings
+from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.rllib.learner import JointLearner
 from marl_rllib.rllib.module import TeamModule, module_spec
 from marl_rllib.rllib.runner import JointEnvRunner
-from marl_rllib.training.plan import Plan, make_plan
+from marl_rllib.training.plan import Plan
+from marl_rllib.training.planning import make_plan
 from marl_rllib.training.settings import DEFAULT_STEPS, EvaluationSettings, TrialSettings
 
 # Keys that Tune adds, and RLlib's second names for its own attributes.
@@ -43,7 +45,8 @@ class MARLConfig(AlgorithmConfig):
 
         self.steps: int | str | None = None
         self.envs: int | None = None
-        self.env_wrappers: Any = ()
+        self.env_options: dict[str, Any] = {}
+        self.memory_gib: float | None = None
         self.burn_in: int | None = None
         self.greedy_evaluation: dict[str, Any] = {}
         self.team_settings: dict[str, Any] = {}
@@ -54,13 +57,21 @@ class MARLConfig(AlgorithmConfig):
     def _settings_class(cls) -> type[MethodSettings]:
         return method_class(cls.algorithm).Settings
 
-    def environment(
-        self, env: Any = NotProvided, *, wrappers: Any = NotProvided, **kw: Any
-    ) -> Self:
-        """`env` is an id, a function or a class; `env_config` holds its keyword arguments."""
-        if wrappers is not NotProvided:
-            self.env_wrappers = wrappers
-        super().environment(env, **kw)
+    def environment(self, env: Any = NotProvided, **kwargs: Any) -> Self:
+        """`env` is an id, a function or a class; `env_config` holds its keyword arguments.
+
+        The other keys of an experiment's `env` section, such as `wrappers`, go by their own names.
+        """
+        names = EnvSettings.model_fields.keys() - {"id", "kwargs"}
+        self.env_options = self.env_options | {n: kwargs.pop(n) for n in names if n in kwargs}
+        super().environment(env, **kwargs)
+        return self
+
+    def resources(self, *, memory_gib: Any = NotProvided, **kwargs: Any) -> Self:
+        """A trial that is estimated to need more than `memory_gib` is refused."""
+        if memory_gib is not NotProvided:
+            self.memory_gib = memory_gib
+        super().resources(**kwargs)
         return self
 
     def env_runners(
@@ -91,7 +102,7 @@ class MARLConfig(AlgorithmConfig):
         return self
 
     def evaluation(self, **kwargs: Any) -> Self:
-        """Takes `every` (environment steps), `episodes` and `max_episode_steps`."""
+        """Takes `every` (environment steps), `episodes`, `max_episode_steps` and `sample`."""
         own = {name: kwargs.pop(name) for name in EvaluationSettings.model_fields if name in kwargs}
         self.greedy_evaluation = {**self.greedy_evaluation, **own}
         super().evaluation(**kwargs)
@@ -141,10 +152,14 @@ class MARLConfig(AlgorithmConfig):
             evaluation = {"episodes": self.evaluation_duration, **evaluation}
         return TrialSettings.parse(
             {
-                "env": {"id": self.env, "kwargs": self.env_config, "wrappers": self.env_wrappers},
+                "env": {"id": self.env, "kwargs": self.env_config, **self.env_options},
                 "steps": DEFAULT_STEPS if self.steps is None else self.steps,
                 "teams": self.team_settings,
-                "resources": {"env_runners": self.num_env_runners, "envs": envs},
+                "resources": {
+                    "env_runners": self.num_env_runners,
+                    "envs": envs,
+                    "memory_gib": self.memory_gib,
+                },
                 "rollout": {key: value for key, value in rollout.items() if value is not None},
                 "evaluation": evaluation,
             }

@@ -101,6 +101,7 @@ class JointEnvRunner(EnvRunner, Checkpointable):
             episodes,
             seed=derive(self.plan.seed, "evaluation"),
             max_steps=self.plan.max_episode_steps,
+            explore=self.plan.evaluation_samples,
         )
 
     def apply(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -29,8 +29,7 @@ class Collector:
         self, plan: Plan, env: BatchedEnv, policies: Mapping[str, TeamPolicy], runner: int = 0
     ) -> None:
         self._plan = plan
-        teams = plan.teams.values()
-        env.with_state = any(team.uses_state and not team.self_play for team in teams)
+        env.with_state = plan.reads_state
         exploring = generator(env.device, plan.seed, "exploration", runner)
         self.policy = JointPolicy(plan.spec, policies, env.copies, exploring)
         self.game = Game(env, self.policy, derive(plan.seed, "runner", runner))

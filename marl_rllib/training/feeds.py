@@ -5,17 +5,39 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 
 import torch
+from torch import Tensor
 
-from marl_rllib.algorithms.settings import FreshSettings, MethodSettings, ReplaySettings
-from marl_rllib.data.batch import Batch, join
+from marl_rllib.algorithms.settings import (
+    DEFAULT_REPLAY_STEPS,
+    FreshSettings,
+    MethodSettings,
+    ReplaySettings,
+)
+from marl_rllib.data.batch import Batch, join, map_tensors
 from marl_rllib.data.replay import Replay
 from marl_rllib.training.plan import Plan
+from marl_rllib.training.storage import narrowed
 
-DEFAULT_REPLAY_STEPS = 200_000
 Prepare = Callable[[Batch], Batch]
 
 
 class Feed(ABC):
+    def __init__(
+        self, settings: MethodSettings, plan: Plan, team: str, generator: torch.Generator
+    ) -> None:
+        self._plan, self._team, self._generator = plan, team, generator
+        spec = plan.teams[team].spec
+        self._population, self._agents = spec.size, settings.agents_per_row(spec)
+        self._samples_agents = self._agents < self._population
+        self._alike_rows = not settings.shares_all_weights
+
+    def _draw_agents(self, rows: int) -> Tensor:
+        """[rows, N] evenly spaced from a random start: distinct, and all equally likely."""
+        device, shape = self._generator.device, (1 if self._alike_rows else rows, 1)
+        start = torch.randint(self._population, shape, generator=self._generator, device=device)
+        spread = torch.arange(self._agents, device=device) * self._population // self._agents
+        return ((start + spread) % self._population).expand(rows, -1)
+
     @abstractmethod
     def minibatches(self, fresh: Batch, span: range, prepare: Prepare) -> Iterator[Batch]:
         """Takes the rows of the environment steps in `span`; yields a batch per update now due."""
@@ -25,13 +47,14 @@ class ReplayFeed(Feed):
     def __init__(
         self, settings: ReplaySettings, plan: Plan, team: str, generator: torch.Generator
     ) -> None:
-        self._settings, self._plan, self._generator = settings, plan, generator
+        super().__init__(settings, plan, team, generator)
+        self._settings = settings
         assert settings.warmup_steps is not None and settings.steps_per_update  # by for_run()
         self._warmup, self._interval = settings.warmup_steps, settings.steps_per_update
         # Another team's recurrent policy needs whole rows too, to say what it would do next.
         watched = (plan.teams[other].blueprint for other in plan.watched_by(team))
         recurrent = any(each and each.settings.memory != "none" for each in watched)
-        self._whole_rows = settings.needs_sequences or recurrent
+        self._whole_rows = settings.needs_sequences or recurrent or plan.spec.turn_based
         self.replay: Replay | None = None
 
     def _rows_for(self, steps: int, row_steps: float) -> int:
@@ -41,6 +64,8 @@ class ReplayFeed(Feed):
     def _allocate(self, like: Batch) -> Replay:
         settings, steps = self._settings, self._plan.row_steps + self._plan.burn_in
         row_steps = int(like.valid.sum()) / like.rows
+        specs = [self._plan.teams[n].spec for n in (self._team, *self._plan.watched_by(self._team))]
+        like = narrowed(map_tensors(lambda tensor: tensor[:1], like), specs, settings)
         rows = self._rows_for(settings.replay_steps or DEFAULT_REPLAY_STEPS, row_steps)
         if settings.replay_steps is None:
             rows = min(rows, int(settings.replay_gib * 2**30 / Replay.bytes_per_row(like, steps)))
@@ -50,30 +75,35 @@ class ReplayFeed(Feed):
         return int(max(env_steps - self._warmup, 0) / self._interval)
 
     def minibatches(self, fresh: Batch, span: range, prepare: Prepare) -> Iterator[Batch]:
-        self.replay = self.replay or self._allocate(fresh)
-        self.replay.add(fresh)
-        size = self._settings.batch_steps
+        fresh = fresh.with_team_reward() if self._samples_agents else fresh
+        self.replay = replay = self.replay or self._allocate(fresh)
+        replay.add(fresh)
+        size, agents = (
+            self._settings.batch_steps,
+            self._draw_agents if self._samples_agents else None,
+        )
+        assert size  # by for_run()
         for _ in range(self._due(span.stop) - self._due(span.start)):
             if self._whole_rows:
-                yield prepare(
-                    self.replay.sample_rows(
-                        self._rows_for(size, self.replay.steps / self.replay.size)
-                    )
-                )
+                rows = self._rows_for(size, replay.steps / replay.size)
+                yield prepare(replay.sample_rows(rows, agents))
             else:
-                yield prepare(self.replay.sample_steps(size))
+                yield prepare(replay.sample_steps(size, agents))
 
 
 class FreshFeed(Feed):
     """Gathers a batch from one policy, passes over it in shuffled minibatches, and drops it."""
 
-    def __init__(self, settings: FreshSettings, generator: torch.Generator) -> None:
-        self._settings, self._generator = settings, generator
+    def __init__(
+        self, settings: FreshSettings, plan: Plan, team: str, generator: torch.Generator
+    ) -> None:
+        super().__init__(settings, plan, team, generator)
+        self._settings = settings
         self._gathered: list[Batch] = []
         self._steps = 0
 
     def minibatches(self, fresh: Batch, span: range, prepare: Prepare) -> Iterator[Batch]:
-        self._gathered.append(fresh)
+        self._gathered.append(self._of_some_agents(fresh) if self._samples_agents else fresh)
         self._steps += len(span)
         if self._steps < (self._settings.batch_steps or 0):
             return
@@ -84,9 +114,16 @@ class FreshFeed(Feed):
             order = torch.randperm(batch.rows, generator=self._generator, device=batch.valid.device)
             yield from map(batch.take, order.tensor_split(parts)) if parts > 1 else [batch]
 
+    def _of_some_agents(self, fresh: Batch) -> Batch:
+        agents = self._draw_agents(fresh.rows)
+        if self._alike_rows and self._gathered and (first := self._gathered[0].agents) is not None:
+            agents = first[:1].expand_as(agents)
+        rows = torch.arange(fresh.rows, device=agents.device)
+        return fresh.with_team_reward().take_agents(rows, agents)
+
 
 def make_feed(settings: MethodSettings, plan: Plan, team: str, generator: torch.Generator) -> Feed:
     if isinstance(settings, ReplaySettings):
         return ReplayFeed(settings, plan, team, generator)
     assert isinstance(settings, FreshSettings)
-    return FreshFeed(settings, generator)
+    return FreshFeed(settings, plan, team, generator)

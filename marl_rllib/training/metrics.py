@@ -28,13 +28,28 @@ def team_returns(episodes: Episodes, spec: EnvSpec, team: EnvSpec) -> Tensor:
     return episodes.returns[:, columns(spec, team)].mean(1)
 
 
-def win_rates(episodes: Episodes, spec: EnvSpec, teams: Mapping[str, EnvSpec]) -> dict[str, float]:
-    """The share of episodes in which each team's return per agent beat every other team's."""
-    if len(teams) < 2:
-        return {}
-    scores = torch.stack([team_returns(episodes, spec, team) for team in teams.values()], 1)
-    runner_up = scores.topk(2).values[:, 1:]
-    return dict(zip(teams, (scores > runner_up).double().mean(0).tolist(), strict=True))
+def contest(
+    episodes: Episodes, spec: EnvSpec, teams: Mapping[str, EnvSpec], by_survival: bool
+) -> dict[str, dict[str, float]]:
+    """Each team's `win_rate` if it has rivals, and its mean `survivors` if agents can die.
+
+    A team wins by beating all others' return per agent, or their share of survivors.
+    """
+    living = [episodes.survivors[:, columns(spec, team)].double() for team in teams.values()]
+    found = {}
+    if len(teams) > 1:
+        returns = [team_returns(episodes, spec, team) for team in teams.values()]
+        scores = torch.stack([each.mean(1) for each in living] if by_survival else returns, 1)
+        found["win_rate"] = (scores > scores.topk(2).values[:, 1:]).double().mean(0).tolist()
+    if by_survival or not episodes.survivors.all():
+        found["survivors"] = [float(each.sum(1).mean()) for each in living]
+    return {name: dict(zip(teams, values, strict=True)) for name, values in found.items()}
+
+
+def reported_info(episodes: Episodes) -> dict[str, Tensor]:
+    """The environment's own numbers, from the episodes in which it gave them."""
+    given = {name: values[values.isfinite()] for name, values in episodes.info.items()}
+    return {name: values for name, values in given.items() if len(values)}
 
 
 def return_metrics(episodes: Episodes, plan: Plan) -> dict[str, float]:
@@ -55,5 +70,8 @@ def return_metrics(episodes: Episodes, plan: Plan) -> dict[str, float]:
     for name, values in series.items():
         metrics |= {f"{name}/{statistic}": value for statistic, value in summary(values).items()}
         metrics[f"{name}/per_step"] = metrics[f"{name}/mean"] / steps
-    rates = win_rates(episodes, plan.spec, teams)
-    return metrics | {f"win_rate/{name}": rate for name, rate in rates.items()}
+    for name, by_team in contest(episodes, plan.spec, teams, plan.won_by_survival).items():
+        metrics |= {f"{name}/{team}": value for team, value in by_team.items()}
+    for name, values in reported_info(episodes).items():
+        metrics[f"info/{name}"] = float(values.double().mean())
+    return metrics

@@ -20,6 +20,8 @@ class Episodes:
     returns: Tensor  # [episodes, N] undiscounted and unscaled
     lengths: Tensor  # [episodes]
     copy: Tensor  # [episodes] where each was played
+    survivors: Tensor  # [episodes, N]
+    info: dict[str, Tensor]  # [episodes] each; NaN where the environment did not say
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -59,6 +61,9 @@ class Game:
         self._lengths = torch.zeros_like(self._copies)
         self._ended: list[tuple[Episodes, Tensor]] = []
         self._sums: dict[str, Tensor] = {}
+        self._survivors = torch.ones_like(self._returns, dtype=torch.bool)
+        self._info: dict[str, Tensor] = {}
+        env.with_places = policy.needs_places
         env.seed(seed)
         policy.reset()
         self.percepts = self._perceive(env.reset())
@@ -72,6 +77,8 @@ class Game:
         self.percepts = after = self._perceive(step.observation)
         self._returns = self._returns + step.reward
         self._lengths = self._lengths + 1
+        self._survivors = step.observation.alive if step.survivors is None else step.survivors
+        self._info = step.info
         truncated = step.truncated
         if self._max_steps is not None:
             truncated = truncated | (self._lengths >= self._max_steps)
@@ -102,7 +109,13 @@ class Game:
         return map_tensors(Tensor.cpu, Episodes.join(episodes).where(torch.cat(over)))
 
     def _so_far(self) -> Episodes:
-        return Episodes(returns=self._returns, lengths=self._lengths, copy=self._copies)
+        return Episodes(
+            returns=self._returns,
+            lengths=self._lengths,
+            copy=self._copies,
+            survivors=self._survivors,
+            info=self._info,
+        )
 
     def _perceive(self, observation: Observation) -> dict[str, Percept]:
         self._watch("observation", observation.obs)

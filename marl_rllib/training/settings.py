@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from marl_rllib.envs.settings import EnvSettings
-from marl_rllib.settings import Count, Natural, NonNegative, Settings
+from marl_rllib.settings import Count, Natural, NonNegative, Positive, Settings
 from marl_rllib.training.team_settings import TeamSettings
 
 DEFAULT_STEPS = 1_000_000
@@ -16,11 +16,13 @@ class Resources(Settings):
     """Processes that sample; 0 samples in the trial's own."""
     envs: Annotated[Count, Field(le=1_000_000)] | None = None
     """Copies of the environment, divided among the runners; null for 128 if batched and else 16,
-    or as many as hold 4,096 agents."""
+    or fewer if they would hold over 4,096 agents or a million observed values."""
     learners: Annotated[Natural, Field(le=1)] = 0
     """1 learns in a process of its own; 0 learns in the trial's."""
     gpus: Annotated[NonNegative, Field(le=1)] | None = None
     """The learner's share of a GPU; auto (or null) takes a whole one if there is one."""
+    memory_gib: Positive | None = None
+    """A trial that is estimated to need more is refused; null for this machine's memory."""
 
     @field_validator("gpus", "envs", mode="before")
     @classmethod
@@ -50,6 +52,8 @@ class EvaluationSettings(Settings):
     """Episodes per evaluation; 0 for none; null for about 5% of the training steps, 8 to 512."""
     max_episode_steps: Count | None = None
     """Where an episode that has not ended is cut; null for 1,000, or 10,000 in `marl evaluate`."""
+    sample: bool = False
+    """Evaluations during training draw actions as training does, instead of taking the best."""
 
 
 class TrialSettings(Settings):

@@ -149,8 +149,13 @@ def _learning(team: Team, default: Mapping[str, Any], steps: int, time_limit: in
         )
     method = method_class(algorithm)
     settings = method.Settings.parse(section, f"teams.{team.name}.algorithm").for_run(
-        steps, time_limit
+        steps, time_limit, team.spec
     )
+    if settings.encoder == "conv" and not settings.images(team.spec.observation_space):
+        raise InputError(
+            f"algorithm.encoder: conv needs a Box of 2 or 3 axes, alike for all of "
+            f"{team.spec.listed_agents()}. The first observes {team.spec.observation_spaces[0]}."
+        )
     blueprint = method.blueprint(settings, team.spec)
     return replace(team, algorithm=algorithm, settings=settings, blueprint=blueprint)
 
@@ -181,7 +186,7 @@ def _mirrored(mirror: Team, teams: Mapping[str, Team]) -> dict[str, Team]:
     mirror.spec.require_same_spaces(main.spec, where)
     sides = {}
     for side in (main, mirror):
-        spec = replace(side.spec, state_size=side.spec.size * side.spec.obs_size)
+        spec = side.spec.with_joined_state()
         sides[side.name] = replace(
             side,
             spec=spec,

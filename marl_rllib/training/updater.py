@@ -13,6 +13,7 @@ from marl_rllib.algorithms.method import Loss, Method, Phase
 from marl_rllib.algorithms.settings import MethodSettings
 from marl_rllib.data.batch import Batch
 from marl_rllib.errors import NonFiniteError
+from marl_rllib.networks.per_agent import only_agents
 from marl_rllib.seeds import generator
 from marl_rllib.training.feeds import make_feed
 from marl_rllib.training.plan import Plan
@@ -73,13 +74,12 @@ class Updater:
         decay = 1 - done * (1 - self._settings.lr_final_fraction)
         for phase in self.phases:
             self.optimizers[phase.name].param_groups[0]["lr"] = phase.lr * decay
-        exploration = self.method.exploration(env_steps, self._run_steps)
-        self.method.policy.head.exploration.fill_(exploration)
+        self.method.follow_schedules(env_steps, self._run_steps)
 
     def learn(self, fresh: Batch, span: range) -> None:
         """Takes the rows of the environment steps in `span`, and runs the updates that fall due."""
         self.method.observe(fresh)
-        for batch in self.feed.minibatches(fresh, span, torch.no_grad()(self.method.prepare)):
+        for batch in self.feed.minibatches(fresh, span, self._prepare):
             self.updates += 1
             for phase in self.phases:
                 if self.updates % phase.period == 0:
@@ -88,8 +88,13 @@ class Updater:
         self.follow_schedules(span.stop)
         self._read_pending(span.stop)
 
+    def _prepare(self, batch: Batch) -> Batch:
+        with torch.no_grad(), only_agents(self.method, batch.agents):
+            return self.method.prepare(batch)
+
     def _step(self, phase: Phase, batch: Batch) -> None:
-        loss = phase.loss(batch)
+        with only_agents(self.method, batch.agents):
+            loss = phase.loss(batch)
         mean = loss.mean()
         update = Update(
             team=self.team,

@@ -12,6 +12,8 @@ from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.seeds import generator
 
+MOST_AGENTS = 1_000_000
+
 
 def whole(name: str, value: Any, least: int, most: int) -> int:
     """An environment's argument, checked."""
@@ -20,6 +22,14 @@ def whole(name: str, value: Any, least: int, most: int) -> int:
             f"env.kwargs.{name}: should be a whole number from {least} to {most:,} (got {value!r})"
         )
     return value
+
+
+def number(name: str, value: Any, least: float, most: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not least <= value <= most:
+        raise InputError(
+            f"env.kwargs.{name}: should be a number from {least:g} to {most:g} (got {value!r})"
+        )
+    return float(value)
 
 
 class FixedLengthEnv(BatchedEnv):
@@ -47,6 +57,10 @@ class FixedLengthEnv(BatchedEnv):
     def look(self) -> tuple[Tensor, Tensor]:
         """Observations [E, N, O] and the state [E, S]."""
 
+    def info(self) -> dict[str, Tensor]:
+        """Numbers [E] about the episode so far."""
+        return {}
+
     def seed(self, seed: int) -> None:
         self.generator = generator(self.device, seed, "copies")
 
@@ -71,6 +85,8 @@ class FixedLengthEnv(BatchedEnv):
             reward=reward,
             terminated=over if self.terminates else self._nowhere,
             truncated=self._nowhere if self.terminates else over,
+            survivors=self._everyone,
+            info=self.info(),
         )
 
     def _observe(self, alive: Tensor) -> Observation:

@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor
 
-from marl_rllib.envs.batched.base import whole
+from marl_rllib.envs.batched.base import number, whole
 from marl_rllib.envs.batched.particles import MOST_BODIES, Body, ParticleEnv
-from marl_rllib.errors import InputError
 
 
 class SimpleSpread(ParticleEnv):
@@ -22,8 +21,7 @@ class SimpleSpread(ParticleEnv):
         continuous_actions: bool = False,
     ) -> None:
         whole("N", N, 1, MOST_BODIES)
-        if not isinstance(local_ratio, int | float) or not 0 <= local_ratio <= 1:
-            raise InputError(f"env.kwargs.local_ratio: should be from 0 to 1 (got {local_ratio!r})")
+        number("local_ratio", local_ratio, 0, 1)
         bodies = [Body(f"agent_{index}", observes=6 * N, radius=0.15) for index in range(N)]
         super().__init__(bodies, N, max_cycles, continuous_actions, copies, device)
         self._local_ratio = local_ratio

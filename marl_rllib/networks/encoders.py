@@ -1,0 +1,124 @@
+"""What stands before a network's dense layers, chosen from the spaces of its inputs."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal, NamedTuple
+
+import torch
+from gymnasium import spaces
+from pydantic import Field
+from torch import Tensor, nn
+
+from marl_rllib.envs.spaces import Space
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.networks.images import Image, ImageEncoder, find_images
+from marl_rllib.networks.layers import Activation
+from marl_rllib.networks.normalizers import Standardizer
+from marl_rllib.settings import Settings, Widths
+
+
+class Part(NamedTuple):
+    """A stretch of a network's input: `pieces` vectors of `size`, flattened from `space` if any."""
+
+    size: int
+    space: Space | None = None
+    pieces: int = 1
+
+    @classmethod
+    def observations(cls, spec: EnvSpec, pieces: int = 1) -> "Part":
+        return cls(spec.obs_size, spec.observation_space, pieces)
+
+    @classmethod
+    def state(cls, spec: EnvSpec) -> "Part":
+        if spec.state_space is None:
+            return cls(spec.state_size)
+        size = spaces.flatdim(spec.state_space)
+        return cls(size, spec.state_space, spec.state_size // size)
+
+    @property
+    def total(self) -> int:
+        return self.size * self.pieces
+
+
+class EncoderSettings(Settings):
+    encoder: Literal["auto", "mlp", "conv"] = "auto"
+    """conv reads each Box of 2 or 3 axes with convolutions, and mlp flattens it. auto is conv for
+    those at least 5 by 5 that have channels or hold bytes."""
+    conv_channels: Annotated[Widths, Field(max_length=8)] = (16, 16)
+    """Channels of the convolutions. The last repeats until the map has 256 cells or fewer."""
+    activation: Activation = "relu"
+    """The function between layers."""
+    normalize_observations: bool = True
+    """Standardise observations and state by their running mean and deviation."""
+
+    def images(self, space: Space | None) -> list[Image]:
+        return [] if self.encoder == "mlp" else find_images(space, every=self.encoder == "conv")
+
+    def standardizer(self, part: Part) -> Standardizer:
+        """An image has one mean and deviation per channel, so that it looks alike everywhere."""
+        groups = None
+        if images := self.images(part.space):
+            groups = torch.arange(part.size)
+            for image in images:
+                channels = image.unflatten(groups)
+                channels.copy_(channels[:, :1, :1].clone())
+            groups = groups.repeat(part.pieces)
+        return Standardizer(part.total, self.normalize_observations, groups)
+
+
+class _Convolved(nn.Module):
+    """[M, N, observation] to [M, N, size]: its images' features, and the rest as it is."""
+
+    def __init__(self, part: Part, settings: EncoderSettings, stack: int | None) -> None:
+        super().__init__()
+        images = settings.images(part.space)
+        encoders = [
+            ImageEncoder(image, settings.conv_channels, settings.activation, stack)
+            for image in images
+        ]
+        self.images = nn.ModuleList(encoders)
+        starts = [0, *(image.span.stop for image in images)]
+        stops = [*(image.start for image in images), part.size]
+        self._rest = [slice(*gap) for gap in zip(starts, stops, strict=True) if gap[0] < gap[1]]
+        self.size = sum(each.size for each in encoders) + sum(g.stop - g.start for g in self._rest)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _joined([encode(x) for encode in self.images] + [x[..., gap] for gap in self._rest])
+
+
+class Encoder(nn.Module):
+    """[..., N, inputs] to [..., N, size]. Parts with nothing to encode pass through."""
+
+    def __init__(
+        self, parts: Sequence[Part], settings: EncoderSettings, stack: int | None = None
+    ) -> None:
+        super().__init__()
+        self.readers = nn.ModuleList()
+        self._parts: list[tuple[Part, int | None]] = []  # each with the index of its reader
+        read: list[Space | None] = []  # parts of one space share a reader
+        sizes: list[int] = []
+        for part in parts:
+            if part.space not in read and settings.images(part.space):
+                reader = _Convolved(part, settings, stack)
+                read.append(part.space)
+                sizes.append(reader.size)
+                self.readers.append(reader)
+            self._parts.append((part, read.index(part.space) if part.space in read else None))
+        self.size = sum(p.total if at is None else p.pieces * sizes[at] for p, at in self._parts)
+
+    def if_needed(self) -> "Encoder | None":
+        return self if self.readers else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        stretches = x.split_with_sizes([part.total for part, _ in self._parts], -1)
+        encoded = []
+        for stretch, (part, at) in zip(stretches, self._parts, strict=True):
+            if at is not None:
+                pieces = torch.unflatten(stretch, -1, (part.pieces, part.size)).transpose(-2, -3)
+                features = self.readers[at](pieces.flatten(0, -3))  # [M, N, F]
+                stretch = features.unflatten(0, pieces.shape[:-2]).transpose(-2, -3).flatten(-2)
+            encoded.append(stretch)
+        return _joined(encoded)
+
+
+def _joined(tensors: list[Tensor]) -> Tensor:
+    return torch.cat(tensors, -1) if len(tensors) > 1 else tensors[0]

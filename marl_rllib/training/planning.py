@@ -1,0 +1,122 @@
+"""Settling a trial's plan, and checking that it can run."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from marl_rllib.algorithms.settings import FreshSettings
+from marl_rllib.envs.make import find_factory, is_batched, make_env
+from marl_rllib.envs.protocol import BatchedEnv
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.policy.joint import JointPolicy, columns
+from marl_rllib.seeds import seeded_globals
+from marl_rllib.training.footprint import require_memory
+from marl_rllib.training.grouping import opponents
+from marl_rllib.training.plan import Plan
+from marl_rllib.training.playing import Game
+from marl_rllib.training.probe import PROBE_STEPS, Probe, probe
+from marl_rllib.training.settings import TrialSettings
+from marl_rllib.training.teams import Team, make_teams
+
+LONGEST_WHOLE_EPISODE = 64
+CUT_ROW_STEPS = 32
+FEWEST_EPISODES = 8
+TRAINING_EVALUATION_STEPS = 1_000
+# Over all copies, unless the user asks for more:
+AGENTS_AT_ONCE = 4_096
+VALUES_AT_ONCE = 2**20
+
+
+def most_copies(spec: EnvSpec, with_state: bool = False) -> int:
+    values = spec.size * spec.obs_size + spec.state_size * with_state
+    return max(min(AGENTS_AT_ONCE // spec.size, VALUES_AT_ONCE // max(values, 1)), 1)
+
+
+def make_plan(trial: TrialSettings, algorithm: Mapping[str, Any], seed: int) -> Plan:
+    """Builds the environment, plays it at random, and settles what was left to choose.
+
+    `algorithm` is the section, with its `name`, for teams that have none of their own.
+    """
+    with seeded_globals(0, "probe"), closing(make_env(trial.env, copies=1)) as env:
+        env.with_state = False
+        played = probe(env)
+        teams = make_teams(env.spec, trial.teams, algorithm, played, trial.steps)
+        plan = _settled(trial, env, played, teams, seed)
+        require_memory(plan, trial.resources.memory_gib)
+        _rehearse(plan, env, min(played.episode_steps or 2, PROBE_STEPS))
+    return plan
+
+
+def _rehearse(plan: Plan, env: BatchedEnv, steps: int) -> None:
+    """Shows a fault in the state, or a lack of positions or neighbours, before training does."""
+    env.with_state = plan.reads_state
+    if env.with_state:
+        probe(env, steps)
+    if any(team.blueprint and team.blueprint.neighborhood for team in plan.teams.values()):
+        policies = {name: team.build_policy() for name, team in plan.teams.items()}
+        game = Game(env, JointPolicy(plan.spec, policies, 1, torch.Generator()), seed=0)
+        for _ in range(min(steps, 4)):
+            game.step(explore=True)
+
+
+def _settled(
+    trial: TrialSettings, env: BatchedEnv, played: Probe, teams: Mapping[str, Team], seed: int
+) -> Plan:
+    spec, steps, rollout, evaluation = env.spec, trial.steps, trial.rollout, trial.evaluation
+    batched = is_batched(find_factory(trial.env.id))
+    with_state = any(team.uses_state for team in teams.values())
+    max_episode_steps = evaluation.max_episode_steps or TRAINING_EVALUATION_STEPS
+    episode_steps = played.episode_steps or max(max_episode_steps, PROBE_STEPS)
+    whole = episode_steps <= LONGEST_WHOLE_EPISODE
+    copies = min(128 if batched else 16, most_copies(spec, with_state))
+    copies = trial.resources.envs or max(copies, trial.resources.env_runners)
+    # A collection is no larger than the smallest fresh batch, so that each team keeps its own pace.
+    fresh = (team.settings for team in teams.values() if isinstance(team.settings, FreshSettings))
+    limits = [math.ceil(each.batch_steps / copies) for each in fresh if each.batch_steps]
+    row_steps = min([episode_steps if whole else CUT_ROW_STEPS, *limits])
+    # A decision that is still open at a cut is learnt from in the next row's prefix.
+    overlap = 2 * played.longest_wait
+    row_steps = rollout.steps or max(row_steps, overlap)
+    recurrent = any(team.settings and team.settings.memories for team in teams.values())
+    every = evaluation.every or max(steps // 20, 4 * FEWEST_EPISODES * episode_steps)
+    episodes = evaluation.episodes
+    if episodes is None:
+        episodes = min(max(every // (20 * episode_steps), FEWEST_EPISODES), 512)
+    return Plan(
+        env=trial.env,
+        spec=spec,
+        batched=batched,
+        teams=teams,
+        steps=steps,
+        seed=seed,
+        copies=copies,
+        time_limit=played.time_limit,
+        row_steps=row_steps,
+        burn_in=min(max(rollout.burn_in * recurrent, overlap), row_steps),
+        evaluate_every=every,
+        evaluation_episodes=episodes,
+        evaluation_samples=evaluation.sample,
+        max_episode_steps=max_episode_steps,
+        has_state=env.has_state,
+        won_by_survival=env.won_by_survival,
+        warnings=tuple(_warnings(spec, teams, played.reward, steps)),
+    )
+
+
+def _warnings(
+    spec: EnvSpec, teams: Mapping[str, Team], reward: Tensor, steps: int
+) -> Iterator[str]:
+    for name, team in teams.items():
+        if not (team.learns and team.settings):
+            continue
+        yield from (f"In team {name!r}, {doubt}" for doubt in team.settings.doubts(steps))
+        common = team.settings.reward != "own"
+        if common and opponents(reward[:, columns(spec, team.spec)]) is not None:
+            yield (
+                f"In team {name!r}, some agents' rewards oppose each other, and {team.algorithm} "
+                "maximises their total. Split the team, or train on each agent's own reward."
+            )
