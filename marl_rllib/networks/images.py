@@ -52,7 +52,7 @@ def find_images(space: Space | None, every: bool = False) -> list[Image]:
 
 
 class Convolution(PerAgent):
-    """[M, N, C, H, W] to the same, with separate weights for each of `stack` agents if given."""
+    """Over [M, C, H, W]; or over [M, N * C, H, W], with weights for each of `stack` agents."""
 
     def __init__(
         self, inputs: int, outputs: int, kernel: int, stride: int, stack: int | None
@@ -67,11 +67,9 @@ class Convolution(PerAgent):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.bias.ndim == 1:
-            y = torch.conv2d(x.flatten(0, 1), self.weight, self.bias, self.stride)
-            return torch.unflatten(y, 0, x.shape[:2])
-        weight, bias = (self.stacked(each).flatten(0, 1) for each in (self.weight, self.bias))
-        y = torch.conv2d(x.flatten(1, 2), weight, bias, self.stride, groups=x.shape[1])
-        return torch.unflatten(y, 1, (x.shape[1], -1))
+            return torch.conv2d(x, self.weight, self.bias, self.stride)
+        weight, bias = self.stacked(self.weight), self.stacked(self.bias)
+        return torch.conv2d(x, weight.flatten(0, 1), bias.flatten(), self.stride, groups=len(bias))
 
 
 class ImageEncoder(nn.Module):
@@ -81,7 +79,7 @@ class ImageEncoder(nn.Module):
         self, image: Image, channels: Sequence[int], nonlinearity: Activation, stack: int | None
     ) -> None:
         super().__init__()
-        self.image, self.layers = image, nn.Sequential()
+        self.image, self.layers, self._shared = image, nn.Sequential(), stack is None
         height, width, depth = image.height, image.width, image.channels
         self.activations = layer = 0  # values that one image leaves in the layers
         while layer < len(channels) or height * width > LARGEST_MAP:
@@ -98,5 +96,8 @@ class ImageEncoder(nn.Module):
         self.size = height * width * depth
 
     def forward(self, flat: Tensor) -> Tensor:
-        features: Tensor = self.layers(self.image.unflatten(flat))
-        return features.movedim(2, -1).flatten(2)
+        pixels = self.image.unflatten(flat)
+        maps: Tensor = self.layers(pixels.flatten(0, 1) if self._shared else pixels.flatten(1, 2))
+        if not self._shared:
+            maps = torch.unflatten(maps, 1, (flat.shape[1], -1))
+        return maps.movedim(-3, -1).reshape(*flat.shape[:2], -1)

@@ -172,22 +172,9 @@ def test_losses_with_a_critic_of_state_and_action(algorithm, monkeypatch):
     check_losses(method, batch, returns, q, advantages)
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [{}, {"reward": "own"}, {"advantage": "q", "clip": None, "normalize_advantages": False}],
-    ids=str,
-)
-@torch.no_grad()
-def test_coma_losses(settings, monkeypatch):
-    method, batch = prepared("coma", **settings)
-    fix_noise(monkeypatch)
-    output, (taken, _) = method.policy.unroll(batch), one_hots(method, batch)
-
-    def q(critic, b, t, n):
-        others = taken[b, t].clone()
-        others[n] = 0
-        x = torch.cat([batch.obs[b, t, n], batch.state[b, t], others.flatten()])
-        return critic(x.expand(1, 1, 3, -1))[0, 0, n]
+def check_counterfactual(method, batch, q):
+    """`q` gives a critic's values of all actions at a (row, time, agent)."""
+    output = method.policy.unroll(batch)
 
     def expectation(critic, b, t, n):
         policy = distribution(method, output[b, t, n], batch.legal[b, t, n]).probs
@@ -205,6 +192,40 @@ def test_coma_losses(settings, monkeypatch):
         for key, g in returns.items()
     }
     check_losses(method, batch, returns, value, advantages)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"reward": "own"}, {"advantage": "q", "clip": None, "normalize_advantages": False}],
+    ids=str,
+)
+@torch.no_grad()
+def test_coma_losses(settings, monkeypatch):
+    method, batch = prepared("coma", **settings)
+    fix_noise(monkeypatch)
+    taken, _ = one_hots(method, batch)
+
+    def q(critic, b, t, n):
+        others = taken[b, t].clone()
+        others[n] = 0
+        x = torch.cat([batch.obs[b, t, n], batch.state[b, t], others.flatten()])
+        return critic(x.expand(1, 1, 3, -1))[0, 0, n]
+
+    check_counterfactual(method, batch, q)
+
+
+@pytest.mark.parametrize("settings", [{}, {"advantage": "q", "reward": "team_mean"}], ids=str)
+@torch.no_grad()
+def test_mfac_losses(settings):
+    method, batch = prepared("mfac", **settings)
+    assert batch.mean_action.any()
+
+    def q(critic, b, t, n):
+        return critic(
+            torch.cat([batch.obs[b, t, n], batch.mean_action[b, t, n]]).view(1, 1, 1, -1)
+        )[0, 0, 0]
+
+    check_counterfactual(method, batch, q)
 
 
 @pytest.mark.parametrize("critic_memory", ["none", "gru"])

@@ -1,6 +1,7 @@
 """The Q-learners' losses, against plain loops over rows, steps and agents."""
 
 import itertools
+import math
 
 import pytest
 import torch
@@ -34,6 +35,10 @@ def q_tables(method, batch):
 
 def next_utility(settings, online, target, legal):
     judge = online if settings.double_q else target
+    if getattr(settings, "target_policy", "greedy") == "boltzmann":
+        weights = [math.exp(q / settings.temperature.start) for q in judge]
+        weights = [weight * bool(ok) for weight, ok in zip(weights, legal, strict=True)]
+        return sum(w * q for w, q in zip(weights, target, strict=True)) / sum(weights)
     return target[max((a for a in range(len(legal)) if legal[a]), key=judge.__getitem__)]
 
 
@@ -73,8 +78,16 @@ def mix(settings, mixer, utilities, state):
     return float(hidden @ mixer.second_weights(state).abs() + mixer.second_bias(state))
 
 
-@pytest.mark.parametrize("settings", [*CASES, {"reward": "team_mean"}], ids=str)
-@pytest.mark.parametrize("algorithm", ["iql", "madqn"])
+@pytest.mark.parametrize(
+    ("algorithm", "settings"),
+    [
+        *itertools.product(["iql", "madqn", "mfq"], [*CASES, {"reward": "team_mean"}]),
+        ("mfq", {"temperature": 0.1}),
+        ("mfq", {"temperature": 0.1, "behavior": "greedy"}),
+        ("mfq", {"target_policy": "greedy"}),
+    ],
+    ids=str,
+)
 @torch.no_grad()
 def test_independent_loss(algorithm, settings):
     method, batch = prepared(algorithm, settings)
@@ -176,3 +189,12 @@ def test_hard_period_and_soft_rate_are_separate(mode, gaps):
     for updates, gap in enumerate(gaps, 1):
         method.after_update(updates)
         assert [float((a - b).mean()) for a, b in pairs] == pytest.approx([gap, gap], abs=1e-6)
+
+
+def test_mfq_follows_its_temperature_whichever_way_it_explores():
+    temperature = {"start": 2, "end": 1, "anneal_steps": 100, "shape": "linear"}
+    for behavior, explores_with in (("boltzmann", 1.5), ("greedy", 0.25)):
+        made = rig("mfq", temperature=temperature, epsilon=0.25, behavior=behavior)
+        made.updater().follow_schedules(50)
+        assert made.method.temperature == 1.5
+        assert made.method.policy.head.exploration == explores_with

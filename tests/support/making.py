@@ -49,6 +49,14 @@ class Rig:
     def updater(self):
         return self.league.updaters[self.team]
 
+    def train(self):
+        """The plan's steps, for teams that all learn."""
+        done = 0
+        while done < self.plan.steps:
+            sample = self.collector.collect()
+            self.league.learn(sample.batches, range(done, done := done + sample.env_steps))
+        return sample
+
 
 def rig(algorithm, env=Skirmish, kwargs=None, trial=None, seed=0, **settings):
     trial = {"env": {"id": env, "kwargs": kwargs}, "resources": {"envs": 5}, **(trial or {})}

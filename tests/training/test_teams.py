@@ -146,7 +146,13 @@ def test_bad_teams_are_refused(teams, message):
 def test_returns_and_win_rates_per_team():
     plan = rig("ippo", "batched/simple_adversary").plan  # one adversary, then two agents
     returns = torch.tensor([[3.0, 1, 3], [2, 1, 3], [0, 4, 4], [-1, 0, 0]])
-    episodes = Episodes(returns=returns, lengths=torch.tensor([1, 2, 3, 4]), copy=torch.arange(4))
+    episodes = Episodes(
+        returns=returns,
+        lengths=torch.tensor([1, 2, 3, 4]),
+        copy=torch.arange(4),
+        survivors=torch.ones_like(returns).bool(),
+        info={},
+    )
     metrics = return_metrics(episodes, plan)
     assert (metrics["return/mean"], metrics["return/teams/agent/mean"]) == (1, 2)
     assert (metrics["return/teams/agent/per_step"], metrics["return/agents/agent_1/max"]) == (
