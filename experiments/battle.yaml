@@ -1,4 +1,4 @@
-# MF-Q by self-play in a battle of 12 against 12. Needs the magent2 extra.
+# MF-Q by self-play, 12 against 12. Needs the magent2 extra.
 name: battle
 env:
   id: magent2.environments.battle_v4
@@ -8,10 +8,14 @@ teams:
   blue: {same_as: red}
 algorithm:
   name: mfq
+  temperature: {start: 0.5, end: 0.02, anneal_fraction: 0.6}
   gamma: 0.95
-  batch_steps: 64
+  normalize_rewards: false
+  batch_steps: 128
+  batch_agents: 4
   steps_per_update: 16
   replay_gib: 1
 steps: 100k
 resources: {envs: 8}
+rollout: {steps: 8}
 evaluation: {every: 20k, episodes: 8}
