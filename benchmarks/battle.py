@@ -22,7 +22,7 @@ def main() -> None:
         minutes = ask("status", run)[0]["seconds"] / 60
         later = list(runs)[list(runs).index(name) + 1 :]
         for rival in ("random", *later):
-            play = ["--checkpoint", "last", "--against", runs.get(rival, rival), "--sample"]
+            play = ["--checkpoint", "last", "--against", runs.get(rival, rival)]
             sides = [  # half the games on each side of the map
                 list(
                     ask("evaluate", run, *play, "--team", team, "--episodes", GAMES // 2)[

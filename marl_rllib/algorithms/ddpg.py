@@ -91,7 +91,7 @@ class DDPG(WithCritic[D]):
         """Each agent's, from its own target actor."""
         output = self.target["actor"](self.policy.inputs(batch), batch.memory, batch.acting)[:, 1:]
         action = self.target_action(output, batch.legal[:, 1:])
-        return self.policy.encode(action) * batch.acting[:, 1:, :, None]
+        return self.policy.encode(action) * batch.choosing(self.central)[:, 1:, :, None]
 
     def target_action(self, output: Tensor, legal: Tensor) -> Tensor:
         return self.policy.head.best(output, legal)

@@ -148,7 +148,7 @@ class Method(nn.Module, ABC, Generic[S]):
         if batch.waiting is None:
             return self._steps(batch)
         waiting = (batch.waiting.any(-1) & ~batch.acting.any(-1)).unsqueeze(-1)
-        return by_turns(self._steps(batch), ~waiting[:, :-1], waiting[:, 1:])
+        return by_turns(self._steps(batch), ~waiting[:, :-1], _waits(waiting, batch))
 
     def agent_transitions(self, batch: Batch) -> Transitions:
         """[B, T, N] for returns that end with each agent."""
@@ -158,7 +158,7 @@ class Method(nn.Module, ABC, Generic[S]):
         steps = Transitions(steps.reward.expand_as(discount), discount, steps.mask)
         if batch.waiting is None:
             return steps._replace(mask=batch.acted)
-        return by_turns(steps, batch.acting[:, :-1], batch.waiting[:, 1:])
+        return by_turns(steps, batch.acting[:, :-1], _waits(batch.waiting, batch))
 
     def value_error(self, values: Tensor, targets: Tensor) -> Tensor:
         """The squared error, or Huber's loss with δ = 1."""
@@ -183,3 +183,8 @@ class Method(nn.Module, ABC, Generic[S]):
             targets=targets,
             agent_values=agent_values.detach(),
         )
+
+
+def _waits(waiting: Tensor, batch: Batch) -> Tensor:
+    """[B, T, K] the steps after which a decision is still open. A time limit closes all."""
+    return waiting[:, 1:] & ~batch.truncated.unsqueeze(-1)

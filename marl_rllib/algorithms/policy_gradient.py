@@ -86,9 +86,11 @@ class PolicyGradient(WithCritic[P]):
         """[B, T+1, N, A] the actions taken and, after a row's last step, ones the policy draws."""
         drawn = self.policy.head.sample(output, batch.legal, self.generator)
         taken = torch.cat([batch.action, drawn[:, -1:]], 1)
-        known = torch.nn.functional.pad(batch.valid, (0, 1))[..., None, None]
+        played = batch.valid.flip(1).cumsum(1).flip(1) > 0  # the prefix too
+        known = torch.nn.functional.pad(played, (0, 1))[..., None, None]
+        choosing = batch.choosing(self.central).unsqueeze(-1)
         encode = self.policy.encode
-        return torch.where(known, encode(taken), encode(drawn)) * batch.acting[..., None]
+        return torch.where(known, encode(taken), encode(drawn)) * choosing
 
     def _assess(self, batch: Batch, output: Tensor) -> tuple[Tensor, Tensor]:
         assert isinstance(self.policy.head, StochasticHead)

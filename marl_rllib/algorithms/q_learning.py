@@ -95,7 +95,8 @@ class MixedQLearning(QLearning[Q]):
         q, next_q = self.utilities(batch)
         state = self.state_normalizer(batch.state)
         team_q = self.mixer(q * batch.acting[:, :-1], state[:, :-1].contiguous())
-        next_team_q = self.target["mixer"](next_q * batch.acting[:, 1:], state[:, 1:].contiguous())
+        next_q = next_q * batch.choosing(jointly=True)[:, 1:]
+        next_team_q = self.target["mixer"](next_q, state[:, 1:].contiguous())
         steps = self.team_transitions(batch)
         targets = lambda_returns(steps, next_team_q, self.settings.td_lambda)
         return self.value_loss(team_q, targets, steps.mask, agent_values=q)

@@ -86,6 +86,19 @@ class Batch(Percept):
         """[B, T, N] the decisions made in valid steps."""
         return self.acting[:, :-1] & self.valid.unsqueeze(-1)
 
+    def choosing(self, jointly: bool) -> Tensor:
+        """[B, T+1, N] whose actions a frame's value is made of.
+
+        At a time limit, a waiting agent has to bootstrap as if its turn had come. A team that is
+        valued `jointly` needs that only if none of its agents acts.
+        """
+        if self.waiting is None:
+            return self.acting
+        cut_short = torch.nn.functional.pad(self.truncated, (1, 0)).unsqueeze(-1)
+        if jointly:
+            cut_short = cut_short & ~self.acting.any(-1, keepdim=True)
+        return self.acting | (self.waiting & cut_short)
+
     def take(self, rows: Tensor) -> Self:
         return map_tensors(lambda tensor: tensor.index_select(0, rows), self)
 

@@ -1,5 +1,6 @@
 """A ring of rows, allocated once on the device of the rows that it is given."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from marl_rllib.data.batch import Batch, map_tensors
 
+LARGEST_HALVED = 1_024  # up to here, 16-bit floats keep whole numbers exact
 DrawAgents = Callable[[int], Tensor]  # for so many rows, the agents [B, N] to keep
 
 
@@ -71,8 +73,9 @@ def _store(stored: Tensor, slots: Tensor, new: Tensor) -> Tensor:
     """Values that stray from their space, and so from the narrow type, widen it for good."""
     narrow = new.to(stored.dtype)
     if narrow is not new and new.is_floating_point():
-        kept = narrow.isfinite() if narrow.is_floating_point() else narrow == new
+        kept = new.abs() <= LARGEST_HALVED if narrow.is_floating_point() else narrow == new
         if not kept.all():
+            warnings.warn("Observations stray from their space, so replay grows.", stacklevel=1)
             stored, narrow = stored.to(new.dtype), new
     return stored.index_copy_(0, slots, narrow)
 

@@ -1,6 +1,7 @@
 """The one protocol that the trainer steps: E copies of an environment, as tensors."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import torch
@@ -29,7 +30,7 @@ class Step:
     terminated: Tensor  # [E] the episode is over, and nothing follows
     truncated: Tensor  # [E] the episode is over because of a time limit
     survivors: Tensor | None = None  # [E, N] who lived to this step's end; by default the alive
-    info: dict[str, Tensor] = field(default_factory=dict)  # [E] each; reported as episodes end
+    info: dict[str, Tensor] = field(default_factory=dict)  # [E] each; NaN where there is none
 
 
 class BatchedEnv(ABC):
@@ -42,6 +43,7 @@ class BatchedEnv(ABC):
     with_state = True  # the trainer clears this when no method reads the state
     with_places = False  # and sets this when one reads positions or neighbours
     won_by_survival = False  # whether the team with more survivors wins, whatever the returns
+    reductions: Mapping[str, str] = {}  # an info's sum, mean or max is reported; else its last
 
     @abstractmethod
     def seed(self, seed: int) -> None:

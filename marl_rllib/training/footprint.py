@@ -2,10 +2,12 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
 
+from marl_rllib.algorithms.method import Method
 from marl_rllib.algorithms.settings import DEFAULT_REPLAY_STEPS, FreshSettings, ReplaySettings
 from marl_rllib.errors import InputError
 from marl_rllib.networks.images import ImageEncoder
@@ -70,12 +72,13 @@ def _learner(plan: Plan, name: str, frames: int) -> dict[str, float]:
             )
     agents = settings.agents_per_row(team.spec)
     step = step_bytes(team, agents) + sum(step_bytes(each, each.spec.size) for each in watched)
-    steps = settings.batch_steps
+    steps, value_bytes = settings.batch_steps, 8.0  # a value and its gradient
     if isinstance(settings, FreshSettings):
         steps = max(steps, plan.copies * plan.row_steps)
+        value_bytes = max(value_bytes / settings.minibatches, 2)  # or the whole, without gradients
     needs = {
         "networks": float(networks),
-        "minibatch": steps * (3 * step + 8 * agents * activations),
+        "minibatch": steps * (3 * step + value_bytes * agents * activations),
     }
     if isinstance(settings, ReplaySettings):
         row = frames * sum(step_bytes(each, each.spec.size, settings) for each in (team, *watched))
@@ -85,9 +88,10 @@ def _learner(plan: Plan, name: str, frames: int) -> dict[str, float]:
     return needs
 
 
-def _per_agent(path: str, method: torch.nn.Module) -> bool:
+def _per_agent(path: str, method: Method[Any]) -> bool:
     """Whether a layer runs for each agent, and not once for the team."""
     once = path.startswith("critic") and getattr(method, "columns", 0) == 1
+    once &= not method.watches_others  # DDPG's actor asks its critic once for each agent
     return not (once or path.startswith("mixer"))
 
 

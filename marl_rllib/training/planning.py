@@ -12,6 +12,7 @@ from marl_rllib.algorithms.settings import FreshSettings
 from marl_rllib.envs.make import find_factory, is_batched, make_env
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.errors import InputError
 from marl_rllib.policy.joint import JointPolicy, columns
 from marl_rllib.seeds import seeded_globals
 from marl_rllib.training.footprint import require_memory
@@ -81,6 +82,11 @@ def _settled(
     # A decision that is still open at a cut is learnt from in the next row's prefix.
     overlap = 2 * played.longest_wait
     row_steps = rollout.steps or max(row_steps, overlap)
+    if row_steps < played.longest_wait:
+        raise InputError(
+            f"rollout.steps: should be at least {played.longest_wait}, the steps that an agent "
+            f"waits for its turn (got {row_steps})"
+        )
     recurrent = any(team.settings and team.settings.memories for team in teams.values())
     every = evaluation.every or max(steps // 20, 4 * FEWEST_EPISODES * episode_steps)
     episodes = evaluation.episodes

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from marl_rllib.data.batch import Percept, map_tensors
 from marl_rllib.envs.protocol import BatchedEnv, Observation
 from marl_rllib.errors import NonFiniteError
 from marl_rllib.policy.joint import JointPolicy
+from marl_rllib.training.tally import Tally
 
 
 @dataclass(kw_only=True)
@@ -31,7 +32,12 @@ class Episodes:
 
     @staticmethod
     def join(parts: Sequence["Episodes"]) -> "Episodes":
-        return map_tensors(lambda *tensors: torch.cat(tensors), *parts)
+        names = dict.fromkeys(name for part in parts for name in part.info)
+        filled = [
+            replace(part, info=dict.fromkeys(names, part.lengths * torch.nan) | part.info)
+            for part in parts
+        ]
+        return map_tensors(lambda *tensors: torch.cat(tensors), *filled)
 
 
 @dataclass(kw_only=True)
@@ -62,7 +68,7 @@ class Game:
         self._ended: list[tuple[Episodes, Tensor]] = []
         self._sums: dict[str, Tensor] = {}
         self._survivors = torch.ones_like(self._returns, dtype=torch.bool)
-        self._info: dict[str, Tensor] = {}
+        self._info = Tally(env.reductions)
         env.with_places = policy.needs_places
         env.seed(seed)
         policy.reset()
@@ -78,7 +84,7 @@ class Game:
         self._returns = self._returns + step.reward
         self._lengths = self._lengths + 1
         self._survivors = step.observation.alive if step.survivors is None else step.survivors
-        self._info = step.info
+        self._info.add(step.info)
         truncated = step.truncated
         if self._max_steps is not None:
             truncated = truncated | (self._lengths >= self._max_steps)
@@ -87,6 +93,7 @@ class Game:
             self._ended.append((self._so_far(), over))
             self._returns = self._returns.masked_fill(over.unsqueeze(1), 0)
             self._lengths = self._lengths.masked_fill(over, 0)
+            self._info.reset(over)
             self.policy.reset(over)
             self.percepts = self._perceive(self.env.reset(over))
         return Move(
@@ -114,7 +121,7 @@ class Game:
             lengths=self._lengths,
             copy=self._copies,
             survivors=self._survivors,
-            info=self._info,
+            info=self._info.read(),
         )
 
     def _perceive(self, observation: Observation) -> dict[str, Percept]:

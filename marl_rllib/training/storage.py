@@ -9,11 +9,10 @@ from gymnasium import spaces
 
 from marl_rllib.algorithms.settings import ReplaySettings
 from marl_rllib.data.batch import Batch
+from marl_rllib.data.replay import LARGEST_HALVED
 from marl_rllib.envs.spaces import Space, leaves
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.networks.images import find_images
-
-LARGEST_HALVED = 1_024  # up to here, 16-bit floats keep whole numbers exact
 
 
 def stored_types(spec: EnvSpec, settings: ReplaySettings) -> dict[str, torch.dtype]:

@@ -60,7 +60,8 @@ def test_bytes_are_stored_as_bytes_and_sampled_as_they_were():
 def test_values_outside_their_space_are_not_lost():
     _, batch, replay = filled("iql", Spot)
     batch.obs = batch.obs - 0.5
-    replay.add(batch)
+    with pytest.warns(UserWarning, match="replay grows"):
+        replay.add(batch)
     assert replay.sample_rows(50).obs.unique().tolist() == [-0.5, 0, 254.5, 255]
 
 
@@ -99,9 +100,24 @@ def test_the_estimate_is_near_what_replay_takes(algorithm, env):
         ("mfq", {}, {"resources": {"envs": "1M"}}, "resources.envs"),
         ("mfq", {"share_weights": False, "hidden": [16_384] * 2}, {}, "share weights"),
         ("coma", {"batch_steps": "1M"}, {}, "samples agents"),
+        ("maddpg", {"batch_steps": "50k"}, {}, "samples agents"),
         ("mfq", {}, {"resources": {"memory_gib": 0.1}}, "memory_gib allows 0.10"),
     ],
 )
 def test_what_cannot_fit_is_refused_with_the_estimate(algorithm, settings, trial, remedy):
     with pytest.raises(InputError, match=rf"needs about [\d,.]+ GiB of memory \(.*{remedy}"):
         rig(algorithm, "batched/gaussian_squeeze", {"N": 3_000}, trial, **settings)
+
+
+@pytest.mark.parametrize("algorithm", ["mfq", "qmix", "mappo", "coma", "maddpg"])
+def test_the_estimate_is_near_the_peak_of_an_update(algorithm):
+    trial = {"steps": 128, "resources": {"envs": 4}}
+    settings = {"batch_steps": 128, "hidden": [64, 64]}
+    if algorithm not in ("mappo", "coma"):
+        settings |= {"steps_per_update": 128, "warmup_steps": 0, "replay_steps": 128}
+    made = rig(algorithm, "batched/ising", {"size": 12}, trial, **settings)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        made.train()
+    changes = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+    peak = np.cumsum([e.nbytes() for e in sorted(changes, key=lambda e: e.start_ns())]).max()
+    assert 0.5 < sum(estimate(made.plan).values()) / peak < 2.5

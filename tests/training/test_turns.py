@@ -5,6 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from marl_rllib import InputError
 from marl_rllib.data.returns import Transitions, by_turns, lambda_returns, n_step_returns
 from tests.support.making import rig
 
@@ -51,3 +52,28 @@ def test_each_decision_is_learnt_from_once_wherever_rows_are_cut(size):
     counted = sum(made.method.agent_transitions(each).mask.sum((0, 1)) for each in batches)
     assert counted.equal(sum(each.acted.sum((0, 1)) for each in batches))
     assert counted.min() >= 10
+
+
+def test_rows_too_short_to_hold_a_wait_are_refused():
+    with pytest.raises(InputError, match="should be at least 2"):
+        rig("mfq", "batched/ising", {"size": 3}, {"rollout": {"steps": 1}})
+
+
+def test_a_decision_in_the_prefix_is_judged_by_the_action_taken():
+    trial = {"rollout": {"steps": 4}}
+    made = rig("ia2c", "batched/ising", {"size": 4}, trial, critic_input="state_action")
+    method, (_, batch) = made.method, (made.batch(), made.batch())
+    counted = method.transitions(batch).mask
+    assert (counted & ~batch.valid[..., None]).any()
+    judged = method.joint_actions(batch, method.policy.unroll(batch))[:, :-1]
+    assert judged[counted].equal(method.policy.taken(batch)[counted])
+
+
+@torch.no_grad()
+def test_at_a_time_limit_a_team_bootstraps_from_those_whose_turn_it_is():
+    settings = {"gamma": 0.9, "td_lambda": 0, "normalize_rewards": False}
+    made = rig("vdn", "batched/ising", {"size": 4, "max_cycles": 6}, **settings)
+    batch = made.batch()
+    _, next_q = made.method.utilities(batch)
+    expected = batch.reward[0, 5].mean() + 0.9 * next_q[0, 5][batch.acting[0, 0]].sum()
+    assert made.method.loss(batch).targets[0, 5, 0] == pytest.approx(float(expected), rel=1e-5)

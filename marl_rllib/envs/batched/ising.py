@@ -67,7 +67,7 @@ class Ising(FixedLengthEnv):
         return {"order": self.spin.mean(1).abs()}
 
     def _observe(self, alive: Tensor) -> Observation:
-        acting = self._turn() | (self.time >= self.length).unsqueeze(1)
+        acting = self._turn()
         return replace(
             super()._observe(alive),
             acting=acting,
