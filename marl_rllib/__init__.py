@@ -10,6 +10,14 @@ from marl_rllib.algorithms.registry import ALGORITHMS
 
 _HOMES = {
     "InputError": "errors",
+    # For environments and algorithms of one's own:
+    **dict.fromkeys(("BatchedEnv", "Observation", "Step"), "envs.protocol"),
+    **dict.fromkeys(("Loss", "Method", "Phase"), "algorithms.method"),
+    **dict.fromkeys(("FreshSettings", "ReplaySettings"), "algorithms.settings"),
+    "EnvSpec": "envs.spec",
+    "config_class": "rllib.classes",
+    "method_class": "algorithms.registry",
+    # For training and deploying:
     "MARLCallback": "rllib.callbacks",
     "joint_q_table": "experiment.loading",
     "load_policy": "experiment.loading",

@@ -12,15 +12,19 @@ class NonFiniteError(RuntimeError):
     """A NaN or an infinity appeared in training. The message names its source."""
 
 
+def nearest(name: object, valid: Iterable[object]) -> str | None:
+    by_lower = {str(option).lower(): str(option) for option in valid}
+    close = difflib.get_close_matches(str(name).lower(), by_lower, n=1, cutoff=0.5)
+    return by_lower[close[0]] if close else None
+
+
 def unknown(kind: str, name: object, valid: Iterable[object], where: str = "") -> InputError:
     """The error for a name that is not among `valid`, with the nearest one that is."""
-    by_lower = {str(option).lower(): str(option) for option in valid}
-    nearest = difflib.get_close_matches(str(name).lower(), by_lower, n=1, cutoff=0.5)
+    options = list(dict.fromkeys(map(str, valid)))
     message = f"{where}: " if where else ""
     message += f"unknown {kind} {name!r}."
-    if nearest:
-        message += f" Did you mean {by_lower[nearest[0]]!r}?"
-    if by_lower and (not nearest or len(by_lower) <= 16):
-        options = list(by_lower.values())
+    if close := nearest(name, options):
+        message += f" Did you mean {close!r}?"
+    if options and (not close or len(options) <= 16):
         message += f" Choose from: {', '.join(options[:60])}{', ...' * (len(options) > 60)}."
     return InputError(message)

@@ -1,15 +1,24 @@
 """Finding users' code by name: `module`, `module:name` or `path/to/file.py:name`."""
 
-import hashlib
 import importlib
-import importlib.util
+import os
 import pkgutil
 import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from marl_rllib import user_files
 from marl_rllib.errors import InputError, unknown
+
+
+class NotInstalled(InputError):
+    """A module, or one that it needs, is missing."""
+
+
+def is_reference(name: str) -> bool:
+    """Whether a name points into users' code, rather than at something of ours."""
+    return ":" in name or name.endswith(".py")
 
 
 def split(reference: str) -> tuple[str, str]:
@@ -19,28 +28,64 @@ def split(reference: str) -> tuple[str, str]:
 
 
 def anchored(reference: str, folder: Path) -> str:
-    """`reference` with a file's path made absolute, so that it means the same from anywhere."""
+    """`reference` with an absolute path, so that it means the same from anywhere.
+
+    A file is sought in `folder`, and then in the working directory. A module that lies in `folder`
+    becomes a path too.
+    """
+    if reference.lower().startswith("gym:") and reference.count(":") > 1:
+        source, _, name = reference[len("gym:") :].rpartition(":")
+        return f"gym:{anchored(source, folder)}:{name}"
     source, name = split(reference)
+    files = [folder / Path(source).expanduser(), Path(source)]
     if not source.endswith(".py"):
-        return reference
-    return f"{(folder / Path(source).expanduser()).resolve()}{':' * bool(name)}{name}"
+        parts = source.split(".")
+        if not all(part.isidentifier() for part in parts) or parts[0] == __package__:
+            return reference
+        stem = folder.joinpath(*parts)
+        files = [stem.with_suffix(".py"), stem / "__init__.py"]
+    file = next(filter(os.path.isfile, files), files[0] if source.endswith(".py") else None)
+    return reference if file is None else f"{file.resolve()}{':' * bool(name)}{name}"
+
+
+def load(reference: str, where: str) -> Any:
+    """What `module:name` or `path/to/file.py:name` names. `where` is the key that holds it."""
+    source, name = split(reference)
+    try:
+        if not name:
+            raise InputError(f"write {reference!r} as module:Name or path/to/file.py:Name")
+        return load_attribute(load_module(source), name, source)
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
 
 
 def load_module(source: str) -> ModuleType:
+    name = source
     if source.endswith(".py"):
-        return _load_file(Path(source).expanduser().resolve())
-    if not all(part.isidentifier() for part in source.split(".")):
+        file = Path(source).expanduser().resolve()
+        if not file.is_file():
+            raise unknown("file", str(file), sorted(file.parent.glob("*.py")))
+        name = user_files.module_name(file)
+    elif not all(part.isidentifier() for part in source.split(".")):
         raise InputError(f"{source!r} is neither a module nor a .py file")
     if str(Path.cwd()) not in sys.path:  # `python -m` looks here, and so should `marl`
         sys.path.append(str(Path.cwd()))
     try:
-        return importlib.import_module(source)
+        return importlib.import_module(name)
     except ModuleNotFoundError as error:
-        if not f"{source}.".startswith(f"{error.name}."):
-            raise InputError(f"{source} needs {error.name!r}, which is not installed") from None
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise NotInstalled(f"{source} needs {error.name!r}, which is not installed") from None
         raise _no_such_module(error.name or source) from None
     except ImportError as error:
-        raise InputError(f"{source} cannot be imported: {error}") from None
+        raise NotInstalled(f"{source} cannot be imported: {error}") from None
+    except SyntaxError as error:
+        raise InputError(f"{error.filename}, line {error.lineno}: {error.msg}") from None
+
+
+def own_names(module: ModuleType) -> list[str]:
+    """The public functions and classes that a module defines itself."""
+    public = ((key, value) for key, value in vars(module).items() if key[0] != "_")
+    return [key for key, value in public if getattr(value, "__module__", "") == module.__name__]
 
 
 def load_attribute(module: ModuleType, name: str, source: str) -> Any:
@@ -53,26 +98,7 @@ def load_attribute(module: ModuleType, name: str, source: str) -> Any:
 def _no_such_module(name: str) -> InputError:
     parent = name.rpartition(".")[0]
     if not parent:
-        return InputError(f"no module {name!r} is installed")
+        return NotInstalled(f"no module {name!r} is installed")
     modules = pkgutil.iter_modules(getattr(sys.modules[parent], "__path__", []))
     names = [f"{parent}.{each.name}" for each in modules if each.name[0] != "_" and not each.ispkg]
     return unknown("module", name, names)
-
-
-def _load_file(path: Path) -> ModuleType:
-    if not path.is_file():
-        raise unknown("file", str(path), sorted(path.parent.glob("*.py")))
-    # A name of its own, so that a file called env.py or random.py replaces no other module.
-    name = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
-    if name not in sys.modules:
-        if str(path.parent) not in sys.path:  # the file may import its neighbours
-            sys.path.append(str(path.parent))
-        spec = importlib.util.spec_from_file_location(name, path)
-        assert spec is not None and spec.loader is not None
-        sys.modules[name] = module = importlib.util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(module)
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
@@ -21,7 +22,7 @@ def _number(value: Any) -> Any:
     return value
 
 
-def _count(value: Any) -> Any:
+def read_count(value: Any) -> Any:
     """Reads 2000000, 2_000_000, 2,000,000, 2e6 and 2M alike."""
     if not isinstance(value, str):
         return _number(value)
@@ -42,9 +43,9 @@ def _numbers(value: Any) -> Any:
     return re.split(r"[,\s]+", value.strip("[], ")) if isinstance(value, str) else _listed(value)
 
 
-Natural = Annotated[int, Field(ge=0, le=10**15), BeforeValidator(_count)]
-Count = Annotated[int, Field(ge=1, le=10**15), BeforeValidator(_count)]
-Width = Annotated[int, Field(ge=1, le=16_384), BeforeValidator(_count)]
+Natural = Annotated[int, Field(ge=0, le=10**15), BeforeValidator(read_count)]
+Count = Annotated[int, Field(ge=1, le=10**15), BeforeValidator(read_count)]
+Width = Annotated[int, Field(ge=1, le=16_384), BeforeValidator(read_count)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_number)]
 NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_number)]
 Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
@@ -52,6 +53,26 @@ Rate = Annotated[float, Field(gt=0, le=1), BeforeValidator(_number)]
 OneOrMore = BeforeValidator(_listed)
 Numbers = BeforeValidator(_numbers)
 Widths = Annotated[tuple[Width, ...], Field(min_length=1, max_length=32), Numbers]
+
+
+@dataclass(frozen=True)
+class ChoiceOrReference:
+    """Checks a string that is one of `choices`, or points to a class of the user's."""
+
+    choices: tuple[str, ...]
+
+    def __call__(self, value: Any) -> str:
+        text = str(value).strip()
+        if ":" in text:
+            return text
+        if text.lower() not in self.choices:
+            error = unknown("value", value, self.choices)
+            raise InputError(f"{error} For your own, write path/to/file.py:Class")
+        return text.lower()
+
+
+def choice_or_reference(*choices: str) -> BeforeValidator:
+    return BeforeValidator(ChoiceOrReference(choices))
 
 
 class Settings(BaseModel):
@@ -140,13 +161,21 @@ def _explain(model: type[Settings], fault: ErrorDetails, where: str) -> str:
     if fault["type"] == "literal_error" and key in model.model_fields:
         return str(unknown("value", fault["input"], model.choices(str(key)), path))
     if isinstance(own := fault.get("ctx", {}).get("error"), InputError):
-        return f"{path}: {own}" if "." in path else str(own)
+        return _under(path, str(own))
     cause = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if fault["type"] in ("model_type", "dict_type"):
         cause = "should be a section of `key: value` lines"
     if not isinstance(fault["input"], Mapping):
         cause += f" (got {fault['input']!r:.80})"
     return f"{path}: {cause}" if path else cause
+
+
+def _under(path: str, message: str) -> str:
+    """`message` after its whole path. It may already begin with the path's last key."""
+    section, _, key = path.rpartition(".")
+    if not path or message.startswith((f"{key}.", f"{key}:")):
+        return f"{section}.{message}" if section else message
+    return f"{path}: {message}"
 
 
 class Schedule(Settings):

@@ -16,6 +16,7 @@ from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.networks.encoders import Part
 from marl_rllib.networks.normalizers import RewardScaler
 from marl_rllib.networks.target import follow, frozen_copy
+from marl_rllib.policy.heads import Categorical, Gaussian
 from marl_rllib.policy.team import Blueprint, NetworkPolicy
 
 S = TypeVar("S", bound=MethodSettings)
@@ -59,7 +60,7 @@ class Method(nn.Module, ABC, Generic[S]):
     """One team's networks and losses. Its Settings derive from ReplaySettings or FreshSettings."""
 
     Settings: ClassVar[type[MethodSettings]]
-    summary: ClassVar[str]
+    summary: ClassVar[str] = "A multi-agent algorithm"
     discrete: ClassVar[bool] = True
     continuous: ClassVar[bool] = False
     uses_state: ClassVar[bool] = False
@@ -80,17 +81,17 @@ class Method(nn.Module, ABC, Generic[S]):
         self._followed: list[tuple[nn.Module, nn.Module]] = []
 
     @classmethod
-    @abstractmethod
     def blueprint(cls, settings: Any, spec: EnvSpec) -> Blueprint:
-        """The policy that the method trains."""
+        """The policy that the method trains: by default a softmax, or a Gaussian."""
+        return Blueprint(spec, settings, Gaussian.name if spec.continuous else Categorical.name)
 
     @abstractmethod
     def phases(self) -> Sequence[Phase]:
         """The gradient steps of one update, in order."""
 
-    @abstractmethod
     def exploration(self, env_steps: int, run_steps: int) -> float:
         """The value that the policy's head explores with."""
+        return 0.0
 
     def follow_schedules(self, env_steps: int, run_steps: int) -> None:
         self.policy.head.exploration.fill_(self.exploration(env_steps, run_steps))

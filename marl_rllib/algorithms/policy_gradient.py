@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -15,8 +15,7 @@ from marl_rllib.data.masked import masked_mean, masked_variance
 from marl_rllib.data.returns import Transitions, lambda_returns, n_step_returns
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.networks.normalizers import ValueScaler
-from marl_rllib.policy.heads import Categorical, Gaussian, StochasticHead
-from marl_rllib.policy.team import Blueprint
+from marl_rllib.policy.heads import StochasticHead
 from marl_rllib.settings import Count, Fraction, NonNegative, Positive, Probability
 
 
@@ -52,10 +51,6 @@ class PolicyGradient(WithCritic[P]):
         # Unlike a softmax's, a Gaussian's entropy has no ceiling, so it takes a lighter push.
         usual = 0.005 if spec.continuous else 0.05
         self.entropy_bonus = usual if settings.entropy_bonus is None else settings.entropy_bonus
-
-    @classmethod
-    def blueprint(cls, settings: Any, spec: EnvSpec) -> Blueprint:
-        return Blueprint(spec, settings, Gaussian.name if spec.continuous else Categorical.name)
 
     def exploration(self, env_steps: int, run_steps: int) -> float:
         return self.settings.epsilon.at(env_steps, run_steps)

@@ -3,20 +3,24 @@
 Our defaults differ from the paper's: Adam, TD(λ), soft targets, and no memory.
 """
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
 from torch import nn
 
 from marl_rllib.algorithms.q_learning import MixedQLearning, MixedQSettings
 from marl_rllib.networks.encoders import Encoder
 from marl_rllib.networks.mixers import MonotonicMixer
-from marl_rllib.settings import Width
+from marl_rllib.networks.own import OwnMixer
+from marl_rllib.settings import Width, choice_or_reference
 
 
 class QMIXSettings(MixedQSettings):
-    mixer: Literal["paper", "damped"] = "paper"
+    mixer: Annotated[str, choice_or_reference("paper", "damped")] = "paper"
     """damped swaps the mixer's ELU for a leaky ReLU and its sum for a mean. It learns more slowly,
-    and holds up where large negative returns make the paper's diverge."""
+    and holds up where large negative returns make the paper's diverge. Or your own torch module,
+    as `path/to/file.py:Class`."""
+    mixer_kwargs: dict[str, Any] = {}
+    """Keyword arguments for your own mixer."""
     mixer_width: Width = 32
     """Width of the mixer's hidden layer."""
     hypernet_layers: Literal[1, 2] = 2
@@ -34,6 +38,9 @@ class QMIX(MixedQLearning[QMIXSettings]):
         settings = self.settings
         hidden = [settings.hypernet_width] * (settings.hypernet_layers - 1)
         encoder = Encoder([self.state_part], settings)
+        if ":" in settings.mixer:
+            sizes = (self.spec.size, encoder.size)
+            return OwnMixer(settings.mixer, settings.mixer_kwargs, *sizes, encoder.if_needed())
         return MonotonicMixer(
             self.spec.size,
             encoder.size,

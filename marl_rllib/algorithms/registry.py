@@ -1,9 +1,10 @@
 """Algorithms by name. Naming one imports nothing; a new one needs a file and a line here."""
 
-from importlib import import_module
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from marl_rllib.errors import unknown
+from marl_rllib import imports
+from marl_rllib.errors import InputError, unknown
 
 if TYPE_CHECKING:
     from marl_rllib.algorithms.method import Method
@@ -28,16 +29,34 @@ ALGORITHMS = (
 
 
 def canonical(name: object, where: str = "") -> str:
-    """The registry's spelling of `name`."""
-    spelling = str(name).strip().lower()
-    if spelling not in ALGORITHMS:
+    """The registry's spelling of `name`, or a reference to a user's class as it is."""
+    spelling = str(name).strip()
+    if imports.is_reference(spelling):
+        return spelling
+    if spelling.lower() not in ALGORITHMS:
         raise unknown("algorithm", name, ALGORITHMS, where)
-    return spelling
+    return spelling.lower()
 
 
+def short_name(name: str) -> str:
+    return name.rpartition(":")[2]
+
+
+@cache
 def method_class(name: str) -> "type[Method[Any]]":
+    """The class of a built-in algorithm, to derive your own from; or the one that a path names."""
+    from marl_rllib.algorithms.method import Method
+    from marl_rllib.algorithms.settings import FreshSettings, ReplaySettings
+
     name = canonical(name)
-    method: type[Method[Any]] = getattr(
-        import_module(f"marl_rllib.algorithms.{name}"), name.upper()
-    )
-    return method
+    reference = f"marl_rllib.algorithms.{name}:{name.upper()}" if name in ALGORITHMS else name
+    found = imports.load(reference, "algorithm.name")
+    if not (isinstance(found, type) and issubclass(found, Method)):
+        raise InputError(f"algorithm.name: {name} is not a subclass of marl_rllib.Method")
+    if not issubclass(getattr(found, "Settings", object), FreshSettings | ReplaySettings):
+        raise InputError(
+            f"algorithm.name: {name} needs `Settings`, from FreshSettings or ReplaySettings"
+        )
+    if missing := sorted(found.__abstractmethods__):
+        raise InputError(f"algorithm.name: {name} must define {' and '.join(missing)}")
+    return found

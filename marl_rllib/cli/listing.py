@@ -1,28 +1,30 @@
 """`marl list`"""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from marl_rllib.algorithms.registry import ALGORITHMS, canonical, method_class
-from marl_rllib.cli.terminal import console, print_table
-
-if TYPE_CHECKING:
-    from marl_rllib.settings import Settings
-
-Row = tuple[str, str, str]
+from marl_rllib.cli.terminal import console, print_json, print_table
 
 
 def list_(
     algorithm: Annotated[
         str | None, typer.Argument(metavar="[ALGORITHM]", help="Show only this one's settings.")
     ] = None,
+    schema: Annotated[
+        bool, typer.Option("--schema", help="Print the experiment file's JSON Schema, for editors.")
+    ] = False,
 ) -> None:
     """Show algorithms, settings and built-in environments."""
     from marl_rllib.envs.settings import BUILT_IN
-    from marl_rllib.experiment.schema import Experiment
+    from marl_rllib.experiment.json_schema import json_schema
+    from marl_rllib.experiment.reference import general_rows, settings_rows
 
+    if schema:
+        print_json(json_schema())
+        return
     screen = console()
     if algorithm:
         method = method_class(algorithm)
@@ -37,9 +39,7 @@ def list_(
     screen.print()
     print_table(("built-in environment", ""), ((name, it[1]) for name, it in BUILT_IN.items()))
     screen.print()
-    general = (
-        row for row in settings_rows(Experiment) if row[0] not in ("env", "algorithm", "format")
-    )
+    general = (row for row in general_rows() if row[0] not in ("algorithm", "format"))
     print_table(("--set", "default", ""), general)
     screen.print()
     print_table(("algorithm", "--set algorithm."), _settings_by_users(methods))
@@ -59,30 +59,3 @@ def _settings_by_users(methods: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 def _actions(method: Any) -> str:
     return " or ".join(["discrete"] * method.discrete + ["continuous"] * method.continuous)
-
-
-def settings_rows(
-    model: "type[Settings]", defaults: "Settings | None" = None, prefix: str = ""
-) -> Iterator[Row]:
-    """Each key with its default and its help, sections flattened."""
-    import yaml
-
-    for name, field in model.model_fields.items():
-        default = getattr(defaults, name, field.default)
-        section = model.section(name)
-        text = model.help(name)
-        if choices := model.choices(name):
-            text += f" ({', '.join(choices)})"
-        if section is None:
-            shown = (
-                yaml.safe_dump(default, default_flow_style=True) if not field.is_required() else ""
-            )
-            yield prefix + name, shown.removesuffix("...\n").strip(), text
-            continue
-        if text:
-            yield prefix + name, "", text
-        yield from settings_rows(
-            section,
-            default if isinstance(default, section) else None,
-            f"{prefix}{name}.{'NAME.' * isinstance(default, dict)}",
-        )

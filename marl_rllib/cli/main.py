@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from marl_rllib.cli import evaluate, listing, status, train
+from marl_rllib.cli import check, evaluate, listing, status, train
 from marl_rllib.errors import InputError, NonFiniteError
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app = typer.Typer(
 app.command()(train.train)
 app.command()(status.status)
 app.command()(evaluate.evaluate)
+app.command()(check.check)
 app.command("list")(listing.list_)
 
 

@@ -22,7 +22,7 @@ def train(
     ] = None,
     algo: Annotated[str | None, typer.Option(help="An algorithm; see `marl list`.")] = None,
     env: Annotated[
-        str | None, typer.Option(help="A module, path/to/file.py:name, or a built-in id.")
+        str | None, typer.Option(help="A module, path/to/file.py:name, or another id.")
     ] = None,
     steps: Annotated[
         str | None, typer.Option(help="Environment steps, such as 500k.", show_default="1M")
@@ -101,8 +101,10 @@ def _print_plan(experiment: "Experiment", plan: "Plan") -> None:
     )
     for name, team in plan.teams.items():
         console().print(f"  {name}: {team.player} for {team.spec.listed_agents()}")
-    if not plan.has_state and any(team.uses_state for team in plan.teams.values()):
-        console().print("  The environment has no state(), so the joined observations stand in.")
+    if plan.no_state and plan.reads_state:
+        console().print(f"  The joined observations stand in for a state: {plan.no_state}.")
+    if plan.env.processes:
+        console().print("  Each copy runs in a process of its own.")
     for warning in plan.warnings:
         console(stderr=True).print(f"Warning: {warning}")
 

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from marl_rllib.envs.magent import MAgent
+from marl_rllib.envs.observations import find_mask
 from marl_rllib.envs.places import Places
 from marl_rllib.envs.protocol import Observation
-from marl_rllib.envs.spaces import find_mask
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError, unknown
 
@@ -27,9 +26,9 @@ class DenseObservations:
         self.waiting = np.zeros((copies, spec.size), bool)
         self.places = Places(copies, spec.size, self.index)
 
-    def locate(self, copy: int, infos: Mapping[Any, Any], magent: MAgent | None) -> None:
+    def locate(self, copy: int, infos: Mapping[Any, Any], positions: Mapping[Any, Any]) -> None:
         """Takes in the agents' positions and neighbours."""
-        for agent, position in magent.positions().items() if magent else ():
+        for agent, position in positions.items():
             self.places.write_position(copy, agent, position)
         for agent, info in infos.items():
             if str(agent) in self._spec.index:
@@ -55,27 +54,20 @@ class DenseObservations:
         self.alive[copy, gone] = False
         for agent, observation in observations.items():
             index = self.index(agent)
-            try:
-                flat = self._spec.observation_codecs[index].flatten(observation)
-                self.obs[copy, index, : flat.size] = flat
-            except (ValueError, TypeError, KeyError, IndexError) as error:
-                raise InputError(
-                    f"the observation of agent {agent!r} does not fit its space: {error}"
-                ) from None
+            what = f"the observation of agent {agent!r}"
+            self._spec.observation_codecs[index].write(observation, self.obs[copy, index], what)
             self.alive[copy, index] = True
-            mask = find_mask(observation, infos.get(agent))
-            if mask is not None and not self._spec.continuous:
-                self._write_mask(copy, index, np.asarray(mask, bool).reshape(-1))
+            codec, mask = self._spec.action_codecs[index], find_mask(observation, infos.get(agent))
+            if codec.takes_mask:
+                try:
+                    self.legal[copy, index, : codec.size] = mask is None or codec.legal(mask)
+                except (ValueError, TypeError) as error:
+                    raise InputError(f"the action_mask of agent {agent!r} {error}") from None
         self.acting[copy] = self.alive[copy]
 
-    def _write_mask(self, copy: int, index: int, mask: Any) -> None:
-        size = self._spec.action_codecs[index].size
-        if mask.size != size:
-            raise InputError(
-                f"the action mask of agent {self._spec.agents[index]!r} has {mask.size} entries, "
-                f"and the agent has {size} actions"
-            )
-        self.legal[copy, index, :size] = mask
+    def decode(self, copy: int, index: int, action: Any) -> Any:
+        """An agent's entry in the joint action, as a value of its own space."""
+        return self._spec.action_codecs[index].decode(action, self.legal[copy, index])
 
     def read(self, state: Any) -> Observation:
         """A copy of everything, since these arrays are written again."""

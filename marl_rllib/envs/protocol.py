@@ -3,20 +3,24 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from marl_rllib.envs.spec import EnvSpec
 
+# Only a user's environment leaves these fields out, and Guarded fills them in.
+_LEFT_OUT: Any = None
+
 
 @dataclass(kw_only=True)
 class Observation:
     obs: Tensor  # [E, N, O] flattened and zero-padded
-    state: Tensor  # [E, S]; S may be 0 unless the environment's `with_state` is set
-    legal: Tensor  # [E, N, A] legal actions; for continuous ones, the dimensions that exist
-    alive: Tensor  # [E, N] not terminated; a time limit leaves an agent alive
-    acting: Tensor  # [E, N] must choose an action, or would if the time limit had not come
+    state: Tensor = _LEFT_OUT  # [E, S]; needed only if the environment's `with_state`
+    legal: Tensor = _LEFT_OUT  # [E, N, A] legal actions, or the dimensions that exist
+    alive: Tensor = _LEFT_OUT  # [E, N] not terminated; a time limit leaves an agent alive
+    acting: Tensor = _LEFT_OUT  # [E, N] must choose, or would but for the time limit
     waiting: Tensor | None = None  # [E, N] its turn is yet to come; only if `spec.turn_based`
     # For mean-field neighbourhoods. They may be left out unless the environment's `with_places`.
     position: Tensor | None = None  # [E, N, D]
@@ -34,12 +38,13 @@ class Step:
 
 
 class BatchedEnv(ABC):
-    """Tensors that it returns are never changed afterwards. It never resets a copy by itself."""
+    """It never resets a copy by itself."""
 
     spec: EnvSpec
     copies: int
     device: torch.device
-    has_state = True  # False if the joined observations stand in for one
+    interface = "batched tensors"
+    no_state = ""  # why the joined observations stand in for a state, if they do
     with_state = True  # the trainer clears this when no method reads the state
     with_places = False  # and sets this when one reads positions or neighbours
     won_by_survival = False  # whether the team with more survivors wins, whatever the returns

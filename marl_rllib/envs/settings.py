@@ -30,11 +30,23 @@ BUILT_IN = {
 
 class EnvSettings(Settings):
     id: Any
-    """A module with parallel_env, `module:name`, `path/to/file.py:name`, or a built-in id."""
+    """A module with parallel_env or env, `module:name`, `path/to/file.py:name`, `gym:package:ID`,
+    an id in PettingZoo's or Ray Tune's registry, or a built-in id."""
     kwargs: dict[str, Any] = {}
     """Keyword arguments for the environment."""
-    wrappers: Annotated[tuple[str | dict[str, dict[str, Any] | None], ...], OneOrMore] = ()
-    """SuperSuit wrappers, applied in order: a name, or `name: {its arguments}`."""
+    wrappers: Annotated[tuple[Any, ...], OneOrMore] = ()
+    """Applied in order: SuperSuit's by name, or your own as `path/to/file.py:name`. For arguments,
+    write `name: {its arguments}`."""
+    imports: Annotated[tuple[str, ...], OneOrMore] = ()
+    """Modules or files to import first, such as one that registers the id."""
+    metrics: dict[str, Literal["last", "sum", "mean", "max"]] = {}
+    """Numbers in infos to report for each episode: a list of keys for their last values, or
+    `key: sum`, `mean` or `max`."""
+    state: Literal["auto", "env", "observations"] = "auto"
+    """What central critics and mixers read: state(), or the joined observations. auto is state(),
+    unless it is missing, raises, or has over 131,072 values and more than the observations."""
+    processes: bool | None = None
+    """Run each copy in a process of its own; null for only if a second instance fails to start."""
     win_by: Literal["auto", "return", "survivors"] = "auto"
     """Which team wins an episode: the one with the highest return per agent, or with the largest
     share of survivors. auto is survivors in MAgent2's battles, and else return."""
@@ -52,7 +64,26 @@ class EnvSettings(Settings):
             raise ValueError("should name an environment, such as mpe2.simple_spread_v4")
         return value.strip()
 
-    @field_validator("kwargs", "wrappers", mode="before")
+    @field_validator("wrappers")
+    @classmethod
+    def _are_names_with_arguments(cls, wrappers: tuple[Any, ...]) -> tuple[Any, ...]:
+        for wrapper in wrappers:
+            for name, kwargs in wrapper.items() if isinstance(wrapper, dict) else [(wrapper, None)]:
+                if not (isinstance(name, str) or callable(name)) or not isinstance(
+                    kwargs, dict | None
+                ):
+                    raise ValueError("each should be a name, or `name: {its arguments}`")
+        return wrappers
+
+    @field_validator("metrics", mode="before")
+    @classmethod
+    def _may_be_a_list(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {str(key): str(how or "last").lower() for key, how in value.items()}
+        names = value if isinstance(value, list | tuple) else [value] * (value is not None)
+        return dict.fromkeys(map(str, names), "last")
+
+    @field_validator("kwargs", "wrappers", "imports", mode="before")
     @classmethod
     def _may_be_left_empty(cls, value: Any, info: Any) -> Any:
         return cls.model_fields[info.field_name].default if value is None else value

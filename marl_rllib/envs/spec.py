@@ -10,9 +10,9 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from marl_rllib.envs.actions import ActionCodec
+from marl_rllib.envs.observations import ObservationCodec
 from marl_rllib.envs.spaces import (
-    ActionCodec,
-    ObservationCodec,
     Space,
     leaves,
     space_from_json,
@@ -30,17 +30,19 @@ class EnvSpec:
     agents: tuple[str, ...]
     observation_spaces: tuple[Space, ...]
     action_spaces: tuple[Space, ...]
-    state_size: int
+    state_size: int = 0
     state_space: Space | None = None  # of the state, or of each of its equal pieces; if known
     turn_based: bool = False
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "agents", tuple(map(str, self.agents)))
         if not self.agents:
             raise InputError("the environment has no agents")
         if len(set(self.agents)) < len(self.agents):
             raise InputError("two of the environment's agents have the same name")
-        if len({codec.continuous for codec in self.action_codecs}) > 1:
-            raise InputError("the environment mixes discrete and continuous actions")
+        if not len(self.agents) == len(self.observation_spaces) == len(self.action_spaces):
+            raise InputError("each agent needs one observation space and one action space")
+        _ = self.observation_codecs, self.action_codecs  # which refuse unsupported spaces
 
     def _per_agent(self, make: Callable[[Space], Made], of: Sequence[Space]) -> tuple[Made, ...]:
         """`make` of each agent's space, called once for a space that agents share."""
@@ -92,9 +94,10 @@ class EnvSpec:
     def action_size(self) -> int:
         return max(codec.size for codec in self.action_codecs)
 
-    @property
+    @cached_property
     def continuous(self) -> bool:
-        return self.action_codecs[0].continuous
+        """Whether actions are vectors. Then an agent with choices takes its vector's highest."""
+        return any(codec.continuous for codec in self.action_codecs)
 
     def action_slots(self) -> Tensor:
         """[N, A] which actions, or dimensions, each agent has."""
@@ -104,9 +107,9 @@ class EnvSpec:
     def action_bounds(self) -> tuple[Tensor, Tensor]:
         """[N, A] low and high of continuous actions; padded dimensions are held at 0."""
         bounds = np.zeros((2, self.size, self.action_size), np.float32)
-        for index, space in enumerate(self.action_spaces):
-            if isinstance(space, spaces.Box):
-                bounds[:, index, : space.low.size] = space.low.ravel(), space.high.ravel()
+        with np.errstate(over="ignore"):  # a bound beyond float32 is as good as none
+            for index, codec in enumerate(self.action_codecs if self.continuous else ()):
+                bounds[:, index, : codec.size] = codec.bounds()
         return torch.from_numpy(bounds[0]), torch.from_numpy(bounds[1])
 
     def subset(self, agents: Sequence[str]) -> "EnvSpec":

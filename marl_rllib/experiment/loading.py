@@ -16,7 +16,11 @@ from marl_rllib.training import joint_q
 
 
 def load_policy(
-    source: Source, *, trial: str | int | None = None, checkpoint: str | int = "best"
+    source: Source,
+    *,
+    trial: str | int | None = None,
+    checkpoint: str | int = "best",
+    encoder: str | None = None,
 ) -> Policy:
     """Loads a trained policy, on the CPU.
 
@@ -24,8 +28,9 @@ def load_policy(
         source: A run's folder, or one written by `Algorithm.save_policy`.
         trial: A trial's name or seed; the run's first by default.
         checkpoint: "best", "last", or the step of an evaluation.
+        encoder: If it was trained with your own encoder and that has moved, its new import path.
     """
-    saved = open_saved(source, trial, checkpoint)
+    saved = open_saved(source, trial, checkpoint, encoder)
     return Policy(saved.spec, saved.policies)
 
 

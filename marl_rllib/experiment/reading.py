@@ -1,88 +1,88 @@
-"""From a YAML file and command-line changes to an Experiment."""
+"""From a YAML file, those that it extends, and command-line changes to an Experiment."""
 
 import copy
 import difflib
-import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from marl_rllib import imports
 from marl_rllib.algorithms.registry import method_class
 from marl_rllib.errors import InputError, unknown
+from marl_rllib.experiment import yaml_text
+from marl_rllib.experiment.anchoring import anchored, found_from
+from marl_rllib.experiment.origins import Origins
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.training.team_settings import PLAYERS, TeamSettings
 
-MOST_BYTES = 256 * 1024
-MOST_VALUES = 100_000  # once aliases are expanded
-DEEPEST = 32
+MOST_FILES = 16
 # Sections that may be written as a bare value, and the key that such a value is for.
 _BARE = {"env": "id", "algorithm": "name", "frozen": "run"}
 
 
-class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, and reads 3e-4 as a number, which YAML 1.1 does not."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    problem = f"the key {key.value!r} is repeated"
-                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
-)
+def read_file(path: Path, origins: Origins | None = None) -> dict[str, Any]:
+    """A file's keys, over those of the files that it extends."""
+    origins = origins or Origins()
+    data: dict[str, Any] = {}
+    for file, own, lines in _layers(path, (), [MOST_FILES]):
+        origins.places |= {".".join(keys): f"{file}, line {line}" for keys, line in lines.items()}
+        for keys, line in lines.items():
+            if keys[-1] in _BARE and (*keys, _BARE[keys[-1]]) not in lines and _is_bare(own, keys):
+                origins.places[".".join((*keys, _BARE[keys[-1]]))] = f"{file}, line {line}"
+        with origins.in_errors():
+            own = anchored(_spelt_out(own), file.parent)
+        _unseat(data.get("teams"), own.get("teams"))
+        _extend(data, own)
+    return data
 
 
-def parse_yaml(text: str | bytes, source: str) -> Any:
-    try:
-        return _expanded(yaml.load(text, _Loader), source, budget=[MOST_VALUES])
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        tabs = "'\\t'" in str(error.problem)
-        problem = "indent with spaces, not tabs" if tabs else error.problem
-        raise InputError(f"{source}{line}: {problem}") from None
-    except InputError:
-        raise
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise InputError(f"{source} is not readable as YAML: {error}") from None
+def _is_bare(data: Any, keys: yaml_text.Keys) -> bool:
+    for key in keys:
+        data = data.get(key) if isinstance(data, dict) else None
+    return isinstance(data, str)
 
 
-def _expanded(value: Any, source: str, budget: list[int], depth: int = 0) -> Any:
-    """A copy in which aliases share nothing, so that changing one key changes no other."""
-    budget[0] -= 1
-    if budget[0] < 0 or depth > DEEPEST:
-        raise InputError(f"{source} has more than {MOST_VALUES:,} values or {DEEPEST} levels")
-    if isinstance(value, dict):
-        return {key: _expanded(each, source, budget, depth + 1) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_expanded(each, source, budget, depth + 1) for each in value]
-    return value
-
-
-def read_file(path: Path) -> dict[str, Any]:
-    if not path.exists():
-        raise unknown("file", str(path), sorted(path.parent.glob("*.y*ml")))
-    try:
-        with path.open("rb") as file:
-            text = file.read(MOST_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    if len(text) > MOST_BYTES:
-        raise InputError(f"{path} is larger than {MOST_BYTES // 1024} KiB")
-    data = parse_yaml(text, str(path))
+def _layers(
+    path: Path, extending: tuple[Path, ...], budget: list[int]
+) -> Iterator[tuple[Path, dict[str, Any], dict[yaml_text.Keys, int]]]:
+    """Each file with its keys and their lines, the most basic first."""
+    data, lines = yaml_text.parse(yaml_text.read_text(path), str(path))
     if not isinstance(data, dict) or not data:
-        problem = "should hold `key: value` lines" if data else "is empty"
-        raise InputError(f"{path} {problem}. It needs at least `env:` and `algorithm:`.")
-    return _anchored(_spelt_out(data), path.parent)
+        problem = "it should hold `key: value` lines" if data else "it is empty"
+        raise InputError(f"{path}, line 1: {problem}. It needs at least `env:` and `algorithm:`.")
+    bases, where = data.pop("extends", None) or [], f"{path}, line {lines.get(('extends',))}"
+    extending = (*extending, path.resolve())
+    for base in bases if isinstance(bases, list) else [bases]:
+        if not isinstance(base, str):
+            raise InputError(f"{where}: extends: should be a file's path, or a list of them")
+        file, budget[0] = found_from(path.parent, base), budget[0] - 1
+        if file.resolve() in extending:
+            raise InputError(f"{where}: extends: {file} leads back to this file")
+        if budget[0] <= 0:
+            raise InputError(
+                f"{where}: extends: an experiment is made of {MOST_FILES} files at most"
+            )
+        if not file.exists():
+            raise unknown(
+                "file", str(file), sorted(file.parent.glob("*.y*ml")), f"{where}: extends"
+            )
+        yield from _layers(file, extending, budget)
+    yield path, data, lines
+
+
+def _extend(section: dict[str, Any], own: dict[str, Any]) -> None:
+    """Sections merge, and other values replace. Naming another algorithm starts it afresh."""
+    for key, value in own.items():
+        present = section.get(key)
+        both = isinstance(value, dict) and isinstance(present, dict)
+        if both and not (key == "algorithm" and _names_differ(value, section[key])):
+            _extend(section[key], value)
+        else:
+            section[key] = value
+
+
+def _names_differ(*sections: dict[str, Any]) -> bool:
+    return len({str(each["name"]).lower() for each in sections if "name" in each}) > 1
 
 
 def parse_change(change: str) -> tuple[str, Any]:
@@ -90,19 +90,33 @@ def parse_change(change: str) -> tuple[str, Any]:
     key, equals, value = change.partition("=")
     if not equals or not all(key.strip().split(".")):
         raise InputError(f"--set {change}: write KEY=VALUE, as in --set algorithm.lr=3e-4")
-    return key.strip(), parse_yaml(value, f"--set {key}")
+    keys: yaml_text.Keys = ()
+    for part in key.strip().split("."):
+        keys = (*keys, yaml_text.folded(keys, part))
+    return ".".join(keys), yaml_text.parse(value, f"--set {key}", keys)[0]
 
 
-def changed(data: dict[str, Any], changes: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def changed(
+    data: dict[str, Any], changes: Iterable[tuple[str, Any]], origins: Origins | None = None
+) -> dict[str, Any]:
     """`data` with each dotted key set. A mapping is merged into the section that is there."""
     data = copy.deepcopy(data)
     for key, value in changes:
         for part in reversed(key.split(".")):
             value = {part: value}
-        change = _anchored(_spelt_out(value), Path.cwd())
+        change = anchored(_spelt_out(value), Path.cwd())
         _unseat(data.get("teams"), change.get("teams"))
         _merge(data, change)
+        if origins:
+            origins.places |= dict.fromkeys(_dotted(change), "")
     return data
+
+
+def _dotted(section: dict[str, Any], path: str = "") -> Iterator[str]:
+    for key, value in section.items():
+        yield f"{path}{key}"
+        if isinstance(value, dict):
+            yield from _dotted(value, f"{path}{key}.")
 
 
 def _unseat(teams: Any, changes: Any) -> None:
@@ -134,40 +148,29 @@ def _spelt_out(data: dict[str, Any]) -> dict[str, Any]:
     bare = (name for name in _BARE if isinstance(data.get(name), str))
     data = {**data, **{name: {_BARE[name]: data[name]} for name in bare}}
     if isinstance(data.get("teams"), dict):
-        teams = {name: TeamSettings.from_shorthand(team) for name, team in data["teams"].items()}
+        teams = {name: _team(name, team) for name, team in data["teams"].items()}
         data["teams"] = {n: _spelt_out(t) if isinstance(t, dict) else t for n, t in teams.items()}
     return data
 
 
-def _anchored(data: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Makes paths absolute. They start from `folder`, or else from the working directory."""
-
-    def start(path: str) -> Path:
-        return Path.cwd() if Path(path).exists() and not (folder / path).exists() else folder
-
-    def anchor(reference: Any) -> Any:
-        if isinstance(reference, list):
-            return [anchor(each) for each in reference]
-        if not isinstance(reference, str):
-            return reference
-        return imports.anchored(reference, start(imports.split(reference)[0]))
-
-    if isinstance(env := data.get("env"), dict) and "id" in env:
-        env["id"] = anchor(env["id"])
-    if "callbacks" in data:
-        data["callbacks"] = anchor(data["callbacks"])
-    for team in data["teams"].values() if isinstance(data.get("teams"), dict) else ():
-        frozen = team.get("frozen") if isinstance(team, dict) else None
-        if isinstance(frozen, dict) and isinstance(frozen.get("run"), str):
-            frozen["run"] = str((start(frozen["run"]) / Path(frozen["run"]).expanduser()).resolve())
-    return data
+def _team(name: str, team: Any) -> Any:
+    try:
+        return TeamSettings.from_shorthand(team)
+    except InputError as error:
+        raise InputError(f"teams.{name}: {error}") from None
 
 
-def read_experiment(file: Path | None, changes: Iterable[tuple[str, Any]] = ()) -> Experiment:
-    data = changed(read_file(file) if file else {}, changes)
-    for key in data.keys() - Experiment.model_fields.keys():
-        raise _misplaced(key, data)
-    return Experiment.parse(data)
+def read_experiment(
+    file: Path | None, changes: Iterable[tuple[str, Any]] = (), defaults: Mapping[str, Any] = {}
+) -> Experiment:
+    origins = Origins()
+    data = {**defaults, **changed(read_file(file, origins) if file else {}, changes, origins)}
+    with origins.in_errors():
+        for key in data.keys() - Experiment.model_fields.keys():
+            raise _misplaced(key, data)
+        experiment = Experiment.parse(data)
+    experiment.origins.places = origins.places
+    return experiment
 
 
 def _misplaced(key: Any, data: dict[str, Any]) -> InputError:
@@ -179,4 +182,4 @@ def _misplaced(key: Any, data: dict[str, Any]) -> InputError:
     for name, section in sections.items():
         if section and key in section.model_fields:
             return InputError(f"unknown key {key!r}. Did you mean '{name}.{key}'?")
-    return unknown("key", key, Experiment.model_fields)
+    return unknown("key", key, [*Experiment.model_fields, "extends"])

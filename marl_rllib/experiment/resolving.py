@@ -8,6 +8,8 @@ from typing import Any
 import torch
 
 from marl_rllib import imports
+from marl_rllib.algorithms.registry import short_name
+from marl_rllib.algorithms.settings import MethodSettings
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.training.grouping import prefix
@@ -19,6 +21,11 @@ from marl_rllib.training.teams import Team
 def resolve(experiment: Experiment) -> tuple[Experiment, Plan]:
     """The experiment with every default and automatic choice written out, and its first trial."""
     settings = experiment.settings()
+    with experiment.origins.in_errors():
+        return _resolved(experiment, settings)
+
+
+def _resolved(experiment: Experiment, settings: MethodSettings) -> tuple[Experiment, Plan]:
     gpus = experiment.resources.gpus
     if gpus and not torch.cuda.is_available():
         raise InputError(f"resources.gpus: {gpus:g} is asked for, and torch finds no GPU here.")
@@ -33,7 +40,10 @@ def resolve(experiment: Experiment) -> tuple[Experiment, Plan]:
             f"Change a team's with --set teams.{plan.learning[0]}.algorithm=..."
         )
     data = experiment.model_dump()
-    data["name"] = experiment.name or f"{_short_name(plan.env.name)}-{experiment.algorithm_name}"
+    data["name"] = (
+        experiment.name
+        or f"{_short_name(plan.env.name)}-{short_name(experiment.algorithm_name)}"[:100]
+    )
     settings = settings.for_run(plan.steps, plan.time_limit, users[0].spec)
     data["algorithm"] |= settings.model_dump(mode="json")
     # One plain team is left implicit, so that the file also suits another number of agents.
@@ -41,6 +51,7 @@ def resolve(experiment: Experiment) -> tuple[Experiment, Plan]:
         data["teams"] = {
             name: _spelt_out(team, plan, data["algorithm"]) for name, team in plan.teams.items()
         }
+    data["env"] = plan.env.model_dump()
     data["resources"]["envs"] = plan.copies
     data["rollout"]["steps"] = plan.row_steps
     data["evaluation"] |= {"every": plan.evaluate_every, "episodes": plan.evaluation_episodes}
@@ -59,7 +70,7 @@ def _spelt_out(team: Team, plan: Plan, default: dict[str, Any]) -> dict[str, Any
 
 
 def _short_name(env_id: str) -> str:
-    source = imports.split(env_id)[0]
+    source = imports.split(env_id)[0].rpartition(":")[2]
     return Path(source).stem if source.endswith(".py") else re.split(r"[./]", source)[-1]
 
 
@@ -68,10 +79,7 @@ def callback_classes(experiment: Experiment) -> list[type]:
 
 
 def callback_class(reference: str) -> type:
-    source, name = imports.split(reference)
-    if not name:
-        raise InputError(f"callbacks: write {reference!r} as module:Class or path/to/file.py:Class")
-    found = imports.load_attribute(imports.load_module(source), name, source)
+    found = imports.load(reference, "callbacks")
     if not isinstance(found, type) or not hasattr(found, "on_train_result"):
         raise InputError(f"callbacks: {reference} is not a subclass of marl_rllib.MARLCallback")
     return found

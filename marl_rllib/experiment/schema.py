@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import yaml
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from marl_rllib.algorithms.registry import method_class
+from marl_rllib.experiment.origins import Origins
 from marl_rllib.settings import Natural, Numbers, OneOrMore, Settings
 from marl_rllib.training.settings import TrialSettings
 from marl_rllib.training.team_settings import TeamSettings, algorithm_section
@@ -28,16 +29,23 @@ class Experiment(TrialSettings):
     name: str | None = Field(None, max_length=100, coerce_numbers_to_str=True)
     """Names the run; null for the environment's and the algorithm's names."""
     algorithm: dict[str, Any]
-    """Name an algorithm with --algo, or with `algorithm:` in the file. See `marl list`."""
+    """Name an algorithm with --algo, or with `algorithm:` in the file: one in `marl list`, or your
+    own as `path/to/file.py:Class`."""
     seed: Annotated[tuple[Natural, ...], Field(min_length=1, max_length=1_000), Numbers] = (0,)
     """A seed, or a list of them for one trial each."""
     checkpoint: CheckpointSettings = CheckpointSettings()
     callbacks: Annotated[tuple[str, ...], OneOrMore] = ()
     """RLlib callback classes, each as `module:Class` or `path/to/file.py:Class`."""
+    _origins: Origins = PrivateAttr(default_factory=Origins)
+
+    @property
+    def origins(self) -> Origins:
+        return self._origins
 
     @field_validator("format", mode="before")
     @classmethod
     def _is_not_newer(cls, value: Any) -> Any:
+        value = int(value) if isinstance(value, str) and value.strip().isdigit() else value
         if isinstance(value, int) and value > FORMAT:
             raise ValueError(f"this marl-rllib reads formats up to {FORMAT}; upgrade it")
         return value
@@ -79,7 +87,8 @@ class Experiment(TrialSettings):
     def settings(self) -> "MethodSettings":
         """The algorithm's section, checked. This is the first step that imports torch."""
         given = {key: value for key, value in self.algorithm.items() if key != "name"}
-        return method_class(self.algorithm_name).Settings.parse(given, "algorithm")
+        with self.origins.in_errors():
+            return method_class(self.algorithm_name).Settings.parse(given, "algorithm")
 
     def to_yaml(self) -> str:
         data = self.model_dump()

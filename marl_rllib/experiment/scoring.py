@@ -10,7 +10,7 @@ from typing import Any
 from scipy import special
 from torch import Tensor
 
-from marl_rllib.envs.make import find_factory, is_batched, make_env
+from marl_rllib.envs.make import is_batched, make_env
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import unknown
@@ -107,7 +107,7 @@ def score(
     sample: bool = False,
 ) -> dict[str, Any]:
     """Returns per team and per agent. A team's is the mean over its agents."""
-    copies = min(most_copies(spec), episodes if is_batched(find_factory(env.id)) else 8)
+    copies = min(most_copies(spec), episodes if is_batched(env) else 8)
     with closing(make_env(env, min(copies, episodes))) as instance:
         instance.spec.require_like(spec, env.name)
         played = play_episodes(

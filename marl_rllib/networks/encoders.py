@@ -1,7 +1,7 @@
 """What stands before a network's dense layers, chosen from the spaces of its inputs."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import torch
 from gymnasium import spaces
@@ -13,7 +13,8 @@ from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.networks.images import Image, ImageEncoder, find_images
 from marl_rllib.networks.layers import Activation
 from marl_rllib.networks.normalizers import Standardizer
-from marl_rllib.settings import Settings, Widths
+from marl_rllib.networks.own import OwnEncoder
+from marl_rllib.settings import Settings, Widths, choice_or_reference
 
 
 class Part(NamedTuple):
@@ -22,10 +23,14 @@ class Part(NamedTuple):
     size: int
     space: Space | None = None
     pieces: int = 1
+    own: bool = False  # the team's own observations, which a user's encoder is for
 
     @classmethod
-    def observations(cls, spec: EnvSpec, pieces: int = 1) -> "Part":
-        return cls(spec.obs_size, spec.observation_space, pieces)
+    def observations(cls, spec: EnvSpec, pieces: int = 1, own: bool = False) -> "Part":
+        space = spec.observation_space
+        if space is None:  # unlike agents' observations are flat and padded
+            space = spaces.Box(-torch.inf, torch.inf, (spec.obs_size,))
+        return cls(spec.obs_size, space, pieces, own)
 
     @classmethod
     def state(cls, spec: EnvSpec) -> "Part":
@@ -40,9 +45,12 @@ class Part(NamedTuple):
 
 
 class EncoderSettings(Settings):
-    encoder: Literal["auto", "mlp", "conv"] = "auto"
+    encoder: Annotated[str, choice_or_reference("auto", "mlp", "conv")] = "auto"
     """conv reads each Box of 2 or 3 axes with convolutions, and mlp flattens it. auto is conv for
-    those at least 5 by 5 that have channels or hold bytes."""
+    those at least 5 by 5 that have channels or hold bytes. Or your own torch module, as
+    `path/to/file.py:Class`."""
+    encoder_kwargs: dict[str, Any] = {}
+    """Keyword arguments for your own encoder."""
     conv_channels: Annotated[Widths, Field(max_length=8)] = (16, 16)
     """Channels of the convolutions. The last repeats until the map has 256 cells or fewer."""
     activation: Activation = "relu"
@@ -85,6 +93,14 @@ class _Convolved(nn.Module):
         return _joined([encode(x) for encode in self.images] + [x[..., gap] for gap in self._rest])
 
 
+def _reader(
+    part: Part, settings: EncoderSettings, stack: int | None
+) -> OwnEncoder | _Convolved | None:
+    if part.own and part.space is not None and ":" in settings.encoder:
+        return OwnEncoder(settings.encoder, settings.encoder_kwargs, part.space, stack)
+    return _Convolved(part, settings, stack) if settings.images(part.space) else None
+
+
 class Encoder(nn.Module):
     """[..., N, inputs] to [..., N, size]. Parts with nothing to encode pass through."""
 
@@ -94,15 +110,15 @@ class Encoder(nn.Module):
         super().__init__()
         self.readers = nn.ModuleList()
         self._parts: list[tuple[Part, int | None]] = []  # each with the index of its reader
-        read: list[Space | None] = []  # parts of one space share a reader
+        read: list[tuple[Space | None, bool]] = []  # parts of one kind share a reader
         sizes: list[int] = []
         for part in parts:
-            if part.space not in read and settings.images(part.space):
-                reader = _Convolved(part, settings, stack)
-                read.append(part.space)
+            kind = (part.space, part.own)
+            if kind not in read and (reader := _reader(part, settings, stack)):
+                read.append(kind)
                 sizes.append(reader.size)
                 self.readers.append(reader)
-            self._parts.append((part, read.index(part.space) if part.space in read else None))
+            self._parts.append((part, read.index(kind) if kind in read else None))
         self.size = sum(p.total if at is None else p.pieces * sizes[at] for p, at in self._parts)
 
     def if_needed(self) -> "Encoder | None":

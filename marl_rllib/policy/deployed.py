@@ -8,6 +8,7 @@ import torch
 
 from marl_rllib.envs.dicts import DenseObservations
 from marl_rllib.envs.magent import MAgent
+from marl_rllib.envs.simulators.listed import agent_names, listed, listed_infos
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.policy.joint import JointPolicy
@@ -35,39 +36,41 @@ class Policy:
         if seed is not None:
             self._joint.generator.manual_seed(seed)
 
-    def act(
-        self,
-        observations: Mapping[Any, Any],
-        infos: Mapping[Any, Any] | None = None,
-        *,
-        sample: bool = False,
-    ) -> dict[Any, Any]:
+    def act(self, observations: Any, infos: Any = None, *, sample: bool = False) -> Any:
         """An action for each agent in `observations`: the best, or one drawn as in training.
 
         Call it once per step, with all the agents that act. Pass `infos` if masks, positions or
-        neighbours are in them.
+        neighbours are in them. A dict by agent gives a dict, and a list by agent gives a tuple.
         """
-        if not isinstance(observations, Mapping):
+        if isinstance(observations, Mapping):
+            return self._act(observations, infos, sample)
+        names = agent_names(self._spec.size)
+        first = observations[0] if isinstance(observations, tuple) and observations else None
+        from_reset = isinstance(first, Mapping) and first.keys() & set(names)
+        if from_reset or list(self._spec.agents) != names:
             raise InputError(
                 "act() takes a dict of observations by agent. "
                 "Note that env.reset() returns a pair: observations, infos."
             )
+        observations = listed(observations, names, "observations")
+        return tuple(self._act(observations, listed_infos(infos, names), sample).values())
+
+    def _act(self, observations: Mapping[Any, Any], infos: Any, sample: bool) -> dict[Any, Any]:
         self._dense.write(0, observations, infos or {})
         self._mark_who_plays()
         if self._joint.needs_places:
-            self._dense.locate(0, infos or {}, self._magent)
+            self._dense.locate(0, infos or {}, self._magent.positions() if self._magent else {})
         for index in (~np.isfinite(self._dense.obs[0]).all(1)).nonzero()[0]:
             raise InputError(f"the observation of agent {self._spec.agents[index]!r} is not finite")
         percepts = self._joint.perceive(self._dense.read(np.zeros((1, 0), np.float32)))
         actions = self._joint.for_env(self._joint.act(percepts, sample))[0].numpy()
         indices = {agent: self._dense.index(agent) for agent in observations}
-        codecs = self._spec.action_codecs
-        return {agent: codecs[index].decode(actions[index]) for agent, index in indices.items()}
+        return {agent: self._dense.decode(0, at, actions[at]) for agent, at in indices.items()}
 
     def _mark_who_plays(self) -> None:
         """An environment also returns the last observations of agents that have just left."""
         dense, present = self._dense, np.ones(self._spec.size, bool)
-        if self._env is not None:
+        if hasattr(self._env, "agents"):
             present[:] = False
             present[list(map(dense.index, self._env.agents))] = True
         dense.acting &= present

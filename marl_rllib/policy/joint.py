@@ -41,7 +41,8 @@ class JointPolicy:
         self.needs_places = bool(self._members)
         self._low, self._high = (bound.to(self.device) for bound in spec.action_bounds())
         bounded = (self._high - self._low).isfinite()
-        self._centre = torch.where(bounded, (self._high + self._low) / 2, 0)
+        nearest_zero = torch.zeros_like(self._low).clamp(self._low, self._high)
+        self._centre = torch.where(bounded, (self._high + self._low) / 2, nearest_zero)
         self._half_range = torch.where(bounded, (self._high - self._low) / 2, 1)
         self.reset()
 
@@ -110,6 +111,7 @@ class JointPolicy:
             return joint
         joint = torch.zeros(*shape, self.spec.action_size, device=self.device)
         for team, action in actions.items():
+            action = self.policies[team].encode(action)  # a choice is its own highest entry
             joint[:, self.columns[team], : action.shape[-1]] = action
         return torch.addcmul(self._centre, joint, self._half_range).clamp_(self._low, self._high)
 

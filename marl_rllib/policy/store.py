@@ -1,6 +1,7 @@
 """A policy folder: `policy.json`, which never changes, and one safetensors file per checkpoint.
 
-Opening one runs no code from it. docs/runs.md describes the format.
+Opening one runs no code from it, though it imports a user's own encoder from where that was.
+docs/runs.md describes the format.
 """
 
 import re
@@ -14,6 +15,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from marl_rllib import imports
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.files import read_versioned, write_atomically, write_json
@@ -62,6 +64,28 @@ def _find(folder: Path, checkpoint: str | int) -> Path:
     return weights_file(folder, files[wanted])
 
 
+class MissingEncoder(InputError):
+    """The files are whole, and the user's own code that they need is not to be had."""
+
+
+def _locate_encoder(settings: dict[str, Any], folder: Path, given: str | None) -> None:
+    """Imports the encoder, unless it came with the policy and so may be a stranger's code."""
+    if ":" not in settings.get("encoder", ""):
+        return
+    reference = settings["encoder"] = imports.anchored(given or settings["encoder"], Path.cwd())
+    source, folder = imports.split(reference)[0], folder.resolve()
+    top = folder.parents[2] if folder.parent.parent.name == "trials" else folder
+    advice = "Say where it is with load_policy(..., encoder='path/to/file.py:Class')."
+    if not given and source.endswith(".py") and Path(source).is_relative_to(top):
+        raise MissingEncoder(
+            f"The encoder {reference} is inside {top}, and is not run unasked. {advice}"
+        )
+    try:
+        imports.load(reference, f"{folder} needs its own encoder")
+    except InputError as error:
+        raise MissingEncoder(f"{error}\n{advice}") from None
+
+
 @dataclass(frozen=True)
 class SavedPolicy:
     spec: EnvSpec
@@ -71,10 +95,15 @@ class SavedPolicy:
     env_steps: int
 
     @classmethod
-    def open(cls, folder: Path, checkpoint: str | int = "best") -> "SavedPolicy":
+    def open(
+        cls, folder: Path, checkpoint: str | int = "best", encoder: str | None = None
+    ) -> "SavedPolicy":
+        """`encoder` says where the user's own encoder is now."""
         description = read_versioned(folder / DESCRIPTION, FORMAT)
         path = _find(folder, checkpoint)
         try:
+            for team in description["teams"].values():
+                _locate_encoder(team["policy"].get("settings", {}), folder, encoder)
             weights: dict[str, dict[str, Tensor]] = {team: {} for team in description["teams"]}
             with safetensors.safe_open(path, "pt") as file:
                 env_steps = int(file.metadata()["env_steps"])
@@ -84,6 +113,8 @@ class SavedPolicy:
             teams = description["teams"]
             policies = {team: _build(teams[team], weights[team]) for team in teams}
             return cls(EnvSpec.from_json(description["spec"]), teams, policies, weights, env_steps)
+        except MissingEncoder:
+            raise
         except (
             safetensors.SafetensorError,
             LookupError,

@@ -128,7 +128,10 @@ class NetworkPolicy(TeamPolicy):
         action_inputs = settings.last_action + (self.neighborhood is not None)
         self._held_actions = spec.action_size if action_inputs else 0
         seen = settings.window * (1 + spec.size * blueprint.joint_observation)
-        self.input_parts = [Part.observations(spec, seen), Part(spec.action_size * action_inputs)]
+        self.input_parts = [
+            Part.observations(spec, seen, own=True),
+            Part(spec.action_size * action_inputs),
+        ]
         self.normalizer = settings.standardizer(Part.observations(spec))
         encoder = Encoder(self.input_parts, settings, None if settings.share_weights else spec.size)
         self.network = AgentNetwork(
@@ -160,7 +163,9 @@ class NetworkPolicy(TeamPolicy):
     def _inputs(self, percept: Percept, obs: Tensor, history: Tensor) -> Tensor:
         """`obs` is the percept's, with an axis of time."""
         x: Tensor = self.normalizer(torch.cat([history, obs], 1) if self._past else obs)
-        if self._past:
+        if self._past and self.spec.turn_based:
+            x = _with_own_turns(x, percept.acting.view(obs.shape[:3]), self._past)
+        elif self._past:
             x = x.unfold(1, self._past + 1, 1).transpose(-1, -2).flatten(-2)  # oldest first
         parts = [x]
         if self.blueprint.joint_observation:
@@ -196,6 +201,18 @@ class NetworkPolicy(TeamPolicy):
         history, last_action = carry.history, carry.last_action
         if self._past:
             history = torch.cat([history[:, 1:], percept.obs[:, None]], 1)
+            if self.spec.turn_based:
+                history = torch.where(percept.acting[:, None, :, None], history, carry.history)
         if self._held_actions:
             last_action = torch.where(percept.acting[..., None], self.encode(action), last_action)
         return action, Carry(history=history, last_action=last_action, memory=memory)
+
+
+def _with_own_turns(x: Tensor, acting: Tensor, past: int) -> Tensor:
+    """Each frame of x [B, past + T, N, O] after those of the agent's `past` latest turns."""
+    turns = torch.nn.functional.pad(acting, (0, 0, past, 0), value=True).long()
+    frame_of_turn = (1 - turns).argsort(dim=1, stable=True)
+    earlier = (turns.cumsum(1) - turns)[:, past:]
+    frames = (frame_of_turn.gather(1, earlier - back) for back in range(past, 0, -1))
+    seen = [x.gather(1, frame.unsqueeze(-1).expand(-1, -1, -1, x.shape[-1])) for frame in frames]
+    return torch.cat([*seen, x[:, past:]], -1)

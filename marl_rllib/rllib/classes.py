@@ -3,25 +3,33 @@
 Tune builds a trial's config from the Algorithm's class alone, so each algorithm needs both.
 """
 
-from marl_rllib.algorithms.registry import ALGORITHMS, canonical, method_class
+from pathlib import Path
+from typing import Any
+
+from marl_rllib import imports
+from marl_rllib.algorithms.registry import ALGORITHMS, canonical, method_class, short_name
 from marl_rllib.rllib.algorithm import MARLAlgorithm
 from marl_rllib.rllib.config import MARLConfig
 
 
-def _define(name: str) -> None:
+def _define(name: str) -> type[MARLConfig]:
     shared = {"__module__": __name__, "__doc__": f"{method_class(name).summary}."}
-    config = type(f"{name.upper()}Config", (MARLConfig,), {**shared, "algorithm": name})
+    title = name.upper() if name in ALGORITHMS else f"Own{short_name(name)}"
+    config: Any = type(f"{title}Config", (MARLConfig,), {**shared, "algorithm": name})
     # A closure, since Ray recurses for ever over classes that hold each other as attributes.
     default = classmethod(lambda cls: config(cls))
-    algorithm = type(name.upper(), (MARLAlgorithm,), {**shared, "get_default_config": default})
-    config.default_algo_class = algorithm  # type: ignore[attr-defined]
-    globals().update({config.__name__: config, algorithm.__name__: algorithm})
+    algorithm = type(title, (MARLAlgorithm,), {**shared, "get_default_config": default})
+    config.default_algo_class = algorithm
+    if name in ALGORITHMS:  # the others are not found by name, and so are pickled whole
+        globals().update({config.__name__: config, algorithm.__name__: algorithm})
+    defined: type[MARLConfig] = config
+    return defined
 
 
-for _name in ALGORITHMS:
-    _define(_name)
+_CONFIGS = {name: _define(name) for name in ALGORITHMS}
 
 
 def config_class(name: str) -> type[MARLConfig]:
-    found: type[MARLConfig] = globals()[f"{canonical(name).upper()}Config"]
-    return found
+    """The AlgorithmConfig of a built-in algorithm, or of your own at `path/to/file.py:Class`."""
+    name = canonical(name)
+    return _CONFIGS.get(name) or _define(imports.anchored(name, Path.cwd()))

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
@@ -9,8 +10,10 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.utils.from_config import NotProvided
 
+from marl_rllib import imports
 from marl_rllib.algorithms.registry import method_class
 from marl_rllib.algorithms.settings import MethodSettings
+from marl_rllib.envs.finding import Registered, registered
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.rllib.learner import JointLearner
@@ -46,6 +49,7 @@ class MARLConfig(AlgorithmConfig):
         self.steps: int | str | None = None
         self.envs: int | None = None
         self.env_options: dict[str, Any] = {}
+        self.env_entry: Registered | None = None
         self.memory_gib: float | None = None
         self.burn_in: int | None = None
         self.greedy_evaluation: dict[str, Any] = {}
@@ -64,6 +68,9 @@ class MARLConfig(AlgorithmConfig):
         """
         names = EnvSettings.model_fields.keys() - {"id", "kwargs"}
         self.env_options = self.env_options | {n: kwargs.pop(n) for n in names if n in kwargs}
+        if env is not NotProvided:  # workers have not run the script that registered it
+            unimported = isinstance(env, str) and not self.env_options.get("imports")
+            self.env_entry = registered(env) if unimported else None
         super().environment(env, **kwargs)
         return self
 
@@ -93,6 +100,8 @@ class MARLConfig(AlgorithmConfig):
         for name, value in settings.items():
             if name not in valid:
                 raise unknown("setting", name, valid, f"{type(self).__name__}.training")
+            if name in ("encoder", "mixer") and isinstance(value, str) and ":" in value:
+                value = imports.anchored(value, Path.cwd())
             setattr(self, name, value)
         return self
 
@@ -142,7 +151,7 @@ class MARLConfig(AlgorithmConfig):
     def trial(self) -> TrialSettings:
         if self.env is None:
             raise InputError('Name an environment: .environment("mpe2.simple_spread_v4")')
-        envs = self.envs
+        envs, entry = self.envs, self.env_entry
         if envs is None and self.num_envs_per_env_runner:
             envs = self.num_envs_per_env_runner * max(self.num_env_runners, 1)
         length = self.rollout_fragment_length
@@ -152,7 +161,11 @@ class MARLConfig(AlgorithmConfig):
             evaluation = {"episodes": self.evaluation_duration, **evaluation}
         return TrialSettings.parse(
             {
-                "env": {"id": self.env, "kwargs": self.env_config, **self.env_options},
+                "env": {
+                    "id": entry if entry and entry.__name__ == self.env else self.env,
+                    "kwargs": self.env_config,
+                    **self.env_options,
+                },
                 "steps": DEFAULT_STEPS if self.steps is None else self.steps,
                 "teams": self.team_settings,
                 "resources": {

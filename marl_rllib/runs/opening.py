@@ -10,13 +10,15 @@ from marl_rllib.runs.folder import Run
 Source = str | os.PathLike[str]
 
 
-def open_saved(source: Source, trial: str | int | None, checkpoint: str | int) -> SavedPolicy:
+def open_saved(
+    source: Source, trial: str | int | None, checkpoint: str | int, encoder: str | None = None
+) -> SavedPolicy:
     """`source` is a run, one of its trials' folders, or a policy folder."""
     path = Path(source).expanduser()
     for folder in (path, path / "policy"):
         if (folder / DESCRIPTION).exists():
-            return SavedPolicy.open(folder, checkpoint)
+            return SavedPolicy.open(folder, checkpoint, encoder)
     folder = Run(path).trial(trial).policy_folder
     if not folder.exists():
         raise InputError(f"{folder.parent} holds no policy yet.")
-    return SavedPolicy.open(folder, checkpoint)
+    return SavedPolicy.open(folder, checkpoint, encoder)

@@ -58,7 +58,10 @@ def _learner(plan: Plan, name: str, frames: int) -> dict[str, float]:
     team = plan.teams[name]
     settings, watched = team.settings, [plan.teams[other] for other in plan.watched_by(name)]
     assert isinstance(settings, ReplaySettings | FreshSettings) and settings.batch_steps
-    with torch.device("meta"):
+    try:
+        with torch.device("meta"):
+            method = plan.build_method(name)
+    except (RuntimeError, TypeError):  # a user's module may need real tensors
         method = plan.build_method(name)
     # Trained weights come with a gradient, two moments, and a copy to act with or to save.
     networks = sum(each.nbytes * (5 if each.requires_grad else 1) for each in method.parameters())

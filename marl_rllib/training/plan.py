@@ -26,7 +26,7 @@ class Plan:
     evaluation_episodes: int
     evaluation_samples: bool
     max_episode_steps: int
-    has_state: bool
+    no_state: str  # why the joined observations stand in for a state, if they do
     won_by_survival: bool
     warnings: tuple[str, ...]
 

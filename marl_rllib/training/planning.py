@@ -1,18 +1,22 @@
 """Settling a trial's plan, and checking that it can run."""
 
 import math
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from marl_rllib.algorithms.settings import FreshSettings
-from marl_rllib.envs.make import find_factory, is_batched, make_env
+from marl_rllib.envs.copies import Copies
+from marl_rllib.envs.make import is_batched, make_env, refuses_a_second
 from marl_rllib.envs.protocol import BatchedEnv
+from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spec import EnvSpec
-from marl_rllib.errors import InputError
+from marl_rllib.errors import InputError, nearest
 from marl_rllib.policy.joint import JointPolicy, columns
 from marl_rllib.seeds import seeded_globals
 from marl_rllib.training.footprint import require_memory
@@ -45,11 +49,23 @@ def make_plan(trial: TrialSettings, algorithm: Mapping[str, Any], seed: int) -> 
     with seeded_globals(0, "probe"), closing(make_env(trial.env, copies=1)) as env:
         env.with_state = False
         played = probe(env)
+        if trial.env.processes is None and isinstance(env, Copies) and refuses_a_second(trial.env):
+            trial = _with_env(trial, processes=True)
         teams = make_teams(env.spec, trial.teams, algorithm, played, trial.steps)
         plan = _settled(trial, env, played, teams, seed)
         require_memory(plan, trial.resources.memory_gib)
-        _rehearse(plan, env, min(played.episode_steps or 2, PROBE_STEPS))
+        with warnings.catch_warnings(action="ignore"):
+            _rehearse(plan, env, min(played.episode_steps or 2, PROBE_STEPS))
+    if isinstance(env, Copies) and (fault := env.states.fault):
+        if trial.env.state == "env":
+            raise InputError(f"env.state: {fault}")
+        plan = make_plan(_with_env(trial, state="observations"), algorithm, seed)
+        return replace(plan, no_state=fault)
     return plan
+
+
+def _with_env(trial: TrialSettings, **changes: Any) -> TrialSettings:
+    return trial.model_copy(update={"env": trial.env.model_copy(update=changes)})
 
 
 def _rehearse(plan: Plan, env: BatchedEnv, steps: int) -> None:
@@ -68,12 +84,14 @@ def _settled(
     trial: TrialSettings, env: BatchedEnv, played: Probe, teams: Mapping[str, Team], seed: int
 ) -> Plan:
     spec, steps, rollout, evaluation = env.spec, trial.steps, trial.rollout, trial.evaluation
-    batched = is_batched(find_factory(trial.env.id))
+    batched = is_batched(trial.env)
     with_state = any(team.uses_state for team in teams.values())
     max_episode_steps = evaluation.max_episode_steps or TRAINING_EVALUATION_STEPS
     episode_steps = played.episode_steps or max(max_episode_steps, PROBE_STEPS)
     whole = episode_steps <= LONGEST_WHOLE_EPISODE
-    copies = min(128 if batched else 16, most_copies(spec, with_state))
+    copies = min(
+        128 if batched else 4 if trial.env.processes else 16, most_copies(spec, with_state)
+    )
     copies = trial.resources.envs or max(copies, trial.resources.env_runners)
     # A collection is no larger than the smallest fresh batch, so that each team keeps its own pace.
     fresh = (team.settings for team in teams.values() if isinstance(team.settings, FreshSettings))
@@ -107,9 +125,9 @@ def _settled(
         evaluation_episodes=episodes,
         evaluation_samples=evaluation.sample,
         max_episode_steps=max_episode_steps,
-        has_state=env.has_state,
+        no_state=env.no_state,
         won_by_survival=env.won_by_survival,
-        warnings=tuple(_warnings(spec, teams, played.reward, steps)),
+        warnings=(*_warnings(spec, teams, played.reward, steps), *_unseen(trial.env, played)),
     )
 
 
@@ -126,3 +144,10 @@ def _warnings(
                 f"In team {name!r}, some agents' rewards oppose each other, and {team.algorithm} "
                 "maximises their total. Split the team, or train on each agent's own reward."
             )
+
+
+def _unseen(env: EnvSettings, played: Probe) -> Iterator[str]:
+    for name in env.metrics.keys() - played.numbers:
+        close = nearest(name, played.numbers)
+        hint = f" Did you mean {close!r}?" if close else ""
+        yield f"In env.metrics, random play never met {name!r} in the infos.{hint}"

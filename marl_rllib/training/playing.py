@@ -68,7 +68,7 @@ class Game:
         self._ended: list[tuple[Episodes, Tensor]] = []
         self._sums: dict[str, Tensor] = {}
         self._survivors = torch.ones_like(self._returns, dtype=torch.bool)
-        self._info = Tally(env.reductions)
+        self.info = Tally(env.reductions)
         env.with_places = policy.needs_places
         env.seed(seed)
         policy.reset()
@@ -79,12 +79,12 @@ class Game:
         before = self.percepts
         actions = self.policy.act(before, explore)
         step = self.env.step(self.policy.for_env(actions))
+        self._lengths = self._lengths + 1
         self._watch("reward", step.reward.unsqueeze(-1))
         self.percepts = after = self._perceive(step.observation)
         self._returns = self._returns + step.reward
-        self._lengths = self._lengths + 1
         self._survivors = step.observation.alive if step.survivors is None else step.survivors
-        self._info.add(step.info)
+        self.info.add(step.info)
         truncated = step.truncated
         if self._max_steps is not None:
             truncated = truncated | (self._lengths >= self._max_steps)
@@ -93,7 +93,7 @@ class Game:
             self._ended.append((self._so_far(), over))
             self._returns = self._returns.masked_fill(over.unsqueeze(1), 0)
             self._lengths = self._lengths.masked_fill(over, 0)
-            self._info.reset(over)
+            self.info.reset(over)
             self.policy.reset(over)
             self.percepts = self._perceive(self.env.reset(over))
         return Move(
@@ -121,7 +121,7 @@ class Game:
             lengths=self._lengths,
             copy=self._copies,
             survivors=self._survivors,
-            info=self._info.read(),
+            info=self.info.read(),
         )
 
     def _perceive(self, observation: Observation) -> dict[str, Percept]:
@@ -138,8 +138,11 @@ class Game:
             self._require_finite(source, values)
 
     def _require_finite(self, source: str, values: Tensor) -> None:
-        for copy, agent, _ in (~values.isfinite()).nonzero()[:1].tolist():
+        for copy, agent, entry in (~values.isfinite()).nonzero()[:1].tolist():
             whose = "" if source == "state" else f" for agent {self.env.spec.agents[agent]!r}"
+            codec = self.env.spec.observation_codecs[agent]
+            key = codec.key_of(entry) if source == "observation" else ""
+            when = f", at step {int(self._lengths[copy])} of an episode" * self._on_cpu
             raise NonFiniteError(
-                f"The environment gave a non-finite {source}{whose}, in copy {copy}."
+                f"The environment gave a non-finite {source}{whose}{key}{when}, in copy {copy}."
             )

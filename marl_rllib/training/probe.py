@@ -1,14 +1,16 @@
 """A short spell of random play, with a fixed seed, to learn what a spec cannot say."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from marl_rllib.envs.copies import Copies
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.policy.team import RandomPolicy
-from marl_rllib.training.playing import Game
+from marl_rllib.training.playing import Episodes, Game
 
 PROBE_STEPS = 200
 
@@ -19,21 +21,36 @@ class Probe:
     time_limit: int | None  # the same, but None unless an episode was truncated
     reward: Tensor  # [steps, N]
     longest_wait: int  # the most steps between one agent's turns
+    episodes: Episodes
+    masked: bool  # whether an action was ever illegal
+    numbers: tuple[str, ...]  # the keys of those in the infos
 
 
-def probe(env: BatchedEnv, steps: int = PROBE_STEPS) -> Probe:
-    """Plays one copy for `steps` steps."""
+def probe(
+    env: BatchedEnv, steps: int = PROBE_STEPS, enough: Callable[[int], bool] = lambda _: False
+) -> Probe:
+    """Plays one copy for `steps` steps, or until so many episodes are `enough`."""
     generator = torch.Generator().manual_seed(0)
     game = Game(env, JointPolicy(env.spec, {"all": RandomPolicy(env.spec)}, 1, generator), seed=0)
-    rewards, truncated = [], False
+    rewards: list[Tensor] = []
+    truncated, masked, ended = False, False, 0
     waited, longest_wait = torch.zeros(env.spec.size, dtype=torch.long), 0
-    for _ in range(steps):
+    slots = env.spec.action_slots()
+    if isinstance(env, Copies):
+        env.numbers_met = {}
+    while len(rewards) < steps and not enough(ended):
         move = game.step(explore=True)
         rewards.append(move.reward[0])
         truncated |= bool(move.truncated)
+        ended += bool(move.terminated | move.truncated)
+        before = move.before["all"]
+        masked |= bool((before.legal[0] != slots)[before.acting[0]].any())
         if (waiting := move.after["all"].waiting) is not None:
-            waited = (waited + 1) * waiting[0]
+            waited = (waited + 1) * waiting[0] * ~move.truncated
             longest_wait = max(longest_wait, int(waited.max()))
-    lengths = game.finished().lengths.tolist()
-    longest = max(*lengths, steps - sum(lengths)) if lengths else None
-    return Probe(longest, longest if truncated else None, torch.stack(rewards), longest_wait)
+    episodes = game.finished()
+    lengths = episodes.lengths.tolist()
+    longest = max(*lengths, len(rewards) - sum(lengths)) if lengths else None
+    numbers = tuple(env.numbers_met or () if isinstance(env, Copies) else game.info.read())
+    limit = longest if truncated else None
+    return Probe(longest, limit, torch.stack(rewards), longest_wait, episodes, masked, numbers)

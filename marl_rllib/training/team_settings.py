@@ -7,6 +7,7 @@ from pydantic import field_validator, model_validator
 
 from marl_rllib.algorithms.registry import ALGORITHMS, canonical
 from marl_rllib.errors import unknown
+from marl_rllib.imports import is_reference
 from marl_rllib.settings import Count, Fraction, OneOrMore, Settings
 
 PLAYERS = ("algorithm", "random", "frozen", "same_as")
@@ -15,7 +16,11 @@ PLAYERS = ("algorithm", "random", "frozen", "same_as")
 def algorithm_section(value: Any) -> dict[str, Any]:
     """An `algorithm` section, from a bare name too, with its name in the registry's spelling."""
     section = dict(value) if isinstance(value, dict) else {"name": value}
-    return {**section, "name": canonical(section["name"])} if "name" in section else section
+    return (
+        {**section, "name": canonical(section["name"], "algorithm.name")}
+        if "name" in section
+        else section
+    )
 
 
 class Frozen(Settings):
@@ -64,8 +69,8 @@ class TeamSettings(Settings):
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:
         if isinstance(value, str):
-            if value.lower() not in (words := ("random", *ALGORITHMS)):
-                raise unknown("algorithm", value, words, "teams")
+            if value.lower() not in (words := ("random", *ALGORITHMS)) and not is_reference(value):
+                raise unknown("algorithm", value, words)
             return {"random": True} if value.lower() == "random" else {"algorithm": value}
         return {} if value is None else value
 

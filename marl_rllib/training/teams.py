@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from marl_rllib.algorithms.method import Method
-from marl_rllib.algorithms.registry import ALGORITHMS, method_class
+from marl_rllib.algorithms.registry import ALGORITHMS, method_class, short_name
 from marl_rllib.algorithms.settings import MethodSettings
+from marl_rllib.envs.actions import MOST_COMBINATIONS
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.policy.store import SavedPolicy
@@ -54,7 +55,7 @@ class Team:
             return f"same as {self.given.same_as}"
         if self.given.frozen:
             return f"frozen from {self.given.frozen.run}"
-        return self.algorithm or "random"
+        return short_name(self.algorithm or "random")
 
     def build_method(self, seed: int, others: Sequence[EnvSpec]) -> Method[Any]:
         with torch.random.fork_rng(devices=[]):
@@ -81,7 +82,7 @@ def make_teams(
 ) -> dict[str, Team]:
     """Teams that learn come first. `default` is the experiment's `algorithm` section."""
     teams = {}
-    for name, agents in _members(spec, given, played.reward).items():
+    for name, agents in members_of(spec, given, played.reward).items():
         team = Team(name, spec.subset(agents), given.get(name, TeamSettings()))
         if team.learns:
             team = _learning(team, default, steps, played.time_limit)
@@ -95,7 +96,7 @@ def make_teams(
     return dict(sorted(teams.items(), key=lambda item: not item[1].learns))
 
 
-def _members(
+def members_of(
     spec: EnvSpec, given: Mapping[str, TeamSettings], reward: Tensor
 ) -> dict[str, list[str]]:
     inferred = infer_teams(spec.agents, reward)
@@ -141,8 +142,10 @@ def _learning(team: Team, default: Mapping[str, Any], steps: int, time_limit: in
             section[key] = {**value, **section[key]} if both else section.get(key, value)
     algorithm = section.pop("name")
     if not _fits(algorithm, team.spec):
-        fitting = ", ".join(name for name in ALGORITHMS if _fits(name, team.spec))
+        fitting = ", ".join(fitting_algorithms(team.spec))
         kind = "continuous" if team.spec.continuous else "discrete"
+        if team.spec.continuous and any(codec.takes_mask for codec in team.spec.action_codecs):
+            kind = f"partly continuous, or have over {MOST_COMBINATIONS:,} combinations"
         raise InputError(
             f"{algorithm} cannot train {team.spec.listed_agents()}, whose actions are {kind}. "
             f"Algorithms that fit: {fitting}."
@@ -158,6 +161,10 @@ def _learning(team: Team, default: Mapping[str, Any], steps: int, time_limit: in
         )
     blueprint = method.blueprint(settings, team.spec)
     return replace(team, algorithm=algorithm, settings=settings, blueprint=blueprint)
+
+
+def fitting_algorithms(spec: EnvSpec) -> list[str]:
+    return [name for name in ALGORITHMS if _fits(name, spec)]
 
 
 def _fits(algorithm: str, spec: EnvSpec) -> bool:

@@ -1,0 +1,92 @@
+"""`marl check`"""
+
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from marl_rllib.cli.terminal import JsonOption, console, print_json, print_table
+
+
+def check(
+    env: Annotated[
+        str, typer.Argument(metavar="ENV", help="An environment's id, or an experiment file.")
+    ],
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change the environment: env.kwargs.N=3."),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Play an environment at random, and say how it is understood."""
+    from marl_rllib.experiment.reading import parse_change, read_experiment
+
+    file = Path(env) if env.lower().endswith((".yaml", ".yml")) else None
+    given = [("env", env)] * (file is None) + list(map(parse_change, changes or []))
+    experiment = read_experiment(file, given, defaults={"algorithm": {"name": "mappo"}})
+
+    import torch
+
+    from marl_rllib.experiment import checking
+
+    torch.set_num_threads(1)
+    with redirect_stdout(sys.stderr), experiment.origins.in_errors():  # an environment may print
+        found = checking.check(experiment.env, experiment.teams)
+    chosen = [env] if file else ["--algo", _suggestion(found), "--env", env]
+    sets = [word for change in changes or [] for word in ("--set", change)]
+    found["command"] = shlex.join(["marl", "train", *chosen, *sets])
+    if as_json:
+        print_json(found)
+        return
+    print_table((found["env"], found["interface"]), _rows(found))
+    console().print(f"\nStart with:\n  {found['command']}")
+
+
+def _suggestion(found: dict[str, Any]) -> str:
+    largest = max(len(team["agents"]) for team in found["teams"].values())
+    if largest > 32:
+        return "mfq" if "mfq" in found["algorithms"] else "ippo"
+    return "ippo" if found["turn_based"] else "mappo"
+
+
+def _few(names: Sequence[str]) -> str:
+    return ", ".join(names[:6]) + f" and {len(names) - 6:,} more" * (len(names) > 6)
+
+
+def _rows(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    traits = ["taking turns"] * found["turn_based"] + ["some leave early"] * found["agents_die"]
+    yield "agents", "; ".join([f"{len(found['agents']):,}", *traits])
+    for name, team in found["teams"].items():
+        yield f"team {name}" if name != "team" else "one team", _few(team["agents"])
+        for group in team["spaces"]:
+            whose = f"{_few(group['agents'])}: " * (len(team["spaces"]) > 1)
+            yield "  observation", whose + group["observation"]
+            yield "  action", whose + group["action"]
+        if stats := team["random_return"]:
+            yield "  random return", f"{stats['mean']:.4g} per agent (std {stats['std']:.3g})"
+        if team["algorithms"] != found["algorithms"]:
+            yield "  algorithms", " ".join(team["algorithms"])
+    yield "action masks", "yes" if found["masks"] else "none met"
+    source = (
+        f"the joined observations, since {found['no_state']}" if found["no_state"] else "its own"
+    )
+    yield "state", f"{found['state_size']:,} values: {source}"
+    yield "episode length", _lengths(found)
+    if found["info_numbers"]:
+        yield "numbers in infos", f"{', '.join(found['info_numbers'])} (see env.metrics)"
+    if found["processes"]:
+        yield "instances", "one per process, so each copy gets a process of its own"
+    yield "speed", f"{found['steps_per_second']:,.0f} steps per second in one copy"
+    yield "algorithms that fit", " ".join(found["algorithms"])
+
+
+def _lengths(found: dict[str, Any]) -> str:
+    if not (steps := found["episode_steps"]):
+        return f"no episode ended in {found['steps']:,} steps"
+    spread = f" ({steps['min']:,.0f} to {steps['max']:,.0f})" * (steps["min"] < steps["max"])
+    limit = ", with a time limit" * found["time_limit"]
+    return f"{round(steps['mean'], 1):,g} steps{spread} over {found['episodes']:,} episodes{limit}"

@@ -1,0 +1,100 @@
+"""From an `env` section to one copy of a Python environment."""
+
+import importlib
+import re
+import sys
+import traceback
+from contextlib import suppress
+from typing import Any
+
+from marl_rllib import imports
+from marl_rllib.envs.calling import as_numbers, call, parameters
+from marl_rllib.envs.finding import EnvConfig, Factory, find_factory
+from marl_rllib.envs.settings import EnvSettings
+from marl_rllib.envs.simulators.base import Simulator
+from marl_rllib.envs.simulators.listed import SMAC, Gymnasium
+from marl_rllib.envs.simulators.pettingzoo import AEC, Parallel
+from marl_rllib.envs.simulators.rllib import MultiAgent
+from marl_rllib.errors import InputError, unknown
+
+
+def build_simulator(settings: EnvSettings) -> Simulator:
+    env = _construct(find_factory(settings), settings)
+    try:
+        for wrapper in settings.wrappers:
+            env = _wrapped(env, wrapper, settings)
+        return _simulator(env, settings.name)
+    except BaseException:
+        with suppress(Exception):
+            env.close()
+        raise
+
+
+def _construct(factory: Factory, settings: EnvSettings) -> Any:
+    first = next(iter(parameters(factory).values()), None)
+    takes_config = (
+        first is not None
+        and first.kind <= first.POSITIONAL_OR_KEYWORD
+        and re.fullmatch(r"_|(env_)?(config|cfg|ctx|context)", first.name)
+        and not settings.kwargs.keys() & parameters(factory).keys()
+    )
+    # A PettingZoo module's parallel_env hands its arguments on to raw_env.
+    raw = getattr(sys.modules.get(imports.split(settings.name)[0]), "raw_env", None)
+    try:
+        if takes_config:
+            return factory(EnvConfig(settings.kwargs))
+        return call(factory, as_numbers(factory, settings.kwargs, raw), "env.kwargs")
+    except (AssertionError, TypeError, ValueError) as error:
+        if isinstance(error, InputError) or not settings.kwargs:
+            raise
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raise InputError(
+            f"env.kwargs: {settings.name} failed with {settings.kwargs}: "
+            f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
+        ) from error
+
+
+def _wrapped(env: Any, wrapper: Any, settings: EnvSettings) -> Any:
+    for name, kwargs in (wrapper if isinstance(wrapper, dict) else {wrapper: None}).items():
+        label = f"env.wrappers.{getattr(name, '__name__', name)}"
+        try:
+            env = call(name if callable(name) else _find_wrapper(name), kwargs or {}, label, env)
+        except AssertionError as error:  # how SuperSuit refuses a space
+            raise InputError(f"{label}: it does not fit {settings.name}: {error}") from error
+    return env
+
+
+def _find_wrapper(name: str) -> Any:
+    if imports.is_reference(name):
+        return imports.load(name, "env.wrappers")
+    wrappers = vars(importlib.import_module("supersuit"))
+    names = [key for key in wrappers if re.search(r"_v\d+$", key)]
+    if name.lower() not in names:
+        raise unknown("SuperSuit wrapper", name, names, "env.wrappers")
+    return wrappers[name.lower()]
+
+
+def _simulator(env: Any, name: str) -> Simulator:
+    """The interface is told by what the object has, so it need not inherit from anything."""
+    kinds = {kind.__name__ for kind in type(env).__mro__}
+    if missing := [each for each in ("reset", "step") if not callable(getattr(env, each, None))]:
+        raise InputError(
+            f"env.id: {name} gave a {type(env).__name__}, which is not an environment: "
+            f"it has no method {' or '.join(missing)}"
+        )
+    if hasattr(env, "agent_iter"):
+        return AEC(env)
+    if "MultiAgentEnv" in kinds and hasattr(env, "get_action_space"):
+        return MultiAgent(env)
+    if "ParallelEnv" in kinds or hasattr(env, "possible_agents"):
+        return Parallel(env)
+    if Gymnasium.fits(env):
+        return Gymnasium(env)
+    if SMAC.fits(env):
+        return SMAC(env)
+    if "Env" in kinds:
+        raise InputError(
+            f"env.id: {name} is a Gymnasium environment for one agent. For several, its "
+            "observation and action spaces must both be Tuples, with an entry per agent."
+        )
+    return Parallel(env)

@@ -1,0 +1,46 @@
+"""The public suites: the extra that installs each, and their current ids."""
+
+import pkgutil
+import re
+from importlib.util import find_spec
+from pathlib import Path
+
+# By the start of a module's name or of a registry id.
+EXTRAS = {
+    "pettingzoo.butterfly": "butterfly",
+    "pettingzoo.classic": "classic",
+    "pettingzoo.sisl": "sisl",
+    "magent2": "magent2",
+    "lbforaging": "lbf",
+    "rware": "rware",
+    "highway_env": "highway",
+}
+_SUITES = ("mpe2", "magent2.environments", *(name for name in EXTRAS if "." in name))
+
+
+def installing(module: str) -> str:
+    """A sentence that names the extra which `module` needs, or nothing."""
+    for start, extra in EXTRAS.items():
+        if f"{module}.".startswith(f"{start}."):
+            return f" Install the {extra} extra: pip install '.[{extra}]' in marl-rllib's folder."
+    return ""
+
+
+def module_ids() -> list[str]:
+    """Of the installed suites, without importing them."""
+    ids = []
+    for suite in _SUITES:
+        top, *inside = suite.split(".")
+        if (found := find_spec(top)) and found.origin:
+            modules = pkgutil.iter_modules([str(Path(found.origin).parent.joinpath(*inside))])
+            ids += [f"{suite}.{each.name}" for each in modules if re.search(r"_v\d+$", each.name)]
+    return ids
+
+
+def current_id(env_id: str) -> str | None:
+    """Today's id of the same environment, whatever package and version `env_id` names."""
+
+    def stem(name: str) -> str:
+        return re.sub(r"[-_]v\d+$", "", re.split(r"[./]", name.lower())[-1])
+
+    return next((each for each in module_ids() if stem(each) == stem(env_id)), None)

@@ -1,0 +1,171 @@
+"""Copies of a Python environment behind the batched protocol."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from marl_rllib.envs.dicts import DenseObservations
+from marl_rllib.envs.infos import numbers_in
+from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
+from marl_rllib.envs.simulators.base import Outcome, Simulator
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.states import States
+from marl_rllib.errors import InputError
+from marl_rllib.seeds import derive
+
+
+class Copies(BatchedEnv):
+    """The only place that loops over copies and agents in Python."""
+
+    def __init__(self, make: Callable[[], Simulator], copies: int, state: str = "auto") -> None:
+        self.copies, self.device = copies, torch.device("cpu")
+        self.simulators: list[Simulator] = []
+        self._closing = ExitStack()
+        self._steps = [0] * copies  # within each copy's episode
+        try:
+            for _ in range(copies):
+                self.simulators.append(make())
+                self._closing.callback(self.simulators[-1].close)
+            with self._naming_the_step(0):
+                self.simulators[0].reset(seed=0)
+            about = self.simulators[0].about()
+            seen, done = tuple(about.observation_spaces), tuple(about.action_spaces)
+            spec = EnvSpec(tuple(about.agents), seen, done, turn_based=about.turn_based)
+            self.states = States(self.simulators[0], about.state_space, spec, copies, state)
+        except BaseException:
+            self.close()
+            raise
+        self.spec, self.interface = self.states.spec, about.interface
+        self.no_state, self.won_by_survival = self.states.lack, about.won_by_survival
+        self._dense = DenseObservations(self.spec, copies)
+        self._seeds: list[int | None] = [None] * copies
+        self.numbers_met: dict[str, float] | None = None  # a dict gathers all those in the infos
+        self._outcomes: dict[int, Outcome] = {}  # each copy's latest
+
+    @property
+    def envs(self) -> list[Any]:
+        """The user's own objects, for callbacks."""
+        return [getattr(simulator, "env", None) for simulator in self.simulators]
+
+    @contextmanager
+    def _naming_the_step(self, copy: int) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            when = f"step {self._steps[copy]} of an episode" if self._steps[copy] else "reset"
+            raise InputError(f"env: at {when}, {error}") from None
+
+    def seed(self, seed: int) -> None:
+        # 31 bits, because some environments hand the seed to C or to numpy's legacy generator.
+        self._seeds = [derive(seed, "copy", copy) % 2**31 for copy in range(self.copies)]
+
+    def reset(self, mask: Tensor | None = None) -> Observation:
+        for copy in range(self.copies) if mask is None else mask.nonzero().flatten().tolist():
+            seed, self._seeds[copy], self._steps[copy] = self._seeds[copy], None, 0
+            with self._naming_the_step(copy):
+                outcome = self.simulators[copy].reset(seed)
+                if not outcome.playing:
+                    raise InputError("no agent is in play")
+                self._dense.obs[copy] = self._dense.acting[copy] = self._dense.waiting[copy] = 0
+                self._take_in(copy, outcome)
+        return self._observe()
+
+    def step(self, action: Tensor) -> Step:
+        dense, actions = self._dense, action.cpu().numpy()
+        reward = np.zeros((self.copies, self.spec.size), np.float32)
+        info = {name: np.full(self.copies, np.nan, np.float32) for name in self.reductions}
+        survivors, over = dense.acting | dense.waiting, np.zeros(self.copies, bool)
+        started = [
+            simulator.start_step(self._chosen(copy, actions[copy]))
+            for copy, simulator in enumerate(self.simulators)
+        ]
+        for copy, finish in enumerate(started):
+            self._steps[copy] += 1
+            with self._naming_the_step(copy):
+                self._take_in(copy, outcome := finish())
+                for agent, value in outcome.rewards.items():
+                    reward[copy, dense.index(agent)] = _number(value, agent)
+            over[copy] = not outcome.playing
+            if outcome.survivors is not None:
+                survivors[copy] = self._mask(outcome.survivors)
+            elif dense.alive[copy].any():
+                survivors[copy] = dense.alive[copy]
+            if info or self.numbers_met is not None:
+                numbers = numbers_in(outcome, self.spec.index)
+                if self.numbers_met is not None:
+                    self.numbers_met |= numbers
+                for name in info.keys() & numbers.keys():
+                    info[name][copy] = numbers[name]
+        goes_on = dense.alive.any(1)
+        return Step(
+            observation=self._observe(),
+            reward=torch.from_numpy(reward),
+            terminated=torch.from_numpy(over & ~goes_on),
+            truncated=torch.from_numpy(over & goes_on),
+            survivors=torch.from_numpy(survivors),
+            info={name: torch.from_numpy(values) for name, values in info.items()},
+        )
+
+    def _chosen(self, copy: int, actions: NDArray[Any]) -> dict[Any, Any]:
+        indices = {agent: self._dense.index(agent) for agent in self._outcomes[copy].expected}
+        return {agent: self._dense.decode(copy, at, actions[at]) for agent, at in indices.items()}
+
+    def _mask(self, agents: Iterable[Any]) -> NDArray[np.bool_]:
+        mask = np.zeros(self.spec.size, bool)
+        if indices := list(map(self._dense.index, agents)):
+            mask[indices] = True
+        return mask
+
+    def _take_in(self, copy: int, outcome: Outcome) -> None:
+        """Writes observations, and marks who is alive, who acts next and who waits."""
+        dense, self._outcomes[copy] = self._dense, outcome
+        alive = playing = self._mask(outcome.playing)
+        if outcome.truncated:
+            before = dense.acting[copy] | dense.waiting[copy]
+            alive = playing | (
+                before & self._mask(outcome.truncated) & ~self._mask(outcome.terminated)
+            )
+        # An agent that times out without a final observation bootstraps from its last one.
+        held = alive.nonzero()[0].tolist() if outcome.truncated or self.spec.turn_based else []
+        dense.write(copy, outcome.observations, outcome.infos, keep=held)
+        if not outcome.playing:  # a time limit bootstraps as if the survivors went on
+            playing = alive
+        acting = playing
+        if self.spec.turn_based:
+            turn = outcome.observations if outcome.next_in_turn is None else outcome.next_in_turn
+            acting = playing & self._mask(turn)
+        dense.alive[copy], dense.acting[copy], dense.waiting[copy] = (
+            alive,
+            acting,
+            playing & ~acting,
+        )
+        if self.with_places:
+            dense.locate(copy, outcome.infos, self.simulators[copy].positions())
+        if self.with_state and alive.any():  # nothing reads a terminal state, and MAgent2's raises
+            self.states.write(copy, self.simulators[copy])
+
+    def _observe(self) -> Observation:
+        observation = self._dense.read(
+            self.states.values[:, : self.spec.state_size * self.with_state]
+        )
+        if self.spec.turn_based:  # between its turns an agent sees nothing, as when deployed
+            going = np.array([bool(self._outcomes[copy].playing) for copy in range(self.copies)])
+            observation.obs[torch.from_numpy(self._dense.waiting & going[:, None])] = 0
+        if self.with_state and self.no_state:
+            observation.state = observation.obs.flatten(1)
+        return observation
+
+    def close(self) -> None:
+        self._closing.close()
+
+
+def _number(reward: Any, agent: Any) -> float:
+    try:
+        return float(reward.item() if hasattr(reward, "item") else reward)
+    except (TypeError, ValueError, RuntimeError):
+        raise InputError(f"the reward of agent {agent!r} is not one number: {reward!r}") from None

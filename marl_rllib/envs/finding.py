@@ -1,0 +1,142 @@
+"""From an environment's id to the function or class that builds it."""
+
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from marl_rllib import imports
+from marl_rllib.envs import catalog
+from marl_rllib.envs.settings import BUILT_IN, EnvSettings
+from marl_rllib.errors import InputError, nearest, unknown
+
+Factory = Callable[..., Any]
+_ID_FORMS = (
+    "An environment is a module with parallel_env or env (mpe2.simple_spread_v4), module:name, "
+    "path/to/file.py:name, gym:package:ID, a registry's id, or a built-in id (see `marl list`)."
+)
+
+
+class Registered:
+    """A registry's entry, which unlike the registry can travel to another process."""
+
+    def __init__(self, name: str, make: Factory) -> None:
+        self.__name__, self.make = name, make
+
+    def __call__(self, **kwargs: Any) -> Any:
+        return self.make(**kwargs)
+
+
+class EnvConfig(dict[str, Any]):
+    """The one argument that environments written for RLlib take."""
+
+    worker_index = vector_index = num_workers = 0
+    remote = recreated_worker = False
+
+
+def find_factory(settings: EnvSettings) -> Factory:
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The old environment creation API")
+            for source in settings.imports:
+                _load(source)
+            factory: Factory = settings.id if callable(settings.id) else _find(settings.id)
+    except InputError as error:
+        raise InputError(f"env.id: {error}") from None
+    if not callable(factory):
+        raise InputError(f"env.id: {settings.id} is not a function or a class")
+    return factory
+
+
+def registered(env_id: str) -> Registered | None:
+    """The entry for `env_id` in a registry that this process has loaded."""
+    if (tune := sys.modules.get("ray.tune.registry")) and tune._global_registry.contains(
+        tune.ENV_CREATOR, env_id
+    ):
+        creator = tune._global_registry.get(tune.ENV_CREATOR, env_id)
+        return Registered(env_id, partial(_with_config, creator))
+    if env_id.lower().startswith("gym:") and (gym := sys.modules.get("gymnasium")):
+        by_lower = {name.lower(): spec for name, spec in gym.registry.items()}
+        if spec := by_lower.get(env_id.rpartition(":")[2].lower()):
+            return Registered(env_id, partial(gym.make, spec, disable_env_checker=True))
+    for kind in ("parallel", "aec"):
+        registry = getattr(sys.modules.get("pettingzoo"), f"{kind}_registry", {})
+        for name, spec in registry.items():
+            if name.lower().replace("-v", "_v") == env_id.lower().replace("-v", "_v"):
+                return Registered(env_id, spec.make)
+    return None
+
+
+def _with_config(creator: Factory, /, **kwargs: Any) -> Any:
+    return creator(EnvConfig(kwargs))
+
+
+def _find(env_id: str) -> Any:
+    lower = env_id.lower()
+    if lower.startswith("gym:"):
+        return _find_in_gymnasium(env_id)
+    source, name = imports.split(env_id)
+    if source.endswith(".py"):
+        return _find_in_module(source, name)
+    if lower in BUILT_IN:
+        return _find_in_module(*imports.split(f"marl_rllib.envs.batched.{BUILT_IN[lower][0]}"))
+    if lower.startswith("batched/"):
+        raise unknown("environment", env_id, BUILT_IN)
+    importlib.import_module("mpe2" if lower.startswith("mpe/") else "pettingzoo")
+    if entry := registered(env_id):
+        if "/" in env_id and catalog.installing(suite := f"pettingzoo.{lower.split('/')[0]}"):
+            _load(f"{suite}.{lower.split('/')[1].replace('-v', '_v')}")  # to name a missing extra
+        return entry
+    known = catalog.module_ids()
+    try:
+        return _find_in_module(source.lower() if source.lower() in known else source, name)
+    except InputError as error:
+        if name or source.lower() in known:
+            raise
+        if current := catalog.current_id(env_id):
+            raise InputError(f"{env_id} is not a current id. Did you mean {current!r}?") from None
+        if lower.startswith("pettingzoo.magent"):
+            raise InputError(f"MAgent is now MAgent2.{catalog.installing('magent2')}") from None
+        if any(advice in str(error) for advice in ("Did you mean", "Install", _ID_FORMS)):
+            raise
+        close = nearest(env_id, [*BUILT_IN, *known])
+        hint = f" Did you mean {close!r}?" if close else ""
+        raise InputError(f"{str(error).rstrip('.')}.{hint} {_ID_FORMS}") from None
+
+
+def _find_in_module(source: str, name: str) -> Any:
+    module = _load(source)
+    name = name or next((each for each in ("parallel_env", "env") if hasattr(module, each)), "")
+    if not name:
+        classes = imports.own_names(module)
+        advice = _ID_FORMS
+        if classes and source.endswith(".py"):
+            advice = f"Name what builds it, as in {source}:{classes[-1]}"
+        raise InputError(f"{source} has no parallel_env or env. {advice}")
+    return imports.load_attribute(module, name, source)
+
+
+def _find_in_gymnasium(env_id: str) -> Registered:
+    source, _, name = env_id[len("gym:") :].rpartition(":")
+    gym = importlib.import_module("gymnasium")
+    if source:
+        _load(source)
+    if entry := registered(env_id):
+        return entry
+    stem = name.lower().rpartition("-v")[0] or name.lower()
+    versions = [each for each in gym.registry if each.lower().rpartition("-v")[0] == stem]
+    close = versions[-1] if versions else nearest(name, gym.registry)
+    hint = f" Did you mean {env_id.removesuffix(name) + close!r}?" if close else ""
+    hint += " Name the package that registers it, as in gym:package:ID." * (not source)
+    raise InputError(f"Gymnasium knows no {name!r}.{hint}")
+
+
+def _load(source: str) -> Any:
+    try:
+        return imports.load_module(source)
+    except imports.NotInstalled as error:
+        raise imports.NotInstalled(f"{error}.{catalog.installing(source)}") from None

@@ -1,0 +1,32 @@
+"""Numbers in an environment's infos."""
+
+from collections.abc import Iterator, Mapping
+from numbers import Real
+from typing import Any
+
+from marl_rllib.envs.simulators.base import Outcome
+
+
+def _number(value: Any) -> float | None:
+    if getattr(value, "size", 1) == 1 and hasattr(value, "item"):
+        value = value.item()
+    return float(value) if isinstance(value, Real) else None
+
+
+def _numbers(info: Any, prefix: str = "", depth: int = 3) -> Iterator[tuple[str, float]]:
+    for key, value in info.items() if isinstance(info, Mapping) and depth else ():
+        if (number := _number(value)) is not None:
+            yield f"{prefix}{key}", number
+        else:
+            yield from _numbers(value, f"{prefix}{key}.", depth - 1)
+
+
+def numbers_in(outcome: Outcome, agents: Mapping[str, int]) -> dict[str, float]:
+    """By key, dotted if nested: the value for all, or else the mean over agents that have it."""
+    own: dict[str, list[float]] = {}
+    for agent, info in outcome.infos.items():
+        for name, number in _numbers(info) if str(agent) in agents else ():
+            own.setdefault(name, []).append(number)
+    shared = {key: value for key, value in outcome.shared_info.items() if str(key) not in agents}
+    means = {name: sum(values) / len(values) for name, values in own.items()}
+    return means | dict(_numbers(shared))

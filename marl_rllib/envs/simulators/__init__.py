@@ -1,0 +1,1 @@
+"""One class for each interface that a Python environment may have. None imports torch."""

@@ -1,0 +1,81 @@
+"""A simulator's state as a flat vector."""
+
+import warnings
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from marl_rllib.envs.observations import ObservationCodec, space_like
+from marl_rllib.envs.simulators.base import Simulator
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.errors import InputError
+
+LARGEST_UNASKED = 2**17  # values, unless the joined observations have as many
+
+
+class States:
+    """The latest state of each copy. `lack` says why the joined observations stand in, if so."""
+
+    def __init__(
+        self, first: Simulator, declared: Any, spec: EnvSpec, copies: int, choice: str
+    ) -> None:
+        self.spec, self.lack, self.fault = spec.with_joined_state(), "", ""
+        self._codec: ObservationCodec | None = None
+        if choice == "observations":
+            self.lack = "env.state asks for it"
+        elif codec := self._codec_for(first, declared, choice):
+            if choice == "auto" and codec.size > max(LARGEST_UNASKED, self.spec.state_size):
+                self.lack = f"state() has {codec.size:,} values (set env.state: env to use it)"
+            else:
+                self._codec = codec
+                self.spec = replace(spec, state_size=codec.size, state_space=codec.space)
+        self.values = np.zeros((copies, self.spec.state_size * (not self.lack)), np.float32)
+
+    def _codec_for(self, first: Simulator, declared: Any, choice: str) -> ObservationCodec | None:
+        try:
+            state = first.state()
+        except Exception as error:
+            # A wrapper may pass the call on to nothing, and PettingZoo's refusal needs `metadata`.
+            missing = getattr(error, "name", "") in ("state", "metadata")
+            if not (missing or isinstance(error, NotImplementedError)):
+                self.lack = _raised(error)
+            state = None
+        if state is None:
+            self.lack = self.lack or "the environment has no state()"
+            if choice == "env":
+                raise InputError(f"env.state: {self.lack}")
+            return None
+        if isinstance(declared, gymnasium.Space):
+            with suppress(InputError):  # wrappers often leave the declared space behind
+                return _fitted(declared, state)
+        return _fitted(space_like(state), state)
+
+    def write(self, copy: int, simulator: Simulator) -> None:
+        """If state() raises only now, the last state stays, and `fault` says so."""
+        if self._codec is None:
+            return
+        try:
+            state = simulator.state()
+        except Exception as error:
+            if not self.fault:
+                self.fault = _raised(error)
+                warnings.warn(f"{self.fault}, so the last state stands in.", stacklevel=1)
+            return
+        try:
+            self._codec.write(state, self.values[copy], "state()")
+        except InputError as error:
+            raise InputError(f"{error}. Keep its size when agents leave.") from None
+
+
+def _fitted(space: gymnasium.Space[Any], state: Any) -> ObservationCodec:
+    codec = ObservationCodec(space)
+    codec.write(state, np.zeros(codec.size, np.float32), "state()")
+    return codec
+
+
+def _raised(error: Exception) -> str:
+    last_line = str(error).strip().rpartition("\n")[2]
+    return f"state() raised {type(error).__name__} ({last_line:.100})"

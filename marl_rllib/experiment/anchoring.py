@@ -1,0 +1,47 @@
+"""Makes an experiment's paths absolute, so that they mean the same from any folder and process."""
+
+from pathlib import Path
+from typing import Any
+
+from marl_rllib import imports
+
+
+def found_from(folder: Path, path: str) -> Path:
+    """A path starts from `folder` or, if it is not there, from the working directory."""
+    given = Path(path).expanduser()
+    return given if given.exists() and not (folder / given).exists() else folder / given
+
+
+def anchored(data: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """`data` has its bare values spelt out as sections. It is changed in place."""
+    env = _section(data, "env")
+    _anchor(env, folder, "id", "imports")
+    _anchor(env, folder, "wrappers", only_references=True)
+    _anchor(data, folder, "callbacks")
+    teams = [_section(data["teams"], name) for name in _section(data, "teams")]
+    for owner in (data, *teams):
+        keys = ("name", "encoder", "mixer")
+        _anchor(_section(owner, "algorithm"), folder, *keys, only_references=True)
+        if isinstance(run := (frozen := _section(owner, "frozen")).get("run"), str):
+            frozen["run"] = str(found_from(folder, run).resolve())
+    return data
+
+
+def _section(data: dict[str, Any], key: str) -> dict[str, Any]:
+    section = data.get(key)
+    return section if isinstance(section, dict) else {}
+
+
+def _anchor(
+    section: dict[str, Any], folder: Path, *keys: str, only_references: bool = False
+) -> None:
+    def absolute(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(absolute, value))
+        if isinstance(value, dict):  # a wrapper, with its arguments
+            return {absolute(name): arguments for name, arguments in value.items()}
+        if not isinstance(value, str) or (only_references and not imports.is_reference(value)):
+            return value
+        return imports.anchored(value.strip(), folder)
+
+    section |= {key: absolute(section[key]) for key in keys if key in section}

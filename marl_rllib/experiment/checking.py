@@ -1,0 +1,93 @@
+"""How an environment is understood, from a few seconds of random play."""
+
+import time
+import warnings
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any
+
+from gymnasium import spaces
+
+from marl_rllib.envs.copies import Copies
+from marl_rllib.envs.make import make_env, refuses_a_second
+from marl_rllib.envs.settings import EnvSettings
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.errors import InputError, NonFiniteError
+from marl_rllib.seeds import seeded_globals
+from marl_rllib.training.metrics import summary, team_returns
+from marl_rllib.training.probe import Probe, probe
+from marl_rllib.training.team_settings import TeamSettings
+from marl_rllib.training.teams import fitting_algorithms, members_of
+
+MOST_STEPS = 20_000
+ENOUGH_EPISODES = 100
+SECONDS, SECONDS_FOR_ONE_EPISODE = 3, 10
+
+
+def check(settings: EnvSettings, teams: Mapping[str, TeamSettings]) -> dict[str, Any]:
+    """What `marl check --json` prints."""
+    with seeded_globals(0, "probe"), closing(make_env(settings, copies=1)) as env:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                first, began = probe(env), time.perf_counter()  # the play that training plans from
+
+                def enough(episodes: int) -> bool:
+                    allowed = SECONDS if episodes else SECONDS_FOR_ONE_EPISODE
+                    return episodes >= ENOUGH_EPISODES or time.perf_counter() - began > allowed
+
+                played = probe(env, MOST_STEPS, enough)
+        except NonFiniteError as error:
+            raise InputError(f"env: {error}") from None
+        rate = len(played.reward) / (time.perf_counter() - began)
+        alone = isinstance(env, Copies) and (settings.processes or refuses_a_second(settings))
+    no_state = env.no_state or (env.states.fault if isinstance(env, Copies) else "")
+    spec, episodes = env.spec, played.episodes
+    members = members_of(spec, teams, first.reward)
+    return {
+        "env": settings.name,
+        "interface": env.interface,
+        "agents": spec.agents,
+        "turn_based": played.longest_wait > 0,
+        "teams": {name: _team(spec, agents, played) for name, agents in members.items()},
+        "masks": played.masked,
+        "state_size": spec.size * spec.obs_size if no_state else spec.state_size,
+        "no_state": no_state or None,
+        "steps": len(played.reward),
+        "episodes": len(episodes),
+        "episode_steps": summary(episodes.lengths) if len(episodes) else None,
+        "time_limit": played.time_limit is not None,
+        "agents_die": not episodes.survivors.all(),
+        "info_numbers": played.numbers,
+        "processes": bool(alone),
+        "steps_per_second": rate,
+        "algorithms": fitting_algorithms(spec),
+    }
+
+
+def _team(spec: EnvSpec, agents: list[str], played: Probe) -> dict[str, Any]:
+    team = spec.subset(agents)
+    groups: dict[tuple[str, str], list[str]] = {}
+    for agent, seen, done in zip(agents, team.observation_spaces, team.action_spaces, strict=True):
+        groups.setdefault((_in_brief(seen), _in_brief(done)), []).append(agent)
+    episodes = played.episodes
+    return {
+        "agents": agents,
+        "spaces": [
+            {"agents": group, "observation": seen, "action": done}
+            for (seen, done), group in groups.items()
+        ],
+        "random_return": summary(team_returns(episodes, spec, team)) if len(episodes) else None,
+        "algorithms": fitting_algorithms(team),
+    }
+
+
+def _in_brief(space: Any) -> str:
+    """Gymnasium prints every bound of a Box whose bounds differ."""
+    if isinstance(space, spaces.Box):
+        low, high = (float(space.low.min()), float(space.high.max())) if space.low.size else (0, 0)
+        return f"Box({low:g} to {high:g}, {space.shape}, {space.dtype})"
+    if isinstance(space, spaces.Dict):
+        return f"Dict({', '.join(f'{key}: {_in_brief(part)}' for key, part in space.items())})"
+    if isinstance(space, spaces.Tuple):
+        return f"Tuple({', '.join(map(_in_brief, space))})"
+    return str(space)

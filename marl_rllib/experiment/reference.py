@@ -1,0 +1,116 @@
+"""The settings reference, made from the definitions that check experiment files.
+
+`make reference` writes it, and the JSON Schema, into docs/.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import yaml
+
+from marl_rllib.algorithms.registry import ALGORITHMS, method_class
+from marl_rllib.experiment.json_schema import EXTENDS, json_schema
+from marl_rllib.experiment.schema import Experiment
+from marl_rllib.settings import Schedule, Settings
+
+Row = tuple[str, str, str]
+
+
+def settings_rows(
+    model: type[Settings], defaults: Settings | None = None, prefix: str = ""
+) -> Iterator[Row]:
+    """Each key with its default and its help, sections flattened."""
+    for name, field in model.model_fields.items():
+        default = getattr(defaults, name, field.default)
+        section = model.section(name)
+        text = model.help(name)
+        if choices := model.choices(name):
+            text += f" ({', '.join(choices)})"
+        if section is None:
+            yield prefix + name, "" if field.is_required() else _flow(default), text
+            continue
+        if text:
+            yield prefix + name, "", text
+        yield from settings_rows(
+            section,
+            default if isinstance(default, section) else None,
+            f"{prefix}{name}.{'NAME.' * isinstance(default, dict)}",
+        )
+
+
+def general_rows() -> Iterator[Row]:
+    return (row for row in settings_rows(Experiment) if row[0] != "env")
+
+
+def _algorithm_rows() -> Iterator[tuple[str, str, str, str]]:
+    """Each key once for each meaning that it has, with who has it and their defaults."""
+    found: dict[tuple[str, str], dict[str, list[str]]] = {}
+    for name in ALGORITHMS:
+        model = method_class(name).Settings
+        for key, default, text in settings_rows(model):
+            if isinstance(schedule := getattr(model(), key, None), Schedule):
+                default = _flow(schedule.model_dump(exclude_none=True))
+            if "." not in key:
+                found.setdefault((key, text), {}).setdefault(default, []).append(name)
+    for (key, text), by_default in sorted(found.items(), key=lambda item: item[0][0]):
+        users = [name for name in ALGORITHMS if any(name in each for each in by_default.values())]
+        usual, *others = sorted(by_default, key=lambda default: -len(by_default[default]))
+        defaults = [f"`{usual}`", *(f"{', '.join(by_default[each])}: `{each}`" for each in others)]
+        whose = "all" if len(users) == len(ALGORITHMS) else ", ".join(users)
+        yield f"`{key}`", whose, "; ".join(defaults), text
+
+
+def _flow(value: object) -> str:
+    return (
+        yaml.safe_dump(value, default_flow_style=True, sort_keys=False)
+        .removesuffix("...\n")
+        .strip()
+    )
+
+
+def _table(*rows: Iterable[str]) -> str:
+    header, *body = (" | ".join(cell.replace("|", r"\|") for cell in row) for row in rows)
+    return "\n".join(
+        f"| {line} |" for line in (header, re.sub(r"[^|]+", " --- ", header).strip(), *body)
+    )
+
+
+def _quoted(rows: Iterable[Row]) -> Iterator[Row]:
+    return ((f"`{key}`", default and f"`{default}`", text) for key, default, text in rows)
+
+
+def markdown() -> str:
+    header = ("Key", "Default", "Meaning")
+    schedule = ((key, text) for key, _, text in _quoted(settings_rows(Schedule)))
+    return f"""# Settings
+
+Every key of an [experiment file](experiments.md). `make reference` writes this page from the
+definitions that check the files.
+
+## General
+
+{_table(header, ("`extends`", "", EXTENDS), *_quoted(general_rows()))}
+
+## Under `algorithm`
+
+{_table(("Key", "Algorithms", *header[1:]), *_algorithm_rows())}
+
+## Schedules
+
+`epsilon`, `noise` and `temperature` are each a number, which is constant, or a section of these.
+
+{_table(("Key", "Meaning"), *schedule)}
+"""
+
+
+def files() -> dict[str, str]:
+    """By their names in docs/."""
+    schema = json.dumps(json_schema(), indent=1, ensure_ascii=False)
+    return {"settings.md": markdown(), "experiment.schema.json": f"{schema}\n"}
+
+
+if __name__ == "__main__":
+    for file, content in files().items():
+        Path("docs", file).write_text(content, encoding="utf-8")

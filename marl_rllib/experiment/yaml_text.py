@@ -1,0 +1,158 @@
+"""YAML as people type and save it, read safely and within limits."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from marl_rllib.errors import InputError, unknown
+
+MOST_BYTES = 256 * 1024
+MOST_VALUES = 20_000  # once aliases are expanded
+DEEPEST = 32
+Keys = tuple[str, ...]
+_TAG = "tag:yaml.org,2002:"
+# Below these, keys are the user's own words, as teams' names are.
+_VERBATIM = re.compile(r"(.*_)?kwargs|wrappers|metrics")
+_Base: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class _Loader(_Base):
+    """Numbers as in YAML 1.2: 3e-4 is one, 010 is ten, and 1:30 and dates are text."""
+
+    yaml_implicit_resolvers = {
+        first: [each for each in resolvers if each[0][len(_TAG) :] in ("bool", "null", "merge")]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+def _number(loader: _Loader, node: yaml.ScalarNode) -> int | float:
+    text = node.value.replace("_", "").lower()
+    if re.fullmatch(r"[-+]?(\d+|0x[\da-f]+)", text):
+        return int(text, 16 if "x" in text else 10)
+    number = float(text.replace(".inf", "inf").replace(".nan", "nan"))
+    return int(number) if re.fullmatch(r"[-+]?[\d.]+e\+?\d", text) and number % 1 == 0 else number
+
+
+_NUMBER = r"[-+]?((\d[\d_]*\.?[\d_]*|\.\d+)(e[-+]?\d+)?|0x[\da-f]+|\.inf|\.nan)$"
+_Loader.add_implicit_resolver(f"{_TAG}float", re.compile(_NUMBER, re.I), list("-+.0123456789"))
+_Loader.add_constructor(f"{_TAG}float", _number)
+
+
+def read_text(path: Path) -> str:
+    if not path.exists():
+        raise unknown("file", str(path), sorted(path.parent.glob("*.y*ml")))
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    if len(raw) > MOST_BYTES:
+        raise InputError(f"{path} is larger than {MOST_BYTES // 1024} KiB")
+    encodings = ["utf-8-sig", "cp1252"]
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encodings = ["utf-32" if raw.startswith(codecs.BOM_UTF32_LE) else "utf-16"]
+    elif b"\0" in raw[:2]:
+        encodings = ["utf-16-le" if raw[0] else "utf-16-be"]
+    for encoding in encodings:
+        try:
+            return raw.decode(encoding).replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a page
+        except UnicodeDecodeError:
+            continue
+    raise InputError(f"{path} is not text. Save it as UTF-8.")
+
+
+def folded(keys: Keys, key: str) -> str:
+    """Our own keys may come in any letter case. `keys` lead to `key`."""
+    ours = keys[2:] if keys[:1] == ("teams",) else keys
+    return key if keys == ("teams",) or any(map(_VERBATIM.fullmatch, ours)) else key.lower()
+
+
+def parse(text: str, source: str, keys: Keys = ()) -> tuple[Any, dict[Keys, int]]:
+    """The value, which shares nothing between its aliases, and the line of each key in it."""
+    lines: dict[Keys, int] = {}
+    with _as_input_errors(text, source):
+        _require_small(text)
+        loader = _Loader(text)
+        node = loader.get_single_node()
+        return (None if node is None else _built(loader, node, keys, lines)), lines
+
+
+def _fault(problem: str, at: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=at.start_mark)
+
+
+def _require_small(text: str) -> None:
+    """Measures from the stream of events, so that nothing is expanded to find out."""
+    total, anchors = 0, {}  # each anchor's values and levels
+    opened: list[tuple[Any, int]] = []  # the enclosing collections: anchor, and the total before
+    deepest = [0]  # the levels inside each of them
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            anchors[event.anchor] = (0, DEEPEST + 1)  # an alias inside it would never end
+            opened.append((event.anchor, total))
+            deepest.append(0)
+            total += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            (anchor, before), levels = opened.pop(), deepest.pop() + 1
+            anchors[anchor], deepest[-1] = (total - before, levels), max(deepest[-1], levels)
+        elif isinstance(event, yaml.AliasEvent):
+            values, levels = anchors.get(event.anchor, (1, 0))
+            total, deepest[-1] = total + values, max(deepest[-1], levels)
+        else:
+            total += isinstance(event, yaml.ScalarEvent)
+        if total > MOST_VALUES or len(opened) + deepest[-1] > DEEPEST:
+            raise _fault(f"it has more than {MOST_VALUES:,} values or {DEEPEST} levels", event)
+
+
+def _built(loader: _Loader, node: yaml.Node, keys: Keys, lines: dict[Keys, int]) -> Any:
+    if node.tag == f"{_TAG}seq" and isinstance(node, yaml.SequenceNode):
+        for index, item in enumerate(node.value):
+            lines[*keys, str(index)] = item.start_mark.line + 1
+        return [_built(loader, item, (*keys, str(n)), lines) for n, item in enumerate(node.value)]
+    if node.tag != f"{_TAG}map" or not isinstance(node, yaml.MappingNode):
+        try:
+            return loader.construct_object(node, deep=True)
+        except (ValueError, LookupError, AttributeError):
+            raise _fault(f"{node.value!r:.40} cannot be read as a value", node) from None
+    merged: dict[Any, Any] = {}
+    own: dict[Any, Any] = {}
+    for key_node, value in sorted(node.value, key=lambda pair: pair[0].tag != f"{_TAG}merge"):
+        if key_node.tag == f"{_TAG}merge":
+            for part in reversed(value.value if isinstance(value, yaml.SequenceNode) else [value]):
+                if not isinstance(part, yaml.MappingNode):
+                    raise _fault("<< takes a section, or a list of them", key_node)
+                merged |= _built(loader, part, keys, lines)
+            continue
+        if not isinstance(key_node, yaml.ScalarNode):
+            raise _fault("a key must be a plain word", key_node)
+        key = folded(keys, key_node.value)
+        if key_node.tag == f"{_TAG}float":
+            key = loader.construct_object(key_node)
+        if key in own:
+            raise _fault(f"the key {key_node.value!r} is repeated", key_node)
+        lines[*keys, str(key)] = key_node.start_mark.line + 1
+        own[key] = _built(loader, value, (*keys, str(key)), lines)
+    return merged | own
+
+
+@contextmanager
+def _as_input_errors(text: str, source: str) -> Iterator[None]:
+    try:
+        yield
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        line, problem = mark.line if mark else 0, error.problem
+        rows = [*text.splitlines(), "", ""]
+        if re.match(r" *\t", rows[line]):
+            problem = "indent with spaces, not tabs"
+        for near in (line, line - 1):
+            if re.match(r" *\w+:\S", rows[near]) and re.search("':'|mapping values", str(problem)):
+                line, problem = near, "put a space after the colon"
+        raise InputError(f"{source}, line {line + 1}: {problem}") from None
+    except yaml.YAMLError as error:
+        raise InputError(f"{source} is not readable as YAML: {error}") from None
