@@ -7,7 +7,6 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from marl_rllib.envs.make import make_env
-from marl_rllib.envs.pettingzoo import PettingZooEnv
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spaces import space_from_json, space_to_json
 from marl_rllib.errors import InputError
@@ -52,8 +51,12 @@ class Scripted(ParallelEnv):
         self.closed = True
 
 
+def adapted(make, copies):
+    return make_env(EnvSettings(id=make), copies)
+
+
 def play(*script):
-    env = PettingZooEnv(lambda: Scripted(*script), copies=1)
+    env = adapted(lambda: Scripted(*script), copies=1)
     env.reset()
     return env, [env.step(torch.zeros(1, 3, dtype=torch.long)) for _ in script]
 
@@ -88,7 +91,7 @@ def test_a_mask_in_the_observation_is_used_and_is_not_an_input():
 
 
 def test_unlike_agents_are_padded_and_their_spare_actions_are_illegal():
-    env = PettingZooEnv(Skirmish, copies=8)
+    env = adapted(Skirmish, copies=8)
     first = env.reset()
     assert first.state.tolist() == [[0, 2]] * 8
     assert not first.obs[:, 1, 3:].any()
@@ -99,7 +102,7 @@ def test_unlike_agents_are_padded_and_their_spare_actions_are_illegal():
 def test_each_copy_of_each_run_has_its_own_seed_and_is_closed():
     seeds = set()
     for seed in (0, 1):
-        env = PettingZooEnv(Scripted, copies=4)
+        env = adapted(Scripted, copies=4)
         env.seed(seed)
         env.reset()
         seeds |= {copy.seed for copy in env.envs}
@@ -139,7 +142,7 @@ def test_a_time_limit_without_a_final_observation_still_bootstraps():
             _, *rest = super().step(actions)
             return self.observe(), *rest  # of the agents that are left
 
-    env = PettingZooEnv(lambda: Curt(([], []), ([0], [1, 2])), copies=1)
+    env = adapted(lambda: Curt(([], []), ([0], [1, 2])), copies=1)
     env.reset()
     step = [env.step(torch.zeros(1, 3, dtype=torch.long)) for _ in range(2)][-1]
     assert step.truncated and step.observation.alive[0].tolist() == [0, 1, 1]
@@ -151,7 +154,7 @@ def test_a_time_limit_without_a_final_observation_still_bootstraps():
     [
         ("reset", lambda result: result[0], "must return observations, infos"),
         ("step", lambda result: result[:4], "must return observations, rewards"),
-        ("step", lambda result: (result[0], 1.0, *result[2:]), "each a dict by agent"),
+        ("step", lambda result: (result[0], [1.0] * 7, *result[2:]), "must be a dict by agent"),
         ("step", lambda result: (result[0], {"unit_0": [1, 2]}, *result[2:]), "not one number"),
         ("state", lambda result: result[: int(result[1])], "Keep its size"),
     ],
@@ -162,3 +165,41 @@ def test_a_broken_contract_is_named_before_training(method, broken, message):
 
     with pytest.raises(InputError, match=message):
         rig("qmix", type("Broken", (Skirmish,), {method: replacement}))
+
+
+@pytest.mark.parametrize(
+    ("state", "size", "reason"),
+    [
+        (lambda self: {"b": [[1, 2]], "a": (3, np.zeros(2))}, 5, ""),
+        (lambda self: 1 / 0, 12, "state() raised ZeroDivisionError"),
+        (lambda self: np.zeros(2) if self.time < 2 else [][0], 12, "state() raised IndexError"),
+        (lambda self: np.zeros((300, 300, 3), np.uint8), 12, "state() has 270,000 values"),
+    ],
+)
+def test_a_state_is_used_if_it_can_be_and_else_the_reason_is_given(state, size, reason):
+    made = rig("qmix", type("Stated", (Skirmish,), {"state": state}))
+    assert made.batch().state.shape[-1] == size and made.plan.no_state.startswith(reason)
+    assert bool(made.plan.no_state) == bool(reason)
+
+
+def test_a_state_that_raises_late_warns_once_and_training_goes_on():
+    class Late(Skirmish):
+        broken = False
+
+        def state(self):
+            return [][0] if Late.broken else super().state()
+
+    made, Late.broken = rig("qmix", Late), True
+    with pytest.warns(UserWarning, match="the last state stands in") as caught:
+        assert made.batch().state.shape[-1] == 2
+    assert len(caught) == 1
+
+
+def test_with_no_legal_action_the_first_is_taken():
+    class Stuck(Scripted):
+        def observe(self):
+            return {a: {"action_mask": [0, 0], "time": self.array} for a in self.agents}
+
+    made = rig("qmix", lambda: Stuck(([], []), ([0, 1, 2], [])), trial={"steps": 100})
+    made.train()
+    assert made.collector.game.env.envs[0].actions == {0: 5, 1: 5, 2: 5}
