@@ -12,5 +12,5 @@ algorithm:
   epochs: 4
   lr: 1e-3
   critic_lr: 2e-3
-steps: 3M
+steps: 1200k
 resources: {envs: 64}

@@ -97,8 +97,8 @@ def load_attribute(module: ModuleType, name: str, source: str) -> Any:
 
 def _no_such_module(name: str) -> InputError:
     parent = name.rpartition(".")[0]
-    if not parent:
-        return NotInstalled(f"no module {name!r} is installed")
+    if not sys.modules.get(parent):
+        return NotInstalled(f"no module {parent or name!r} is installed")
     modules = pkgutil.iter_modules(getattr(sys.modules[parent], "__path__", []))
     names = [f"{parent}.{each.name}" for each in modules if each.name[0] != "_" and not each.ispkg]
     return unknown("module", name, names)

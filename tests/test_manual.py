@@ -77,7 +77,12 @@ def test_each_plug_in_learns_and_deploys(build, examples, algorithm, settings, p
 
 def test_the_batched_example_learns(examples):
     made = rig(
-        "iql", "guess.py:Guess", {}, {"steps": "3k", "resources": {"envs": 64}}, batch_steps=64
+        "iql",
+        "guess.py:Guess",
+        {},
+        {"steps": "3k", "resources": {"envs": 64}},
+        batch_steps=64,
+        lr=3e-2,
     )
     assert made.train().episodes.returns.mean() > 0.9
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from marl_rllib.algorithms.method import Method
 from marl_rllib.algorithms.settings import MethodSettings
-from marl_rllib.data.batch import Batch, map_tensors
+from marl_rllib.data.batch import Batch
 from marl_rllib.data.returns import Transitions
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.networks.critic import Critic
@@ -80,12 +80,7 @@ class WithCritic(Method[C]):
         return critic.recall(seen, advance)
 
     def transitions(self, batch: Batch) -> Transitions:
-        """[B, T, K]. An agent's own return ends with it; the team's goes on without it.
-
-        Between its turns an agent sees nothing new, so a local critic then follows only its own.
-        """
-        if self.settings.reward == "own" or (batch.waiting is not None and not self.central):
+        """[B, T, K]. An agent's own return ends with it; the team's goes on without it."""
+        if self.settings.reward == "own":
             return self.agent_transitions(batch)
-        columns = self.columns if self.central else batch.acting.shape[2]
-        steps = self.team_transitions(batch)._asdict()
-        return Transitions(**map_tensors(lambda part: part.expand(-1, -1, columns), steps))
+        return self.team_transitions(batch, for_each_agent=self.columns > 1)

@@ -64,6 +64,11 @@ class DDPG(WithCritic[D]):
         self.add_target("actor", self.policy.network)
         self.add_target("critics", self.critics)
 
+    @property
+    def columns(self) -> int:
+        """One-step targets must span each agent's own wait, to hold the rewards paid during it."""
+        return self.spec.size if self.spec.turn_based else super().columns
+
     @classmethod
     def blueprint(cls, settings: Any, spec: EnvSpec) -> Blueprint:
         return Blueprint(

@@ -144,12 +144,20 @@ class Method(nn.Module, ABC, Generic[S]):
         reward = self.reward_scaler(self._reward(batch))
         return Transitions(reward, self.settings.gamma * ~over[..., None], batch.valid[..., None])
 
-    def team_transitions(self, batch: Batch) -> Transitions:
-        """[B, T, 1] for a return that outlives any one agent."""
-        if batch.waiting is None:
-            return self._steps(batch)
-        waiting = (batch.waiting.any(-1) & ~batch.acting.any(-1)).unsqueeze(-1)
-        return by_turns(self._steps(batch), ~waiting[:, :-1], _waits(waiting, batch))
+    def team_transitions(self, batch: Batch, for_each_agent: bool = False) -> Transitions:
+        """[B, T, 1] for a return that outlives any one agent, or [B, T, N] `for_each_agent`.
+
+        In turn-based play they run between the team's decisions, or between each agent's.
+        """
+        steps, waiting = self._steps(batch), batch.waiting
+        if for_each_agent:
+            shape = batch.reward.shape
+            steps = Transitions(*(each.expand(shape) for each in steps[:3]))
+        if waiting is None:
+            return steps
+        if not for_each_agent:
+            waiting = (waiting.any(-1) & ~batch.acting.any(-1)).unsqueeze(-1)
+        return by_turns(steps, ~waiting[:, :-1], _waits(waiting, batch))
 
     def agent_transitions(self, batch: Batch) -> Transitions:
         """[B, T, N] for returns that end with each agent."""

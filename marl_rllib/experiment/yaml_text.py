@@ -148,6 +148,8 @@ def _as_input_errors(text: str, source: str) -> Iterator[None]:
         mark = error.problem_mark or error.context_mark
         line, problem = mark.line if mark else 0, error.problem
         rows = [*text.splitlines(), "", ""]
+        if "nesting depth" in str(problem):  # the parser's own limit, met while it looks ahead
+            problem = f"it has more than {DEEPEST} levels"
         if re.match(r" *\t", rows[line]):
             problem = "indent with spaces, not tabs"
         for near in (line, line - 1):

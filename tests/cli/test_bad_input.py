@@ -20,7 +20,7 @@ SPREAD = ["--env", "mpe2.simple_spread_v4"]
         (["--env", f"{ENVS}:Skirmsh"], "Did you mean 'Skirmish'?"),
         (["--env", f"{ENVS.with_name('env.py')}:Cue"], f"Did you mean '{ENVS}'?"),
         (["--env", "json"], "json has no parallel_env"),
-        (["--env", "builtins:dict"], "not a PettingZoo parallel environment"),
+        (["--env", "builtins:dict"], "which is not an environment"),
         ([*SPREAD, "--set", "env.kwargs.max_cycle=5"], "Did you mean 'max_cycles'?"),
         ([*SPREAD, "--set", "env.wrappers=[frame_stack]"], "Did you mean 'frame_stack_v"),
         ([*SPREAD, "--set", "env.kwargs.continuous_actions=true"], "actions are continuous"),

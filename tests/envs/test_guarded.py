@@ -11,9 +11,8 @@ from tests.support.making import rig
 class Counter:
     """Inherits nothing, changes its tensors in place, and pays all agents the first's action."""
 
-    def __init__(
-        self, copies, device, actions=spaces.Discrete(3, start=5), spoil=lambda step: None
-    ):  # noqa: B008
+    def __init__(self, copies, device, actions=None, spoil=lambda step: None):
+        actions = actions or spaces.Discrete(3, start=5)
         self.spec = EnvSpec([0, 1], [spaces.Box(0, 9, (1, 2))] * 2, [actions] * 2)
         self.time, self.spoil = torch.zeros(copies, 2, 1, 2, dtype=torch.float64), spoil
 

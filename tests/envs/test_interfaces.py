@@ -74,7 +74,7 @@ def test_a_window_and_memory_move_only_with_the_agents_own_turns():
     hook.remove()
     inputs = made.method.policy.inputs(first)[0, 4, 0].view(3, -1)  # the first agent's third turn
     assert inputs.equal(first.obs[0, [0, 2, 4], 0])
-    torch.testing.assert_close(made.method.policy.unroll(second)[0, 2:5], torch.stack(acted[5:8]))
+    torch.testing.assert_close(made.method.policy.unroll(second)[0, 5:8], torch.stack(acted[5:8]))
 
 
 @pytest.mark.parametrize("factory", [SMACCues, SMACLiteCues])

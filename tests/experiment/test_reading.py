@@ -13,6 +13,10 @@ CLEAN = (
 )
 
 
+def slow_if_from_a_suite(file):
+    return pytest.param(file, marks=[pytest.mark.slow] * (" extra" in file.read_text()))
+
+
 def read(tmp_path, text, *changes):
     file = tmp_path / "my expérience.yaml"
     file.write_bytes(text if isinstance(text, bytes) else text.encode())
@@ -103,7 +107,11 @@ def test_an_environment_file_is_found_beside_the_experiment_file(tmp_path):
     assert experiment.env.id == f"{tmp_path / 'my env.py'}:make"
 
 
-@pytest.mark.parametrize("file", sorted(EXPERIMENTS.glob("*.yaml")), ids=lambda file: file.stem)
+@pytest.mark.parametrize(
+    "file",
+    map(slow_if_from_a_suite, sorted(EXPERIMENTS.glob("*.yaml"))),
+    ids=lambda file: file.stem,
+)
 def test_a_shipped_experiment_resolves_and_its_resolved_form_reads_back(file, tmp_path):
     resolved, _ = resolve(read_experiment(file))
     again, _ = resolve(read(tmp_path, resolved.to_yaml())[0])

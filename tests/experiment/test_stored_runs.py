@@ -55,7 +55,7 @@ def test_act_answers_for_the_agents_it_is_given_and_names_strangers(run):
     }
     with pytest.raises(InputError, match="unknown agent 'agent_7'"):
         policy.act({"agent_7": [0, 0, 1]})
-    with pytest.raises(InputError, match="it has 2 values"):
+    with pytest.raises(InputError, match=r"it has shape \(2,\)"):
         policy.act({"agent_0": [0, 1]})
 
 
