@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import signal
+import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -23,9 +24,11 @@ from marl_rllib.files import write_atomically
 from marl_rllib.rllib.classes import config_class
 from marl_rllib.rllib.config import MARLConfig
 from marl_rllib.rllib.local import LocalRay, environment
+from marl_rllib.rllib.stopping import StopRequest
 from marl_rllib.runs.folder import Run, Trial, trial_name
 
 Report = Callable[[str, Mapping[str, Any]], None]  # a trial's name, and its latest result
+SECONDS_TO_STOP = 60
 _TUNE_SWITCHES = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # the run folder is the record
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune's would wait for the iteration to end
@@ -84,7 +87,7 @@ def train(experiment: Experiment, run: Run, report: Report, debug: bool = False)
             else:
                 train_on_tune(experiment, run, report, ray.folder / "tune")
     finally:
-        with _uninterrupted():
+        with _handled(signal.SIG_IGN):  # a second Ctrl-C must not leave Ray's processes behind
             output = ray.worker_output() if ray else ""
             if ray:
                 ray.stop()
@@ -98,18 +101,22 @@ def train(experiment: Experiment, run: Run, report: Report, debug: bool = False)
 def train_on_tune(experiment: Experiment, run: Run, report: Report, scratch: Path) -> None:
     config = _recorded_config(experiment, run)
     config.seed = tune.grid_search(list(experiment.seed))
+    watcher = _Watcher(run.path, report)
     tuner = tune.Tuner(
         config.algo_class,
         param_space=config,
         run_config=tune.RunConfig(
             storage_path=str(scratch),
             verbose=0,
-            callbacks=[_Watcher(run.path, report)],
+            stop=_Stopper(watcher.stop),
+            callbacks=[watcher],
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
         ),
     )
-    with environment(_TUNE_SWITCHES):
+    with environment(_TUNE_SWITCHES), _handled(watcher.interrupt):
         tuner.fit()
+    if watcher.stop.asked:
+        raise KeyboardInterrupt
 
 
 def _train_in_process(experiment: Experiment, run: Run, report: Report) -> None:
@@ -137,12 +144,40 @@ def _fail(trial: Trial, error: str) -> None:
     trial.set_state("failed")
 
 
+class _Stopper(tune.Stopper):
+    """After an interrupt, Tune starts no more trials once those that run have ended."""
+
+    def __init__(self, stop: StopRequest) -> None:
+        self._stop = stop
+        self._running: set[str] = set()
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        (self._running.discard if result["done"] else self._running.add)(trial_id)
+        return False
+
+    def stop_all(self) -> bool:
+        return self._stop.asked and not self._running
+
+
 class _Watcher(tune.Callback):
     """Keeps each trial's state in the run folder, and passes results on."""
 
     def __init__(self, run: Path, report: Report) -> None:
         self._run = run
         self._report: Report | None = report
+        self.stop, self._deadline = StopRequest(), 0.0
+
+    def interrupt(self, *signal_and_frame: Any) -> None:
+        """The first time, trials may end cleanly and close their environments."""
+        if self.stop.asked:
+            raise KeyboardInterrupt
+        self.stop.asked, self._deadline = True, time.monotonic() + SECONDS_TO_STOP
+
+    def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
+        if self.stop.asked:
+            self.stop.publish()
+            if time.monotonic() > self._deadline:
+                raise KeyboardInterrupt
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_report": None}  # Tune pickles its callbacks; a terminal will not be
@@ -160,7 +195,7 @@ class _Watcher(tune.Callback):
             self._report(self._ours(trial).name, result)
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: TuneTrial, **info: Any) -> None:
-        self._ours(trial).set_state("done")
+        self._ours(trial).set_state("interrupted" if trial.last_result["interrupted"] else "done")
 
     def on_trial_error(self, iteration: int, trials: Any, trial: TuneTrial, **info: Any) -> None:
         # get_error() would read the copy in storage, which Tune has not made yet.
@@ -185,9 +220,8 @@ def _quiet() -> Iterator[None]:
 
 
 @contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """A second Ctrl-C must not leave Ray's processes behind."""
-    before = {each: signal.signal(each, signal.SIG_IGN) for each in (signal.SIGINT, signal.SIGTERM)}
+def _handled(by: Any) -> Iterator[None]:
+    before = {each: signal.signal(each, by) for each in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield
     finally:

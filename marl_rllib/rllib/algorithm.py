@@ -29,6 +29,7 @@ from marl_rllib.rllib.config import MARLConfig
 from marl_rllib.rllib.learner import JointLearner
 from marl_rllib.rllib.local import start_ray
 from marl_rllib.rllib.runner import JointEnvRunner
+from marl_rllib.rllib.stopping import StopRequest
 from marl_rllib.training.metrics import return_metrics
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.playing import Episodes
@@ -62,6 +63,7 @@ class MARLAlgorithm(Algorithm):
         for warning in self.plan.warnings:
             warnings.warn(warning, stacklevel=1)
         self.env_steps = self.episodes = 0
+        self.stop_request = StopRequest()
         self._report: dict[str, float] = {}
         self._latest = {EPISODE_RETURN_MEAN: float("nan"), EPISODE_LEN_MEAN: float("nan")}
         hooks = Hooks(config)
@@ -99,7 +101,7 @@ class MARLAlgorithm(Algorithm):
         seconds: dict[str, float] = defaultdict(float)
         finished = []
         weights = self.on_learner(lambda learner: learner.acting_weights(for_training=True))
-        while self.env_steps < end:
+        while not finished or (self.env_steps < end and not self.stop_request.made()):
             began = time.perf_counter()
             samples = self._on_samplers(lambda runner: runner.sample(weights=weights))  # noqa: B023
             batches = {
@@ -155,7 +157,8 @@ class MARLAlgorithm(Algorithm):
                 result[f"{EVALUATION_RESULTS}/{name}"] = result[EVALUATION_RESULTS].pop(name)
         result[ENV_RUNNER_RESULTS].update(self._latest)
         done = self.config.steps is not None and self.env_steps >= plan.steps
-        return {**result, **self._report, "done": done}
+        interrupted = self.stop_request.made() and not done
+        return {**result, **self._report, "done": done or interrupted, "interrupted": interrupted}
 
     def evaluate(self, parallel_train_future: Any = None) -> dict[str, Any]:
         """Scores the greedy policy. RLlib's own evaluation needs episode objects."""

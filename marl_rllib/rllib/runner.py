@@ -43,7 +43,11 @@ class JointEnvRunner(EnvRunner, Checkpointable):
         if self.worker_index or not config.num_env_runners:
             runners, index = max(config.num_env_runners, 1), max(self.worker_index - 1, 0)
             self.env = self._make_env(len(range(index, self.plan.copies, runners)))
-            self.collector = Collector(self.plan, self.env, self._policies, index)
+            try:
+                self.collector = Collector(self.plan, self.env, self._policies, index)
+            except BaseException:
+                self.stop()
+                raise
 
     def _choose_device(self) -> torch.device:
         """A batched environment shares the learner's GPU when all is in one process."""
