@@ -2,18 +2,22 @@
 
 import json
 import os
-from pathlib import Path
 from typing import Any
 
 from marl_rllib.errors import InputError
+from marl_rllib.storage import Place, RemotePath
 
 
-def write_atomically(path: Path, content: bytes | str) -> None:
+def write_atomically(path: Place, content: bytes | str) -> None:
     """A reader sees the old file or the new one, even if the writer is killed."""
+    content = content.encode() if isinstance(content, str) else content
+    if isinstance(path, RemotePath):
+        path.write_bytes(content)
+        return
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -21,11 +25,11 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         partial.unlink(missing_ok=True)
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_json(path: Place, content: Any) -> None:
     write_atomically(path, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
 
 
-def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+def read_versioned(path: Place, newest: int) -> dict[str, Any]:
     """Reads a JSON file whose `format` is at most `newest`."""
     try:
         content: dict[str, Any] = json.loads(path.read_text(encoding="utf-8-sig"))

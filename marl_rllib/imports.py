@@ -63,7 +63,7 @@ def load_module(source: str) -> ModuleType:
     name = source
     if source.endswith(".py"):
         file = Path(source).expanduser().resolve()
-        if not file.is_file():
+        if not user_files.located(file).is_file():
             raise unknown("file", str(file), sorted(file.parent.glob("*.py")))
         name = user_files.module_name(file)
     elif not all(part.isidentifier() for part in source.split(".")):

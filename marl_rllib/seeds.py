@@ -19,6 +19,14 @@ def generator(device: torch.device | str, seed: int, *stream: str | int) -> torc
     return torch.Generator(device).manual_seed(derive(seed, *stream))
 
 
+def restore(stream: torch.Generator, state: torch.Tensor | None, fallback: int) -> None:
+    """A state from another kind of device, or none, gives way to a new stream."""
+    if state is not None and state.shape == stream.get_state().shape:
+        stream.set_state(state.cpu())
+    else:
+        stream.manual_seed(derive(stream.initial_seed(), "restored", fallback))
+
+
 def seed_globals(seed: int, *stream: str | int) -> None:
     """Seeds the generators that an environment may use instead of the seed that it is given."""
     value = derive(seed, *stream)

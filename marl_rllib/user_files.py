@@ -5,6 +5,7 @@ file can unpickle what it defines.
 """
 
 import importlib.util
+import os
 import sys
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -12,13 +13,22 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 __path__: list[str] = []  # which makes this a package
+_WORKING_DIRECTORY = Path.cwd()
+
+
+def located(path: Path) -> Path:
+    """Where a file is in this process. On a cluster, the user's folder is the working directory."""
+    root = os.environ.get("MARL_CODE_ROOT")
+    return (
+        _WORKING_DIRECTORY / path.relative_to(root) if root and path.is_relative_to(root) else path
+    )
 
 
 def module_name(file: Path) -> str:
     """A file inside a package keeps its place there, so that relative imports work."""
     top = file.parent if file.stem == "__init__" else file
     inside: list[str] = []
-    while (top.parent / "__init__.py").is_file() and top.stem.isidentifier():
+    while located(top.parent / "__init__.py").is_file() and top.stem.isidentifier():
         top, inside = top.parent, [top.stem, *inside]
     return ".".join([__name__, quote(str(top), safe="").replace(".", "%2E"), *inside])
 
@@ -27,7 +37,7 @@ class _Finder:
     @staticmethod
     def find_spec(name: str, *_: Any) -> ModuleSpec | None:
         parent, _dot, encoded = name.rpartition(".")
-        if parent != __name__ or not (top := Path(unquote(encoded))).exists():
+        if parent != __name__ or not (top := located(Path(unquote(encoded)))).exists():
             return None
         if str(top.parent) not in sys.path:  # it may import its neighbours
             sys.path.append(str(top.parent))

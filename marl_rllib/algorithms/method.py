@@ -1,7 +1,7 @@
 """What an algorithm must say for itself. The rest of training is the same for all."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -13,6 +13,7 @@ from marl_rllib.data.batch import Batch
 from marl_rllib.data.masked import masked_mean
 from marl_rllib.data.returns import Transitions, by_turns
 from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.errors import InputError
 from marl_rllib.networks.encoders import Part
 from marl_rllib.networks.normalizers import RewardScaler
 from marl_rllib.networks.target import follow, frozen_copy
@@ -117,6 +118,23 @@ class Method(nn.Module, ABC, Generic[S]):
         """Keeps a slow copy of `online` as `self.target[name]`."""
         self.target[name] = frozen_copy(online)
         self._followed.append((self.target[name], online))
+
+    def start_from(self, weights: Mapping[str, Tensor]) -> None:
+        """Takes a saved policy's weights, and those of the other networks if they all fit."""
+        own = {
+            key: each for key, each in self.state_dict().items() if not key.startswith("target.")
+        }
+        unfit = [key for key in own if key not in weights or weights[key].shape != own[key].shape]
+        for key in [key for key in unfit if key.startswith("policy.")][:1]:
+            theirs = list(weights[key].shape) if key in weights else "none"
+            raise InputError(
+                f"init_from: the policies differ: {key} is {list(own[key].shape)} here and "
+                f"{theirs} there. Give the same network settings."
+            )
+        kept = {key: weights[key] for key in own if key.startswith("policy.") or not unfit}
+        self.load_state_dict(kept, strict=False)
+        for target, online in self._followed:
+            follow(target, online, 1.0)
 
     def after_update(self, updates: int) -> None:
         """Moves the target networks; `updates` counts the one just done."""

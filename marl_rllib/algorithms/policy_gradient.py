@@ -11,7 +11,7 @@ from marl_rllib.algorithms.critics import CriticSettings, WithCritic
 from marl_rllib.algorithms.method import Loss, Phase
 from marl_rllib.algorithms.settings import FreshSettings
 from marl_rllib.data.batch import Batch
-from marl_rllib.data.masked import masked_mean, masked_variance
+from marl_rllib.data.masked import masked_moments
 from marl_rllib.data.returns import Transitions, lambda_returns, n_step_returns
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.networks.normalizers import ValueScaler
@@ -96,11 +96,10 @@ class PolicyGradient(WithCritic[P]):
         output, mask = self.policy.unroll(batch), self.transitions(batch).mask
         values, returns, advantage = self.estimate(batch, output)
         if self.settings.normalize_advantages:
-            decided = batch.acting[:, :-1] & mask
-            advantage = advantage - masked_mean(advantage, decided)
-            advantage = advantage / (masked_variance(advantage, decided).sqrt() + 1e-8)
-        unexplained = masked_variance(returns - values, mask) / (
-            masked_variance(returns, mask) + 1e-8
+            mean, variance = masked_moments(advantage, batch.acting[:, :-1] & mask)
+            advantage = (advantage - mean) / (variance.sqrt() + 1e-8)
+        unexplained = masked_moments(returns - values, mask)[1] / (
+            masked_moments(returns, mask)[1] + 1e-8
         )
         old_value = self.value_scaler(values)
         self.value_scaler.update(returns, mask)

@@ -49,9 +49,8 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Score a trained policy on fresh episodes."""
-    from marl_rllib.experiment.reading import changed, parse_change, read_file
-    from marl_rllib.experiment.schema import Experiment
-    from marl_rllib.runs.folder import CONFIG, Run
+    from marl_rllib.experiment.reading import parse_change, read_stored
+    from marl_rllib.runs.folder import Run
 
     opened = Run(run)
     name = opened.trial(trial).name
@@ -61,7 +60,7 @@ def evaluate(
             raise InputError(
                 f"--set {key}: only env keys and evaluation.max_episode_steps apply here."
             )
-    experiment = Experiment.parse(changed(read_file(opened.path / CONFIG), given))
+    experiment = read_stored(opened.config_of(opened.trial(name)), given)
 
     import torch
 

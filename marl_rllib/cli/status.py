@@ -19,7 +19,7 @@ def status(run: RunArgument, as_json: JsonOption = False) -> None:
 
 
 def print_status(run: "Run") -> None:
-    from marl_rllib.tracking.progress import clock
+    from marl_rllib.tracking.progress import clock, describe
 
     rows = (
         (
@@ -28,7 +28,9 @@ def print_status(run: "Run") -> None:
             f"{row['env_steps']:,}",
             "-" if row["return"] is None else f"{row['return']:.4g}",
             clock(row["seconds"]),
+            *[describe(row["params"])] * bool(run.trials[0].setting),
         )
         for row in run.status()
     )
-    print_table(("trial", "state", "steps", "return per agent", "time"), rows, numbers_from=2)
+    headers = ["trial", "state", "steps", "return per agent", "time"]
+    print_table(headers + ["values"] * bool(run.trials[0].setting), rows, numbers_from=2)

@@ -9,10 +9,20 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The run's folder.")]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The run's folder or URI.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
 TrialOption = Annotated[
-    str | None, typer.Option(help="A trial's name or seed.", show_default="the first")
+    str | None,
+    typer.Option(help="A trial's name or seed.", show_default="the first, or a sweep's best"),
+]
+AddressOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="HOST:PORT|auto", help="Join this Ray cluster.", show_default="a local Ray"
+    ),
+]
+DebugOption = Annotated[
+    bool, typer.Option("--debug", help="Train in this process, so that breakpoints work.")
 ]
 CheckpointOption = Annotated[str, typer.Option(help="best, last, or the step of an evaluation.")]
 
@@ -33,11 +43,13 @@ def console(stderr: bool = False) -> Console:
 def print_table(
     headers: Iterable[str], rows: Iterable[Iterable[str]], numbers_from: int = 99
 ) -> None:
-    """Columns from `numbers_from` on are aligned right."""
+    """Columns from `numbers_from` on are aligned right, bar a sweep's values."""
     table = Table(box=None, header_style="bold", pad_edge=False)
     for index, header in enumerate(headers):
         table.add_column(
-            header, justify="right" if index >= numbers_from else "left", overflow="fold"
+            header,
+            justify="right" if index >= numbers_from and header != "values" else "left",
+            overflow="fold",
         )
     for row in rows:
         table.add_row(*row)

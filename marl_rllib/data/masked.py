@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from marl_rllib.data import replicas
+
 # Finite, so that an agent with no legal action gives no NaN.
 ILLEGAL = -1e30
 
@@ -13,8 +15,12 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     return torch.where(mask, values, 0).sum() / mask.sum().clamp(min=1)
 
 
-def masked_variance(values: Tensor, mask: Tensor) -> Tensor:
-    return masked_mean((values - masked_mean(values, mask)).square(), mask)
+def masked_moments(values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the variance, over all learners' entries."""
+    values, mask = torch.broadcast_tensors(values, mask)
+    (mean,) = replicas.weighted_means([masked_mean(values, mask)], mask.sum())
+    (variance,) = replicas.weighted_means([masked_mean((values - mean).square(), mask)], mask.sum())
+    return mean, variance
 
 
 def only_legal(scores: Tensor, legal: Tensor) -> Tensor:

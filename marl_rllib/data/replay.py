@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -37,6 +38,30 @@ class Replay:
         row = map_tensors(lambda tensor: tensor[:1], like).resized(steps)
         map_tensors(lambda tensor: sizes.append(tensor.nbytes), row)
         return sum(sizes)
+
+    def get_state(self) -> dict[str, Any]:
+        rows = map_tensors(lambda tensor: tensor[: self.size], self._rows)
+        return {
+            "rows": rows,
+            "capacity": self.capacity,
+            "cursor": self._cursor,
+            "longest": self._longest,
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], generator: torch.Generator) -> "Replay":
+        rows = state["rows"]
+        replay = cls(
+            map_tensors(lambda each: each[:1], rows), state["capacity"], rows.steps, generator
+        )
+        replay.add(rows)
+        replay._cursor, replay._longest = state["cursor"] % replay.capacity, state["longest"]
+        return replay
+
+    @property
+    def bytes(self) -> int:
+        """Of the rows held."""
+        return self.size * self.bytes_per_row(self._rows, self._rows.steps)
 
     def add(self, batch: Batch) -> None:
         """Stores the rows of `batch` over the oldest ones."""

@@ -110,6 +110,12 @@ class Guarded(BatchedEnv):
             )
         return torch.as_tensor(value).detach().to(self.device, kind, copy=True).reshape(wanted)
 
+    def get_state(self) -> Any:
+        return self.env.get_state() if hasattr(self.env, "set_state") else None
+
+    def set_state(self, state: Any) -> None:
+        self.env.set_state(state)
+
     def close(self) -> None:
         if hasattr(self.env, "close"):
             self.env.close()

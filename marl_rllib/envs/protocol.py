@@ -62,5 +62,12 @@ class BatchedEnv(ABC):
     def step(self, action: Tensor) -> Step:
         """Takes indices [E, N], or values [E, N, A] within the action spaces' bounds."""
 
+    def get_state(self) -> Any:
+        """All that its future depends on, as nested tensors and numbers; None if it cannot say."""
+        return None
+
+    def set_state(self, state: Any) -> None:  # noqa: B027 - only for those with a get_state()
+        """Goes on from what get_state() gave."""
+
     def close(self) -> None:  # noqa: B027 - most have nothing to release
         """Releases what the copies hold."""

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from marl_rllib import imports
+from marl_rllib.storage import is_uri
 
 
 def found_from(folder: Path, path: str) -> Path:
@@ -22,8 +23,9 @@ def anchored(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     for owner in (data, *teams):
         keys = ("name", "encoder", "mixer")
         _anchor(_section(owner, "algorithm"), folder, *keys, only_references=True)
-        if isinstance(run := (frozen := _section(owner, "frozen")).get("run"), str):
-            frozen["run"] = str(found_from(folder, run).resolve())
+        for saved in (_section(owner, "frozen"), _section(owner, "init_from")):
+            if isinstance(run := saved.get("run"), str) and not is_uri(run):
+                saved["run"] = str(found_from(folder, run).resolve())
     return data
 
 

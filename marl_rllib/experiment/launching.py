@@ -1,206 +1,182 @@
-"""Runs an experiment's trials on Ray Tune."""
+"""Runs an experiment's trials on Ray Tune, on a local Ray or on a cluster."""
 
 import logging
 import os
-import re
 import signal
-import time
+import tempfile
 import traceback
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import torch
+import ray
 from ray import tune
-from ray.tune.experiment import Trial as TuneTrial
 
-from marl_rllib.experiment.recording import Recorder
-from marl_rllib.experiment.resolving import callback_class
+from marl_rllib.experiment import placement, searching, shipping, sweeps
 from marl_rllib.experiment.schema import Experiment
+from marl_rllib.experiment.trainable import Trainable
+from marl_rllib.experiment.trial import Job, Training
+from marl_rllib.experiment.watching import Report, Stopper, Watcher
 from marl_rllib.files import write_atomically
-from marl_rllib.rllib.classes import config_class
-from marl_rllib.rllib.config import MARLConfig
 from marl_rllib.rllib.local import LocalRay, environment
-from marl_rllib.rllib.stopping import StopRequest
-from marl_rllib.runs.folder import Run, Trial, trial_name
+from marl_rllib.runs.folder import Run, Trial
+from marl_rllib.storage import Place, RemotePath, remove_tree
+from marl_rllib.training.settings import Resources
 
-Report = Callable[[str, Mapping[str, Any]], None]  # a trial's name, and its latest result
-SECONDS_TO_STOP = 60
 _TUNE_SWITCHES = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # the run folder is the record
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune's would wait for the iteration to end
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune's would save no trial
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # there is no objective until an evaluation
     "RAY_AIR_NEW_OUTPUT": "0",
 }
 
 
-def build_config(experiment: Experiment) -> MARLConfig:
-    """The AlgorithmConfig of an experiment's first trial."""
-    env, resources, rollout = experiment.env, experiment.resources, experiment.rollout
-    gpus = float(torch.cuda.is_available()) if resources.gpus is None else resources.gpus
-    config = (
-        config_class(experiment.algorithm_name)()
-        .environment(env.id, env_config=env.kwargs, **env.model_dump(exclude={"id", "kwargs"}))
-        .resources(memory_gib=resources.memory_gib)
-        .training(steps=experiment.steps, **experiment.settings().model_dump())
-        .env_runners(
-            num_env_runners=resources.env_runners,
-            envs=resources.envs,
-            rollout_fragment_length=rollout.steps or "auto",
-            burn_in=rollout.burn_in,
-        )
-        .teams({name: team.model_dump() for name, team in experiment.teams.items()})
-        .evaluation(**experiment.evaluation.model_dump())
-    )
-    config.learners(num_learners=resources.learners, num_gpus_per_learner=gpus)
-    config.debugging(seed=experiment.seed[0])
-    return config
+class Cluster:
+    """The Ray that trials run on, while it is open."""
+
+    def __init__(self, local: LocalRay | None, scratch: Path) -> None:
+        self.local, self.scratch = local, scratch
+
+    def job(self, experiment: Experiment, run: Place, last_step: int | None, debug: bool) -> Job:
+        gpus = int(sum(node.get("GPU", 0) for node in placement.live_nodes()))
+        return Job(experiment, run.resolve(), last_step, gpus, debug)
+
+    def admit(self, job: Job) -> list[str]:
+        """Raises if it cannot run the job. Returns what trials have to wait for."""
+        placement.require_shared(job.run)
+        needs = {
+            job.experiment_for(each, 0).resources for each in sweeps.drawn(job.experiment)[:200]
+        }
+        return list(filter(None, map(placement.require_room, needs)))
 
 
-def _make_callback(reference: str) -> Any:
-    """Callbacks travel by name, since a worker cannot unpickle a class from a user's file."""
-    return callback_class(reference)()
-
-
-def _recorded_config(experiment: Experiment, run: Run) -> MARLConfig:
-    config = build_config(experiment)
-    users = [partial(_make_callback, reference) for reference in experiment.callbacks]
-    config.callbacks([*users, partial(Recorder, run.path.resolve(), experiment.checkpoint.keep)])
-    return config
-
-
-def train(experiment: Experiment, run: Run, report: Report, debug: bool = False) -> None:
-    """Starts a local Ray, trains every trial, and leaves each one's final state in the run."""
-    resources = experiment.resources
-    needed = 1 + resources.env_runners + resources.learners
-    # Ray's CPUs are only tokens: on a small machine, take turns on the cores rather than wait.
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    ray = None
-    try:
-        with _quiet():
-            ray = LocalRay(cpus=needed if needed > (cores or 1) else None, quiet=not debug)
-            signal.signal(signal.SIGTERM, signal.default_int_handler)  # after Ray has set its own
-            if debug:
-                _train_in_process(experiment, run, report)
+@contextmanager
+def opened(
+    experiment: Experiment, address: str | None, code: Path | None, debug: bool
+) -> Iterator[Cluster]:
+    """Joins the cluster at `address`, which gets the folder `code`, or else starts a local Ray."""
+    with _quiet(), ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="marl-")))
+        local = None
+        try:
+            if address:
+                shipped = "MARL_CODE_ROOT" in os.environ  # this is a job, whose folder came with it
+                files = shipping.runtime_env(code, scratch) if code and not shipped else {}
+                placement.join(address, files or None)
             else:
-                train_on_tune(experiment, run, report, ray.folder / "tune")
+                local = LocalRay(cpus=_local_cpus(experiment), quiet=not debug)
+            signal.signal(signal.SIGTERM, signal.default_int_handler)  # after Ray has set its own
+            yield Cluster(local, scratch)
+        finally:
+            with _handled(signal.SIG_IGN):  # a second Ctrl-C must not leave Ray's processes behind
+                local.stop() if local else ray.shutdown()
+
+
+def _local_cpus(experiment: Experiment) -> int | None:
+    """Ray's CPUs are only tokens: on a small machine, take turns on the cores rather than wait."""
+    settings = sweeps.drawn(experiment)[:200]
+    sizes: set[Resources] = {sweeps.of_setting(experiment, each).resources for each in settings}
+    needed = max(len(placement.bundles(each)) for each in sizes) * (
+        experiment.tune.concurrency or 1
+    )
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return needed if needed > (cores or 1) else None
+
+
+def train(cluster: Cluster, job: Job, run: Run, trials: list[Trial], report: Report) -> None:
+    """Trains `trials`, and leaves each one's final state in the run."""
+    watcher = Watcher(job.run, report, job.experiment.tune.minutes)
+    for trial in trials:
+        if trial.state != "pending":
+            trial.set_state("pending")
+    try:
+        with _handled(watcher.interrupt):
+            if job.one_process:
+                _train_in_process(job, run, trials, watcher, report)
+            else:
+                _train_on_tune(job, run, trials, watcher, cluster.scratch)
     finally:
-        with _handled(signal.SIG_IGN):  # a second Ctrl-C must not leave Ray's processes behind
-            output = ray.worker_output() if ray else ""
-            if ray:
-                ray.stop()
-            if output.strip():
+        with _handled(signal.SIG_IGN):
+            if cluster.local and (output := cluster.local.worker_output()).strip():
+                with suppress(FileNotFoundError):
+                    output = (run.path / "output.log").read_text() + output
                 write_atomically(run.path / "output.log", output)
-            for trial in run.trials:
+            for trial in trials:
                 if trial.state in ("pending", "running"):
                     trial.set_state("interrupted")
-
-
-def train_on_tune(experiment: Experiment, run: Run, report: Report, scratch: Path) -> None:
-    config = _recorded_config(experiment, run)
-    config.seed = tune.grid_search(list(experiment.seed))
-    watcher = _Watcher(run.path, report)
-    tuner = tune.Tuner(
-        config.algo_class,
-        param_space=config,
-        run_config=tune.RunConfig(
-            storage_path=str(scratch),
-            verbose=0,
-            stop=_Stopper(watcher.stop),
-            callbacks=[watcher],
-            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-        ),
-    )
-    with environment(_TUNE_SWITCHES), _handled(watcher.interrupt):
-        tuner.fit()
-    if watcher.stop.asked:
+    if watcher.interrupted:
         raise KeyboardInterrupt
 
 
-def _train_in_process(experiment: Experiment, run: Run, report: Report) -> None:
+def _train_on_tune(
+    job: Job, run: Run, trials: list[Trial], watcher: Watcher, scratch: Path
+) -> None:
+    experiment, proposals = job.experiment, searching.Proposals(job.experiment, run)
+    space: dict[str, Any] = {"job": job}
+    search: dict[str, Any] = {}
+    if experiment.tune.search == "optuna":
+        search = {"search_alg": searching.Searcher(trials, proposals), "num_samples": len(trials)}
+    else:
+        space["trial"] = tune.grid_search([searching.trial_config(t, proposals) for t in trials])
+    # PBT passes checkpoints between nodes through Tune's storage, which all must then share.
+    storage = job.run / "tune" if experiment.tune.scheduler == "pbt" else scratch / "tune"
+    last_step = job.last_step or experiment.steps
+    tuner = tune.Tuner(
+        Trainable,
+        param_space=space,
+        tune_config=tune.TuneConfig(
+            **search,
+            scheduler=searching.scheduler(experiment, run, trials, last_step),
+            max_concurrent_trials=experiment.tune.concurrency,
+            trial_name_creator=lambda trial: trial.config["trial"]["name"],
+            trial_dirname_creator=lambda trial: trial.trial_id,
+        ),
+        run_config=tune.RunConfig(
+            **_storage(storage),
+            verbose=0,
+            stop=Stopper(watcher),
+            callbacks=[watcher],
+            failure_config=tune.FailureConfig(max_failures=experiment.resources.restarts),
+            checkpoint_config=tune.CheckpointConfig(num_to_keep=4, checkpoint_at_end=False),
+        ),
+    )
+    try:
+        with environment(_TUNE_SWITCHES):
+            tuner.fit()
+    finally:
+        remove_tree(storage)
+
+
+def _storage(place: Place) -> dict[str, Any]:
+    if isinstance(place, RemotePath):
+        return {"storage_path": place.key, "storage_filesystem": place.store}
+    return {"storage_path": str(place)}
+
+
+def _train_in_process(
+    job: Job, run: Run, trials: list[Trial], watcher: Watcher, report: Report
+) -> None:
     """No Tune and no workers, so that breakpoints and post-mortem debugging work."""
-    for seed, trial in zip(experiment.seed, run.trials, strict=True):
-        config = _recorded_config(experiment, run).env_runners(num_env_runners=0)
-        config.learners(num_learners=0).debugging(seed=seed)
-        trial.set_state("running")
-        algorithm = None
+    proposals = searching.Proposals(job.experiment, run)
+    for trial in trials:
+        if watcher.stop.asked:
+            return
+        watcher.started(trial.name)
+        training, result = None, {"ending": ""}
         try:
-            algorithm, result = config.build_algo(), {"done": False}
-            while not result["done"]:
-                report(trial.name, result := algorithm.train())
+            training = Training(job, trial.name, proposals.params(trial))
+            training.algorithm.stop_request = watcher.stop
+            while not result["ending"]:
+                report(trial.name, result := training.step())
+                watcher.look_at_the_clock()
+            watcher.ended(trial.name, result["ending"])
         except Exception:
-            _fail(trial, traceback.format_exc())
-            continue
+            watcher.ended(trial.name, "failed", traceback.format_exc())
         finally:
-            if algorithm:
-                algorithm.stop()
-        trial.set_state("done")
-
-
-def _fail(trial: Trial, error: str) -> None:
-    write_atomically(trial.error_file, re.sub(r"\x1b\[[\d;]*m", "", error))
-    trial.set_state("failed")
-
-
-class _Stopper(tune.Stopper):
-    """After an interrupt, Tune starts no more trials once those that run have ended."""
-
-    def __init__(self, stop: StopRequest) -> None:
-        self._stop = stop
-        self._running: set[str] = set()
-
-    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        (self._running.discard if result["done"] else self._running.add)(trial_id)
-        return False
-
-    def stop_all(self) -> bool:
-        return self._stop.asked and not self._running
-
-
-class _Watcher(tune.Callback):
-    """Keeps each trial's state in the run folder, and passes results on."""
-
-    def __init__(self, run: Path, report: Report) -> None:
-        self._run = run
-        self._report: Report | None = report
-        self.stop, self._deadline = StopRequest(), 0.0
-
-    def interrupt(self, *signal_and_frame: Any) -> None:
-        """The first time, trials may end cleanly and close their environments."""
-        if self.stop.asked:
-            raise KeyboardInterrupt
-        self.stop.asked, self._deadline = True, time.monotonic() + SECONDS_TO_STOP
-
-    def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
-        if self.stop.asked:
-            self.stop.publish()
-            if time.monotonic() > self._deadline:
-                raise KeyboardInterrupt
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_report": None}  # Tune pickles its callbacks; a terminal will not be
-
-    def _ours(self, trial: TuneTrial) -> Trial:
-        return Trial.of(self._run, trial_name(trial.config["seed"]))
-
-    def on_trial_start(self, iteration: int, trials: Any, trial: TuneTrial, **info: Any) -> None:
-        self._ours(trial).set_state("running")
-
-    def on_trial_result(
-        self, iteration: int, trials: Any, trial: TuneTrial, result: dict[str, Any], **info: Any
-    ) -> None:
-        if self._report:
-            self._report(self._ours(trial).name, result)
-
-    def on_trial_complete(self, iteration: int, trials: Any, trial: TuneTrial, **info: Any) -> None:
-        self._ours(trial).set_state("interrupted" if trial.last_result["interrupted"] else "done")
-
-    def on_trial_error(self, iteration: int, trials: Any, trial: TuneTrial, **info: Any) -> None:
-        # get_error() would read the copy in storage, which Tune has not made yet.
-        error = Path(trial.error_file).read_text() if trial.error_file else "The trial died."
-        _fail(self._ours(trial), error)
+            if training:
+                training.algorithm.stop()
 
 
 @contextmanager

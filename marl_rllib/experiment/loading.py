@@ -11,7 +11,8 @@ from marl_rllib.algorithms.q_learning import MixedQLearning
 from marl_rllib.algorithms.registry import method_class
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.policy.deployed import Policy
-from marl_rllib.runs.opening import Source, open_saved
+from marl_rllib.runs.opening import open_saved
+from marl_rllib.storage import Source
 from marl_rllib.training import joint_q
 
 
@@ -25,8 +26,8 @@ def load_policy(
     """Loads a trained policy, on the CPU.
 
     Args:
-        source: A run's folder, or one written by `Algorithm.save_policy`.
-        trial: A trial's name or seed; the run's first by default.
+        source: A run's folder or URI, or a folder written by `Algorithm.save_policy`.
+        trial: A trial's name or seed; by default the run's first, or a sweep's best.
         checkpoint: "best", "last", or the step of an evaluation.
         encoder: If it was trained with your own encoder and that has moved, its new import path.
     """

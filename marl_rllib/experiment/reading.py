@@ -13,11 +13,13 @@ from marl_rllib.experiment import yaml_text
 from marl_rllib.experiment.anchoring import anchored, found_from
 from marl_rllib.experiment.origins import Origins
 from marl_rllib.experiment.schema import Experiment
+from marl_rllib.experiment.tune_settings import flattened
+from marl_rllib.storage import Place
 from marl_rllib.training.team_settings import PLAYERS, TeamSettings
 
 MOST_FILES = 16
 # Sections that may be written as a bare value, and the key that such a value is for.
-_BARE = {"env": "id", "algorithm": "name", "frozen": "run"}
+_BARE = {"env": "id", "algorithm": "name", "frozen": "run", "init_from": "run"}
 
 
 def read_file(path: Path, origins: Origins | None = None) -> dict[str, Any]:
@@ -30,7 +32,7 @@ def read_file(path: Path, origins: Origins | None = None) -> dict[str, Any]:
             if keys[-1] in _BARE and (*keys, _BARE[keys[-1]]) not in lines and _is_bare(own, keys):
                 origins.places[".".join((*keys, _BARE[keys[-1]]))] = f"{file}, line {line}"
         with origins.in_errors():
-            own = anchored(_spelt_out(own), file.parent)
+            own = _settled(own, file.parent)
         _unseat(data.get("teams"), own.get("teams"))
         _extend(data, own)
     return data
@@ -102,14 +104,38 @@ def changed(
     """`data` with each dotted key set. A mapping is merged into the section that is there."""
     data = copy.deepcopy(data)
     for key, value in changes:
-        for part in reversed(key.split(".")):
-            value = {part: value}
-        change = anchored(_spelt_out(value), Path.cwd())
+        change = _settled(_nested(key, value), Path.cwd())
         _unseat(data.get("teams"), change.get("teams"))
         _merge(data, change)
         if origins:
             origins.places |= dict.fromkeys(_dotted(change), "")
     return data
+
+
+def _nested(key: str, value: Any) -> dict[str, Any]:
+    first, _, rest = key.partition(".")
+    return {first: _nested(rest, value) if rest else value}
+
+
+def _settled(data: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """With bare values spelt out and paths made absolute, also among a sweep's values."""
+    data = anchored(_spelt_out(copy.deepcopy(data)), folder)
+    tune = data.get("tune")
+    if isinstance(tune, dict) and isinstance(tune.get("space"), dict):
+        tune["space"] = dict(flattened(tune["space"]))
+        for key, kinds in tune["space"].items():
+            for values in kinds.values() if isinstance(kinds, dict) else [kinds]:
+                if isinstance(values, list) and not key.startswith("tune"):
+                    values[:] = [_settled_value(key, each, folder) for each in values]
+    return data
+
+
+def _settled_value(key: str, value: Any, folder: Path) -> Any:
+    settled: Any = _settled(_nested(key, value), folder)
+    for part in key.split("."):
+        settled = settled[part]
+    bare = _BARE.get(key.rpartition(".")[2])
+    return settled[bare] if isinstance(value, str) and bare else settled
 
 
 def _dotted(section: dict[str, Any], path: str = "") -> Iterator[str]:
@@ -135,7 +161,7 @@ def _unseat(teams: Any, changes: Any) -> None:
 def _merge(section: dict[str, Any], change: dict[str, Any], path: str = "") -> None:
     for key, value in change.items():
         present = section.get(key)
-        if not isinstance(value, dict) or not value or present is None:
+        if not isinstance(value, dict) or not value or present is None or path == "tune.space.":
             section[key] = value
         elif isinstance(present, dict):
             _merge(present, value, f"{path}{key}.")
@@ -165,12 +191,31 @@ def read_experiment(
 ) -> Experiment:
     origins = Origins()
     data = {**defaults, **changed(read_file(file, origins) if file else {}, changes, origins)}
+    with suppress(LookupError, TypeError, AttributeError):  # a sweep over them need not name one
+        for key in {"env", "algorithm"} - data.keys() & data["tune"]["space"].keys():
+            kinds = data["tune"]["space"][key]
+            data[key] = (kinds if isinstance(kinds, list) else next(iter(kinds.values())))[0]
     with origins.in_errors():
         for key in data.keys() - Experiment.model_fields.keys():
             raise _misplaced(key, data)
         experiment = Experiment.parse(data)
     experiment.origins.places = origins.places
     return experiment
+
+
+def read_stored(config: Place, changes: Iterable[tuple[str, Any]] = ()) -> Experiment:
+    """The config.yaml of a run, whose paths are already absolute."""
+    if not config.exists():
+        raise InputError(f"{config} is missing.")
+    data = yaml_text.parse(yaml_text.read_text(config), str(config))[0]
+    if not isinstance(data, dict):
+        raise InputError(f"{config} is damaged.")
+    return Experiment.parse(changed(_spelt_out(data), changes))
+
+
+def with_changes(experiment: Experiment, changes: Mapping[str, Any]) -> Experiment:
+    data = experiment.model_dump(exclude_defaults=True)
+    return Experiment.parse(changed(data, changes.items()))
 
 
 def _misplaced(key: Any, data: dict[str, Any]) -> InputError:

@@ -1,18 +1,22 @@
-"""The callback, inside each trial, that writes its metrics and policies."""
+"""Writing a trial's metrics and policies."""
 
 import math
+import time
+from collections.abc import Sequence
+from contextlib import suppress
 from numbers import Real
-from pathlib import Path
 from typing import Any
 
-from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, LEARNER_RESULTS
 from ray.tune.utils import flatten_dict
 
 from marl_rllib.policy import store
+from marl_rllib.rllib.algorithm import MARLAlgorithm
 from marl_rllib.rllib.learner import JointLearner
-from marl_rllib.runs.folder import Trial, trial_name
+from marl_rllib.runs.folder import Trial
+from marl_rllib.storage import RemotePath
 
+SECONDS_BETWEEN_UPLOADS = 15
 SCORE = "evaluation/return/mean"
 _COUNTERS = ("env_steps", "episodes", "episode_steps")
 _RLLIB_OWN = ("episode_return_mean", "episode_len_mean", "num_env_steps_sampled_lifetime")
@@ -35,25 +39,43 @@ def metrics_row(result: dict[str, Any]) -> dict[str, float]:
     return {name: v if isinstance(v, int) else float(v) for name, v in finite.items()}
 
 
-class Recorder(RLlibCallback):
-    def __init__(self, run: Path, keep: int) -> None:
-        self._run, self._keep = run, keep
+class Recorder:
+    """Goes on from the algorithm's step. What a lost stretch after it wrote is removed."""
+
+    def __init__(self, trial: Trial, algorithm: MARLAlgorithm, keep: int) -> None:
+        self._trial, self._algorithm, self._keep = trial, algorithm, keep
+        folder, plan = trial.policy_folder, algorithm.plan
+        store.write_description(folder, plan.spec, plan.describe_teams())
+        self.rows = [row for row in trial.metrics() if row["env_steps"] <= algorithm.env_steps]
+        self._written, self._flushed = 0, -math.inf
+        for step in store.saved_steps(folder):
+            if step > algorithm.env_steps:
+                store.weights_file(folder, f"step-{step}").unlink()
         self._best = -math.inf
+        with suppress(FileNotFoundError, ValueError, KeyError):
+            header = store.header_of(store.weights_file(folder, "best").read_bytes())
+            self._best = float(header["score"])
 
-    def on_algorithm_init(self, *, algorithm: Any, **kwargs: Any) -> None:
-        plan = algorithm.plan
-        self._trial = Trial.of(self._run, trial_name(plan.seed))
-        store.write_description(self._trial.policy_folder, plan.spec, plan.describe_teams())
-
-    def on_train_result(self, *, algorithm: Any, result: dict[str, Any], **kwargs: Any) -> None:
-        folder, steps, names = self._trial.policy_folder, result["env_steps"], ["last"]
-        if SCORE in result:
-            names.append(f"step-{steps}")
+    def add(self, result: dict[str, Any]) -> None:
+        self.rows.append(metrics_row(result))
+        names, score = ["last"], result.get(SCORE)
+        if score is not None:
+            names.append(f"step-{result['env_steps']}")
             # Against an opponent that learns, the highest return may only mark its weakest moment.
-            if result[SCORE] >= self._best or not algorithm.plan.has_fixed_opponents:
-                self._best = result[SCORE]
+            if score >= self._best or not self._algorithm.plan.has_fixed_opponents:
+                self._best = score
                 names.append("best")
-        store.write_weights(folder, names, algorithm.on_learner(JointLearner.weights), steps)
-        for old in store.saved_steps(folder)[::-1][self._keep :]:
+        wait = SECONDS_BETWEEN_UPLOADS * isinstance(self._trial.path, RemotePath)
+        if score is not None or time.monotonic() - self._flushed >= wait:
+            self.flush(names, score)
+
+    def flush(self, names: Sequence[str] = ("last",), score: float | None = None) -> None:
+        if self._written == len(self.rows):
+            return
+        folder, algorithm = self._trial.policy_folder, self._algorithm
+        weights = algorithm.on_learner(JointLearner.weights)
+        store.write_weights(folder, list(names), weights, algorithm.env_steps, score)
+        for old in store.saved_steps(folder)[::-1][self._keep :] if score is not None else ():
             store.weights_file(folder, f"step-{old}").unlink()
-        self._trial.append_metrics(metrics_row(result))
+        self._trial.write_metrics(self.rows, self._written)
+        self._written, self._flushed = len(self.rows), time.monotonic()

@@ -2,16 +2,19 @@
 
 import fnmatch
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
+from torch import Tensor
 
 from marl_rllib import imports
 from marl_rllib.algorithms.registry import short_name
 from marl_rllib.algorithms.settings import MethodSettings
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.schema import Experiment
+from marl_rllib.policy.store import Weights
+from marl_rllib.runs.opening import open_saved
 from marl_rllib.training.grouping import prefix
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.planning import make_plan
@@ -26,9 +29,6 @@ def resolve(experiment: Experiment) -> tuple[Experiment, Plan]:
 
 
 def _resolved(experiment: Experiment, settings: MethodSettings) -> tuple[Experiment, Plan]:
-    gpus = experiment.resources.gpus
-    if gpus and not torch.cuda.is_available():
-        raise InputError(f"resources.gpus: {gpus:g} is asked for, and torch finds no GPU here.")
     callback_classes(experiment)
     plan = make_plan(
         experiment, {"name": experiment.algorithm_name, **settings.model_dump()}, experiment.seed[0]
@@ -39,6 +39,7 @@ def _resolved(experiment: Experiment, settings: MethodSettings) -> tuple[Experim
             f"algorithm: no team would use {experiment.algorithm_name}, since each names its own. "
             f"Change a team's with --set teams.{plan.learning[0]}.algorithm=..."
         )
+    initial_weights(experiment, plan)
     data = experiment.model_dump()
     data["name"] = (
         experiment.name
@@ -56,6 +57,18 @@ def _resolved(experiment: Experiment, settings: MethodSettings) -> tuple[Experim
     data["rollout"]["steps"] = plan.row_steps
     data["evaluation"] |= {"every": plan.evaluate_every, "episodes": plan.evaluation_episodes}
     return Experiment.parse(data), plan
+
+
+def initial_weights(experiment: Experiment, plan: Plan) -> Weights:
+    """What `init_from` gives each team that learns."""
+    if (source := experiment.init_from) is None:
+        return {}
+    saved = open_saved(source.run, source.trial, source.checkpoint)
+    weights: dict[str, Mapping[str, Tensor]] = {}
+    for name in plan.learning:
+        theirs = saved.team_for(plan.teams[name].spec, source.team, "init_from")
+        plan.build_method(name).start_from(weights.setdefault(name, saved.weights[theirs]))
+    return weights
 
 
 def _spelt_out(team: Team, plan: Plan, default: dict[str, Any]) -> dict[str, Any]:

@@ -1,16 +1,18 @@
 """The experiment file's keys."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import yaml
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from marl_rllib.algorithms.registry import method_class
+from marl_rllib.errors import InputError
 from marl_rllib.experiment.origins import Origins
-from marl_rllib.settings import Natural, Numbers, OneOrMore, Settings
+from marl_rllib.experiment.tune_settings import MOST_TRIALS, TuneSettings
+from marl_rllib.settings import Count, Natural, Numbers, OneOrMore, Positive, Settings
 from marl_rllib.training.settings import TrialSettings
-from marl_rllib.training.team_settings import TeamSettings, algorithm_section
+from marl_rllib.training.team_settings import Frozen, TeamSettings, algorithm_section
 
 if TYPE_CHECKING:
     from marl_rllib.algorithms.settings import MethodSettings
@@ -21,6 +23,14 @@ FORMAT = 1
 class CheckpointSettings(Settings):
     keep: Natural = 20
     """How many of the latest evaluations' policies to keep, beside the best and the last."""
+    minutes: Positive = 5
+    """Between checkpoints. One is also saved when a trial ends or is interrupted."""
+    every: Count | None = None
+    """Also save one every so many environment steps."""
+    retain: Count = 2
+    """How many of the latest checkpoints to keep."""
+    replay: bool | None = None
+    """Whether checkpoints hold replay; null for while it is at most 256 MiB."""
 
 
 class Experiment(TrialSettings):
@@ -34,6 +44,9 @@ class Experiment(TrialSettings):
     seed: Annotated[tuple[Natural, ...], Field(min_length=1, max_length=1_000), Numbers] = (0,)
     """A seed, or a list of them for one trial each."""
     checkpoint: CheckpointSettings = CheckpointSettings()
+    init_from: Frozen | None = None
+    """Start from another run's weights, and not from random ones."""
+    tune: TuneSettings = TuneSettings()
     callbacks: Annotated[tuple[str, ...], OneOrMore] = ()
     """RLlib callback classes, each as `module:Class` or `path/to/file.py:Class`."""
     _origins: Origins = PrivateAttr(default_factory=Origins)
@@ -80,6 +93,14 @@ class Experiment(TrialSettings):
             raise ValueError("lists a seed twice")
         return seeds
 
+    @model_validator(mode="after")
+    def _is_a_possible_sweep(self) -> Self:
+        if (trials := self.tune.settings * len(self.seed)) > MOST_TRIALS:
+            raise InputError(f"tune: it makes {trials:,} trials, and the most is {MOST_TRIALS:,}")
+        if self.tune.scheduler == "pbt" and len(self.seed) > 1:
+            raise InputError("seed: with pbt, give one. Its trials copy each other.")
+        return self
+
     @property
     def algorithm_name(self) -> str:
         return str(self.algorithm["name"])
@@ -90,8 +111,13 @@ class Experiment(TrialSettings):
         with self.origins.in_errors():
             return method_class(self.algorithm_name).Settings.parse(given, "algorithm")
 
-    def to_yaml(self) -> str:
-        data = self.model_dump()
+    def to_yaml(self, in_full: bool = True) -> str:
+        data = self.model_dump(exclude_defaults=not in_full) | {"format": self.format}
+        data |= {"steps": self.steps, "seed": self.seed, "name": self.name}
+        if tune := self.tune.model_dump(exclude_defaults=True):
+            data["tune"] = tune
+        else:
+            data.pop("tune", None)
         data["teams"] = {
             name: team.model_dump(exclude_defaults=True) for name, team in self.teams.items()
         }

@@ -4,7 +4,6 @@ import difflib
 import math
 from collections.abc import Mapping
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 from scipy import special
@@ -19,6 +18,7 @@ from marl_rllib.policy.team import RandomPolicy, TeamPolicy
 from marl_rllib.runs.folder import Run, Trial
 from marl_rllib.runs.opening import open_saved
 from marl_rllib.seeds import derive
+from marl_rllib.storage import locate
 from marl_rllib.training.evaluation import play_episodes
 from marl_rllib.training.metrics import (
     MOST_AGENTS_LISTED,
@@ -84,9 +84,9 @@ def _rivals(
     """Random policies, or another run's. Where that run's team was random, its first plays."""
     if not teams or against.lower() == "random":
         return {name: RandomPolicy(spec) for name, spec in teams.items()}
-    if not Path(against).expanduser().exists() and difflib.get_close_matches(against, ["random"]):
+    if not locate(against).exists() and difflib.get_close_matches(against, ["random"]):
         raise unknown("run", against, ["random"], "--against")
-    paired = Trial.of(Path(against).expanduser(), trial).path.exists()
+    paired = Trial.of(locate(against), trial).path.exists()
     which = "last" if checkpoint == "last" else "best"
     other, rivals = open_saved(against, trial if paired else None, which), {}
     for name, spec in teams.items():

@@ -4,12 +4,12 @@ import codecs
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import yaml
 
 from marl_rllib.errors import InputError, unknown
+from marl_rllib.storage import Place, RemotePath
 
 MOST_BYTES = 256 * 1024
 MOST_VALUES = 20_000  # once aliases are expanded
@@ -17,7 +17,7 @@ DEEPEST = 32
 Keys = tuple[str, ...]
 _TAG = "tag:yaml.org,2002:"
 # Below these, keys are the user's own words, as teams' names are.
-_VERBATIM = re.compile(r"(.*_)?kwargs|wrappers|metrics")
+_VERBATIM = re.compile(r"(.*_)?kwargs|wrappers|metrics|space")
 _Base: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -43,7 +43,9 @@ _Loader.add_implicit_resolver(f"{_TAG}float", re.compile(_NUMBER, re.I), list("-
 _Loader.add_constructor(f"{_TAG}float", _number)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Place) -> str:
+    if isinstance(path, RemotePath):  # a run's own
+        return path.read_text()
     if not path.exists():
         raise unknown("file", str(path), sorted(path.parent.glob("*.y*ml")))
     try:

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from marl_rllib.data import replicas
+
 LIMIT = 10.0  # no scaled input or reward is larger than this
 
 
@@ -33,11 +35,11 @@ class Standardizer(nn.Module):
         if not self.enabled:
             return
         values = values.reshape(-1, len(self.mean)).float()
-        count = mask.sum()
+        count = replicas.summed(mask.sum())
         weights = mask.reshape(-1) / count.clamp(min=1)
         shifted = values - self.mean
-        delta = weights @ shifted
-        variance = weights @ shifted.sub_(delta).square_()
+        delta = replicas.summed(weights @ shifted)
+        variance = replicas.summed(weights @ shifted.sub_(delta).square_())
         self.count += count
         share = count / self.count.clamp(min=1)
         self.variance.lerp_(variance, share).add_(delta.square() * share * (1 - share))
@@ -88,7 +90,7 @@ class RewardScaler(nn.Module):
     def update(self, reward: Tensor, mask: Tensor) -> None:
         if self.moments.enabled:
             self.moments.update(reward, mask.expand_as(reward))
-            self.largest.clamp_(min=torch.where(mask, reward.abs(), 0).max())
+            self.largest.clamp_(min=replicas.largest(torch.where(mask, reward.abs(), 0).max()))
 
     @property
     def factor(self) -> Tensor:

@@ -4,6 +4,7 @@ Opening one runs no code from it, though it imports a user's own encoder from wh
 docs/runs.md describes the format.
 """
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -20,39 +21,52 @@ from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.files import read_versioned, write_atomically, write_json
 from marl_rllib.policy.team import Blueprint, NetworkPolicy, RandomPolicy, TeamPolicy
+from marl_rllib.storage import Place, RemotePath
 
 FORMAT = 1
 DESCRIPTION = "policy.json"
 Weights = Mapping[str, Mapping[str, Tensor]]  # by team, then by name within its method
 
 
-def write_description(folder: Path, spec: EnvSpec, teams: Mapping[str, Mapping[str, Any]]) -> None:
+def write_description(folder: Place, spec: EnvSpec, teams: Mapping[str, Mapping[str, Any]]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     write_json(folder / DESCRIPTION, {"format": FORMAT, "spec": spec.to_json(), "teams": teams})
 
 
-def write_weights(folder: Path, names: list[str], weights: Weights, env_steps: int) -> None:
+def write_weights(
+    folder: Place, names: list[str], weights: Weights, env_steps: int, score: float | None = None
+) -> None:
     """Writes the same weights under each of the checkpoint `names`."""
     flat = {
         f"{team}/{name}": tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
         for team, tensors in weights.items()
         for name, tensor in tensors.items()
     }
-    content = safetensors.torch.save(flat, {"format": str(FORMAT), "env_steps": str(env_steps)})
+    header = {"format": str(FORMAT), "env_steps": str(env_steps)}
+    content = safetensors.torch.save(
+        flat, header | ({} if score is None else {"score": str(score)})
+    )
     for name in names:
         write_atomically(weights_file(folder, name), content)
 
 
-def weights_file(folder: Path, name: str) -> Path:
+def header_of(content: bytes) -> dict[str, str]:
+    """The text fields of a safetensors file."""
+    length = int.from_bytes(content[:8], "little")
+    header: dict[str, str] = json.loads(content[8 : 8 + length])["__metadata__"]
+    return header
+
+
+def weights_file(folder: Place, name: str) -> Place:
     return folder / f"{name}.safetensors"
 
 
-def saved_steps(folder: Path) -> list[int]:
+def saved_steps(folder: Place) -> list[int]:
     matches = (re.fullmatch(r"step-(\d+)\.safetensors", file.name) for file in folder.iterdir())
     return sorted(int(match[1]) for match in matches if match)
 
 
-def _find(folder: Path, checkpoint: str | int) -> Path:
+def _find(folder: Place, checkpoint: str | int) -> Place:
     named = [name for name in ("best", "last") if weights_file(folder, name).exists()]
     if not named:
         raise InputError(f"{folder} holds no policy yet.")
@@ -68,15 +82,16 @@ class MissingEncoder(InputError):
     """The files are whole, and the user's own code that they need is not to be had."""
 
 
-def _locate_encoder(settings: dict[str, Any], folder: Path, given: str | None) -> None:
+def _locate_encoder(settings: dict[str, Any], folder: Place, given: str | None) -> None:
     """Imports the encoder, unless it came with the policy and so may be a stranger's code."""
     if ":" not in settings.get("encoder", ""):
         return
     reference = settings["encoder"] = imports.anchored(given or settings["encoder"], Path.cwd())
     source, folder = imports.split(reference)[0], folder.resolve()
-    top = folder.parents[2] if folder.parent.parent.name == "trials" else folder
+    top = folder.parent.parent.parent if folder.parent.parent.name == "trials" else folder
     advice = "Say where it is with load_policy(..., encoder='path/to/file.py:Class')."
-    if not given and source.endswith(".py") and Path(source).is_relative_to(top):
+    inside = not isinstance(top, RemotePath) and Path(source).is_relative_to(top)
+    if not given and source.endswith(".py") and inside:
         raise MissingEncoder(
             f"The encoder {reference} is inside {top}, and is not run unasked. {advice}"
         )
@@ -96,7 +111,7 @@ class SavedPolicy:
 
     @classmethod
     def open(
-        cls, folder: Path, checkpoint: str | int = "best", encoder: str | None = None
+        cls, folder: Place, checkpoint: str | int = "best", encoder: str | None = None
     ) -> "SavedPolicy":
         """`encoder` says where the user's own encoder is now."""
         description = read_versioned(folder / DESCRIPTION, FORMAT)
@@ -105,11 +120,11 @@ class SavedPolicy:
             for team in description["teams"].values():
                 _locate_encoder(team["policy"].get("settings", {}), folder, encoder)
             weights: dict[str, dict[str, Tensor]] = {team: {} for team in description["teams"]}
-            with safetensors.safe_open(path, "pt") as file:
-                env_steps = int(file.metadata()["env_steps"])
-                for key in file.keys():  # noqa: SIM118 - not a dict
-                    team, _, name = key.rpartition("/")
-                    weights[team][name] = file.get_tensor(key)
+            content = path.read_bytes()
+            for key, tensor in safetensors.torch.load(content).items():
+                team, _, name = key.rpartition("/")
+                weights[team][name] = tensor
+            env_steps = int(header_of(content)["env_steps"])
             teams = description["teams"]
             policies = {team: _build(teams[team], weights[team]) for team in teams}
             return cls(EnvSpec.from_json(description["spec"]), teams, policies, weights, env_steps)
@@ -127,7 +142,11 @@ class SavedPolicy:
             ) from None
 
     def policy_for(self, team: EnvSpec, name: str | None, where: str) -> TeamPolicy:
-        """The policy of the team called `name`, or else of the same agents, to play for `team`."""
+        name = self.team_for(team, name, where)
+        return _build(self.teams[name], self.weights[name], team)
+
+    def team_for(self, team: EnvSpec, name: str | None, where: str) -> str:
+        """The saved team called `name`, or else of the same agents, if it can play for `team`."""
         if name is None:
             same = (key for key, each in self.policies.items() if each.spec.agents == team.agents)
             if (name := next(same, None)) is None:
@@ -138,7 +157,7 @@ class SavedPolicy:
         if name not in self.policies:
             raise unknown("team", name, self.policies, where)
         team.require_same_spaces(self.policies[name].spec, where)
-        return _build(self.teams[name], self.weights[name], team)
+        return name
 
 
 def _build(

@@ -21,7 +21,7 @@ from ray.rllib.utils.metrics import (
 )
 from ray.tune.utils import flatten_dict
 
-from marl_rllib.data.batch import join
+from marl_rllib.data.batch import Batch, join
 from marl_rllib.errors import InputError
 from marl_rllib.policy import store
 from marl_rllib.rllib.callbacks import UNSUPPORTED_HOOKS, Hooks
@@ -30,6 +30,8 @@ from marl_rllib.rllib.learner import JointLearner
 from marl_rllib.rllib.local import start_ray
 from marl_rllib.rllib.runner import JointEnvRunner
 from marl_rllib.rllib.stopping import StopRequest
+from marl_rllib.rllib.workers import Workers
+from marl_rllib.training.collector import Sample
 from marl_rllib.training.metrics import return_metrics
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.playing import Episodes
@@ -59,11 +61,14 @@ class MARLAlgorithm(Algorithm):
         return False
 
     def setup(self, config: MARLConfig) -> None:
-        self.plan = config.make_plan()
+        self.plan = config.prepared_plan or config.make_plan()
         for warning in self.plan.warnings:
             warnings.warn(warning, stacklevel=1)
         self.env_steps = self.episodes = 0
         self.stop_request = StopRequest()
+        self.last_step = self.plan.steps  # a run that is extended keeps its schedules
+        self.pause_every = self.plan.evaluate_every  # another period at which iterations end
+        self.sampling: Callable[[], list[Sample]] | None = None  # under way, with `overlap`
         self._report: dict[str, float] = {}
         self._latest = {EPISODE_RETURN_MEAN: float("nan"), EPISODE_LEN_MEAN: float("nan")}
         hooks = Hooks(config)
@@ -71,46 +76,44 @@ class MARLAlgorithm(Algorithm):
             raise InputError(f"{name} is not supported. Use on_episode_end or on_sample_end.")
         # Given a seed, RLlib derives streams that other runs share. All of ours come from the plan.
         unseeded = config.copy(copy_frozen=False)
-        unseeded.plan, unseeded.seed = self.plan, None
+        unseeded.plan, unseeded.prepared_plan, unseeded.seed = self.plan, None, None
         self.config = unseeded.copy(copy_frozen=True)
         super().setup(self.config)
         unseeded.seed = self.plan.seed
         self.config = unseeded.copy(copy_frozen=True)
+        runners = self.env_runner_group._worker_manager.actors().values()
+        self.samplers: Workers[JointEnvRunner] = Workers(self.env_runner, runners, replaced=True)
+        group = self.learner_group
+        self.learners: Workers[JointLearner] = Workers(group._learner, group._workers or (), False)
 
     def on_learner(self, call: Callable[[JointLearner], Result]) -> Result:
-        (reply,) = self.learner_group.foreach_learner(call)
-        if not reply.ok:  # foreach_learner hands errors back instead of raising them
-            raise reply.get()
-        result: Result = reply.get()
-        return result
-
-    def _on_samplers(self, call: Callable[[JointEnvRunner], Result]) -> list[Result]:
-        local = not self.config.num_env_runners
-        results: list[Result] = self.env_runner_group.foreach_env_runner(
-            call, local_env_runner=local
-        )
-        return results
+        """On the first, whose weights are every learner's."""
+        return self.learners.first(call)
 
     def _iteration_end(self) -> int:
         report_every = min(max(self.plan.steps // 100, 1), LONGEST_ITERATION_STEPS)
-        periods = (report_every, self.plan.evaluate_every, self.plan.steps)
+        periods = (report_every, self.plan.evaluate_every, self.pause_every, self.last_step)
         return min((self.env_steps // period + 1) * period for period in periods)
+
+    def _start_sampling(self, weights: store.Weights, env_steps: int) -> Callable[[], list[Sample]]:
+        call = partial(JointEnvRunner.sample, weights=weights, env_steps=env_steps)
+        return self.samplers.start([call] * len(self.samplers))
 
     def training_step(self) -> None:
         first, end = self.env_steps, self._iteration_end()
         seconds: dict[str, float] = defaultdict(float)
-        finished = []
+        finished: list[Episodes] = []
         weights = self.on_learner(lambda learner: learner.acting_weights(for_training=True))
         while not finished or (self.env_steps < end and not self.stop_request.made()):
             began = time.perf_counter()
-            samples = self._on_samplers(lambda runner: runner.sample(weights=weights))  # noqa: B023
-            batches = {
-                team: join([each.batches[team] for each in samples]) for team in samples[0].batches
-            }
-            finished += [sample.episodes for sample in samples]
+            samples = (self.sampling or self._start_sampling(weights, self.env_steps))()
             span = range(self.env_steps, self.env_steps + sum(each.env_steps for each in samples))
+            ahead = self.config.overlap and not span.start < self.last_step <= span.stop
+            self.sampling = self._start_sampling(weights, span.stop) if ahead else None
+            finished += [sample.episodes for sample in samples]
             sampled = time.perf_counter()
-            weights = self.on_learner(partial(_learn, batches=batches, span=span))
+            calls = [partial(_learn, share, span) for share in _shares(samples, len(self.learners))]
+            weights = self.learners.start(calls)()[0]
             self.env_steps = span.stop
             seconds["sample"] += sampled - began
             seconds["learn"] += time.perf_counter() - sampled
@@ -118,9 +121,9 @@ class MARLAlgorithm(Algorithm):
 
     def _gather_metrics(self, episodes: Episodes, steps: int, seconds: dict[str, float]) -> None:
         self.episodes += len(episodes)
-        by_team, logged = self.on_learner(lambda learner: learner.report())
-        self.metrics.aggregate([logged], key=LEARNER_RESULTS)
-        logged_by_runners = self._on_samplers(lambda runner: runner.get_metrics())
+        by_team, logged = zip(*self.learners.each(JointLearner.report), strict=True)
+        self.metrics.aggregate(list(logged), key=LEARNER_RESULTS)
+        logged_by_runners = self.samplers.each(JointEnvRunner.get_metrics)
         self.metrics.aggregate(logged_by_runners, key=ENV_RUNNER_RESULTS)
         self.metrics.log_value(
             (ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME), steps, reduce="lifetime_sum"
@@ -130,7 +133,7 @@ class MARLAlgorithm(Algorithm):
             "env_steps": self.env_steps,
             "episodes": self.episodes,
             **return_metrics(episodes, self.plan),
-            **flatten_dict({"loss": by_team}),
+            **flatten_dict({"loss": by_team[0]}),
             "system/steps_per_second": steps / sum(seconds.values()),
             **{f"system/{work}_seconds": spent for work, spent in seconds.items()},
         }
@@ -148,7 +151,7 @@ class MARLAlgorithm(Algorithm):
     def _iterate(self) -> dict[str, Any]:
         before, plan = self.env_steps, self.plan
         result: dict[str, Any] = super().step()
-        ended = before < plan.steps <= self.env_steps
+        ended = before < self.last_step <= self.env_steps
         due = ended or before // plan.evaluate_every < self.env_steps // plan.evaluate_every
         if due and plan.evaluation_episodes and not self.config.evaluation_interval:
             result[EVALUATION_RESULTS] = self.evaluate()
@@ -156,7 +159,7 @@ class MARLAlgorithm(Algorithm):
             if name != ENV_RUNNER_RESULTS:
                 result[f"{EVALUATION_RESULTS}/{name}"] = result[EVALUATION_RESULTS].pop(name)
         result[ENV_RUNNER_RESULTS].update(self._latest)
-        done = self.config.steps is not None and self.env_steps >= plan.steps
+        done = self.config.steps is not None and self.env_steps >= self.last_step
         interrupted = self.stop_request.made() and not done
         return {**result, **self._report, "done": done or interrupted, "interrupted": interrupted}
 
@@ -198,8 +201,27 @@ class MARLAlgorithm(Algorithm):
         super().set_state(state)
         self.env_steps, self.episodes = state.get("progress", (self.env_steps, self.episodes))
 
+    def restore_from_path(self, *args: Any, **kwargs: Any) -> None:
+        super().restore_from_path(*args, **kwargs)
+        # An optimiser's state brings its rate along, which under PBT is another trial's.
+        self.learners.each(partial(JointLearner.follow_schedules, env_steps=self.env_steps))
 
-def _learn(learner: JointLearner, batches: Any, span: range) -> store.Weights:
+
+def _shares(samples: list[Sample], learners: int) -> list[dict[str, Batch]]:
+    """The rows of all runners, dealt out to the learners."""
+    batches = {team: join([each.batches[team] for each in samples]) for team in samples[0].batches}
+    if learners == 1:
+        return [batches]
+    return [
+        {
+            team: rows.take(torch.arange(first, rows.rows, learners))
+            for team, rows in batches.items()
+        }
+        for first in range(learners)
+    ]
+
+
+def _learn(batches: dict[str, Batch], span: range, learner: JointLearner) -> store.Weights:
     learner.learn(batches, span)
     return learner.acting_weights(for_training=True)
 

@@ -39,7 +39,7 @@ class MARLConfig(AlgorithmConfig):
         self.num_env_runners = 0
         self.num_envs_per_env_runner: int | None = None
         self.rollout_fragment_length: int | str = "auto"
-        self.restart_failed_env_runners = False  # or an error in the environment looks like a hang
+        self.max_num_env_runner_restarts = 10  # of dead ones; an error reaches the caller instead
         self.log_sys_usage = False
         # There are no connectors to keep in step, and weights travel with each call.
         self.merge_env_runner_states = False
@@ -52,9 +52,11 @@ class MARLConfig(AlgorithmConfig):
         self.env_entry: Registered | None = None
         self.memory_gib: float | None = None
         self.burn_in: int | None = None
+        self.overlap = False
         self.greedy_evaluation: dict[str, Any] = {}
         self.team_settings: dict[str, Any] = {}
         self.plan: Plan | None = None  # set by the Algorithm, on its own copy
+        self.prepared_plan: Plan | None = None  # spares it a second probe of the environment
         self.training(**self._settings_class()().model_dump())
 
     @classmethod
@@ -82,13 +84,20 @@ class MARLConfig(AlgorithmConfig):
         return self
 
     def env_runners(
-        self, *, envs: Any = NotProvided, burn_in: Any = NotProvided, **kwargs: Any
+        self,
+        *,
+        envs: Any = NotProvided,
+        burn_in: Any = NotProvided,
+        overlap: Any = NotProvided,
+        **kwargs: Any,
     ) -> Self:
         """`envs` is the number of copies in all, which is divided among the runners."""
         if envs is not NotProvided:
             self.envs = envs
         if burn_in is not NotProvided:
             self.burn_in = burn_in
+        if overlap is not NotProvided:
+            self.overlap = overlap
         super().env_runners(**kwargs)
         return self
 
@@ -130,8 +139,6 @@ class MARLConfig(AlgorithmConfig):
     def validate(self) -> None:
         self.settings()
         self.trial()
-        if self.num_learners > 1:
-            raise InputError("num_learners: one learner is supported; use 0 (local) or 1 (remote).")
         if self.is_multi_agent:
             raise InputError("multi_agent(): agents train as teams here. Use teams().")
         if self.evaluation_num_env_runners or self.custom_evaluation_function:
@@ -171,6 +178,9 @@ class MARLConfig(AlgorithmConfig):
                 "resources": {
                     "env_runners": self.num_env_runners,
                     "envs": envs,
+                    "learners": self.num_learners,
+                    "gpus": self.num_gpus_per_learner,
+                    "overlap": self.overlap,
                     "memory_gib": self.memory_gib,
                 },
                 "rollout": {key: value for key, value in rollout.items() if value is not None},

@@ -7,6 +7,7 @@ import torch
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from torch import Tensor
 
+from marl_rllib.data import replicas
 from marl_rllib.data.batch import Batch, map_tensors
 from marl_rllib.policy.store import Weights
 from marl_rllib.rllib.callbacks import Hooks
@@ -16,6 +17,8 @@ from marl_rllib.training.updater import Hook
 
 class JointLearner(TorchLearner):
     def configure_optimizers(self) -> None:
+        if self.config.num_learners > 1:
+            replicas.join()
         plan, hooks = self.config.plan, Hooks(self.config)
         methods = {team: self.module[team].method for team in plan.learning}
         fixed = {
@@ -35,6 +38,12 @@ class JointLearner(TorchLearner):
                     optimizer=updater.optimizers[phase.name],
                     params=phase.parameters,
                 )
+
+    def _make_modules_ddp_if_necessary(self) -> None:
+        """Updaters exchange gradients themselves, weighted by each learner's valid entries.
+
+        torch's wrapper would see only calls of `forward`, and would average with equal weights.
+        """
 
     def _bind(self, hook: Callable[..., None]) -> Hook:
         return lambda update: hook(update=update, learner=self, metrics_logger=self.metrics)
@@ -68,6 +77,10 @@ class JointLearner(TorchLearner):
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         updates = {team: updater.updates for team, updater in self.updaters.items()}
         return {**super().get_state(*args, **kwargs), "updates": updates}
+
+    def follow_schedules(self, env_steps: int) -> None:
+        for updater in self.updaters.values():
+            updater.follow_schedules(env_steps)
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)

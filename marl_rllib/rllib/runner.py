@@ -33,6 +33,7 @@ class JointEnvRunner(EnvRunner, Checkpointable):
         self.worker_index: int = kwargs.get("worker_index", 0)
         self.env: BatchedEnv | None = None
         self._hooks = Hooks(config)
+        self._started = False
         self._device = self._choose_device()
         self._evaluation_env: BatchedEnv | None = None
         self.module = module_spec(self.plan, inference_only=True).build()
@@ -71,9 +72,15 @@ class JointEnvRunner(EnvRunner, Checkpointable):
         for team, state in (weights or {}).items():
             self._policies[team].load_state_dict(state)
 
-    def sample(self, *, weights: Weights | None = None, **kwargs: Any) -> Sample:
+    def sample(
+        self, *, weights: Weights | None = None, env_steps: int = 0, **kwargs: Any
+    ) -> Sample:
         """One collection. Weights come with the call, because sync_weights may skip a runner."""
         self.load(weights)
+        if env_steps and not self._started:  # it replaces a dead runner, or the run was resumed
+            seed_globals(self.plan.seed, "process", self.worker_index, env_steps)
+            self.collector.restart(env_steps)
+        self._started = True
         sample = self.collector.collect()
         if self._hooks["on_episode_end"]:
             self._announce(sample.episodes)
@@ -81,6 +88,14 @@ class JointEnvRunner(EnvRunner, Checkpointable):
         if self.worker_index:
             sample.batches = {team: b.to(torch.device("cpu")) for team, b in sample.batches.items()}
         return sample
+
+    def save_episodes(self) -> bytes | None:
+        return self.collector.save() if self._started else None
+
+    def load_episodes(self, saved: bytes | None, env_steps: int) -> None:
+        self._started = saved is not None
+        if saved is not None:
+            self.collector.load(saved, env_steps)
 
     def _announce(self, episodes: Episodes) -> None:
         columns = (episodes.returns.tolist(), episodes.lengths.tolist(), episodes.copy.tolist())

@@ -1,40 +1,38 @@
 """The run folder. docs/runs.md describes the format."""
 
 import json
-import os
-import platform
 import re
-import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal
 
-from filelock import FileLock, Timeout
-
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.files import read_versioned, write_atomically, write_json
+from marl_rllib.runs import locking, provenance
+from marl_rllib.storage import Place, RemotePath, Source, locate
 
 FORMAT = 1
 MANIFEST = "run.json"
 CONFIG = "config.yaml"
-State = Literal["pending", "running", "done", "failed", "interrupted"]
-_PACKAGES = ("marl-rllib", "ray", "torch", "numpy", "gymnasium", "pettingzoo", "supersuit")
+RANKING = "ranking.json"
+State = Literal["pending", "running", "done", "stopped", "failed", "interrupted"]
+Row = dict[str, float]
 
 
-def trial_name(seed: int) -> str:
-    return f"seed-{seed}"
+def trial_name(seed: int, setting: int | None = None) -> str:
+    """`setting` numbers a sweep's combinations of values."""
+    return f"seed-{seed}" if setting is None else f"{setting:03}-seed-{seed}"
 
 
 @dataclass(frozen=True)
 class Trial:
-    path: Path
+    path: Place
 
     @classmethod
-    def of(cls, run: Path, name: str) -> "Trial":
+    def of(cls, run: Place, name: str) -> "Trial":
         return cls(run / "trials" / name)
 
     @property
@@ -42,42 +40,74 @@ class Trial:
         return self.path.name
 
     @property
-    def policy_folder(self) -> Path:
+    def seed(self) -> int:
+        return int(self.name.rpartition("-")[2])
+
+    @property
+    def setting(self) -> str:
+        """What a sweep's trials that differ only in their seed have in common."""
+        return self.name.partition("seed-")[0].rstrip("-")
+
+    @property
+    def policy_folder(self) -> Place:
         return self.path / "policy"
 
     @property
-    def error_file(self) -> Path:
+    def error_file(self) -> Place:
         return self.path / "error.txt"
 
     @property
     def state(self) -> State:
+        if not (self.path / "status.json").exists():
+            return "pending"
         state: State = read_versioned(self.path / "status.json", FORMAT)["state"]
         return state
 
     def set_state(self, state: State) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
         write_json(self.path / "status.json", {"format": FORMAT, "state": state})
 
-    def append_metrics(self, row: Mapping[str, float]) -> None:
-        with (self.path / "metrics.jsonl").open("a", encoding="utf-8") as file:
-            file.write(json.dumps(row) + "\n")
+    @property
+    def params(self) -> dict[str, Any] | None:
+        """A sweep's values, by key; None until they are chosen, and outside a sweep."""
+        if not self.setting or not (self.path / "params.json").exists():
+            return None
+        params: dict[str, Any] = read_versioned(self.path / "params.json", FORMAT)["params"]
+        return params
 
-    def metrics(self) -> Iterator[dict[str, float]]:
+    def set_params(self, params: Mapping[str, Any]) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        write_json(self.path / "params.json", {"format": FORMAT, "params": params})
+
+    def write_metrics(self, rows: Sequence[Row], written: int = 0) -> None:
+        """The file already holds the first `written` rows. An object has to be replaced whole."""
+        file = self.path / "metrics.jsonl"
+        if written and not isinstance(file, RemotePath):
+            with file.open("a", encoding="utf-8") as opened:
+                opened.writelines(f"{json.dumps(row)}\n" for row in rows[written:])
+        else:
+            write_atomically(file, "".join(f"{json.dumps(row)}\n" for row in rows))
+
+    def metrics(self) -> Iterator[Row]:
         """The rows so far, without one that is still being written."""
-        with suppress(FileNotFoundError), (self.path / "metrics.jsonl").open("rb") as file:
-            for line in file:
+        with suppress(FileNotFoundError):
+            for line in (self.path / "metrics.jsonl").read_bytes().splitlines():
                 with suppress(ValueError):
                     yield json.loads(line)
 
+    def latest(self) -> Row:
+        """Each metric's last value."""
+        return {name: value for row in self.metrics() for name, value in row.items()}
+
 
 class Run:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+    def __init__(self, path: Source) -> None:
+        self.path = locate(path)
         if not (self.path / MANIFEST).exists():
             if self.path.exists():
                 raise InputError(f"{path} is not a run: it has no {MANIFEST}.")
-            raise unknown(
-                "run", str(path), sorted(f.parent for f in self.path.parent.glob("*/run.json"))
-            )
+            beside = self.path.parent.glob("*")
+            raise unknown("run", str(path), sorted(str(r) for r in beside if _is_run(r)))
         self.manifest = read_versioned(self.path / MANIFEST, FORMAT)
         self.trials = [Trial.of(self.path, name) for name in self.manifest.get("trials", [])]
         if not self.trials:
@@ -86,59 +116,53 @@ class Run:
     @classmethod
     @contextmanager
     def create(
-        cls, path: Path, config: str, seeds: Sequence[int], env: str, **facts: Any
+        cls, path: Place, config: str, trials: Sequence[str], env: str, **facts: Any
     ) -> Iterator["Run"]:
         """Makes a new run, with `facts` in its manifest. Its lock shows that it is alive."""
         require_unused(path)
         try:
             path.mkdir(parents=True, exist_ok=True)
-            (path / "trials").mkdir()  # of two processes racing for the folder, one fails here
         except OSError as error:
             raise InputError(f"Cannot make the run folder {path}: {error.strerror}.") from None
-        with _lock(path):
-            names = [trial_name(seed) for seed in seeds]
-            for name in names:
-                Trial.of(path, name).path.mkdir()
-                Trial.of(path, name).set_state("pending")
+        with locking.held(path):
+            require_unused(path)  # another process may have had the lock first
             write_atomically(path / CONFIG, config)
             manifest = {
                 "format": FORMAT,
                 **facts,
                 "created": datetime.now(UTC).isoformat(timespec="seconds"),
-                "trials": names,
-                "versions": _versions(env),
-                "git": _git_commit(),
+                "trials": list(trials),
+                "versions": provenance.versions(env),
+                "git": provenance.git_commit(),
             }
             write_json(path / MANIFEST, manifest)
             yield cls(path)
 
-    def trial(self, name: str | int | None = None) -> Trial:
-        """A trial by its name or its seed; the first by default."""
-        by_name = {trial.name: trial for trial in self.trials}
-        if name is None:
-            return self.trials[0]
-        wanted = trial_name(int(name)) if str(name).isdigit() else str(name)
-        if wanted not in by_name:
-            raise unknown("trial", name, by_name, str(self.path))
-        return by_name[wanted]
+    def record(self, **facts: Any) -> None:
+        self.manifest |= facts
+        write_json(self.path / MANIFEST, self.manifest)
 
-    def is_alive(self) -> bool:
-        try:
-            with _lock(self.path).acquire(blocking=False):
-                return False
-        except Timeout:
-            return True
-        except OSError:  # a read-only copy
-            return False
+    def trial(self, name: str | int | None = None) -> Trial:
+        """A trial by its name or its seed. In a sweep, all but a name mean the best setting's."""
+        by_name, setting = {trial.name: trial for trial in self.trials}, self.trials[0].setting
+        if setting and (self.path / RANKING).exists():
+            setting = read_versioned(self.path / RANKING, FORMAT)["settings"][0]["setting"]
+        for trial in self.trials:
+            if trial.setting == setting and (name is None or str(name) == str(trial.seed)):
+                return trial
+        if str(name) not in by_name:
+            raise unknown("trial", name, by_name, str(self.path))
+        return by_name[str(name)]
+
+    def config_of(self, trial: Trial) -> Place:
+        """In a sweep, each trial has its own."""
+        return trial.path / CONFIG if trial.setting else self.path / CONFIG
 
     def status(self) -> list[dict[str, Any]]:
         """One row per trial. `return` is the latest evaluation's, or else training's."""
-        alive, rows = self.is_alive(), []
+        alive, rows = locking.is_held(self.path), []
         for trial in self.trials:
-            latest: dict[str, float] = {}
-            for row in trial.metrics():
-                latest |= row
-            state = trial.state
+            latest, state = trial.latest(), trial.state
             rows.append(
                 {
                     "trial": trial.name,
@@ -148,20 +172,25 @@ class Run:
                     "env_steps": latest.get("env_steps", 0),
                     "return": latest.get("evaluation/return/mean", latest.get("return/mean")),
                     "seconds": latest.get("seconds", 0),
+                    "params": trial.params or {},
                 }
             )
         return rows
 
 
-def _lock(run: Path) -> FileLock:
-    return FileLock(run / ".lock")
+def _is_run(place: Place) -> bool:
+    try:
+        return (place / MANIFEST).exists()
+    except OSError:
+        return False
 
 
-def require_unused(path: Path) -> None:
-    if "://" in str(path) or re.match(r"(s3|gs):", str(path)):
-        raise InputError(f"--out {path}: a run is written to a folder, not to a URI.")
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise InputError(f"{path} already exists, and is never overwritten. Choose another --out.")
+def require_unused(path: Place) -> None:
+    if path.exists() and (not path.is_dir() or any(f.name != locking.LOCK for f in path.iterdir())):
+        advice = "Continue it with `marl resume`, or choose" if _is_run(path) else "Choose"
+        raise InputError(
+            f"{path} already exists, and is never overwritten. {advice} another --out."
+        )
 
 
 def default_path(name: str) -> Path:
@@ -169,27 +198,3 @@ def default_path(name: str) -> Path:
     base = f"{safe}-{datetime.now():%Y%m%d-%H%M%S}"
     candidates = (Path("runs", base + f"-{n}" * (n > 1)) for n in range(1, 1_000))
     return next(path for path in candidates if not path.exists())
-
-
-def _versions(env_id: str) -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for package in (*_PACKAGES, re.split(r"[.:/]", env_id)[0]):
-        with suppress(metadata.PackageNotFoundError, ValueError):
-            versions[package] = metadata.version(package)
-    return versions
-
-
-def _git_commit() -> dict[str, Any] | None:
-    """The working directory's commit. Never its remote, which may hold a token."""
-
-    def git(*args: str) -> str:
-        done = subprocess.run(
-            ["git", *args], capture_output=True, text=True, check=True, timeout=10
-        )
-        return done.stdout.strip()
-
-    try:
-        changes = git("status", "--porcelain", "--untracked-files=no")
-        return {"commit": git("rev-parse", "HEAD"), "modified": bool(changes)}
-    except (OSError, subprocess.SubprocessError):
-        return None

@@ -1,20 +1,16 @@
 """Finding the policy that a path means."""
 
-import os
-from pathlib import Path
-
 from marl_rllib.errors import InputError
 from marl_rllib.policy.store import DESCRIPTION, SavedPolicy
 from marl_rllib.runs.folder import Run
-
-Source = str | os.PathLike[str]
+from marl_rllib.storage import Source, locate
 
 
 def open_saved(
     source: Source, trial: str | int | None, checkpoint: str | int, encoder: str | None = None
 ) -> SavedPolicy:
     """`source` is a run, one of its trials' folders, or a policy folder."""
-    path = Path(source).expanduser()
+    path = locate(source)
     for folder in (path, path / "policy"):
         if (folder / DESCRIPTION).exists():
             return SavedPolicy.open(folder, checkpoint, encoder)

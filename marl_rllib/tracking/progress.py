@@ -1,13 +1,17 @@
-"""Training progress: a bar per trial on a terminal, and plain lines anywhere else."""
+"""Training progress: on a terminal a bar per trial, or a sweep's table; plain lines elsewhere."""
 
+import math
 import time
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, Self
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskID, TextColumn
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
 
 SECONDS_BETWEEN_LINES = 10.0
 
@@ -26,63 +30,102 @@ def clock(seconds: float) -> str:
     return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"
 
 
-@dataclass
-class _Line:
-    task: TaskID
-    printed: float = -SECONDS_BETWEEN_LINES
-    score: str = ""
-    evaluation: str = ""
+def describe(params: Mapping[str, Any]) -> str:
+    """A sweep's values in a line."""
+
+    def shown(value: Any) -> str:
+        return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+    return " ".join(f"{key.removeprefix('algorithm.')}={shown(v)}" for key, v in params.items())
+
+
+class _Trial:
+    """What is known of one."""
+
+    def __init__(self) -> None:
+        self.facts: dict[str, Any] = {"state": "running"}
+        self.printed = -SECONDS_BETWEEN_LINES
+
+    def score(self, name: str) -> str:
+        return f"{self.facts[name]:.4g}" if name in self.facts else ""
+
+    def line(self) -> str:
+        done, total = self.facts["env_steps"], self.facts["last_step"]
+        rate = done / max(self.facts.get("seconds", 0), 1e-9)
+        scores = {
+            "return": self.score("return/mean"),
+            "greedy": self.score("evaluation/return/mean"),
+        }
+        parts = [f"{short(done)}/{short(total)} steps", f"{short(rate)}/s"]
+        parts += [f"{label} {score}" for label, score in scores.items() if score]
+        return "  ".join([*parts, f"{clock(max(total - done, 0) / rate)} left"])
 
 
 class TrainingProgress:
-    def __init__(self, console: Console, steps: int, trials: int) -> None:
-        self._console, self._steps, self._named = console, steps, trials > 1
-        self._lines: dict[str, _Line] = {}
-        self._bars = Progress(
-            BarColumn(bar_width=None),
-            TextColumn("{task.description}", markup=False),
-            console=console,
-            refresh_per_second=4,
-            disable=not console.is_interactive,
-        )
-        self._starting: TaskID | None = self._bars.add_task("starting", total=None)
+    def __init__(self, console: Console, trials: int, ranked_by: tuple[str, bool] | None) -> None:
+        """For a sweep, `ranked_by` is its metric's name, and whether more is better."""
+        self._console, self._count, self._ranked_by = console, trials, ranked_by
+        self._trials: dict[str, _Trial] = {}
+        self._live = Live(console=console, get_renderable=self._render, transient=bool(ranked_by))
 
     def __enter__(self) -> Self:
         if self._console.is_interactive:
-            self._bars.start()
+            self._live.start()
         return self
 
     def __exit__(self, kind: Any, error: Any, trace: TracebackType | None) -> None:
-        self._stop_waiting()
-        if self._console.is_interactive:
-            self._bars.stop()
+        self._live.stop()
 
-    def _stop_waiting(self) -> None:
-        if self._starting is not None:
-            self._bars.remove_task(self._starting)
-            self._starting = None
+    def report(self, name: str, result: Mapping[str, Any]) -> None:
+        trial = self._trials.setdefault(name, _Trial())
+        trial.facts = {**trial.facts, **result}
+        if notices := result.get("notices"):
+            self._console.print(f"{name}: {notices}")
+        if "env_steps" in result and not self._console.is_interactive:
+            due = time.monotonic() - trial.printed >= SECONDS_BETWEEN_LINES or result["done"]
+            if due:
+                trial.printed = time.monotonic()
+                parts = (name * (self._count > 1), trial.line(), result["params"])
+                self._console.print("  ".join(filter(None, parts)))
 
-    def report(self, trial: str, result: Mapping[str, Any]) -> None:
-        self._stop_waiting()
-        if trial not in self._lines:
-            self._lines[trial] = _Line(self._bars.add_task("", total=self._steps))
-        line, done = self._lines[trial], result["env_steps"]
-        if "return/mean" in result:
-            line.score = f"return {result['return/mean']:.4g}"
-        if "evaluation/return/mean" in result:
-            line.evaluation = f"greedy {result['evaluation/return/mean']:.4g}"
-        rate = done / result["time_total_s"]
-        parts = [
-            trial * self._named,
-            f"{short(done)}/{short(self._steps)} steps",
-            f"{short(rate)}/s",
-            line.score,
-            line.evaluation,
-            f"{clock(max(self._steps - done, 0) / rate)} left",
-        ]
-        text = "  ".join(filter(None, parts))
-        self._bars.update(line.task, completed=done, description=text)
-        due = time.monotonic() - line.printed >= SECONDS_BETWEEN_LINES or result["done"]
-        if due and not self._console.is_interactive:
-            line.printed = time.monotonic()
-            self._console.print(text)
+    def _render(self) -> Table:
+        trials = dict(self._trials)  # another thread draws
+        return self._table(trials, *self._ranked_by) if self._ranked_by else self._bars(trials)
+
+    def _bars(self, trials: dict[str, _Trial]) -> Table:
+        grid = Table.grid(padding=(0, 1), expand=True)
+        grid.add_column(ratio=1)
+        grid.add_column(no_wrap=True)
+        begun = {name: trial for name, trial in trials.items() if "env_steps" in trial.facts}
+        for name, trial in begun.items():
+            bar = ProgressBar(trial.facts["last_step"], trial.facts["env_steps"])
+            grid.add_row(bar, Text(f"{name}  " * (self._count > 1) + trial.line()))
+        if not begun:
+            grid.add_row(ProgressBar(total=None), "starting")
+        return grid
+
+    def _table(self, trials: dict[str, _Trial], metric: str, rising: bool) -> Table:
+        """The running trials, and then the best of the rest, as far as the screen goes."""
+
+        def order(name: str) -> tuple[bool, float]:
+            score = trials[name].facts.get("objective")
+            rank = math.inf if score is None else -score if rising else score
+            return trials[name].facts["state"] != "running", rank
+
+        states = Counter(trial.facts["state"] for trial in trials.values())
+        states["pending"] += self._count - len(trials)
+        summary = ", ".join(f"{count} {state}" for state, count in states.items() if count)
+        table = Table(box=None, pad_edge=False, caption=summary, caption_justify="left")
+        for header in ("trial", "state", "steps", metric, "values"):
+            numeric = header in ("steps", metric)
+            table.add_column(
+                Text(header), justify="right" if numeric else "left", no_wrap=header != "values"
+            )
+        for name in sorted(trials, key=order)[: max(self._console.height - 6, 1)]:
+            facts = trials[name].facts
+            steps, values = (
+                short(facts.get("env_steps", 0)),
+                Text(facts.get("params", ""), no_wrap=True),
+            )
+            table.add_row(name, facts["state"], steps, trials[name].score("objective"), values)
+        return table

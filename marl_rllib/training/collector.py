@@ -9,8 +9,9 @@ from torch import Tensor
 from marl_rllib.data.batch import Batch, Percept, map_tensors
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.policy.joint import JointPolicy, forget
-from marl_rllib.policy.team import TeamPolicy
-from marl_rllib.seeds import derive, generator
+from marl_rllib.policy.team import Carry, TeamPolicy
+from marl_rllib.runs.checkpoints import pack, unpack
+from marl_rllib.seeds import derive, generator, restore
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.playing import Episodes, Game, Move
 
@@ -28,13 +29,40 @@ class Collector:
     def __init__(
         self, plan: Plan, env: BatchedEnv, policies: Mapping[str, TeamPolicy], runner: int = 0
     ) -> None:
-        self._plan = plan
+        self._plan, self._env, self._policies, self._runner = plan, env, policies, runner
         env.with_state = plan.reads_state
-        exploring = generator(env.device, plan.seed, "exploration", runner)
-        self.policy = JointPolicy(plan.spec, policies, env.copies, exploring)
-        self.game = Game(env, self.policy, derive(plan.seed, "runner", runner))
+        self.restart(0)
+
+    def restart(self, env_steps: int) -> None:
+        """Starts new episodes, on random streams that no other moment of the run has."""
+        plan, env = self._plan, self._env
+        stream = (self._runner, env_steps) if env_steps else (self._runner,)
+        exploring = generator(env.device, plan.seed, "exploration", *stream)
+        self.policy = JointPolicy(plan.spec, self._policies, env.copies, exploring)
+        self.game = Game(env, self.policy, derive(plan.seed, "runner", *stream))
         self._prefix: list[Move] = []  # the last call's final moves, for burn-in
         self._carries = self.policy.carries  # as they were before the prefix
+
+    def save(self) -> bytes | None:
+        """The episodes under way, if the environment can give its state."""
+        if (game := self.game.get_state())["env"] is None:
+            return None
+        return pack(
+            {
+                "game": game,
+                "carries": self.policy.carries,
+                "generator": self.policy.generator.get_state(),
+                "prefix": self._prefix,
+                "prefix_carries": self._carries,
+            }
+        )
+
+    def load(self, saved: bytes, env_steps: int) -> None:
+        state = unpack(saved, self._env.device, Percept, Carry, Move)
+        self.game.set_state(state["game"])
+        self.policy.carries, self._prefix = state["carries"], state["prefix"]
+        self._carries = state["prefix_carries"]
+        restore(self.policy.generator, state["generator"], env_steps)
 
     def collect(self) -> Sample:
         steps, burn_in = self._plan.row_steps, self._plan.burn_in

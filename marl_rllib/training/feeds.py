@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,8 +14,10 @@ from marl_rllib.algorithms.settings import (
     MethodSettings,
     ReplaySettings,
 )
+from marl_rllib.data import replicas
 from marl_rllib.data.batch import Batch, join, map_tensors
 from marl_rllib.data.replay import Replay
+from marl_rllib.seeds import restore
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.storage import narrowed
 
@@ -38,6 +41,13 @@ class Feed(ABC):
         spread = torch.arange(self._agents, device=device) * self._population // self._agents
         return ((start + spread) % self._population).expand(rows, -1)
 
+    def get_state(self) -> dict[str, Any]:
+        """Without replay, which is large and so is saved apart."""
+        return {"generator": self._generator.get_state()}
+
+    def set_state(self, state: dict[str, Any], env_steps: int) -> None:
+        restore(self._generator, state.get("generator"), env_steps)
+
     @abstractmethod
     def minibatches(self, fresh: Batch, span: range, prepare: Prepare) -> Iterator[Batch]:
         """Takes the rows of the environment steps in `span`; yields a batch per update now due."""
@@ -56,6 +66,32 @@ class ReplayFeed(Feed):
         recurrent = any(each and each.settings.memory != "none" for each in watched)
         self._whole_rows = settings.needs_sequences or recurrent or plan.spec.turn_based
         self.replay: Replay | None = None
+        # After a resume without replay, updates wait for a new warm-up.
+        self._refilled_at = self._saved_refill = 0
+
+    def get_state(self) -> dict[str, Any]:
+        return {**super().get_state(), "refilled_at": self._refilled_at}
+
+    def set_state(self, state: dict[str, Any], env_steps: int) -> None:
+        super().set_state(state, env_steps)
+        self.replay, self._saved_refill = None, state.get("refilled_at", 0)
+        self._refilled_at = env_steps + self._warmup
+
+    def load_replay(self, shards: list[dict[str, Any]], own: bool) -> None:
+        """Takes this learner's `own` shard, or else its share of all the `shards`."""
+        self._refilled_at = self._saved_refill
+        if own:
+            self.replay = Replay.from_state(shards[0], self._generator)
+            return
+        rows = join([shard["rows"] for shard in shards])
+        share = torch.arange(rows.rows, device=rows.valid.device)[replicas.rank :: replicas.count]
+        state = {
+            "rows": rows.take(share),
+            "capacity": math.ceil(sum(shard["capacity"] for shard in shards) / replicas.count),
+            "cursor": len(share),
+            "longest": max(shard["longest"] for shard in shards),
+        }
+        self.replay = Replay.from_state(state, self._generator)
 
     def _rows_for(self, steps: int, row_steps: float) -> int:
         """Rows end with their episodes. Padding may cost up to four times the work, and no more."""
@@ -69,7 +105,7 @@ class ReplayFeed(Feed):
         rows = self._rows_for(settings.replay_steps or DEFAULT_REPLAY_STEPS, row_steps)
         if settings.replay_steps is None:
             rows = min(rows, int(settings.replay_gib * 2**30 / Replay.bytes_per_row(like, steps)))
-        return Replay(like, max(rows, 1), steps, self._generator)
+        return Replay(like, max(rows // replicas.count, 1), steps, self._generator)
 
     def _due(self, env_steps: int) -> int:
         return int(max(env_steps - self._warmup, 0) / self._interval)
@@ -83,7 +119,8 @@ class ReplayFeed(Feed):
             self._draw_agents if self._samples_agents else None,
         )
         assert size  # by for_run()
-        for _ in range(self._due(span.stop) - self._due(span.start)):
+        size = math.ceil(size / replicas.count)
+        for _ in range(self._due(span.stop) - self._due(max(span.start, self._refilled_at))):
             if self._whole_rows:
                 rows = self._rows_for(size, replay.steps / replay.size)
                 yield prepare(replay.sample_rows(rows, agents))
@@ -109,10 +146,17 @@ class FreshFeed(Feed):
             return
         batch = prepare(join(self._gathered))
         self._gathered, self._steps = [], 0
-        parts = min(self._settings.minibatches, batch.rows)
+        parts = min(self._settings.minibatches, replicas.fewest(batch.rows, batch.valid.device))
         for _ in range(self._settings.epochs):
             order = torch.randperm(batch.rows, generator=self._generator, device=batch.valid.device)
             yield from map(batch.take, order.tensor_split(parts)) if parts > 1 else [batch]
+
+    def get_state(self) -> dict[str, Any]:
+        return {**super().get_state(), "gathered": self._gathered, "steps": self._steps}
+
+    def set_state(self, state: dict[str, Any], env_steps: int) -> None:
+        super().set_state(state, env_steps)
+        self._gathered, self._steps = state.get("gathered", []), state.get("steps", 0)
 
     def _of_some_agents(self, fresh: Batch) -> Batch:
         agents = self._draw_agents(fresh.rows)

@@ -11,8 +11,11 @@ from torch import Tensor
 
 from marl_rllib.algorithms.method import Method, Rival
 from marl_rllib.data.batch import Batch, join
+from marl_rllib.data.replay import Replay
 from marl_rllib.policy.team import TeamPolicy
+from marl_rllib.runs.checkpoints import pack, unpack
 from marl_rllib.seeds import derive
+from marl_rllib.training.feeds import ReplayFeed
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.team_settings import Snapshots
 from marl_rllib.training.updater import Updater
@@ -94,6 +97,38 @@ class League:
             weights[name] = {key: state[key] for key in state if not key.startswith("target.")}
         return weights
 
+    def start_from(self, weights: Mapping[str, Mapping[str, Tensor]]) -> None:
+        """Takes another run's weights, by team, and nothing else of it."""
+        for name, state in weights.items():
+            self._methods[name].start_from(state)
+            self.updaters[name].follow_schedules(0)
+        for name, pool in self._pools.items():
+            pool.snapshots[0] = _copied(self._policy_state(name))
+
+    def _replays(self) -> dict[str, Replay]:
+        feeds = {name: updater.feed for name, updater in self.updaters.items()}
+        return {n: f.replay for n, f in feeds.items() if isinstance(f, ReplayFeed) and f.replay}
+
+    def replay_bytes(self) -> int:
+        return sum(replay.bytes for replay in self._replays().values())
+
+    def save(self) -> bytes:
+        teams = {name: updater.get_state() for name, updater in self.updaters.items()}
+        return pack({"teams": teams, "pools": {n: p.get_state() for n, p in self._pools.items()}})
+
+    def save_replay(self) -> bytes:
+        return pack({name: replay.get_state() for name, replay in self._replays().items()})
+
+    def load(self, saved: bytes, replays: list[bytes], env_steps: int, own: bool) -> None:
+        """Unless the files are this learner's `own`, `replays` are all the learners' shards."""
+        state, *shards = (unpack(each, self._device, Batch) for each in (saved, *replays))
+        for name, updater in self.updaters.items():
+            updater.set_state(state["teams"][name], env_steps, own)
+            if shards and name in shards[0] and isinstance(updater.feed, ReplayFeed):
+                updater.feed.load_replay([shard[name] for shard in shards], own)
+        for name, pool in self._pools.items():
+            pool.set_state(state["pools"][name])
+
 
 class _Pool:
     """A mirror's past policies, and the one, if any, that plays the next collection."""
@@ -102,17 +137,29 @@ class _Pool:
         self._probability = settings.probability
         self._every = settings.every or max(plan.steps // 20, 1)
         self._random = random.Random(derive(plan.seed, "snapshots", team))
-        self._snapshots: deque[State] = deque([_copied(first)], settings.keep)
+        self.snapshots: deque[State] = deque([_copied(first)], settings.keep)
         self.playing: State | None = None
 
     def move_on(self, span: range, current: State) -> None:
         if span.start // self._every < span.stop // self._every:
-            self._snapshots.append(_copied(current))
+            self.snapshots.append(_copied(current))
         past = self._random.random() < self._probability
         self.playing = None
         if past:  # it explores as much as the current policy; its own old ε may be 1
             exploration = {"head.exploration": current["head.exploration"]}
-            self.playing = self._random.choice(self._snapshots) | exploration
+            self.playing = self._random.choice(self.snapshots) | exploration
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "snapshots": [*self.snapshots],
+            "playing": self.playing,
+            "random": self._random.getstate(),
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.snapshots = deque(state["snapshots"], self.snapshots.maxlen)
+        self.playing = state["playing"]
+        self._random.setstate(state["random"])
 
 
 def _copied(state: State) -> State:

@@ -92,10 +92,14 @@ def _settled(
     copies = min(
         128 if batched else 4 if trial.env.processes else 16, most_copies(spec, with_state)
     )
-    copies = trial.resources.envs or max(copies, trial.resources.env_runners)
+    copies = trial.resources.envs or max(
+        copies, trial.resources.env_runners, trial.resources.learners
+    )
     # A collection is no larger than the smallest fresh batch, so that each team keeps its own pace.
     fresh = (team.settings for team in teams.values() if isinstance(team.settings, FreshSettings))
     limits = [math.ceil(each.batch_steps / copies) for each in fresh if each.batch_steps]
+    if limits and trial.resources.overlap:
+        raise InputError("resources.overlap: every team that learns must do so from replay")
     row_steps = min([episode_steps if whole else CUT_ROW_STEPS, *limits])
     # A decision that is still open at a cut is learnt from in the next row's prefix.
     overlap = 2 * played.longest_wait

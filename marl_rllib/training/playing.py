@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -114,6 +115,21 @@ class Game:
         self._ended = []
         episodes, over = zip(*ended, strict=True)
         return map_tensors(Tensor.cpu, Episodes.join(episodes).where(torch.cat(over)))
+
+    def get_state(self) -> dict[str, Any]:
+        """Between calls of finished()."""
+        return {
+            "env": self.env.get_state(),
+            "percepts": self.percepts,
+            "returns": self._returns,
+            "lengths": self._lengths,
+            "info": self.info.held,
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.env.set_state(state["env"])
+        self.percepts, self.info.held = state["percepts"], state["info"]
+        self._returns, self._lengths = state["returns"], state["lengths"]
 
     def _so_far(self) -> Episodes:
         return Episodes(

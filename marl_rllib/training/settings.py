@@ -17,10 +17,14 @@ class Resources(Settings):
     envs: Annotated[Count, Field(le=1_000_000)] | None = None
     """Copies of the environment, divided among the runners; null for 128 if batched and else 16,
     or fewer if they would hold over 4,096 agents or a million observed values."""
-    learners: Annotated[Natural, Field(le=1)] = 0
-    """1 learns in a process of its own; 0 learns in the trial's."""
+    learners: Annotated[Natural, Field(le=64)] = 0
+    """Processes that learn, and average their gradients; 0 learns in the trial's own."""
     gpus: Annotated[NonNegative, Field(le=1)] | None = None
-    """The learner's share of a GPU; auto (or null) takes a whole one if there is one."""
+    """Each learner's share of a GPU; auto (or null) takes a whole one each if there are enough."""
+    overlap: bool = False
+    """Runners sample while the learner learns, with weights one collection old. For replay."""
+    restarts: Annotated[Natural, Field(le=1_000)] = 10
+    """How often a dead runner is replaced, and a trial that lost a process or a node restored."""
     memory_gib: Positive | None = None
     """A trial that is estimated to need more is refused; null for this machine's memory."""
 
@@ -31,8 +35,13 @@ class Resources(Settings):
 
     @model_validator(mode="after")
     def _each_runner_has_a_copy(self) -> Self:
-        if self.envs is not None and self.envs < self.env_runners:
-            raise ValueError(f"{self.env_runners} env_runners cannot share {self.envs} envs")
+        for key in ("env_runners", "learners"):
+            if self.envs is not None and self.envs < getattr(self, key):
+                raise ValueError(f"{getattr(self, key)} {key} cannot share {self.envs} envs")
+        if self.learners > 1 and self.gpus and self.gpus < 1:
+            raise ValueError("each of several learners needs a whole GPU, or none")
+        if self.overlap and not self.env_runners:
+            raise ValueError("overlap needs env_runners")
         return self
 
 

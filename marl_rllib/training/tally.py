@@ -11,17 +11,17 @@ class Tally:
 
     def __init__(self, reductions: Mapping[str, str]) -> None:
         self._reductions = reductions
-        self._held: dict[str, tuple[Tensor, Tensor]] = {}  # [E] each: the value, and its count
+        self.held: dict[str, tuple[Tensor, Tensor]] = {}  # [E] each: the value, and its count
 
     def add(self, info: Mapping[str, Tensor]) -> None:
         for name, new in info.items():
-            value, count = self._held.get(name) or (torch.zeros_like(new), torch.zeros_like(new))
+            value, count = self.held.get(name) or (torch.zeros_like(new), torch.zeros_like(new))
             given, how = new.isfinite(), self._reductions.get(name, "last")
             if how in ("sum", "mean"):
                 new = value + new
             elif how == "max":
                 new = torch.where(count > 0, value.maximum(new), new)
-            self._held[name] = torch.where(given, new, value), count + given
+            self.held[name] = torch.where(given, new, value), count + given
 
     def read(self) -> dict[str, Tensor]:
         return {
@@ -30,9 +30,9 @@ class Tally:
                 value / count if self._reductions.get(name) == "mean" else value,
                 torch.nan,
             )
-            for name, (value, count) in self._held.items()
+            for name, (value, count) in self.held.items()
         }
 
     def reset(self, mask: Tensor) -> None:
-        for name, (value, count) in self._held.items():
-            self._held[name] = value.masked_fill(mask, 0), count.masked_fill(mask, 0)
+        for name, (value, count) in self.held.items():
+            self.held[name] = value.masked_fill(mask, 0), count.masked_fill(mask, 0)

@@ -25,11 +25,11 @@ def algorithm_section(value: Any) -> dict[str, Any]:
 
 class Frozen(Settings):
     run: str
-    """The run, or the policy folder, that holds the team."""
+    """The run, or the policy folder, that holds the weights."""
     team: str | None = None
     """The team's name there; null for the one with the same agents."""
     trial: str | int | None = None
-    """A trial's name or seed; null for the first."""
+    """A trial's name or seed; null for the first, or a sweep's best."""
     checkpoint: str | int = "best"
     """best, last, or the step of an evaluation."""
 

@@ -11,10 +11,11 @@ from torch import Tensor
 
 from marl_rllib.algorithms.method import Loss, Method, Phase
 from marl_rllib.algorithms.settings import MethodSettings
+from marl_rllib.data import replicas
 from marl_rllib.data.batch import Batch
 from marl_rllib.errors import NonFiniteError
 from marl_rllib.networks.per_agent import only_agents
-from marl_rllib.seeds import generator
+from marl_rllib.seeds import generator, restore
 from marl_rllib.training.feeds import make_feed
 from marl_rllib.training.plan import Plan
 
@@ -49,9 +50,10 @@ class Updater:
     def __init__(self, team: str, method: Method[Any], plan: Plan, device: torch.device) -> None:
         self.team, self.method, self._run_steps = team, method, plan.steps
         self._settings: MethodSettings = method.settings
-        method.generator = generator(device, plan.seed, "losses", team)
+        own = (team, replicas.rank) if replicas.rank else (team,)
+        method.generator = generator(device, plan.seed, "losses", *own)
         self.feed = make_feed(
-            self._settings, plan, team, generator(device, plan.seed, "replay", team)
+            self._settings, plan, team, generator(device, plan.seed, "replay", *own)
         )
         self.phases = method.phases()
         self.optimizers = {phase.name: self._optimizer(phase) for phase in self.phases}
@@ -108,32 +110,36 @@ class Updater:
         )
         for hook in self.before_update:
             hook(update)
-        gradients = torch.autograd.grad(mean, phase.parameters, materialize_grads=True)
+        gradients = list(torch.autograd.grad(mean, phase.parameters, materialize_grads=True))
+        row = self._summary(phase.name, loss, update.loss)
+        if replicas.count > 1:  # what one learner would find on the joined batch
+            counted = torch.broadcast_tensors(loss.mask, loss.entries)[0].sum()
+            row, *gradients = replicas.weighted_means([row, *gradients], counted)
         norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
         if (clip := self._settings.grad_clip) is not None:
             torch._foreach_mul_(gradients, (clip / (norm + 1e-6)).clamp(max=1))
         for parameter, gradient in zip(phase.parameters, gradients, strict=True):
             parameter.grad = gradient.contiguous()  # the fused optimiser ignores strides
         self.optimizers[phase.name].step()
-        self._record(phase.name, loss, update.loss, norm)
+        self._pending[phase.name].append(torch.cat([norm.unsqueeze(0), row]))
         for hook in self.after_update:
             hook(update)
 
     @torch.no_grad()
-    def _record(self, phase: str, loss: Loss, mean: Tensor, norm: Tensor) -> None:
-        """Keeps metrics on the device, to be read once per call of learn()."""
-        row = torch.stack([mean, norm])
+    def _summary(self, phase: str, loss: Loss, mean: Tensor) -> Tensor:
+        """Metrics stay on the device, to be read once per call of learn()."""
+        row = mean.unsqueeze(0)
         if loss.metrics:
             mask, *metrics = torch.broadcast_tensors(loss.mask, *loss.metrics.values())
             sums = torch.where(mask, torch.stack(metrics), 0).flatten(1).sum(1)
             row = torch.cat([row, sums / mask.sum().clamp(min=1)])
-        self._names[phase] = ["loss", "grad_norm", *loss.metrics]
-        self._pending[phase].append(row)
+        self._names[phase] = ["grad_norm", "loss", *loss.metrics]
+        return row
 
     def _read_pending(self, env_steps: int) -> None:
         for phase, pending in self._pending.items():
             rows = torch.stack(pending).tolist()
-            for loss, norm, *_ in rows:
+            for norm, loss, *_ in rows:
                 if not math.isfinite(loss + norm):
                     source = "gradient" if math.isfinite(loss) else "loss"
                     raise NonFiniteError(
@@ -152,3 +158,25 @@ class Updater:
         rates = {f"{name}/lr": each.param_groups[0]["lr"] for name, each in self.optimizers.items()}
         exploration = float(self.method.policy.head.exploration)
         return {**means, **rates, "exploration": exploration, "updates": self.updates}
+
+    def get_state(self) -> dict[str, Any]:
+        """Rates and schedules are left out: they follow from the settings and the step."""
+        return {
+            "weights": self.method.state_dict(),
+            "optimizers": {name: it.state_dict()["state"] for name, it in self.optimizers.items()},
+            "updates": self.updates,
+            "generator": self.method.generator.get_state(),
+            "feed": self.feed.get_state(),
+        }
+
+    def set_state(self, state: dict[str, Any], env_steps: int, own: bool) -> None:
+        """If the state is not this learner's `own`, its random streams and data are not taken."""
+        self.method.load_state_dict(state["weights"])
+        for name, optimizer in self.optimizers.items():
+            optimizer.load_state_dict(
+                {**optimizer.state_dict(), "state": state["optimizers"][name]}
+            )
+        self.updates = state["updates"]
+        restore(self.method.generator, state["generator"] if own else None, env_steps)
+        self.feed.set_state(state["feed"] if own else {}, env_steps)
+        self.follow_schedules(env_steps)

@@ -15,7 +15,7 @@ from ray.rllib.env.env_runner import EnvRunner
 
 import marl_rllib
 from marl_rllib import InputError, MARLCallback, QMIXConfig, joint_q_table
-from marl_rllib.experiment.launching import build_config
+from marl_rllib.experiment.configuring import build_config
 from marl_rllib.experiment.reading import read_experiment
 from tests.support.envs import Cue, Faulty
 from tests.support.making import config, finish, same, weights

@@ -9,15 +9,12 @@ from pettingzoo.classic.tictactoe import tictactoe
 from pettingzoo.utils.conversions import turn_based_aec_to_parallel
 
 from marl_rllib import InputError, load_policy
-from marl_rllib.experiment.launching import train_on_tune
-from marl_rllib.experiment.reading import read_experiment
-from marl_rllib.experiment.resolving import resolve
 from marl_rllib.policy.store import SavedPolicy
-from marl_rllib.runs.folder import Run
 from marl_rllib.training.grouping import infer_teams, prefix
 from marl_rllib.training.metrics import return_metrics
 from marl_rllib.training.playing import Episodes
 from tests.support.making import config, finish, rig, same, weights
+from tests.support.tuning import tuned
 
 SIDES = {"teams": ["red", "blue"]}
 
@@ -249,9 +246,7 @@ def test_evaluate_plays_one_team_against_random_or_another_runs(shared_ray, marl
         f"env: {__file__}:Duel\nsteps: 2k\nevaluation: {{every: 2k}}\n"
         "teams:\n  player_1: {algorithm: {name: iql, batch_steps: 32}}\n  player_2: random\n"
     )
-    experiment, _ = resolve(read_experiment(tmp_path / "duel.yaml"))
-    with Run.create(tmp_path / "run", experiment.to_yaml(), [0], "duel") as run:
-        train_on_tune(experiment, run, lambda *args: None, tmp_path / "tune")
+    run = tuned(tmp_path / "duel.yaml", tmp_path / "run")
 
     def match(*arguments):
         return json.loads(marl("evaluate", run.path, "--json", *arguments)[1])["teams"]

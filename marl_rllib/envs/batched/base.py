@@ -10,7 +10,7 @@ from torch import Tensor
 from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError
-from marl_rllib.seeds import generator
+from marl_rllib.seeds import generator, restore
 
 MOST_AGENTS = 1_000_000
 
@@ -63,6 +63,14 @@ class FixedLengthEnv(BatchedEnv):
 
     def seed(self, seed: int) -> None:
         self.generator = generator(self.device, seed, "copies")
+
+    def get_state(self) -> Any:
+        tensors = {name: each for name, each in vars(self).items() if isinstance(each, Tensor)}
+        return {"tensors": tensors, "generator": self.generator.get_state()}
+
+    def set_state(self, state: Any) -> None:
+        vars(self).update(state["tensors"])
+        restore(self.generator, state["generator"], int(self.time.sum()))
 
     def uniform(self, shape: Sequence[int], limit: float = 1.0) -> Tensor:
         """[E, *shape] between -limit and limit."""

@@ -1,0 +1,82 @@
+"""`marl resume`"""
+
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from marl_rllib.cli.running import check_experiment, exit_on_signals, run_trials
+from marl_rllib.cli.terminal import AddressOption, DebugOption, RunArgument, console
+from marl_rllib.errors import InputError
+
+if TYPE_CHECKING:
+    from marl_rllib.runs.folder import Run, Trial
+
+_CHANGEABLE = ("resources", "checkpoint", "tune.concurrency", "tune.minutes", "tune.target")
+
+
+def resume(
+    run: RunArgument,
+    steps: Annotated[
+        str | None, typer.Option(help="A new total for each trial. Schedules keep their length.")
+    ] = None,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="Other resources: resources.env_runners=4."
+        ),
+    ] = None,
+    address: AddressOption = None,
+    debug: DebugOption = False,
+) -> None:
+    """Continue a run or a sweep from its checkpoints, or extend a finished one."""
+    from marl_rllib.experiment.reading import parse_change, read_stored, with_changes
+    from marl_rllib.runs import locking
+    from marl_rllib.runs.folder import CONFIG, Run
+
+    exit_on_signals()
+    given = list(map(parse_change, changes or []))
+    for key, _ in given:
+        if not f"{key}.".startswith(tuple(f"{each}." for each in _CHANGEABLE)):
+            raise InputError(f"--set {key}: a resume can change only {', '.join(_CHANGEABLE)}.")
+    opened = Run(run)
+    experiment = read_stored(opened.path / CONFIG, given)
+    total = with_changes(experiment, {"steps": steps}).steps if steps else None
+    with locking.held(opened.path):
+        trials = _unfinished(opened, total, "tune.target" in dict(given))
+        if not trials:
+            console().print(f"{run} has finished. To extend it, give a larger total with --steps.")
+            return
+        check_experiment(experiment, address, debug)
+        if total:
+            opened.record(last_step=total)
+        code = opened.manifest.get("code")
+        run_trials(
+            experiment,
+            opened.path,
+            lambda: nullcontext((opened, trials)),
+            last_step=opened.manifest.get("last_step"),
+            address=address,
+            code=Path(code) if code else None,
+            debug=debug,
+        )
+
+
+def _unfinished(run: "Run", total: int | None, retargeted: bool) -> "list[Trial]":
+    """A trial that a scheduler stopped stays stopped."""
+    over = ("stopped",) if total or retargeted else ("stopped", "done")
+    trials = [trial for trial in run.trials if trial.state not in over]
+    done = {trial: trial.latest().get("env_steps", 0) for trial in trials}
+    if total and trials and total <= min(done.values()):
+        raise InputError(f"--steps: give a total above the {min(done.values()):,} steps done.")
+    if trials:
+        from marl_rllib.runs.checkpoints import Checkpoints
+
+        for trial in trials:
+            if trial.state == "done" and not Checkpoints(trial.path).exist():
+                raise InputError(
+                    f"{trial.path} has no checkpoint to extend. To start a new run from its "
+                    f"policy, use: marl train {run.path / 'config.yaml'} --set init_from={run.path}"
+                )
+    return trials

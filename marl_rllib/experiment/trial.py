@@ -1,0 +1,133 @@
+"""One trial from start to end: restoring, training, recording and saving."""
+
+import re
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from marl_rllib.errors import InputError, unknown
+from marl_rllib.experiment import sweeps
+from marl_rllib.experiment.configuring import build_config
+from marl_rllib.experiment.reading import with_changes
+from marl_rllib.experiment.recording import SCORE, Recorder
+from marl_rllib.experiment.resolving import initial_weights, resolve
+from marl_rllib.experiment.schema import Experiment
+from marl_rllib.files import write_atomically
+from marl_rllib.rllib import saving
+from marl_rllib.rllib.algorithm import MARLAlgorithm
+from marl_rllib.runs.checkpoints import Checkpoint, Checkpoints
+from marl_rllib.runs.folder import CONFIG, MANIFEST, Trial
+from marl_rllib.storage import Place
+from marl_rllib.tracking.progress import describe
+
+OBJECTIVE = "objective"  # the latest value of the metric that ranks trials
+_MAY_COME_LATER = re.compile(r"^(loss|return|custom)/|(info|survivors)/")
+
+
+@dataclass(frozen=True)
+class Job:
+    """What all of a run's trials share."""
+
+    experiment: Experiment
+    run: Place
+    last_step: int | None  # if the run was extended
+    gpus_at_hand: int
+    one_process: bool = False
+
+    def experiment_for(self, params: sweeps.Params, seed: int) -> Experiment:
+        """With `gpus: auto` settled."""
+        experiment = sweeps.of_setting(self.experiment, params)
+        changes: dict[str, Any] = {"seed": seed}
+        if self.one_process:
+            changes["resources"] = {"env_runners": 0, "learners": 0, "overlap": False}
+        if experiment.resources.gpus is None:
+            changes["resources.gpus"] = int(
+                self.gpus_at_hand >= max(experiment.resources.learners, 1)
+            )
+        return with_changes(experiment, changes)
+
+
+class Training:
+    def __init__(self, job: Job, name: str, params: sweeps.Params, storage: Any = None) -> None:
+        """`storage` is Tune's, if it runs the trial."""
+        if not (job.run / MANIFEST).exists():
+            raise InputError(
+                f"This node cannot see {job.run}. Use a shared folder, s3:// or gs://."
+            )
+        self._trial, self._tune = Trial.of(job.run, name), job.experiment.tune
+        self._params, self._checkpoints = params, Checkpoints(self._trial.path)
+        self._experiment, plan = resolve(job.experiment_for(params, self._trial.seed))
+        self._trial.path.mkdir(parents=True, exist_ok=True)
+        if self._trial.setting:
+            self._trial.set_params(params)
+            write_atomically(self._trial.path / CONFIG, self._experiment.to_yaml())
+        config = build_config(self._experiment)
+        config.prepared_plan = plan
+        self.algorithm: MARLAlgorithm = config.algo_class(config=config, storage=storage)
+        self.algorithm.last_step = job.last_step or plan.steps
+        self.algorithm.pause_every = self._experiment.checkpoint.every or plan.evaluate_every
+        self._recorder: Recorder | None = None
+        self._notices: list[str] = []
+
+    def begin(self, checkpoint: Checkpoint | None = None) -> Recorder:
+        """Goes on from `checkpoint`, or from the trial's newest, or else starts."""
+        given = checkpoint is not None
+        if checkpoint is None:
+            checkpoint, self._notices = self._checkpoints.newest()
+            if checkpoint:
+                self._notices.append(f"It goes on from step {checkpoint.facts['env_steps']:,}.")
+        if checkpoint:
+            saving.restore(self.algorithm, checkpoint)
+        elif weights := initial_weights(self._experiment, self.algorithm.plan):
+            self.algorithm.learners.each(lambda learner: learner.league.start_from(weights))
+        facts = checkpoint.facts if checkpoint else {}
+        self._seconds, self._objective = facts.get("seconds", 0.0), facts.get(OBJECTIVE)
+        self._saved_at = time.monotonic()
+        self._recorder = Recorder(self._trial, self.algorithm, self._experiment.checkpoint.keep)
+        if given and checkpoint:
+            self._checkpoints.add(checkpoint, self._experiment.checkpoint.retain)
+        return self._recorder
+
+    def capture(self) -> Checkpoint:
+        checkpoint = saving.capture(self.algorithm, self._experiment.checkpoint.replay)
+        checkpoint.facts.update({"seconds": self._seconds, OBJECTIVE: self._objective})
+        return checkpoint
+
+    def step(self) -> dict[str, Any]:
+        """An iteration's flat metrics. `ending` is the state that the trial ends in, if it does."""
+        recorder, algorithm = self._recorder or self.begin(), self.algorithm
+        ending = "done"
+        if (before := algorithm.env_steps) < algorithm.last_step:
+            result = algorithm.train()
+            result["time_total_s"] = self._seconds = self._seconds + result["time_this_iter_s"]
+            recorder.add(result)
+            ending = self._judge(recorder.rows[-1], result)
+            settings = self._experiment.checkpoint
+            due = (
+                settings.every and before // settings.every < algorithm.env_steps // settings.every
+            )
+            if ending or due or time.monotonic() - self._saved_at >= 60 * settings.minutes:
+                recorder.flush()
+                self._checkpoints.add(self.capture(), settings.retain)
+                self._saved_at = time.monotonic()
+        notices, self._notices = self._notices, []
+        return {
+            **(recorder.rows[-1] if recorder.rows else {}),
+            **({} if self._objective is None else {OBJECTIVE: self._objective}),
+            "env_steps": algorithm.env_steps,
+            "last_step": algorithm.last_step,
+            "done": bool(ending),
+            "ending": ending,
+            "notices": " ".join(notices),
+            "params": describe(self._params),
+        }
+
+    def _judge(self, row: dict[str, float], result: dict[str, Any]) -> str:
+        tune = self._tune
+        self._objective = row.get(tune.metric, self._objective)
+        if self._objective is None and SCORE in row and not _MAY_COME_LATER.search(tune.metric):
+            raise unknown("metric", tune.metric, row, "tune.metric")
+        score, target = self._objective, tune.target
+        if score is not None and target is not None and tune.better(score) >= tune.better(target):
+            return "done"
+        return "interrupted" if result["interrupted"] else "done" * result["done"]

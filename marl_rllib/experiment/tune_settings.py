@@ -1,0 +1,148 @@
+"""The `tune` section."""
+
+import math
+import random
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from marl_rllib.errors import InputError
+from marl_rllib.experiment.yaml_text import Keys, folded
+from marl_rllib.settings import Count, Positive, Settings, read_count
+
+MOST_TRIALS = 10_000
+_FIXED = ("format", "name", "seed", "tune", "extends")
+
+
+class Distribution(Settings):
+    """One of these. A bare list is a grid."""
+
+    grid: Annotated[list[Any], Field(min_length=1)] | None = None
+    """Each of these values, with each of every other grid's."""
+    choice: Annotated[list[Any], Field(min_length=1)] | None = None
+    """One of these values."""
+    uniform: list[float] | None = None
+    """A number from [low, high]."""
+    log_uniform: list[Positive] | None = None
+    """A number from [low, high], uniform in its logarithm."""
+    integer: list[int] | None = None
+    """A whole number from [low, high], both included."""
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {_spelling(key): each for key, each in value.items()}
+        return {"grid": value} if isinstance(value, list) else value
+
+    @field_validator("integer", mode="before")
+    @classmethod
+    def _counts(cls, value: Any) -> Any:
+        return list(map(read_count, value)) if isinstance(value, list) else value
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if len(self.model_dump(exclude_none=True)) != 1:
+            raise ValueError(f"give one of {', '.join(type(self).model_fields)}")
+        if not self.values and (len(self.bounds) != 2 or self.bounds[0] >= self.bounds[1]):
+            raise ValueError("should be [low, high], with low below high")
+        return self
+
+    @property
+    def values(self) -> list[Any]:
+        return self.grid or self.choice or []
+
+    @property
+    def bounds(self) -> list[Any]:
+        return self.uniform or self.log_uniform or self.integer or []
+
+    def draw(self, source: random.Random) -> Any:
+        if self.values:
+            return source.choice(self.values)
+        if self.log_uniform:
+            return self.clipped(math.exp(source.uniform(*map(math.log, self.log_uniform))))
+        return (source.randint if self.integer else source.uniform)(*self.bounds)
+
+    def clipped(self, value: Any) -> Any:
+        return value if self.values else min(max(value, self.bounds[0]), self.bounds[1])
+
+
+def _spelling(key: Any) -> str:
+    return str(key).lower().replace("-", "_").replace("loguniform", "log_uniform")
+
+
+def flattened(space: Mapping[Any, Any], keys: Keys = ()) -> Iterator[tuple[str, Any]]:
+    """Dotted keys with their distributions, whether `space` is written dotted or nested."""
+    for key, value in space.items():
+        inner = keys
+        for part in str(key).split("."):
+            inner = (*inner, folded(inner, part))
+        lists = isinstance(value, dict) and all(isinstance(each, list) for each in value.values())
+        named = lists and any(_spelling(kind) in Distribution.model_fields for kind in value)
+        if isinstance(value, dict) and not named and not _is_dumped(value):
+            yield from flattened(value, inner)
+        else:
+            yield ".".join(inner), value
+
+
+def _is_dumped(value: dict[Any, Any]) -> bool:
+    return value.keys() == Distribution.model_fields.keys()
+
+
+class TuneSettings(Settings):
+    space: dict[str, Distribution] = {}
+    """The keys to search, dotted, each with its distribution."""
+    samples: Count | None = None
+    """Settings to draw, times the size of any grid (Optuna takes a grid as a choice); null for 10,
+    or 1 if there are only grids."""
+    search: Literal["random", "optuna"] = "random"
+    """optuna proposes each setting from the scores so far."""
+    scheduler: Literal["none", "asha", "pbt"] = "none"
+    """asha stops the weaker trials early; pbt replaces them with changed copies of the stronger."""
+    interval: Count | None = None
+    """Environment steps before ASHA's first decision, and between PBT's; null for a fifth of the
+    run."""
+    reduction: Annotated[Positive, Field(gt=1)] = 3
+    """ASHA keeps one in so many trials at each decision."""
+    metric: str = "evaluation/return/mean"
+    """What ranks trials: any metric's name."""
+    mode: Literal["max", "min"] = "max"
+    """Whether more of it is better."""
+    target: float | None = None
+    """A trial ends when the metric reaches this."""
+    concurrency: Count | None = None
+    """The most trials at a time; null for as many as fit."""
+    minutes: Positive | None = None
+    """After this long, trials save and stop, ready to be resumed."""
+
+    @field_validator("space", mode="before")
+    @classmethod
+    def _has_dotted_keys(cls, space: Any) -> Any:
+        if not isinstance(space, dict):
+            return {} if space is None else space
+        dotted = dict(flattened(space))
+        for key in dotted:
+            if key.split(".")[0] in _FIXED:
+                advice = " List the seeds under `seed`." * (key == "seed")
+                raise InputError(f"space.{key}: this key cannot be searched.{advice}")
+        return dotted
+
+    @model_validator(mode="after")
+    def _has_something_to_search(self) -> Self:
+        if self.scheduler == "pbt" and self.search == "optuna":
+            raise ValueError("pbt does its own search, and cannot be combined with optuna")
+        if not self.space and (self.samples or self.scheduler == "pbt" or self.search != "random"):
+            raise ValueError("there is no `space` to search")
+        return self
+
+    @property
+    def settings(self) -> int:
+        """How many combinations of values are tried."""
+        grids = [len(each.grid) for each in self.space.values() if each.grid]
+        if self.search == "optuna":
+            return self.samples or 10
+        return math.prod(grids) * (self.samples or (1 if len(grids) == len(self.space) else 10))
+
+    def better(self, score: float) -> float:
+        """`score` such that higher is better."""
+        return score if self.mode == "max" else -score

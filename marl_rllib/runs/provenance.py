@@ -1,0 +1,34 @@
+"""What a run was made with."""
+
+import platform
+import re
+import subprocess
+from contextlib import suppress
+from importlib import metadata
+from typing import Any
+
+_PACKAGES = ("marl-rllib", "ray", "torch", "numpy", "gymnasium", "pettingzoo", "supersuit")
+
+
+def versions(env_id: str) -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for package in (*_PACKAGES, re.split(r"[.:/]", env_id.removeprefix("gym:"))[0]):
+        with suppress(metadata.PackageNotFoundError, ValueError):
+            found[package] = metadata.version(package)
+    return found
+
+
+def git_commit() -> dict[str, Any] | None:
+    """The working directory's commit. Never its remote, which may hold a token."""
+
+    def git(*args: str) -> str:
+        done = subprocess.run(
+            ["git", *args], capture_output=True, text=True, check=True, timeout=10
+        )
+        return done.stdout.strip()
+
+    try:
+        changes = git("status", "--porcelain", "--untracked-files=no")
+        return {"commit": git("rev-parse", "HEAD"), "modified": bool(changes)}
+    except (OSError, subprocess.SubprocessError):
+        return None
