@@ -12,8 +12,12 @@ algorithm:
   batch_steps: 256
   batch_agents: 4
   minibatches: 4
-  lr: 1e-3
-  critic_lr: 2e-3
+  lr: 2e-3
+  advantage: q
+  # With standardised advantages, the small cost of attacking stops all attacks before any lands.
+  normalize_advantages: false
+  normalize_rewards: false
+  entropy_bonus: 0.15
 steps: 100k
 resources: {envs: 8}
 rollout: {steps: 8}

@@ -35,7 +35,7 @@ def read_count(value: Any) -> Any:
 
 
 def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
+    return value if isinstance(value, list | tuple) else [value] * (value is not None)
 
 
 def _numbers(value: Any) -> Any:

@@ -29,8 +29,11 @@ class _Finder:
         parent, _dot, encoded = name.rpartition(".")
         if parent != __name__ or not (top := Path(unquote(encoded))).exists():
             return None
-        if str(top.parent) not in sys.path:  # it may import its neighbours
-            sys.path.append(str(top.parent))
+        # It may import its neighbours. They come after installed packages, and before the working
+        # directory's files.
+        local = [each for each in sys.path if each in ("", str(Path.cwd()))]
+        rest = [each for each in sys.path if each not in local]
+        sys.path[:] = dict.fromkeys([*rest, str(top.parent), *local])
         file = top / "__init__.py" if top.is_dir() else top
         return importlib.util.spec_from_file_location(name, file)
 

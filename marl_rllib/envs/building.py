@@ -1,15 +1,17 @@
 """From an `env` section to one copy of a Python environment."""
 
 import importlib
+import inspect
 import re
 import sys
 import traceback
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from marl_rllib import imports
-from marl_rllib.envs.calling import as_numbers, call, parameters
-from marl_rllib.envs.finding import EnvConfig, Factory, find_factory
+from marl_rllib.envs.calling import as_typed, call, parameters
+from marl_rllib.envs.finding import EnvConfig, Factory, Registered, find_factory
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.simulators.base import Simulator
 from marl_rllib.envs.simulators.listed import SMAC, Gymnasium
@@ -31,19 +33,15 @@ def build_simulator(settings: EnvSettings) -> Simulator:
 
 
 def _construct(factory: Factory, settings: EnvSettings) -> Any:
-    first = next(iter(parameters(factory).values()), None)
-    takes_config = (
-        first is not None
-        and first.kind <= first.POSITIONAL_OR_KEYWORD
-        and re.fullmatch(r"_|(env_)?(config|cfg|ctx|context)", first.name)
-        and not settings.kwargs.keys() & parameters(factory).keys()
-    )
-    # A PettingZoo module's parallel_env hands its arguments on to raw_env.
-    raw = getattr(sys.modules.get(imports.split(settings.name)[0]), "raw_env", None)
+    inner = factory.inner() if isinstance(factory, Registered) else factory
+    # A PettingZoo module's parallel_env hands its arguments on to the class raw_env.
+    modules = (imports.split(settings.name)[0], getattr(inner, "__module__", ""))
+    makers = [inner, *(getattr(sys.modules.get(module), "raw_env", None) for module in modules)]
+    makers += _enclosed(inner)
     try:
-        if takes_config:
+        if _takes_a_config(factory, settings.kwargs):
             return factory(EnvConfig(settings.kwargs))
-        return call(factory, as_numbers(factory, settings.kwargs, raw), "env.kwargs")
+        return call(factory, as_typed(factory, settings.kwargs, *makers), "env.kwargs")
     except (AssertionError, TypeError, ValueError) as error:
         if isinstance(error, InputError) or not settings.kwargs:
             raise
@@ -52,6 +50,25 @@ def _construct(factory: Factory, settings: EnvSettings) -> Any:
             f"env.kwargs: {settings.name} failed with {settings.kwargs}: "
             f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
         ) from error
+
+
+def _enclosed(function: Any, depth: int = 3) -> list[Any]:
+    """The functions and classes that a closure calls, such as the one that PettingZoo wraps."""
+    if not (depth and inspect.isfunction(function)):
+        return []
+    held = filter(callable, inspect.getclosurevars(function).nonlocals.values())
+    return [found for each in held for found in (each, *_enclosed(each, depth - 1))]
+
+
+def _takes_a_config(factory: Factory, kwargs: Mapping[str, Any]) -> bool:
+    """Whether it wants its arguments as one dict, as in RLlib. With none, it keeps its default."""
+    taken = parameters(factory)
+    first = next(iter(taken.values()), None)
+    if first is None or first.kind > first.POSITIONAL_OR_KEYWORD or kwargs.keys() & taken.keys():
+        return False
+    named = re.fullmatch(r"_|(env_)?(config|cfg|ctx|context)", first.name) is not None
+    for_rllib = first.default is None and hasattr(factory, "get_action_space")
+    return named and bool(kwargs or first.default is first.empty or for_rllib)
 
 
 def _wrapped(env: Any, wrapper: Any, settings: EnvSettings) -> Any:

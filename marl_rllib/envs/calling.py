@@ -17,10 +17,8 @@ def parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
         return {}
 
 
-def as_numbers(
-    function: Callable[..., Any], kwargs: Mapping[str, Any], *more: Any
-) -> dict[str, Any]:
-    """`kwargs` with text such as "3" or 2k as a number, where the argument's default is one.
+def as_typed(function: Callable[..., Any], kwargs: Mapping[str, Any], *more: Any) -> dict[str, Any]:
+    """`kwargs` with text such as "3", 2k or "false" in the type of the argument's default.
 
     `more` are functions that `function` may pass its arguments on to.
     """
@@ -32,6 +30,8 @@ def as_numbers(
                 read[name] = float(value)
             with suppress(ValueError):
                 read[name] = read_count(value)
+        elif isinstance(value, str) and isinstance(defaults.get(name), bool):
+            read[name] = {"true": True, "false": False}.get(value.lower(), value)
     return read
 
 
@@ -40,7 +40,7 @@ def call(
 ) -> Any:
     """Calls users' code, and reports arguments that it does not take as bad input."""
     try:
-        return function(*args, **own, **as_numbers(function, kwargs))
+        return function(*args, **own, **as_typed(function, kwargs))
     except TypeError as error:
         wrong = re.search(
             r"(?:unexpected|multiple values for) keyword argument '(\w+)'", str(error)

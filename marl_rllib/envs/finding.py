@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable
@@ -23,8 +24,15 @@ _ID_FORMS = (
 class Registered:
     """A registry's entry, which unlike the registry can travel to another process."""
 
-    def __init__(self, name: str, make: Factory) -> None:
-        self.__name__, self.make = name, make
+    def __init__(self, name: str, make: Factory, entry_point: Any = None) -> None:
+        self.__name__, self.make, self._entry_point = name, make, entry_point
+
+    def inner(self) -> Any:
+        """What takes the arguments in the end, if that is known."""
+        if not isinstance(self._entry_point, str):
+            return self._entry_point
+        module, _, name = self._entry_point.partition(":")
+        return getattr(_load(module), name, None)
 
     def __call__(self, **kwargs: Any) -> Any:
         return self.make(**kwargs)
@@ -54,20 +62,21 @@ def find_factory(settings: EnvSettings) -> Factory:
 
 def registered(env_id: str) -> Registered | None:
     """The entry for `env_id` in a registry that this process has loaded."""
-    if (tune := sys.modules.get("ray.tune.registry")) and tune._global_registry.contains(
-        tune.ENV_CREATOR, env_id
-    ):
+    tune = sys.modules.get("ray.tune.registry")
+    if tune and env_id.isascii() and tune._global_registry.contains(tune.ENV_CREATOR, env_id):
         creator = tune._global_registry.get(tune.ENV_CREATOR, env_id)
         return Registered(env_id, partial(_with_config, creator))
     if env_id.lower().startswith("gym:") and (gym := sys.modules.get("gymnasium")):
         by_lower = {name.lower(): spec for name, spec in gym.registry.items()}
         if spec := by_lower.get(env_id.rpartition(":")[2].lower()):
-            return Registered(env_id, partial(gym.make, spec, disable_env_checker=True))
+            return Registered(
+                env_id, partial(gym.make, spec, disable_env_checker=True), spec.entry_point
+            )
     for kind in ("parallel", "aec"):
         registry = getattr(sys.modules.get("pettingzoo"), f"{kind}_registry", {})
         for name, spec in registry.items():
             if name.lower().replace("-v", "_v") == env_id.lower().replace("-v", "_v"):
-                return Registered(env_id, spec.make)
+                return Registered(env_id, spec.make, spec.entry_point)
     return None
 
 
@@ -86,6 +95,8 @@ def _find(env_id: str) -> Any:
         return _find_in_module(*imports.split(f"marl_rllib.envs.batched.{BUILT_IN[lower][0]}"))
     if lower.startswith("batched/"):
         raise unknown("environment", env_id, BUILT_IN)
+    if re.fullmatch(r"[\w.]+:[\w/-]+-v\d+", env_id):
+        raise InputError(f"Gymnasium's ids begin with gym:. Did you mean 'gym:{env_id}'?")
     importlib.import_module("mpe2" if lower.startswith("mpe/") else "pettingzoo")
     if entry := registered(env_id):
         if "/" in env_id and catalog.installing(suite := f"pettingzoo.{lower.split('/')[0]}"):

@@ -51,7 +51,13 @@ class States:
         if isinstance(declared, gymnasium.Space):
             with suppress(InputError):  # wrappers often leave the declared space behind
                 return _fitted(declared, state)
-        return _fitted(space_like(state), state)
+        try:
+            return _fitted(space_like(state), state)
+        except InputError as error:
+            if choice == "env":
+                raise InputError(f"env.state: {error}") from None
+            self.lack = str(error)
+            return None
 
     def write(self, copy: int, simulator: Simulator) -> None:
         """If state() raises only now, the last state stays, and `fault` says so."""

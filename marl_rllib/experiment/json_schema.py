@@ -32,6 +32,7 @@ def json_schema() -> Schema:
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "A marl-rllib experiment",
         **_object(Experiment, definitions, extends=extends),
+        "patternProperties": {r"^(x-|\.)": {"description": "A place for anchors; not read."}},
         "definitions": definitions,
     }
 

@@ -51,6 +51,7 @@ def _layers(
         problem = "it should hold `key: value` lines" if data else "it is empty"
         raise InputError(f"{path}, line 1: {problem}. It needs at least `env:` and `algorithm:`.")
     bases, where = data.pop("extends", None) or [], f"{path}, line {lines.get(('extends',))}"
+    data = {key: value for key, value in data.items() if not str(key).startswith(("x-", "."))}
     extending = (*extending, path.resolve())
     for base in bases if isinstance(bases, list) else [bases]:
         if not isinstance(base, str):
@@ -77,7 +78,7 @@ def _extend(section: dict[str, Any], own: dict[str, Any]) -> None:
         both = isinstance(value, dict) and isinstance(present, dict)
         if both and not (key == "algorithm" and _names_differ(value, section[key])):
             _extend(section[key], value)
-        else:
+        elif value is not None or not isinstance(present, dict):  # an empty section changes nothing
             section[key] = value
 
 
@@ -177,7 +178,7 @@ def _misplaced(key: Any, data: dict[str, Any]) -> InputError:
     """The error for an unknown top-level key, which may belong in a section, as `lr` does."""
     sections = {name: Experiment.section(name) for name in Experiment.model_fields}
     if not difflib.get_close_matches(str(key), sections, cutoff=0.8):  # spare a typo torch's import
-        with suppress(KeyError, TypeError):
+        with suppress(KeyError, TypeError, InputError):
             sections["algorithm"] = method_class(data["algorithm"]["name"]).Settings
     for name, section in sections.items():
         if section and key in section.model_fields:

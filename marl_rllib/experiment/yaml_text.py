@@ -75,6 +75,7 @@ def folded(keys: Keys, key: str) -> str:
 def parse(text: str, source: str, keys: Keys = ()) -> tuple[Any, dict[Keys, int]]:
     """The value, which shares nothing between its aliases, and the line of each key in it."""
     lines: dict[Keys, int] = {}
+    text = re.sub(r"(?m)^[ \t]+(?=#|\r?$)", "", text)  # tabs are harmless there
     with _as_input_errors(text, source):
         _require_small(text)
         loader = _Loader(text)
@@ -146,6 +147,8 @@ def _as_input_errors(text: str, source: str) -> Iterator[None]:
         yield
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
+        if "expected ':'" in str(error.problem):  # which the parser only notices a line later
+            mark = error.context_mark
         line, problem = mark.line if mark else 0, error.problem
         rows = [*text.splitlines(), "", ""]
         if "nesting depth" in str(problem):  # the parser's own limit, met while it looks ahead

@@ -8,7 +8,8 @@ import torch
 
 from marl_rllib.envs.dicts import DenseObservations
 from marl_rllib.envs.magent import MAgent
-from marl_rllib.envs.simulators.listed import agent_names, listed, listed_infos
+from marl_rllib.envs.simulators.base import agents_infos
+from marl_rllib.envs.simulators.listed import agent_names, listed
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.policy.joint import JointPolicy
@@ -53,13 +54,14 @@ class Policy:
                 "Note that env.reset() returns a pair: observations, infos."
             )
         observations = listed(observations, names, "observations")
-        return tuple(self._act(observations, listed_infos(infos, names), sample).values())
+        return tuple(self._act(observations, infos, sample).values())
 
     def _act(self, observations: Mapping[Any, Any], infos: Any, sample: bool) -> dict[Any, Any]:
-        self._dense.write(0, observations, infos or {})
+        infos = agents_infos(infos, observations)
+        self._dense.write(0, observations, infos)
         self._mark_who_plays()
         if self._joint.needs_places:
-            self._dense.locate(0, infos or {}, self._magent.positions() if self._magent else {})
+            self._dense.locate(0, infos, self._magent.positions() if self._magent else {})
         for index in (~np.isfinite(self._dense.obs[0]).all(1)).nonzero()[0]:
             raise InputError(f"the observation of agent {self._spec.agents[index]!r} is not finite")
         percepts = self._joint.perceive(self._dense.read(np.zeros((1, 0), np.float32)))

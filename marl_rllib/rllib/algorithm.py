@@ -99,7 +99,7 @@ class MARLAlgorithm(Algorithm):
     def training_step(self) -> None:
         first, end = self.env_steps, self._iteration_end()
         seconds: dict[str, float] = defaultdict(float)
-        finished = []
+        finished: list[Episodes] = []
         weights = self.on_learner(lambda learner: learner.acting_weights(for_training=True))
         while not finished or (self.env_steps < end and not self.stop_request.made()):
             began = time.perf_counter()

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from marl_rllib.data.batch import Batch, Percept, map_tensors
 from marl_rllib.envs.protocol import BatchedEnv
+from marl_rllib.errors import InputError
 from marl_rllib.policy.joint import JointPolicy, forget
 from marl_rllib.policy.team import TeamPolicy
 from marl_rllib.seeds import derive, generator
@@ -28,6 +29,11 @@ class Collector:
     def __init__(
         self, plan: Plan, env: BatchedEnv, policies: Mapping[str, TeamPolicy], runner: int = 0
     ) -> None:
+        if env.spec.agents != plan.spec.agents:
+            raise InputError(
+                f"env: one instance has the agents {plan.spec.listed_agents()}, and another "
+                f"{env.spec.listed_agents()}. List them in a fixed order, and not from a set."
+            )
         self._plan = plan
         env.with_state = plan.reads_state
         exploring = generator(env.device, plan.seed, "exploration", runner)

@@ -44,6 +44,7 @@ def made(folder, env):
         ("MPE2.Simple_Spread_V4", 3),
         ("{id: mpe2.simple_spread_v4, kwargs: {N: '4', max_cycles: 2k, local_ratio: '0.5'}}", 4),
         ("{id: batched/simple_spread, kwargs: {N: '2', max_cycles: 2e3}}", 2),
+        ("{id: mpe/simple_spread-v4, kwargs: {N: '4', continuous_actions: 'false'}}", 4),
         ("mpe2.simple_spread_v4:env", 3),
         ("classic/tictactoe-v3", 2),
         ("gym:lbforaging:foraging-8x8-2p-2f-coop-v3", 2),
@@ -58,7 +59,8 @@ def test_each_form_of_id(tmp_path, env, agents):
     (tmp_path / "my_pkg").mkdir()
     (tmp_path / "my_pkg" / "__init__.py").write_text("from tests.support.interfaces import GymCues")
     (tmp_path / "my_pkg" / "envs.py").write_text("from . import GymCues as make")
-    assert made(tmp_path, env).reset().obs.shape[1] == agents
+    env = made(tmp_path, env)
+    assert env.reset().obs.shape[1] == agents and not env.spec.continuous
 
 
 @pytest.mark.parametrize(
@@ -69,6 +71,7 @@ def test_each_form_of_id(tmp_path, env, agents):
         ("mpe/simple_spread-v3", "mpe2.simple_spread_v4"),
         ("pettingzoo.sisl.pursuit_v4", "pettingzoo.sisl.pursuit_v6"),
         ("pettingzoo.magent.battle_v3", "magent2.environments.battle_v4"),
+        ("rware:rware-tiny-2ag-v2", "gym:rware:rware-tiny-2ag-v2"),
         ("gym:rware:rware-tiny-2ag-v1", "gym:rware:rware-tiny-2ag-v2"),
     ],
 )

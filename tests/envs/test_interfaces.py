@@ -4,8 +4,10 @@ import gymnasium
 import pettingzoo
 import pytest
 import torch
+from mpe2 import simple_spread_v4
 from ray import tune
-from ray.rllib.env.multi_agent_env import make_multi_agent
+from ray.rllib.env.multi_agent_env import MultiAgentEnv, make_multi_agent
+from ray.rllib.env.wrappers.pettingzoo_env import ParallelPettingZooEnv
 
 from marl_rllib import InputError
 from marl_rllib.algorithms.registry import ALGORITHMS
@@ -57,7 +59,13 @@ def test_it_trains_and_deploys(factory, kwargs):
     assert deployed_return(made, env) == 4  # random play earns 2
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize(
+    "algorithm",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name not in ("qmix", "mappo", "maddpg")))
+        for name in ALGORITHMS
+    ],
+)
 def test_every_algorithm_learns_from_rewards_that_arrive_between_turns(algorithm):
     trial = TRIAL | ONE_TEAM | {"steps": 4_000, "rollout": {"steps": 5}}
     made = rig(algorithm, TurnCues, {}, trial, batch_steps=80, **QUICK | {"gamma": 0.8})
@@ -180,3 +188,72 @@ def test_episodes_without_an_end_train_and_are_cut_for_evaluation(build, algorit
     result = finish(build(made.evaluation(episodes=2, max_episode_steps=20)))
     assert (result["episodes"], result["evaluation/episode_steps"]) == (0, 20)
     assert result["loss/team/updates"] > 0
+
+
+def test_masks_under_one_key_reach_training_and_deployment_alike():
+    class Keyed(ParallelCues):
+        def observe(self):
+            observations, infos = super().observe()
+            return observations, {"action_mask": {a: infos[a]["action_mask"] for a in infos}}
+
+    made = rig("iql", Keyed)  # which raises at an illegal action
+    assert not made.batch().legal.all()
+    deployed_return(made, Keyed())
+
+
+def test_an_aec_reward_that_is_left_standing_counts_once():
+    class Stale(TurnCues):
+        def step(self, action):
+            old = self.rewards
+            super().step(action)
+            if self.agents and not any(self.terminations.values()):
+                self.rewards = {
+                    agent: new or old[agent] * (agent == self.agent_selection)
+                    for agent, new in self.rewards.items()
+                }
+
+    first, second = (
+        rig("iql", each, {}, ONE_TEAM).collector.collect().episodes for each in (TurnCues, Stale)
+    )
+    assert first.returns.equal(second.returns) and first.returns.any()
+
+
+def test_an_rllib_episode_waits_for_a_newcomer():
+    class Relay(MultiAgentEnv):
+        possible_agents = ["a", "b"]
+        observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+        def reset(self):
+            self.time = 0
+            return {"a": 0}, {}
+
+        def step(self, actions):
+            self.time += 1
+            ended = {**dict.fromkeys(actions, True), "__all__": "b" in actions}
+            return (
+                {"b": 1} if self.time == 3 else {},
+                dict.fromkeys(actions, self.time),
+                ended,
+                {},
+                {},
+            )
+
+    assert rig("iql", Relay).collector.collect().episodes.returns.tolist() == [[1, 4]] * 5
+
+
+def test_agents_from_a_set_are_put_in_order():
+    def make():
+        return ParallelPettingZooEnv(simple_spread_v4.parallel_env(N=6))
+
+    assert make_env(EnvSettings(id=make), 1).spec.agents == tuple(f"agent_{n}" for n in range(6))
+
+
+def test_a_config_argument_keeps_its_default_unless_arguments_are_given():
+    def make(config={"size": 1}):  # noqa: B006
+        given.append(dict(config))
+        return ParallelCues()
+
+    given = []
+    for kwargs in ({}, {"size": 2}):
+        make_env(EnvSettings(id=make, kwargs=kwargs), 1)
+    assert given == [{"size": 1}, {"size": 2}]

@@ -59,7 +59,7 @@ def battle(hunts, **options):
 
 def test_a_wipe_out_ends_the_episode_with_the_winners_as_survivors():
     move, result, game = battle(hunts=True)
-    assert move.terminated and game.env.with_state and game.env.has_state
+    assert move.terminated and game.env.with_state and not game.env.no_state
     assert result == {"win_rate": {"red": 1, "blue": 0}, "survivors": {"red": 2, "blue": 0}}
     assert game.step(True).before["blue"].acting.all()
 

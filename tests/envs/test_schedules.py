@@ -22,7 +22,9 @@ def playable(schedule):
 class Scheduled(ParallelEnv):
     """Agent i observes (i, time), in an array that is reused, and earns 100 i + time."""
 
-    def __init__(self, schedule):
+    def __init__(self, schedule, sloppy):
+        """If `sloppy`, it never takes an agent off `agents`, and gives its flags as lists."""
+        self.sloppy = sloppy
         self.schedule, self.possible_agents = schedule, list(range(len(schedule)))
         self.array = np.zeros((len(schedule), 2), np.float32)
 
@@ -35,6 +37,10 @@ class Scheduled(ParallelEnv):
     def observe(self):
         now = [(i, j + n) for i, (j, n, _) in enumerate(self.schedule) if j <= self.time <= j + n]
         self.agents = [agent for agent, end in now if self.time < end]
+        self.left = [agent for agent, end in now if self.time == end]
+        if self.sloppy:
+            now = [(i, j + n) for i, (j, n, _) in enumerate(self.schedule) if j <= self.time]
+            self.agents = [agent for agent, _ in now]
         self.array[:] = [(agent, self.time) for agent in self.possible_agents]
         return {agent: self.array[agent] for agent, _ in reversed(now)}
 
@@ -46,25 +52,30 @@ class Scheduled(ParallelEnv):
         assert set(actions) == set(self.agents)
         self.time += 1
         seen = self.observe()
-        left = {agent: agent not in self.agents for agent in seen}
-        dead = {agent: left[agent] and self.schedule[agent][2] for agent in seen}
-        out = {agent: left[agent] and not dead[agent] for agent in seen}
-        return seen, {agent: 100 * agent + self.time for agent in seen}, dead, out, {}
+        dead = {agent: agent in self.left and self.schedule[agent][2] for agent in seen}
+        out = {agent: agent in self.left and not dead[agent] for agent in seen}
+        paid = [a for a in seen if self.time <= sum(self.schedule[a][:2])]
+        if self.sloppy:
+            dead, out = ([each.get(a, False) for a in self.possible_agents] for each in (dead, out))
+        return seen, {agent: 100 * agent + self.time for agent in paid}, dead, out, {}
 
 
 @settings(max_examples=40)
 @given(
     st.lists(lives, min_size=1, max_size=4).map(lambda s: [(0, 2, True), *s]).filter(playable),
     st.integers(1, 4),
+    st.booleans(),
 )
-def test_each_agent_gets_exactly_its_own_transitions(schedule, row_steps):
+def test_each_agent_gets_exactly_its_own_transitions(schedule, row_steps, sloppy):
     end = max(join + length for join, length, _ in schedule)
     trial = {
         "resources": {"envs": 1},
         "rollout": {"steps": row_steps},
         "teams": {"all": {"agents": "*"}},
     }
-    made = rig("iql", lambda: Scheduled(schedule), {}, trial, gamma=0.5, normalize_rewards=False)
+    made = rig(
+        "iql", lambda: Scheduled(schedule, sloppy), {}, trial, gamma=0.5, normalize_rewards=False
+    )
     found, returns = [], []
     for _ in range(end):  # as many whole episodes as `row_steps`
         sample = made.collector.collect()

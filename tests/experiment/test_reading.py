@@ -34,6 +34,7 @@ def read(tmp_path, text, *changes):
         f"# réglages\n{CLEAN}".encode("cp1252"),
         CLEAN.replace("  ", "\xa0 "),
         CLEAN.upper(),
+        "x-slow: &slow 0.0003\n\t\n\t# a note\ncallbacks:\n" + CLEAN.replace("0.0003", "*slow"),
         "---\n" + CLEAN.replace("  lr: 0.0003", "  <<: &slow {LR: &lr 0.0003, memory: lstm}"),
         CLEAN.replace("qmix", "QMIX").replace("gru", "GRU"),
         CLEAN.replace("0.0003", "3e-4"),
@@ -205,6 +206,7 @@ def test_a_file_extends_others(tmp_path):
         0.5,
         "gru",
     )
+    assert read(tmp_path, text)[1].memory == "gru"
     assert read(tmp_path, text + "QMIX")[1].memory == "gru"
     assert read(tmp_path, text + "mappo")[1].memory == "none"
     with pytest.raises(InputError, match=r"bad\.yaml, line 2: algorithm\.tau"):

@@ -1,5 +1,6 @@
 """What every kind of Python environment is turned into: one copy, with dicts by agent."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,10 +10,13 @@ from typing import Any, ClassVar
 import gymnasium
 import numpy as np
 
+from marl_rllib.envs.calling import parameters
+from marl_rllib.envs.observations import MASK_KEY
 from marl_rllib.envs.spaces import Space
 from marl_rllib.errors import InputError
 
 ALL = "__all__"
+_REQUIRED = inspect.Parameter.empty
 
 
 @dataclass(kw_only=True)
@@ -87,27 +91,65 @@ def unpacked(result: Any, method: str, *names: str) -> Any:
     return result
 
 
-def by_agent(value: Any, what: str, agents: Collection[Any] | None = None) -> Mapping[Any, Any]:
-    """A dict by agent. Given `agents`, one value for all, or one each in their order, will do."""
+def by_agent(value: Any, what: str, *orders: Collection[Any]) -> Mapping[Any, Any]:
+    """A dict by agent, from a value each in any of the `orders`, or one for all of the last."""
     if isinstance(value, dict | Mapping):
         return value
-    if agents is not None:
-        each = value if isinstance(value, list | tuple) else np.ravel(value)
+    each = value if isinstance(value, list | tuple) else np.ravel(value)
+    for agents in orders:
         if len(each) == len(agents):
             return dict(zip(agents, each, strict=True))
-        if len(each) == 1:
-            return dict.fromkeys(agents, each[0])
-    either = "" if agents is None else ", or one value for all"
+    if orders and len(each) == 1:
+        return dict.fromkeys(orders[-1], each[0])
+    either = ", or one value for all" * bool(orders)
     raise InputError(f"the {what} must be a dict by agent{either} (got {value!r:.60})")
 
 
-def flagged(flags: Any, what: str, agents: Collection[Any]) -> list[Any]:
-    """The agents for which a done flag holds."""
-    if flags is False:
-        return []
-    flags = by_agent(flags, what, agents)
-    own = [agent for agent, flag in flags.items() if flag and agent != ALL]
-    return list(dict.fromkeys([*own, *agents])) if flags.get(ALL) else own
+def flagged(flags: Any, what: str, *orders: Collection[Any]) -> list[Any]:
+    """The agents for which a done flag holds. The last of the `orders` is what "all" means."""
+    raised = []
+    for agent, flag in () if flags is False else by_agent(flags, what, *orders).items():
+        try:
+            raised += [agent] if flag else []
+        except (ValueError, RuntimeError):
+            raise InputError(f"the {what} of agent {agent!r} is not one flag: {flag!r}") from None
+    return without(dict.fromkeys([*raised, *orders[-1]]), [ALL]) if ALL in raised else raised
+
+
+def reset_seeded(env: Any, seed: int | None) -> Any:
+    """Calls reset() with as much of `seed` and `options` as it takes. Older ones have seed()."""
+    taken = parameters(env.reset)
+    needed = {"options": None} if getattr(taken.get("options"), "default", 0) is _REQUIRED else {}
+    if "seed" in taken or any(each.kind == each.VAR_KEYWORD for each in taken.values()):
+        return env.reset(seed=seed, **needed)
+    if seed is not None and callable(seeder := getattr(env, "seed", None)) and parameters(seeder):
+        seeder(seed)
+    return env.reset(**needed)
+
+
+def agents_infos(info: Any, agents: Collection[Any]) -> Mapping[Any, Any]:
+    """Infos by agent. Masks and places may also come as one key with an entry for each agent."""
+    if not isinstance(info, dict | Mapping):
+        whole = isinstance(info, list | tuple) and len(info) == len(agents)
+        return dict(zip(agents, info, strict=True)) if whole else {}
+    for key in info.keys() & {MASK_KEY, "position", "neighbors"}:
+        rows = info[key]
+        if isinstance(rows, Mapping) or _has_rows(rows, len(agents)):
+            info = dict(info)
+            for agent, row in by_agent(
+                rows if isinstance(rows, Mapping) else list(rows), key, agents
+            ).items():
+                own = info.get(agent)
+                info[agent] = {**(own if isinstance(own, Mapping) else {}), key: row}
+        elif rows is not None and key == MASK_KEY:
+            raise InputError(f"the info's {key} must have one row for each of {len(agents)} agents")
+    infos: Mapping[Any, Any] = info
+    return infos
+
+
+def _has_rows(value: Any, count: int) -> bool:
+    sized = isinstance(value, list | tuple) or np.ndim(value) > 0
+    return sized and len(value) == count and all(hasattr(row, "__len__") for row in value)
 
 
 def without(agents: Iterable[Any], *groups: Collection[Any]) -> list[Any]:
@@ -121,6 +163,8 @@ def spaces_of(env: Any, kind: str, agents: Sequence[Any]) -> list[Space]:
     # PettingZoo's own default method only warns, and reads the dict.
     own = callable(single) and getattr(single, "__module__", "") != "pettingzoo.utils.env"
     many = None if own else getattr(env, f"{kind}_spaces", None)
+    if isinstance(single, Mapping) and not many and set(single) >= set(agents):
+        many = single
     if not (own or many or isinstance(single, gymnasium.Space)):
         raise InputError(f"the environment has no {kind}_space(agent)")
     found = []

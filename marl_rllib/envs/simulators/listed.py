@@ -1,6 +1,5 @@
 """Environments that give one entry per agent in a list: Gymnasium's, and SMAC's."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,8 +11,10 @@ from marl_rllib.envs.simulators.base import (
     About,
     Outcome,
     Simulator,
+    agents_infos,
     by_agent,
     flagged,
+    reset_seeded,
     unpacked,
     without,
 )
@@ -32,23 +33,6 @@ def listed(values: Any, agents: Sequence[Any], what: str) -> dict[Any, Any]:
     return dict(zip(agents, values, strict=True))
 
 
-def listed_infos(info: Any, agents: Sequence[Any]) -> dict[Any, Any]:
-    """Infos by agent, from a list of them or from one dict with a row per agent under each key."""
-    if not isinstance(info, Mapping):
-        return {} if info is None else listed(info, agents, "infos")
-    infos = {agent: dict(info.get(agent, {})) for agent in agents}
-    for key in (MASK_KEY, "position", "neighbors"):
-        rows = info.get(key)
-        if rows is not None and (key == MASK_KEY or _has_rows(rows, len(agents))):
-            for agent, row in listed(rows, agents, f"info's {key}").items():
-                infos[agent][key] = row
-    return infos
-
-
-def _has_rows(value: Any, count: int) -> bool:
-    return hasattr(value, "__len__") and len(value) == count and all(map(np.ndim, value))
-
-
 class _Listed(Simulator):
     """It takes an action for every agent at every step, even for one that is done."""
 
@@ -64,10 +48,9 @@ class _Listed(Simulator):
         terminated = flagged(ended, "terminations", self.agents)
         truncated = flagged(out, "truncations", self.agents)
         self._playing = without(acted, terminated, truncated)
-        infos, base = listed_infos(info, self.agents), getattr(self.env, "unwrapped", self.env)
+        infos, base = agents_infos(info, self.agents), getattr(self.env, "unwrapped", self.env)
         if hasattr(base, "get_avail_actions"):
-            for agent, mask in listed(base.get_avail_actions(), self.agents, "masks").items():
-                infos[agent] = {**infos.get(agent, {}), MASK_KEY: mask}
+            infos = agents_infos({**infos, MASK_KEY: base.get_avail_actions()}, self.agents)
         return Outcome(
             observations=listed(observations, self.agents, "observations"),
             playing=self._playing,
@@ -109,7 +92,7 @@ class Gymnasium(_Listed):
         )
 
     def reset(self, seed: int | None) -> Outcome:
-        observations, info = unpacked(self.env.reset(seed=seed), "reset", "observations", "info")
+        observations, info = unpacked(reset_seeded(self.env, seed), "reset", "observations", "info")
         return self._outcome(observations, info, None)
 
     def step(self, actions: dict[Any, Any]) -> Outcome:
@@ -137,15 +120,8 @@ class SMAC(_Listed):
         )
 
     def reset(self, seed: int | None) -> Outcome:
-        env, self._time = self.env, 0
-        if "seed" in inspect.signature(env.reset).parameters:
-            env.reset(seed=seed)
-        else:  # SMAC's own seed() takes no argument: it is seeded only when it is built
-            seeder = getattr(env, "seed", None)
-            if seed is not None and callable(seeder) and inspect.signature(seeder).parameters:
-                seeder(seed)
-            env.reset()
-        observations = env.get_obs()
+        reset_seeded(self.env, seed)
+        self._time, observations = 0, self.env.get_obs()
         self.agents = agent_names(len(observations))
         return self._outcome(observations, {}, None)
 
@@ -156,6 +132,7 @@ class SMAC(_Listed):
             _, reward, ended, out, info = result
         else:
             reward, done, info = unpacked(result, "step", "reward", "done", "info")
+            info = info or {}
             late = self._time >= (getattr(self.env, "episode_limit", None) or np.inf)
             out = bool(info.get("episode_limit", late and not info.get("battle_won")))
             ended = not out and done

@@ -4,13 +4,18 @@ import copy
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import numpy as np
+
 from marl_rllib.envs.magent import MAgent
 from marl_rllib.envs.simulators.base import (
+    ALL,
     About,
     Outcome,
     Simulator,
+    agents_infos,
     by_agent,
     flagged,
+    reset_seeded,
     spaces_of,
     unpacked,
     without,
@@ -24,7 +29,8 @@ class _PettingZoo(Simulator):
     turn_based = False
 
     def about(self) -> About:
-        agents = list(getattr(self.env, "possible_agents", None) or getattr(self.env, "agents", ()))
+        agents = getattr(self.env, "possible_agents", None) or getattr(self.env, "agents", ())
+        agents = sorted(agents, key=str) if isinstance(agents, set) else list(agents)
         if not agents:
             raise InputError("the environment must list all its agents in `possible_agents`")
         return About(
@@ -51,21 +57,30 @@ class Parallel(_PettingZoo):
         return about
 
     def reset(self, seed: int | None) -> Outcome:
-        observations, infos = unpacked(self.env.reset(seed=seed), "reset", "observations", "infos")
+        result = reset_seeded(self.env, seed)
+        observations, infos = unpacked(result, "reset", "observations", "infos")
         self._gone = set()
+        self._possible = list(getattr(self.env, "possible_agents", ()))
         return self._outcome(observations, infos, {}, (), ())
 
     def step(self, actions: dict[Any, Any]) -> Outcome:
-        acted = without(actions, self._gone)
         observations, rewards, ended, out, infos = unpacked(self.env.step(actions), "step", *STEP)
-        everyone = dict.fromkeys([*acted, *by_agent(observations, "observations")])
-        outcome = self._outcome(
-            observations,
-            infos,
-            by_agent(rewards, "rewards", acted),
-            flagged(ended, "terminations", everyone),
-            flagged(out, "truncations", everyone),
+        acted = without(actions, self._gone)
+        orders = (
+            self._possible,
+            actions,
+            [*acted, *without(by_agent(observations, "observations"), actions)],
         )
+        truncated, terminated = (
+            flagged(out, "truncations", *orders),
+            flagged(ended, "terminations", *orders),
+        )
+        if terminated and truncated and isinstance(ended, Mapping) and ended.get(ALL):
+            terminated = [
+                agent for agent in terminated if ended.get(agent) or agent not in truncated
+            ]
+        rewards = by_agent(rewards, "rewards", *orders[:2], acted)
+        outcome = self._outcome(observations, infos, rewards, terminated, truncated)
         if self._magent and not outcome.playing:
             outcome.survivors = self._magent.positions()
         return outcome
@@ -81,19 +96,18 @@ class Parallel(_PettingZoo):
         """Some environments observe agents that are not in play, or leave them in `agents`."""
         observations = by_agent(observations, "observations")
         listed = list(getattr(self.env, "agents", observations))
-        if self._gone or terminated or truncated:
-            self._gone = {*without(self._gone, observations), *terminated, *truncated}
+        if self._gone or terminated or truncated:  # one that was taken off the list may come back
+            self._gone = {*self._gone, *terminated, *truncated} & set(listed)
         playing = without(listed, self._gone)
         for agent in playing:
             if agent not in observations:
                 raise InputError(f"agent {agent!r} is in `agents`, and has no observation")
-        infos = infos if isinstance(infos, dict | Mapping) else {}
         return Outcome(
             observations=observations,
             playing=playing,
             expected=listed,
-            infos=infos,
-            shared_info=infos,
+            infos=agents_infos(infos, self._possible),
+            shared_info=infos if isinstance(infos, dict | Mapping) else {},
             rewards=rewards,
             terminated=terminated,
             truncated=truncated,
@@ -108,15 +122,28 @@ class AEC(_PettingZoo):
 
     interface = "PettingZoo turn-based (AEC)"
     turn_based = True
+    _keeps_totals = False
 
     def reset(self, seed: int | None) -> Outcome:
-        self.env.reset(seed=seed)
+        reset_seeded(self.env, seed)
         self._gone: set[Any] = set()
+        self._totals: dict[Any, Any] = {}
         return self._outcome({})
 
     def step(self, actions: dict[Any, Any]) -> Outcome:
-        self.env.step(actions[self.env.agent_selection])
-        return self._outcome(dict(self.env.rewards))
+        mover = self.env.agent_selection
+        self.env.step(actions[mover])
+        return self._outcome(self._rewards(mover))
+
+    def _rewards(self, mover: Any) -> dict[Any, Any]:
+        """This step's. An entry that added nothing to what last() gives is an old one."""
+        rewards, before = dict(self.env.rewards), self._totals
+        self._totals = dict(getattr(self.env, "_cumulative_rewards", {}))
+        self._keeps_totals |= any(map(np.any, self._totals.values()))
+        for agent in rewards.keys() & self._totals.keys() - {mover} if self._keeps_totals else ():
+            if np.all(self._totals[agent] == before.get(agent, 0)):
+                rewards[agent] = 0
+        return rewards
 
     def _outcome(self, rewards: Mapping[Any, Any]) -> Outcome:
         env, observations = self.env, {}
@@ -127,6 +154,9 @@ class AEC(_PettingZoo):
             infos |= dict(env.infos)
             self._gone &= set(env.agents)  # one that was taken away may come back
             for agent in without(env.agents, self._gone):
+                for name in ("terminations", "truncations"):
+                    if agent not in getattr(env, name):
+                        raise InputError(f"agent {agent!r} is in `agents`, and not in `{name}`")
                 if env.terminations[agent]:
                     terminated.append(agent)
                 elif env.truncations[agent]:

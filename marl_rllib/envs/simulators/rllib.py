@@ -1,5 +1,7 @@
 """RLlib's MultiAgentEnv, in which only the agents that are observed act next."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from gymnasium import spaces
@@ -9,8 +11,10 @@ from marl_rllib.envs.simulators.base import (
     About,
     Outcome,
     Simulator,
+    agents_infos,
     by_agent,
     flagged,
+    reset_seeded,
     unpacked,
     without,
 )
@@ -18,6 +22,7 @@ from marl_rllib.envs.simulators.pettingzoo import STEP
 from marl_rllib.errors import InputError
 
 COMMON = "__common__"
+MOST_EMPTY_STEPS = 10_000
 
 
 class MultiAgent(Simulator):
@@ -32,6 +37,8 @@ class MultiAgent(Simulator):
                 key for key in env.action_space if self._playing.keys() <= set(env.action_space)
             ]
         agents = agents or list(self._playing)
+        if agents == list(getattr(env, "_agent_ids", ())):  # a set, whose order varies by process
+            agents.sort(key=lambda agent: (len(str(agent)), str(agent)))
         try:
             return About(
                 interface=self.interface,
@@ -45,14 +52,36 @@ class MultiAgent(Simulator):
             raise InputError(f"agent {error} has no observation or action space") from None
 
     def reset(self, seed: int | None) -> Outcome:
-        observations, infos = unpacked(self.env.reset(seed=seed), "reset", "observations", "infos")
+        observations, infos = unpacked(
+            reset_seeded(self.env, seed), "reset", "observations", "infos"
+        )
         self._playing = dict.fromkeys(by_agent(observations, "observations"))
+        infos = agents_infos(infos, observations)
         acting = list(observations)
         return Outcome(
             observations=observations, playing=acting, expected=acting, infos=infos or {}
         )
 
     def step(self, actions: dict[Any, Any]) -> Outcome:
+        """While nobody is in play and `__all__` says that it goes on, it waits for a newcomer."""
+        first, goes_on = self._step(actions)
+        outcome = first
+        for _ in range(MOST_EMPTY_STEPS):
+            if outcome.playing or not goes_on:
+                return outcome
+            later, goes_on = self._step({})
+            paid = {a: outcome.rewards.get(a, 0) + reward for a, reward in later.rewards.items()}
+            outcome = replace(
+                later,
+                rewards={**outcome.rewards, **paid},
+                terminated=without(first.terminated, later.playing),
+                truncated=first.truncated,
+            )
+        raise InputError(
+            f"no agent is in play for {MOST_EMPTY_STEPS:,} steps, and `{ALL}` is false"
+        )
+
+    def _step(self, actions: dict[Any, Any]) -> tuple[Outcome, bool]:
         observations, rewards, ended, out, infos = unpacked(self.env.step(actions), "step", *STEP)
         everyone = self._playing | dict.fromkeys(by_agent(observations, "observations"))
         ended, truncated = (
@@ -63,13 +92,17 @@ class MultiAgent(Simulator):
         terminated = flagged({**ended, ALL: False}, "terminations", everyone)
         terminated += without(everyone, terminated, truncated) * bool(ended.get(ALL))
         self._playing = dict.fromkeys(without(everyone, terminated, truncated))
-        return Outcome(
+        goes_on = (
+            ALL in ended and not ended[ALL] and not (isinstance(out, Mapping) and out.get(ALL))
+        )
+        outcome = Outcome(
             observations=observations,
             playing=list(self._playing),
             expected=[agent for agent in observations if agent in self._playing],
-            infos=infos or {},
+            infos=agents_infos(infos, observations),
             shared_info=(infos or {}).get(COMMON, infos or {}),
             rewards=by_agent(rewards, "rewards", everyone),
             terminated=terminated,
             truncated=truncated,
         )
+        return outcome, goes_on
