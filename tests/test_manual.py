@@ -10,7 +10,7 @@ import yaml
 from marl_rllib import InputError, load_policy
 from marl_rllib.experiment import reference
 from marl_rllib.runs.folder import Run
-from tests.support.command import running
+from tests.support.command import succeeds
 from tests.support.envs import Cue
 from tests.support.making import config, finish, rig, weights
 from tests.support.manual import commands, write_files
@@ -23,13 +23,6 @@ def examples(tmp_path, monkeypatch):
     write_files("extending.md", tmp_path)
     monkeypatch.chdir(tmp_path)
     return tmp_path
-
-
-def succeeds(*arguments, **options):
-    with running(*arguments, **options) as command:
-        status, output, errors = command.finish()
-    assert status == 0, errors
-    return output
 
 
 @pytest.mark.slow

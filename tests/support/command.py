@@ -54,3 +54,11 @@ def running(*arguments, **options):
             with suppress(psutil.Error):
                 process.kill()
         command.process.wait()
+
+
+def succeeds(*arguments, status=0, **options):
+    """The standard output of a command that exits with `status`."""
+    with running(*arguments, **options) as command:
+        found, output, errors = command.finish()
+    assert found == status, output + errors
+    return output

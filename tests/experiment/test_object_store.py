@@ -1,0 +1,79 @@
+"""Runs in a real local S3 server."""
+
+import json
+import time
+
+import pytest
+
+from marl_rllib import InputError, load_policy
+from marl_rllib.files import write_json
+from marl_rllib.runs import locking
+from marl_rllib.storage import locate
+from tests.support.cluster import s3_server
+from tests.support.command import succeeds
+from tests.support.paths import ENVS
+from tests.support.tuning import experiment_of
+
+
+@pytest.fixture(scope="module")
+def s3():
+    with s3_server() as uri:
+        yield uri
+
+
+@pytest.mark.parametrize(
+    ("uri", "message"),
+    [
+        ("s3://me:hunter2@bucket/run", "no credentials"),
+        ("s3://bucket/run?secret_key=hunter2", "no credentials"),
+        ("s3://bucket", "s3://bucket/name"),
+        ("ftp://bucket/run", "gs://bucket/name"),
+    ],
+)
+def test_a_bad_uri_is_refused_without_repeating_a_secret(uri, message):
+    with pytest.raises(InputError, match=message) as caught:
+        locate(uri)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_the_query_stays_after_the_whole_path():
+    assert str(locate("GS://bucket//a/?x=1") / "b") == "gs://bucket/a/b?x=1"
+
+
+@pytest.mark.slow
+def test_a_lease_keeps_a_second_writer_out_until_it_lapses(s3):
+    run = locate(s3("leased"))
+    with locking.held(run), pytest.raises(InputError, match="is writing"), locking.held(run):
+        pass
+    for age, held in ((5, True), (locking.LEASE_SECONDS + 5, False)):
+        write_json(
+            run / ".lock", {"host": "elsewhere", "pid": 1, "id": "x", "time": time.time() - age}
+        )
+        assert locking.is_held(run) == held
+
+
+@pytest.mark.slow
+def test_every_command_reads_a_run_there(s3, marl, tmp_path):
+    algorithm = {"name": "vdn", "batch_steps": 40}
+    tune = {"space": {"algorithm.lr": [0.02]}}
+    experiment_of(
+        tmp_path,
+        env=f"{ENVS}:Cue",
+        algorithm=algorithm,
+        steps="2k",
+        resources={"envs": 8},
+        tune=tune,
+    )
+    run = s3("my runs/é")
+    succeeds("train", "it.yaml", "--debug", "--out", run, cwd=tmp_path)
+    assert "goes on from step 2,000" in succeeds("resume", run, "--steps", "3k", cwd=tmp_path)
+    (row,) = json.loads(marl("status", run, "--json")[1])
+    assert (row["state"], row["env_steps"]) == ("done", 3_000)
+    scores = json.loads(marl("evaluate", run, "--against", run, "--json")[1])
+    assert scores["return"]["mean"] == scores["against"]["return"]["mean"] == 5
+    assert load_policy(run).act({"a_0": [0, 1, 0]}) == {"a_0": 1}
+    assert (
+        marl("train", locate(run) / "best.yaml", "--set", f"init_from={run}", "--dry-run")[0] == 0
+    )
+    assert "never overwritten" in marl("train", tmp_path / "it.yaml", "--out", run)[2]
+    assert "Did you mean" in marl("status", s3("my runs/e"))[2]
