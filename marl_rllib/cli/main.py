@@ -8,8 +8,9 @@ from typing import Annotated
 
 import typer
 
-from marl_rllib.cli import check, evaluate, listing, status, train
+from marl_rllib.cli import check, evaluate, jobs, listing, resume, status, submit, train
 from marl_rllib.errors import InputError, NonFiniteError
+from marl_rllib.experiment.jobs import ClusterLost
 
 app = typer.Typer(
     add_completion=False,
@@ -19,9 +20,12 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(train.train)
+app.command()(resume.resume)
 app.command()(status.status)
 app.command()(evaluate.evaluate)
 app.command()(check.check)
+app.command()(submit.submit)
+app.add_typer(jobs.app, name="jobs")
 app.command("list")(listing.list_)
 
 
@@ -48,7 +52,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="marl")
-    except (InputError, NonFiniteError) as error:
+    except (InputError, NonFiniteError, ClusterLost) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except Exception:

@@ -114,7 +114,7 @@ class _Folder:
     def __init__(self, root: Path) -> None:
         self.root = root.expanduser().resolve()
         if not self.root.is_dir():
-            raise InputError(f"{root} is not a folder, so it cannot go to the cluster")
+            raise InputError(f"{root} is not a folder to upload. `marl submit --code` names one.")
         self._rules = cache(self._read_rules)
 
     def files(self, name: Path = Path(), above: tuple[Path, ...] = ()) -> Iterator[Path]:
