@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: install demo test test-all lint reference
+.PHONY: install demo test test-all test-cluster lint reference
 
 install: .venv/installed
 
@@ -21,6 +21,9 @@ test: install
 
 test-all: install
 	$(BIN)/pytest
+
+test-cluster: install
+	$(BIN)/pytest -m slow tests/cluster
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,13 +1,18 @@
-"""Real servers on loopback: S3, and a Ray cluster from cluster/local.sh."""
+"""Real servers on loopback: S3, and a Ray cluster from cluster/local.py."""
 
 import os
+import secrets
 import socket
 import subprocess
 import sys
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 from unittest import mock
+
+from tests.support.command import running
+from tests.support.paths import ROOT
 
 BUCKET = "marl"
 
@@ -59,3 +64,28 @@ def s3_server():
     finally:
         server.kill()
         server.wait()
+
+
+@contextmanager
+def local_cluster(home, cpus=2):
+    """A head and a worker. Yields its process, addresses, and the variables that clients need."""
+    port, jobs_port = free_port(), free_port()
+    variables = {
+        "HOME": str(home),
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
+    options = ["--cpus", cpus, "--port", port, "--jobs-port", jobs_port]
+    script = [ROOT / "cluster" / "local.py"]
+    with running(*options, cwd=home, python=script, env=variables) as command:
+        assert command.process.stdout.readline().startswith("Ready"), command.finish()
+        yield SimpleNamespace(
+            command=command,
+            address=f"127.0.0.1:{port}",
+            url=f"http://127.0.0.1:{jobs_port}",
+            variables=variables,
+        )
+        command.process.terminate()
+        assert command.process.wait(60) == 0
+        wait_until(lambda: not command.processes(), 10)
