@@ -98,7 +98,7 @@ def _print_plan(experiment: "Experiment", plan: "Plan") -> None:
     seeds = ", ".join(map(str, experiment.seed))
     if space := experiment.tune.space:
         count = experiment.tune.settings
-        console().print(f"A sweep of {count:,} settings of {', '.join(space)}. The first:")
+        console().print(f"A sweep over {', '.join(space)}: {count:,} in all. The first:")
     console().print(
         f"{plan.env.name}: {plan.steps:,} steps in {plan.copies} copies, "
         f"seed{'s' * (len(experiment.seed) > 1)} {seeds}"

@@ -11,6 +11,7 @@ import pytest
 from marl_rllib import InputError, load_policy
 from marl_rllib.experiment.reading import read_experiment
 from marl_rllib.files import write_atomically
+from marl_rllib.runs.checkpoints import Checkpoints
 from marl_rllib.runs.folder import Run
 from tests.support.paths import SAMPLES
 
@@ -38,6 +39,16 @@ def test_format_1_opens_whole(run, marl):
         8,
     )
     assert json.loads(marl("evaluate", run, "--json")[1])["return"]["mean"] == 8
+
+
+def test_a_stored_sweep_opens_whole(tmp_path, marl):
+    run = shutil.copytree(SAMPLES / "checkpoint-format-1", tmp_path / "run")
+    (row,) = json.loads(marl("status", run, "--json")[1])
+    assert (row["params"], row["env_steps"]) == ({"algorithm.lr": 0.01}, 400)
+    assert json.loads(marl("evaluate", run, "--json")[1])["return"]["mean"] == row["return"]
+    assert read_experiment(run / "best.yaml").settings().lr == 0.01
+    checkpoint, faults = Checkpoints(Run(run).trial().path).newest()
+    assert (sorted(checkpoint.files), faults) == (["learner-0", "replay-0", "runner-0"], [])
 
 
 def test_loading_and_acting_import_neither_ray_nor_wandb(run):
