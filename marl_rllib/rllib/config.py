@@ -180,7 +180,7 @@ class MARLConfig(AlgorithmConfig):
                     "envs": envs,
                     "learners": self.num_learners,
                     "gpus": self.num_gpus_per_learner,
-                    "overlap": self.overlap,
+                    "overlap": self.overlap and not self.in_evaluation,
                     "memory_gib": self.memory_gib,
                 },
                 "rollout": {key: value for key, value in rollout.items() if value is not None},

@@ -18,8 +18,10 @@ from ray._private import ray_constants
 OBJECT_STORE_BYTES = 1 << 30  # only samples and weights pass through it
 _LONGEST_TEMP_PATH = 24  # Ray's socket paths add about 80 bytes, and the limit is 107
 
-# Markers that Ray writes for itself, and two warnings that RLlib gives for every algorithm.
-_RAY_NOISE = re.compile(r"^:\w+:|on the new API stack!|RLModule\(config=\[RLModuleConfig")
+# Markers that Ray writes for itself, and warnings that RLlib gives for every algorithm.
+_RAY_NOISE = re.compile(
+    r"^:\w+:|on the new API stack!|^Trainable.setup took|RLModule\(config=\[RLModuleConfig"
+)
 
 
 @contextmanager
