@@ -60,21 +60,15 @@ start_on() {
     bash -c "$start_ray" start_ray "${@:2}" &
 }
 
-# SLURM ends the steps when this script exits.
-start_on "${nodes[0]}" --head --port="$port" --ray-client-server-port=$((port + 1)) \
-  --include-dashboard=false
-for node in "${nodes[@]:1}"; do
-  start_on "$node" --address="$address"
-done
-
-python - "$address" "${#nodes[@]}" <<'PYTHON'
+wait_for_nodes() {
+  python - "$address" "$1" <<'PYTHON'
 import sys, time
 import ray
 
 address, wanted, deadline = sys.argv[1], int(sys.argv[2]), time.monotonic() + 300
 while not ray.is_initialized() or len(ray.nodes()) < wanted:
     if time.monotonic() > deadline:
-        sys.exit(f"Ray did not start on all {wanted} nodes.")
+        sys.exit(f"Ray did not start on {wanted} of the job's nodes.")
     time.sleep(1)
     if not ray.is_initialized():
         try:
@@ -82,6 +76,16 @@ while not ray.is_initialized() or len(ray.nodes()) < wanted:
         except (ConnectionError, RuntimeError, ValueError):
             pass
 PYTHON
+}
+
+# SLURM ends the steps when this script exits.
+start_on "${nodes[0]}" --head --port="$port" --ray-client-server-port=$((port + 1)) \
+  --include-dashboard=false
+wait_for_nodes 1
+for node in "${nodes[@]:1}"; do
+  start_on "$node" --address="$address"
+done
+((${#nodes[@]} == 1)) || wait_for_nodes "${#nodes[@]}"
 
 "${command[@]}" --address "$address" &
 trainer=$!

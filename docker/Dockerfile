@@ -2,6 +2,8 @@
 #   docker build --file docker/Dockerfile --target cpu --tag marl-rllib:cpu .
 #   docker build --file docker/Dockerfile --target cuda --tag marl-rllib:cuda .
 # The two share a base, since all nodes of a Ray cluster need the very same Python and Ray.
+ARG USER_ID=1000
+
 FROM python:3.11-slim-bookworm AS base
 
 # Ray's launcher needs rsync and ssh, and KubeRay's probes wget. Debian drops old versions.
@@ -11,7 +13,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 
 # Ray's head asks cloud metadata addresses where it runs, unless its home holds this file.
-ARG USER_ID=1000
+ARG USER_ID
 RUN useradd --no-log-init --create-home --shell /bin/bash --uid "${USER_ID}" marl \
     && echo '{}' >/home/marl/ray_bootstrap_config.yaml \
     && mkdir /home/marl/.ray /runs \
@@ -32,6 +34,7 @@ COPY LICENSE README.md pyproject.toml /src/
 COPY marl_rllib /src/marl_rllib
 ARG EXTRAS=cloud
 RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[${EXTRAS}]"
+ARG USER_ID
 USER ${USER_ID}
 CMD ["marl", "--help"]
 
@@ -47,5 +50,6 @@ RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[${EXTRAS}
 # Some Kubernetes services mount the driver in this folder.
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
+ARG USER_ID
 USER ${USER_ID}
 CMD ["marl", "--help"]
