@@ -120,7 +120,7 @@ def locate(source: Source) -> Place:
     scheme, _, rest = str(source).partition(":")
     key, _, query = rest.partition("?")
     key = "/".join(filter(None, key.split("/")))
-    if "@" in key.partition("/")[0] or re.search("key|secret|token|password", query, re.I):
+    if re.match(r"[^/]*[:@]", key) or re.search("key|secret|token|password|@|%40", query, re.I):
         raise InputError("A run's URI must hold no credentials. Put them in the environment.")
     if scheme.lower() not in _SCHEMES or "/" not in key:
         raise InputError(f"{source}: a run is a folder, s3://bucket/name or gs://bucket/name.")

@@ -1,6 +1,7 @@
 """`marl resume`"""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -49,14 +50,19 @@ def resume(
             console().print(f"{run} has finished. To extend it, give a larger total with --steps.")
             return
         check_experiment(experiment, address, debug)
-        if total:
-            opened.record(last_step=total)
+        last_step = total or opened.manifest.get("last_step")
+
+        @contextmanager
+        def reopening() -> "Iterator[tuple[Run, list[Trial]]]":
+            opened.record(last_step=last_step)
+            yield opened, trials
+
         code = opened.manifest.get("code")
         run_trials(
             experiment,
             opened.path,
-            lambda: nullcontext((opened, trials)),
-            last_step=opened.manifest.get("last_step"),
+            reopening,
+            last_step=last_step,
             address=address,
             code=Path(code) if code else None,
             debug=debug,
@@ -67,9 +73,9 @@ def _unfinished(run: "Run", total: int | None, retargeted: bool) -> "list[Trial]
     """A trial that a scheduler stopped stays stopped."""
     over = ("stopped",) if total or retargeted else ("stopped", "done")
     trials = [trial for trial in run.trials if trial.state not in over]
-    done = {trial: trial.latest().get("env_steps", 0) for trial in trials}
-    if total and trials and total <= min(done.values()):
-        raise InputError(f"--steps: give a total above the {min(done.values()):,} steps done.")
+    done = [trial.latest().get("env_steps", 0) for trial in trials]
+    if total and trials and total <= max(done):
+        raise InputError(f"--steps: give a total above the {max(done):,} steps done.")
     if trials:
         from marl_rllib.runs.checkpoints import Checkpoints
 

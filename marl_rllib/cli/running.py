@@ -29,7 +29,7 @@ def exit_on_signals() -> None:
 def check_experiment(
     experiment: "Experiment", address: str | None, debug: bool
 ) -> "list[tuple[Experiment, Any]]":
-    """Resolves the experiment or, in a sweep, one setting per environment and algorithm."""
+    """Resolves the experiment or, in a sweep, a few settings that differ."""
     import torch
 
     from marl_rllib.experiment import sweeps
@@ -109,6 +109,8 @@ def _print_ending(run: "Run", ranking: list[dict[str, Any]], metric: str, interr
         screen.print()
         _print_ranking(ranking, metric)
     unfinished = "interrupted" in states.values()
+    if unranked := bool(run.trials[0].setting and not ranking and "done" in states.values()):
+        errors.print(f"Error: no trial reported {metric}. metrics.jsonl shows the names there are.")
     outcome = "Failed" if failed else "Out of time" if unfinished else "Done"
     screen.print(f"\n{'Interrupted' if interrupted else outcome}. The run is in {run.path}")
     quoted = shlex.quote(str(run.path))
@@ -121,7 +123,7 @@ def _print_ending(run: "Run", ranking: list[dict[str, Any]], metric: str, interr
         screen.print(f"  Train the best setting:  marl train {shlex.quote(str(run.path / BEST))}")
     if failed:
         screen.print("  Add --debug to train in one process, where breakpoints work.")
-    return 130 if interrupted else 1 if failed else 0
+    return 130 if interrupted else 1 if failed or unranked else 0
 
 
 def _print_ranking(ranking: list[dict[str, Any]], metric: str) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
+import torch
 from ray import tune
 
 from marl_rllib.experiment import placement, searching, shipping, sweeps
@@ -41,13 +42,15 @@ class Cluster:
 
     def job(self, experiment: Experiment, run: Place, last_step: int | None, debug: bool) -> Job:
         gpus = int(sum(node.get("GPU", 0) for node in placement.live_nodes()))
+        if self.local and not torch.cuda.is_available():  # a card, and a torch built without CUDA
+            gpus = 0
         return Job(experiment, run.resolve(), last_step, gpus, debug)
 
     def admit(self, job: Job) -> list[str]:
         """Raises if it cannot run the job. Returns what trials have to wait for."""
         placement.require_shared(job.run)
         needs = {
-            job.experiment_for(each, 0).resources for each in sweeps.drawn(job.experiment)[:200]
+            job.experiment_for(each, 0).resources for each in sweeps.resource_cases(job.experiment)
         }
         return list(filter(None, map(placement.require_room, needs)))
 
@@ -76,7 +79,7 @@ def opened(
 
 def _local_cpus(experiment: Experiment) -> int | None:
     """Ray's CPUs are only tokens: on a small machine, take turns on the cores rather than wait."""
-    settings = sweeps.drawn(experiment)[:200]
+    settings = sweeps.resource_cases(experiment)
     sizes: set[Resources] = {sweeps.of_setting(experiment, each).resources for each in settings}
     needed = max(len(placement.bundles(each)) for each in sizes) * (
         experiment.tune.concurrency or 1
@@ -128,7 +131,7 @@ def _train_on_tune(
         param_space=space,
         tune_config=tune.TuneConfig(
             **search,
-            scheduler=searching.scheduler(experiment, run, trials, last_step),
+            scheduler=searching.scheduler(experiment, run, last_step),
             max_concurrent_trials=experiment.tune.concurrency,
             trial_name_creator=lambda trial: trial.config["trial"]["name"],
             trial_dirname_creator=lambda trial: trial.trial_id,

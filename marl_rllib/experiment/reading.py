@@ -195,7 +195,8 @@ def read_experiment(
     with suppress(LookupError, TypeError, AttributeError):  # a sweep over them need not name one
         for key in {"env", "algorithm"} - data.keys() & data["tune"]["space"].keys():
             kinds = data["tune"]["space"][key]
-            data[key] = (kinds if isinstance(kinds, list) else next(iter(kinds.values())))[0]
+            first = (kinds if isinstance(kinds, list) else next(iter(kinds.values())))[0]
+            data[key] = first[_BARE[key]] if isinstance(first, dict) else first
     with origins.in_errors():
         for key in data.keys() - Experiment.model_fields.keys():
             raise _misplaced(key, data)

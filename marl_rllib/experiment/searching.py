@@ -107,7 +107,25 @@ class Searcher(tune.search.Searcher):
         """The run is the only record."""
 
 
-def scheduler(experiment: Experiment, run: Run, waiting: list[Trial], last_step: int) -> Any:
+class _ASHA(ASHAScheduler):
+    """Knows trials by their names, which outlast a resume. So none is judged twice at one rung."""
+
+    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        super().on_trial_add(tune_controller, SimpleNamespace(trial_id=str(trial)))
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: Any) -> Any:
+        return super().on_trial_result(
+            tune_controller, SimpleNamespace(trial_id=str(trial)), result
+        )
+
+    def on_trial_complete(self, tune_controller: Any, trial: Any, result: Any) -> None:
+        self.on_trial_result(tune_controller, trial, result)
+
+    def on_trial_remove(self, tune_controller: Any, trial: Any) -> None:
+        """Its scores stay at their rungs."""
+
+
+def scheduler(experiment: Experiment, run: Run, last_step: int) -> Any:
     settings = experiment.tune
     interval = settings.interval or max(experiment.steps // 5, 1)
     common = {"time_attr": "env_steps", "metric": OBJECTIVE, "mode": settings.mode}
@@ -123,7 +141,7 @@ def scheduler(experiment: Experiment, run: Run, waiting: list[Trial], last_step:
         )
     if settings.scheduler == "none" or interval >= last_step:
         return None
-    asha = ASHAScheduler(
+    asha = _ASHA(
         **common,
         max_t=last_step - 1,
         grace_period=interval,
@@ -131,11 +149,10 @@ def scheduler(experiment: Experiment, run: Run, waiting: list[Trial], last_step:
         stop_last_trials=False,
     )
     for trial in run.trials:
-        if trial not in waiting:
-            asha.on_trial_add(None, past := SimpleNamespace(trial_id=trial.name))
-            for row in trial.metrics():
-                if settings.metric in row:
-                    asha.on_trial_result(None, past, {**row, OBJECTIVE: row[settings.metric]})
+        asha.on_trial_add(None, trial.name)
+        for row in trial.metrics():
+            if settings.metric in row:
+                asha.on_trial_result(None, trial.name, {**row, OBJECTIVE: row[settings.metric]})
     return asha
 
 

@@ -14,6 +14,7 @@ from marl_rllib.runs.folder import FORMAT, RANKING, Run, Trial, trial_name
 from marl_rllib.tracking.progress import describe
 
 Params = dict[str, Any]
+MOST_BUILT = 16
 BEST = "best.yaml"
 # Beside the fractions and rates, these leave the networks' shapes and replay's as they are.
 _CHANGEABLE = ("epochs", "minibatches", "batch_steps", "target_period", "actor_period")
@@ -43,8 +44,20 @@ def of_setting(experiment: Experiment, params: Mapping[str, Any]) -> Experiment:
     return with_changes(plain, ordered)
 
 
+def resource_cases(experiment: Experiment) -> list[Params]:
+    """Settings with every combination of the listed values and bounds under `resources`."""
+    first, space = drawn(experiment)[0], experiment.tune.space
+    options = {
+        key: it.values or it.bounds for key, it in space.items() if key.startswith("resources")
+    }
+    return [
+        first | dict(zip(options, each, strict=True))
+        for each in itertools.product(*options.values())
+    ]
+
+
 def examples(experiment: Experiment) -> Iterator[Experiment]:
-    """Checks each listed value and bound. Yields one setting per environment and algorithm."""
+    """Checks each listed value and bound. Yields some that are worth building."""
     tune, first = experiment.tune, drawn(experiment)[0]
     varied = [
         {**first, key: value}
@@ -58,7 +71,9 @@ def examples(experiment: Experiment) -> Iterator[Experiment]:
             setting.settings()
         except InputError as error:
             raise InputError(f"tune.space: with {describe(params)}: {error}") from None
-        if (kind := (setting.env.name, setting.algorithm_name)) not in seen:
+        if (
+            kind := repr((setting.env, setting.algorithm_name, setting.callbacks))
+        ) not in seen and len(seen) < MOST_BUILT:
             seen.add(kind)
             yield setting
     if tune.scheduler == "pbt":

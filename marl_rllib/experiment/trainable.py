@@ -1,6 +1,7 @@
 """A trial as Tune runs it."""
 
 import traceback
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from ray.exceptions import RayError, RayTaskError
 
 from marl_rllib.experiment.placement import bundles
 from marl_rllib.experiment.trial import Job, Training
-from marl_rllib.runs.checkpoints import Checkpoint
+from marl_rllib.runs.checkpoints import Checkpoint, Damaged
 from marl_rllib.storage import RemotePath
 
 _LOST_PEER = ("Connection closed by peer", "Connection reset by peer", "NCCL", "gloo")
@@ -46,7 +47,11 @@ class Trainable(tune.Trainable):
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
         """Only PBT asks for this. Otherwise a trial finds its own newest checkpoint."""
-        self._started().capture().write(Path(checkpoint_dir))
+        self._started().save().write(Path(checkpoint_dir))
+
+    def restore(self, checkpoint_path: Any) -> None:
+        with suppress(ValueError, Damaged):  # Tune has since deleted it; the trial has its own
+            super().restore(checkpoint_path)
 
     def load_checkpoint(self, checkpoint_dir: str) -> None:
         self._inherited = Checkpoint.read(Path(checkpoint_dir))

@@ -1,15 +1,15 @@
 """One trial from start to end: restoring, training, recording and saving."""
 
-import re
+import secrets
 import time
 from dataclasses import dataclass
 from typing import Any
 
-from marl_rllib.errors import InputError, unknown
+from marl_rllib.errors import InputError
 from marl_rllib.experiment import sweeps
 from marl_rllib.experiment.configuring import build_config
 from marl_rllib.experiment.reading import with_changes
-from marl_rllib.experiment.recording import SCORE, Recorder
+from marl_rllib.experiment.recording import Recorder
 from marl_rllib.experiment.resolving import initial_weights, resolve
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.files import write_atomically
@@ -21,7 +21,6 @@ from marl_rllib.storage import Place
 from marl_rllib.tracking.progress import describe
 
 OBJECTIVE = "objective"  # the latest value of the metric that ranks trials
-_MAY_COME_LATER = re.compile(r"^(loss|return|custom)/|(info|survivors)/")
 
 
 @dataclass(frozen=True)
@@ -69,13 +68,25 @@ class Training:
         self._recorder: Recorder | None = None
         self._notices: list[str] = []
 
-    def begin(self, checkpoint: Checkpoint | None = None) -> Recorder:
-        """Goes on from `checkpoint`, or from the trial's newest, or else starts."""
-        given = checkpoint is not None
-        if checkpoint is None:
-            checkpoint, self._notices = self._checkpoints.newest()
-            if checkpoint:
-                self._notices.append(f"It goes on from step {checkpoint.facts['env_steps']:,}.")
+    def begin(self, offered: Checkpoint | None = None) -> Recorder:
+        """Goes on from the trial's newest checkpoint, or else starts.
+
+        Tune `offers` its last checkpoint at every start. It is taken once, and only if PBT brought
+        it from another trial.
+        """
+        checkpoint, self._notices = self._checkpoints.newest()
+        self._inherited = checkpoint.facts.get("inherited") if checkpoint else None
+        if (
+            offered
+            and offered.facts["trial"] != self._trial.name
+            and offered.facts["id"] != self._inherited
+        ):
+            self._inherited = offered.facts["inherited"] = offered.facts["id"]
+            self._checkpoints.add(checkpoint := offered, self._experiment.checkpoint.retain)
+        elif checkpoint and (self._notices or not offered):
+            self._notices.append(f"It goes on from step {checkpoint.facts['env_steps']:,}.")
+        elif not checkpoint and any(self._trial.metrics()):
+            self._notices.append("It has no checkpoint, and so starts again from step 0.")
         if checkpoint:
             saving.restore(self.algorithm, checkpoint)
         elif weights := initial_weights(self._experiment, self.algorithm.plan):
@@ -84,13 +95,23 @@ class Training:
         self._seconds, self._objective = facts.get("seconds", 0.0), facts.get(OBJECTIVE)
         self._saved_at = time.monotonic()
         self._recorder = Recorder(self._trial, self.algorithm, self._experiment.checkpoint.keep)
-        if given and checkpoint:
-            self._checkpoints.add(checkpoint, self._experiment.checkpoint.retain)
         return self._recorder
 
-    def capture(self) -> Checkpoint:
-        checkpoint = saving.capture(self.algorithm, self._experiment.checkpoint.replay)
-        checkpoint.facts.update({"seconds": self._seconds, OBJECTIVE: self._objective})
+    def save(self) -> Checkpoint:
+        (self._recorder or self.begin()).flush()
+        settings = self._experiment.checkpoint
+        checkpoint = saving.capture(self.algorithm, settings.replay)
+        checkpoint.facts.update(
+            {
+                "trial": self._trial.name,
+                "id": secrets.token_hex(8),
+                "inherited": self._inherited,
+                "seconds": self._seconds,
+                OBJECTIVE: self._objective,
+            }
+        )
+        self._checkpoints.add(checkpoint, settings.retain)
+        self._saved_at = time.monotonic()
         return checkpoint
 
     def step(self) -> dict[str, Any]:
@@ -107,9 +128,7 @@ class Training:
                 settings.every and before // settings.every < algorithm.env_steps // settings.every
             )
             if ending or due or time.monotonic() - self._saved_at >= 60 * settings.minutes:
-                recorder.flush()
-                self._checkpoints.add(self.capture(), settings.retain)
-                self._saved_at = time.monotonic()
+                self.save()
         notices, self._notices = self._notices, []
         return {
             **(recorder.rows[-1] if recorder.rows else {}),
@@ -125,8 +144,6 @@ class Training:
     def _judge(self, row: dict[str, float], result: dict[str, Any]) -> str:
         tune = self._tune
         self._objective = row.get(tune.metric, self._objective)
-        if self._objective is None and SCORE in row and not _MAY_COME_LATER.search(tune.metric):
-            raise unknown("metric", tune.metric, row, "tune.metric")
         score, target = self._objective, tune.target
         if score is not None and target is not None and tune.better(score) >= tune.better(target):
             return "done"

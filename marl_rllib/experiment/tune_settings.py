@@ -2,17 +2,23 @@
 
 import math
 import random
+import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from marl_rllib.errors import InputError
+from marl_rllib.errors import InputError, nearest
 from marl_rllib.experiment.yaml_text import Keys, folded
 from marl_rllib.settings import Count, Positive, Settings, read_count
 
 MOST_TRIALS = 10_000
 _FIXED = ("format", "name", "seed", "tune", "extends")
+_STATISTICS = ("mean", "std", "min", "max", "per_step")
+_METRIC = re.compile(
+    rf"(evaluation/)?(return/((teams|agents)/.+/)?({'|'.join(_STATISTICS)})|episode_steps"
+    r"|(win_rate|survivors|info)/.+)|(loss|system|custom)/.+"
+)
 
 
 class Distribution(Settings):
@@ -127,10 +133,22 @@ class TuneSettings(Settings):
                 raise InputError(f"space.{key}: this key cannot be searched.{advice}")
         return dotted
 
+    @field_validator("metric")
+    @classmethod
+    def _is_a_metric(cls, name: str) -> str:
+        if not _METRIC.fullmatch(name):
+            usual = (f"{when}return/{what}" for when in ("evaluation/", "") for what in _STATISTICS)
+            raise InputError(
+                f"unknown metric {name!r}. Did you mean {nearest(name, usual) or 'info/NAME'!r}?"
+            )
+        return name
+
     @model_validator(mode="after")
     def _has_something_to_search(self) -> Self:
         if self.scheduler == "pbt" and self.search == "optuna":
             raise ValueError("pbt does its own search, and cannot be combined with optuna")
+        if self.scheduler == "pbt" and (self.concurrency or MOST_TRIALS) < self.settings:
+            raise ValueError("pbt's trials take turns by themselves: leave out `concurrency`")
         if not self.space and (self.samples or self.scheduler == "pbt" or self.search != "random"):
             raise ValueError("there is no `space` to search")
         return self

@@ -4,6 +4,7 @@ import math
 import re
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,15 @@ from marl_rllib.storage import Place
 # A trial's name, and its latest result or only its `state` and `notices`.
 Report = Callable[[str, Mapping[str, Any]], None]
 SECONDS_TO_STOP = 50
+
+
+def _patiently(write: Callable[..., None], *arguments: Any) -> None:
+    """An error in Tune's callbacks would end every trial, so a store gets a minute to come back."""
+    for pause in (1, 2, 4, 8, 15, 30):
+        with suppress(OSError):
+            return write(*arguments)
+        time.sleep(pause)
+    return write(*arguments)
 
 
 class Watcher(tune.Callback):
@@ -45,15 +55,15 @@ class Watcher(tune.Callback):
 
     def started(self, name: str) -> None:
         trial = Trial.of(self._run, name)
-        trial.set_state("running")
-        trial.error_file.unlink(missing_ok=True)
+        _patiently(trial.set_state, "running")
+        _patiently(trial.error_file.unlink, True)
         self._report(name, {"state": "running"})
 
     def ended(self, name: str, state: Any, error: str = "") -> None:
         trial = Trial.of(self._run, name)
-        trial.set_state(state)
+        _patiently(trial.set_state, state)
         if error:
-            write_atomically(trial.error_file, re.sub(r"\x1b\[[\d;]*m", "", error))
+            _patiently(write_atomically, trial.error_file, re.sub(r"\x1b\[[\d;]*m", "", error))
         self.running.discard(name)
         self._report(name, {"state": state})
 

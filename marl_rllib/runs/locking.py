@@ -3,7 +3,9 @@
 import json
 import os
 import secrets
+import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -73,8 +75,15 @@ def _leased(run: RemotePath) -> Iterator[None]:
 
     def renew() -> None:
         while not over.wait(RENEWAL_SECONDS):
-            with suppress(OSError):
+            try:
+                require_free()
                 write_json(run / LOCK, {**ours, "time": time.time()})
+            except OSError:
+                continue
+            except InputError as error:  # ours lapsed in an outage, and another took the run
+                print(f"Error: {error}", file=sys.stderr)
+                os.kill(os.getpid(), signal.SIGTERM)
+                return
 
     require_free()
     try:
@@ -90,5 +99,6 @@ def _leased(run: RemotePath) -> Iterator[None]:
     finally:
         over.set()
         renewing.join()
-        with suppress(OSError):
+        with suppress(OSError, InputError):
+            require_free()
             (run / LOCK).unlink()

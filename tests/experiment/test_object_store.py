@@ -26,6 +26,8 @@ def s3():
     [
         ("s3://me:hunter2@bucket/run", "no credentials"),
         ("s3://bucket/run?secret_key=hunter2", "no credentials"),
+        ("s3://me:x/hunter2@bucket/run", "no credentials"),
+        ("s3://bucket/run?endpoint_override=me:hunter2@127.0.0.1", "no credentials"),
         ("s3://bucket", "s3://bucket/name"),
         ("ftp://bucket/run", "gs://bucket/name"),
     ],

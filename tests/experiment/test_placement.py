@@ -9,6 +9,7 @@ from marl_rllib.experiment import placement
 from marl_rllib.experiment.trainable import Trainable
 from marl_rllib.experiment.trial import Job
 from marl_rllib.training.settings import Resources
+from tests.support.cluster import free_port
 from tests.support.tuning import experiment_of
 
 
@@ -63,7 +64,8 @@ def test_an_autoscaling_cluster_says_what_it_waits_for(
         placement.require_room(Resources(learners=3, gpus=1))
 
 
-@pytest.mark.parametrize("address", ["127.0.0.1:1", "http://127.0.0.1:1", "nonsense"])
+@pytest.mark.parametrize("address", ["127.0.0.1:{}", "http://127.0.0.1:{}", "nonsense"])
 def test_an_address_without_a_cluster_is_refused(address):
+    address = address.format(free_port())
     with pytest.raises(InputError, match=f"--address {address}"):
         placement.join(address, None)

@@ -77,6 +77,8 @@ def test_paths_among_the_values_start_from_the_file_and_set_replaces_a_distribut
         ({"algorithm.lr": {"log_uniform": [0, 1]}}, {}, "greater than 0"),
         ({"algorithm.lr": {"grid": []}}, {}, "at least 1 item"),
         ({"algorithm": ["qmix", "vdn"], "algorithm.mixer_width": [8]}, {}, "with algorithm=vdn"),
+        ({"algorithm.lr": [1]}, {"metric": "return/mena"}, "Did you mean 'return/mean'"),
+        ({"algorithm.lr": [0.1, 0.2]}, {"scheduler": "pbt", "concurrency": 1}, "take turns"),
         ({"seed": [1, 2]}, {}, "List the seeds under"),
         ({"algorithm.lr": {"uniform": [1, 2]}}, {"samples": "1M"}, "the most is 10,000"),
         ({"algorithm.hidden": [8, 16]}, {"scheduler": "pbt"}, "pbt copies weights"),
@@ -116,20 +118,28 @@ def test_optuna_learns_from_the_means_of_finished_settings(tmp_path):
     assert statistics.median(abs(tau - 0.3) for tau in chosen[30:]) < 0.15  # 0.25 at random
 
 
-def test_after_a_resume_asha_remembers_the_trials_that_ended(tmp_path):
-    experiment = sweep(tmp_path, {"algorithm.lr": [0.1, 0.2]}, scheduler="asha", interval=300)
+def test_after_a_resume_asha_remembers_each_trials_rungs(tmp_path):
+    experiment = sweep(tmp_path, {"algorithm.lr": [0.1, 0.2, 0.3]}, scheduler="asha", interval=300)
     with created(experiment, tmp_path / "run") as run:
         ended(run.trials[0], 5, 5, 5)
-        for score, decision in ((4, "STOP"), (6, "CONTINUE")):
-            asha, trial = (
-                searching.scheduler(experiment, run, run.trials[1:], 900),
-                type("Trial", (), {"trial_id": "new"}),
-            )
-            asha.on_trial_add(None, trial)
+        ended(run.trials[1], 5, state="interrupted")
+        for trial, score, decision in ((2, 4, "STOP"), (2, 6, "CONTINUE"), (1, 0, "CONTINUE")):
+            asha, name = searching.scheduler(experiment, run, 900), run.trials[trial].name
+            asha.on_trial_add(None, name)
             assert (
-                asha.on_trial_result(None, trial, {"env_steps": 300, "objective": score})
-                == decision
+                asha.on_trial_result(None, name, {"env_steps": 310, "objective": score}) == decision
             )
+
+
+def test_one_swept_section_leaks_into_no_other(tmp_path):
+    space = {"algorithm": [{"name": "qmix", "lr": 0.05}, {"name": "vdn"}]}
+    experiment = experiment_of(tmp_path, env="batched/matrix", tune={"space": space})
+    assert sweeps.of_setting(experiment, sweeps.drawn(experiment)[1]).algorithm == {"name": "vdn"}
+
+
+def test_the_largest_resources_that_a_search_may_ask_for_are_checked(tmp_path):
+    experiment = sweep(tmp_path, {"resources.env_runners": {"integer": [0, 99]}}, samples=2)
+    assert {"resources.env_runners": 99} in sweeps.resource_cases(experiment)
 
 
 def test_the_live_table_puts_running_trials_first_and_keeps_text_as_text():

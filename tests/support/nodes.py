@@ -25,7 +25,7 @@ class Nodes:
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
             "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:1",
+            "RAY_USAGE_STATS_REPORT_URL": "",
             "RAY_health_check_period_ms": "1000",
             "GLOO_SOCKET_IFNAME": "lo",
         }
