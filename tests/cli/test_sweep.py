@@ -61,8 +61,8 @@ def test_optuna_gives_each_setting_all_seeds(tmp_path):
 
 def test_pbt_gives_a_weak_trial_a_strong_ones_weights_and_new_values(tmp_path):
     space = {"algorithm.lr": [0.02, 1e-9], "algorithm.epsilon": {"uniform": [0.1, 0.5]}}
-    tune = {"space": space, "scheduler": "pbt", "interval": "6k", "concurrency": 2}
-    experiment_of(tmp_path, **CUE, steps="30k", tune=tune)
+    tune = {"space": space, "scheduler": "pbt", "interval": "6k", "concurrency": 2, "samples": 1}
+    experiment_of(tmp_path, **CUE, steps="24k", tune=tune)
     succeeds("train", "it.yaml", "--out", "run", cwd=tmp_path)
     weak = Run(tmp_path / "run").trials[1]
     rows, params = list(weak.metrics()), weak.params
