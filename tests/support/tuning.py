@@ -10,7 +10,7 @@ from marl_rllib.runs.folder import Run
 
 
 def experiment_of(folder, **keys):
-    (folder / "it.yaml").write_text(yaml.safe_dump(keys))
+    (folder / "it.yaml").write_text(yaml.safe_dump(keys, sort_keys=False))
     return read_experiment(folder / "it.yaml")
 
 
