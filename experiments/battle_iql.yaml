@@ -1,11 +1,6 @@
 # IQL by self-play, 12 against 12. Needs the magent2 extra.
+extends: battle.yaml
 name: battle-iql
-env:
-  id: magent2.environments.battle_v4
-  kwargs: {map_size: 20, max_cycles: 100}
-teams:
-  red:
-  blue: {same_as: red}
 algorithm:
   name: iql
   epsilon: {end: 0.02, anneal_fraction: 0.4}
@@ -16,7 +11,3 @@ algorithm:
   batch_agents: 4
   steps_per_update: 16
   replay_gib: 1
-steps: 100k
-resources: {envs: 8}
-rollout: {steps: 8}
-evaluation: {every: 20k, episodes: 8}

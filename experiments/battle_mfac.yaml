@@ -1,11 +1,6 @@
 # MF-AC by self-play, 12 against 12. Needs the magent2 extra.
+extends: battle.yaml
 name: battle-mfac
-env:
-  id: magent2.environments.battle_v4
-  kwargs: {map_size: 20, max_cycles: 100}
-teams:
-  red:
-  blue: {same_as: red}
 algorithm:
   name: mfac
   gamma: 0.95
@@ -18,7 +13,3 @@ algorithm:
   normalize_advantages: false
   normalize_rewards: false
   entropy_bonus: 0.15
-steps: 100k
-resources: {envs: 8}
-rollout: {steps: 8}
-evaluation: {every: 20k, episodes: 8}
