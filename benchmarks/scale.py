@@ -29,16 +29,20 @@ def status_mib(key: str) -> float:
     return next(int(line.split()[1]) / 1024 for line in lines if line.startswith(key))
 
 
-def measure(case: str, agents: int) -> tuple[float, float]:
-    """Microseconds per agent-step, and the peak in MiB above the idle process's."""
+def built(case: str, width: int, height: int, steps: int):
     name, settings = CASES[case]
-    width, height = LATTICES[agents]
     config = getattr(marl_rllib, f"{name}Config")().evaluation(episodes=0).debugging(seed=0)
     config.environment("batched/ising", env_config={"size": width, "height": height})
-    config.training(steps=STEPS, **settings).env_runners(envs=4)
-    marl_rllib.start_ray()
+    return config.training(steps=steps, **settings).env_runners(envs=4).build_algo()
+
+
+def measure(case: str, agents: int) -> tuple[float, float]:
+    """Microseconds per agent-step, and the peak in MiB above what libraries and Ray take."""
+    tiny = built(case, 3, 3, 256)  # loads all that is loaded on first use
+    while not tiny.train()["done"]:
+        pass
     idle = status_mib("VmRSS")
-    algorithm = config.build_algo()
+    algorithm = built(case, *LATTICES[agents], STEPS)
     first, began = algorithm.train()["env_steps"], time.perf_counter()
     while not (result := algorithm.train())["done"]:
         pass

@@ -7,6 +7,7 @@ from pydantic.fields import FieldInfo
 
 from marl_rllib.algorithms.registry import ALGORITHMS, method_class
 from marl_rllib.experiment.schema import Experiment
+from marl_rllib.experiment.tune_settings import Distribution
 from marl_rllib.settings import ChoiceOrReference, Settings
 
 EXTENDS = "A file, or a list of them, whose keys this one adds to."
@@ -75,6 +76,8 @@ def _options(kind: Any, metadata: list[Any], definitions: Schema) -> list[Schema
         return [{"type": ["object", "null"], "additionalProperties": values}, *listed]
     if isinstance(kind, type) and issubclass(kind, Settings):
         short = kind.from_shorthand.__qualname__ != Settings.from_shorthand.__qualname__
+        if kind is Distribution:  # or a bare grid, or keys nested further
+            return [_object(kind, definitions), {"type": ["array", "object"]}]
         return [_object(kind, definitions), {"type": ["null", *["string", "number"] * short]}]
     if kind in (int, float):
         bounds = {

@@ -55,7 +55,8 @@ def test_rows_hold_every_transition_once_with_its_true_next_observation(steps, b
         stored += torch.stack(columns, -1)[batch.valid].tolist()
         returns += sample.episodes.returns.sum(1).tolist()
         clock = batch.state[..., 0]
-        assert (clock.diff(dim=1)[batch.valid] == 1).all()  # no row crosses into another episode
+        # No row crosses into another episode. A terminal state is never asked for.
+        assert (clock.diff(dim=1)[batch.valid & ~batch.terminated] == 1).all()
         assert not batch.memory[clock[:, 0] == 0].any()
     copies = made.collector.game.env.envs
     written = torch.tensor([each for copy in copies for each in copy.transitions])
