@@ -64,7 +64,7 @@ def examples(experiment: Experiment) -> Iterator[Experiment]:
         for key, each in tune.space.items()
         for value in each.values or each.bounds
     ]
-    seen = set()
+    seen: set[str] = set()
     for params in (*drawn(experiment)[:200], *varied):
         try:
             setting = of_setting(experiment, params)
