@@ -127,7 +127,7 @@ class _ASHA(ASHAScheduler):
 
 def scheduler(experiment: Experiment, run: Run, last_step: int) -> Any:
     settings = experiment.tune
-    interval = settings.interval or max(experiment.steps // 5, 1)
+    interval = settings.interval_of(experiment.steps)
     common = {"time_attr": "env_steps", "metric": OBJECTIVE, "mode": settings.mode}
     if settings.scheduler == "pbt":
         domains = {key: _for_tune(each) for key, each in settings.space.items()}
@@ -136,6 +136,7 @@ def scheduler(experiment: Experiment, run: Run, last_step: int) -> Any:
             perturbation_interval=interval,
             hyperparam_mutations={"trial": {"params": domains}},
             custom_explore_fn=partial(_within_bounds, settings.space),
+            synch=True,  # or trials that take turns may never meet a stronger one's checkpoint
             log_config=False,
             require_attrs=False,
         )

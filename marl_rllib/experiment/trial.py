@@ -64,7 +64,10 @@ class Training:
         config.prepared_plan = plan
         self.algorithm: MARLAlgorithm = config.algo_class(config=config, storage=storage)
         self.algorithm.last_step = job.last_step or plan.steps
-        self.algorithm.pause_every = self._experiment.checkpoint.every or plan.evaluate_every
+        self._every = self._experiment.checkpoint.every
+        if self._tune.scheduler == "pbt":  # it ends a weak trial's process without a checkpoint
+            self._every = self._every or self._tune.interval_of(plan.steps)
+        self.algorithm.pause_every = self._every or plan.evaluate_every
         self._recorder: Recorder | None = None
         self._notices: list[str] = []
 
@@ -123,11 +126,9 @@ class Training:
             result["time_total_s"] = self._seconds = self._seconds + result["time_this_iter_s"]
             recorder.add(result)
             ending = self._judge(recorder.rows[-1], result)
-            settings = self._experiment.checkpoint
-            due = (
-                settings.every and before // settings.every < algorithm.env_steps // settings.every
-            )
-            if ending or due or time.monotonic() - self._saved_at >= 60 * settings.minutes:
+            due = self._every and before // self._every < algorithm.env_steps // self._every
+            late = time.monotonic() - self._saved_at >= 60 * self._experiment.checkpoint.minutes
+            if ending or due or late:
                 self.save()
         notices, self._notices = self._notices, []
         return {

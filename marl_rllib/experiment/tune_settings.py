@@ -161,6 +161,9 @@ class TuneSettings(Settings):
             return self.samples or 10
         return math.prod(grids) * (self.samples or (1 if len(grids) == len(self.space) else 10))
 
+    def interval_of(self, steps: int) -> int:
+        return self.interval or max(steps // 5, 1)
+
     def better(self, score: float) -> float:
         """`score` such that higher is better."""
         return score if self.mode == "max" else -score
