@@ -8,7 +8,14 @@ from typing import Annotated, Any
 import typer
 
 from marl_rllib.cli.jobs import AddressOption, next_steps, print_output
-from marl_rllib.cli.terminal import console
+from marl_rllib.cli.terminal import (
+    AlgoOption,
+    EnvOption,
+    SeedOption,
+    SetOption,
+    StepsOption,
+    console,
+)
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.jobs import JobServer, server_url
 
@@ -20,16 +27,11 @@ def submit(
     file: Annotated[
         Path | None, typer.Argument(metavar="[FILE]", help="An experiment file.")
     ] = None,
-    algo: Annotated[str | None, typer.Option(help="An algorithm; see `marl list`.")] = None,
-    env: Annotated[
-        str | None, typer.Option(help="A module, path/to/file.py:name, or another id.")
-    ] = None,
-    steps: Annotated[str | None, typer.Option(help="Environment steps, such as 500k.")] = None,
-    seed: Annotated[str | None, typer.Option(help="A seed, or several: 0,1,2.")] = None,
-    changes: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Set any key: algorithm.lr=3e-4."),
-    ] = None,
+    algo: AlgoOption = None,
+    env: EnvOption = None,
+    steps: StepsOption = None,
+    seed: SeedOption = None,
+    changes: SetOption = None,
     out: Annotated[
         str | None,
         typer.Option(metavar="RUN", help="An s3:// or gs:// URI, or a folder on every node."),

@@ -10,6 +10,20 @@ from rich.console import Console
 from rich.table import Table
 
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The run's folder or URI.")]
+AlgoOption = Annotated[str | None, typer.Option(help="An algorithm; see `marl list`.")]
+EnvOption = Annotated[
+    str | None, typer.Option(help="A module, path/to/file.py:name, or another id.")
+]
+StepsOption = Annotated[
+    str | None, typer.Option(help="Environment steps, such as 500k.", show_default="1M")
+]
+SeedOption = Annotated[
+    str | None, typer.Option(help="A seed, or several: 0,1,2.", show_default="0")
+]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Set any key: algorithm.lr=3e-4."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
 TrialOption = Annotated[
     str | None,

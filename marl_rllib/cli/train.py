@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from marl_rllib.cli.running import check_experiment, exit_on_signals, run_trials
-from marl_rllib.cli.terminal import AddressOption, DebugOption, console
+from marl_rllib.cli.terminal import (
+    AddressOption,
+    AlgoOption,
+    DebugOption,
+    EnvOption,
+    SeedOption,
+    SetOption,
+    StepsOption,
+    console,
+)
 
 if TYPE_CHECKING:
     from marl_rllib.experiment.schema import Experiment
@@ -20,20 +29,11 @@ def train(
     file: Annotated[
         str | None, typer.Argument(metavar="[FILE]", help="An experiment file.")
     ] = None,
-    algo: Annotated[str | None, typer.Option(help="An algorithm; see `marl list`.")] = None,
-    env: Annotated[
-        str | None, typer.Option(help="A module, path/to/file.py:name, or another id.")
-    ] = None,
-    steps: Annotated[
-        str | None, typer.Option(help="Environment steps, such as 500k.", show_default="1M")
-    ] = None,
-    seed: Annotated[
-        str | None, typer.Option(help="A seed, or several: 0,1,2.", show_default="0")
-    ] = None,
-    changes: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Set any key: algorithm.lr=3e-4."),
-    ] = None,
+    algo: AlgoOption = None,
+    env: EnvOption = None,
+    steps: StepsOption = None,
+    seed: SeedOption = None,
+    changes: SetOption = None,
     out: Annotated[
         str | None,
         typer.Option(

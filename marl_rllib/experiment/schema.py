@@ -24,7 +24,7 @@ class CheckpointSettings(Settings):
     keep: Natural = 20
     """How many of the latest evaluations' policies to keep, beside the best and the last."""
     minutes: Positive = 5
-    """Between checkpoints. One is also saved when a trial ends or is interrupted."""
+    """Between checkpoints. One is also saved when a trial is done or is interrupted."""
     every: Count | None = None
     """Also save one every so many environment steps."""
     retain: Count = 2
