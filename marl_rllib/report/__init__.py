@@ -1,0 +1,1 @@
+"""Curves, scores and tables from runs."""
