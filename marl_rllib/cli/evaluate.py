@@ -1,12 +1,19 @@
 """`marl evaluate`"""
 
-import sys
 from collections.abc import Iterator
-from contextlib import redirect_stdout
 from typing import Annotated, Any
 
-import typer
-
+from marl_rllib.cli.playing import (
+    EnvChangesOption,
+    EpisodeSeedOption,
+    EpisodesOption,
+    OtherEnvOption,
+    SampleOption,
+    TeamOption,
+    against_option,
+    open_trial,
+    playing,
+)
 from marl_rllib.cli.terminal import (
     CheckpointOption,
     JsonOption,
@@ -16,58 +23,30 @@ from marl_rllib.cli.terminal import (
     print_json,
     print_table,
 )
-from marl_rllib.errors import InputError
 
 _CONTEST = {"win_rate": ("wins", ".0%"), "survivors": ("survivors", ".1f")}
 
 
 def evaluate(
     run: RunArgument,
-    episodes: Annotated[int, typer.Option(min=1, max=1_000_000, help="Episodes to play.")] = 100,
-    env: Annotated[
-        str | None, typer.Option(help="Another environment, built with the run's arguments.")
-    ] = None,
-    changes: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change the environment: env.kwargs.N=3."),
-    ] = None,
+    episodes: EpisodesOption = 100,
+    env: OtherEnvOption = None,
+    changes: EnvChangesOption = None,
     against: Annotated[
-        str | None,
-        typer.Option(
-            metavar="RUN|random", help="Plays the other teams; with one team, is scored beside it."
-        ),
+        str | None, against_option("Plays the other teams; with one team, is scored beside it.")
     ] = None,
-    team: Annotated[
-        str | None, typer.Option(help="The team that this run plays.", show_default="the first")
-    ] = None,
-    sample: Annotated[
-        bool, typer.Option("--sample", help="Draw actions as in training, not greedily.")
-    ] = False,
+    team: TeamOption = None,
+    sample: SampleOption = False,
     trial: TrialOption = None,
     checkpoint: CheckpointOption = "best",
-    seed: Annotated[int, typer.Option(min=0, help="Seeds the episodes.")] = 0,
+    seed: EpisodeSeedOption = 0,
     as_json: JsonOption = False,
 ) -> None:
     """Score a trained policy on fresh episodes."""
-    from marl_rllib.experiment.reading import parse_change, read_stored
-    from marl_rllib.runs.folder import Run
+    opened, name, experiment = open_trial(run, trial, env, changes)
+    with playing():
+        from marl_rllib.experiment.scoring import score_run
 
-    opened = Run(run)
-    name = opened.trial(trial).name
-    given = [*([("env", env)] if env else []), *map(parse_change, changes or [])]
-    for key, _ in given:
-        if key.split(".")[0] != "env" and key != "evaluation.max_episode_steps":
-            raise InputError(
-                f"--set {key}: only env keys and evaluation.max_episode_steps apply here."
-            )
-    experiment = read_stored(opened.config_of(opened.trial(name)), given)
-
-    import torch
-
-    from marl_rllib.experiment.scoring import score_run
-
-    torch.set_num_threads(1)  # as in training; on tensors this small, more threads only wait
-    with redirect_stdout(sys.stderr):  # an environment may print
         result = score_run(
             opened,
             experiment,

@@ -25,7 +25,7 @@ def _table(name: str, payoff: Any, device: torch.device) -> Tensor:
     return table.to(device)
 
 
-class _StageGame(FixedLengthEnv):
+class StageGame(FixedLengthEnv):
     """Everyone sees, one-hot, which of the stages the game is in; each stage has a payoff table."""
 
     terminates = True
@@ -39,7 +39,7 @@ class _StageGame(FixedLengthEnv):
             state_size=stages,
         )
         super().__init__(spec, length, copies, device)
-        self._tables = tables
+        self.tables = tables
         self._one_hot = torch.eye(stages, device=device)
         self.stage = torch.zeros_like(self.time)
 
@@ -47,14 +47,14 @@ class _StageGame(FixedLengthEnv):
         self.stage = self.stage.masked_fill(mask, 0)
 
     def advance(self, action: Tensor) -> Tensor:
-        return self._tables[self.stage, *action.unbind(1)].unsqueeze(1).expand_as(action)
+        return self.tables[self.stage, *action.unbind(1)].unsqueeze(1).expand_as(action)
 
     def look(self) -> tuple[Tensor, Tensor]:
         state = self._one_hot[self.stage]
         return state.unsqueeze(1).expand(-1, self.spec.size, -1), state
 
 
-class MatrixGame(_StageGame):
+class MatrixGame(StageGame):
     """One step. `payoff` has an axis per agent; the default is the climbing game."""
 
     def __init__(
@@ -67,7 +67,7 @@ class MatrixGame(_StageGame):
         super().__init__(_table("payoff", payoff, device).unsqueeze(0), 1, copies, device)
 
 
-class TwoStep(_StageGame):
+class TwoStep(StageGame):
     """Rashid et al. (2018), section 5, with stages 1, 2A and 2B.
 
     The first agent's first action picks 2A (action 0), where everything pays `safe_payoff`, or 2B

@@ -38,6 +38,7 @@ class Ising(FixedLengthEnv):
             turn_based=True,
         )
         super().__init__(spec, whole("max_cycles", max_cycles, 1, 10**9), copies, device)
+        self.shape = (height, width)
         grid = torch.arange(count, device=device).view(height, width)
         around = [grid.roll(shift, axis) for axis in (0, 1) for shift in (1, -1)]
         self._neighbors = torch.stack(around, -1).flatten(0, 1)  # [N, 4]

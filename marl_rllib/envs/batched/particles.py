@@ -69,6 +69,7 @@ class ParticleEnv(FixedLengthEnv):
         def column(values: Sequence[float]) -> Tensor:
             return torch.tensor(values, dtype=torch.float32, device=device).unsqueeze(1)
 
+        self.bodies = bodies
         count = len(bodies)
         self.position = torch.zeros(copies, count, 2, device=device)
         self.velocity = torch.zeros_like(self.position)

@@ -37,7 +37,7 @@ class GaussianSqueeze(FixedLengthEnv):
             state_size=1,
         )
         super().__init__(spec, whole("max_cycles", max_cycles, 1, 10**9), copies, device)
-        self._mu, self._sigma = number("mu", mu, 0, 1e9), number("sigma", sigma, 1e-3, 1e9)
+        self.mu, self.sigma = number("mu", mu, 0, 1e9), number("sigma", sigma, 1e-3, 1e9)
         self._log_reward = log_reward
         self._nothing = torch.zeros(copies, N, 1, device=device)
         self._earned = torch.zeros(copies, device=device)
@@ -47,7 +47,7 @@ class GaussianSqueeze(FixedLengthEnv):
 
     def advance(self, action: Tensor) -> Tensor:
         total = action.sum(1).float()
-        exponent = -((total - self._mu) / self._sigma).square()
+        exponent = -((total - self.mu) / self.sigma).square()
         payoff = total * exponent.exp()
         self._earned = self._earned + payoff
         reward = total.clamp(min=1).log() + exponent if self._log_reward else payoff

@@ -1,0 +1,1 @@
+"""Pictures of environments. Training never imports this."""
