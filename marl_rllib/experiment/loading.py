@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from marl_rllib.algorithms.q_learning import MixedQLearning
 from marl_rllib.algorithms.registry import method_class
 from marl_rllib.errors import InputError, unknown
+from marl_rllib.policy.bundle import is_bundle
 from marl_rllib.policy.deployed import Policy
-from marl_rllib.runs.opening import open_saved
+from marl_rllib.runs.opening import open_saved, policy_folder
 from marl_rllib.storage import Source
 from marl_rllib.training import joint_q
 
@@ -21,15 +22,16 @@ def load_policy(
     *,
     trial: str | int | None = None,
     checkpoint: str | int = "best",
-    encoder: str | None = None,
+    encoder: str | Mapping[str, str] | None = None,
 ) -> Policy:
     """Loads a trained policy, on the CPU.
 
     Args:
-        source: A run's folder or URI, or a folder written by `Algorithm.save_policy`.
+        source: The folder or URI of a run or a bundle, or what `Algorithm.save_policy` wrote.
         trial: A trial's name or seed; by default the run's first, or a sweep's best.
         checkpoint: "best", "last", or the step of an evaluation.
-        encoder: If it was trained with your own encoder and that has moved, its new import path.
+        encoder: Your own encoder's import path, or one for each team. A bundle that has such an
+            encoder needs it, and a run does if the encoder has moved.
     """
     saved = open_saved(source, trial, checkpoint, encoder)
     return Policy(saved.spec, saved.policies)
@@ -46,10 +48,12 @@ def joint_q_table(
     """Q_tot of every joint action of a VDN or QMIX team, with an axis per agent, in reward units.
 
     Args:
-        source: As for `load_policy`, and so are `trial` and `checkpoint`.
+        source: As for `load_policy`, bar a bundle. So are `trial` and `checkpoint`.
         observations: The team's observations, by agent. Memory, if any, starts blank.
         state: The environment's `state()`; leave it out if the environment has none.
     """
+    if is_bundle(policy_folder(source, trial)):
+        raise InputError(f"{source} is a bundle, which holds no mixer. Pass the run.")
     saved = open_saved(source, trial, checkpoint)
     agents = {str(agent) for agent in observations}
     for name, policy in saved.policies.items():

@@ -26,6 +26,7 @@ from marl_rllib.storage import Place, RemotePath
 FORMAT = 1
 DESCRIPTION = "policy.json"
 Weights = Mapping[str, Mapping[str, Tensor]]  # by team, then by name within its method
+Encoders = str | Mapping[str, str] | None  # where the user's own encoder is: for all, or by team
 
 
 def write_description(folder: Place, spec: EnvSpec, teams: Mapping[str, Mapping[str, Any]]) -> None:
@@ -82,6 +83,10 @@ class MissingEncoder(InputError):
     """The files are whole, and the user's own code that they need is not to be had."""
 
 
+def encoder_of(team: str, given: Encoders) -> str | None:
+    return given.get(team) if isinstance(given, Mapping) else given
+
+
 def _locate_encoder(settings: dict[str, Any], folder: Place, given: str | None) -> None:
     """Imports the encoder, unless it came with the policy and so may be a stranger's code."""
     if ":" not in settings.get("encoder", ""):
@@ -111,14 +116,15 @@ class SavedPolicy:
 
     @classmethod
     def open(
-        cls, folder: Place, checkpoint: str | int = "best", encoder: str | None = None
+        cls, folder: Place, checkpoint: str | int = "best", encoder: Encoders = None
     ) -> "SavedPolicy":
         """`encoder` says where the user's own encoder is now."""
         description = read_versioned(folder / DESCRIPTION, FORMAT)
         path = _find(folder, checkpoint)
         try:
-            for team in description["teams"].values():
-                _locate_encoder(team["policy"].get("settings", {}), folder, encoder)
+            for name, team in description["teams"].items():
+                settings = team["policy"].get("settings", {})
+                _locate_encoder(settings, folder, encoder_of(name, encoder))
             weights: dict[str, dict[str, Tensor]] = {team: {} for team in description["teams"]}
             content = path.read_bytes()
             for key, tensor in safetensors.torch.load(content).items():
@@ -126,7 +132,7 @@ class SavedPolicy:
                 weights[team][name] = tensor
             env_steps = int(header_of(content)["env_steps"])
             teams = description["teams"]
-            policies = {team: _build(teams[team], weights[team]) for team in teams}
+            policies = {team: build(teams[team], weights[team]) for team in teams}
             return cls(EnvSpec.from_json(description["spec"]), teams, policies, weights, env_steps)
         except MissingEncoder:
             raise
@@ -143,7 +149,7 @@ class SavedPolicy:
 
     def policy_for(self, team: EnvSpec, name: str | None, where: str) -> TeamPolicy:
         name = self.team_for(team, name, where)
-        return _build(self.teams[name], self.weights[name], team)
+        return build(self.teams[name], self.weights[name], team)
 
     def team_for(self, team: EnvSpec, name: str | None, where: str) -> str:
         """The saved team called `name`, or else of the same agents, if it can play for `team`."""
@@ -160,7 +166,7 @@ class SavedPolicy:
         return name
 
 
-def _build(
+def build(
     team: Mapping[str, Any], weights: Mapping[str, Tensor], spec: EnvSpec | None = None
 ) -> TeamPolicy:
     """A saved team's policy, for its own agents or for those of `spec`."""

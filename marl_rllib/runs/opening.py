@@ -1,20 +1,30 @@
 """Finding the policy that a path means."""
 
 from marl_rllib.errors import InputError
-from marl_rllib.policy.store import DESCRIPTION, SavedPolicy
-from marl_rllib.runs.folder import Run
-from marl_rllib.storage import Source, locate
+from marl_rllib.policy.bundle import is_bundle, open_bundle
+from marl_rllib.policy.store import DESCRIPTION, Encoders, SavedPolicy
+from marl_rllib.runs.folder import MANIFEST, Run
+from marl_rllib.storage import Place, Source, locate
 
 
-def open_saved(
-    source: Source, trial: str | int | None, checkpoint: str | int, encoder: str | None = None
-) -> SavedPolicy:
-    """`source` is a run, one of its trials' folders, or a policy folder."""
+def policy_folder(source: Source, trial: str | int | None) -> Place:
+    """`source` is a run, one of its trials' folders, a policy folder or a bundle."""
     path = locate(source)
+    if is_bundle(path) and not (path / MANIFEST).exists():
+        return path
     for folder in (path, path / "policy"):
         if (folder / DESCRIPTION).exists():
-            return SavedPolicy.open(folder, checkpoint, encoder)
+            return folder
     folder = Run(path).trial(trial).policy_folder
     if not folder.exists():
         raise InputError(f"{folder.parent} holds no policy yet.")
+    return folder
+
+
+def open_saved(
+    source: Source, trial: str | int | None, checkpoint: str | int, encoder: Encoders = None
+) -> SavedPolicy:
+    folder = policy_folder(source, trial)
+    if is_bundle(folder):
+        return open_bundle(folder, trial, checkpoint, encoder)
     return SavedPolicy.open(folder, checkpoint, encoder)

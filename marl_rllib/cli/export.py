@@ -1,0 +1,37 @@
+"""`marl export`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from marl_rllib.cli.terminal import CheckpointOption, RunArgument, TrialOption, console
+
+
+def export(
+    run: RunArgument,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    onnx: Annotated[
+        bool, typer.Option("--onnx", help="Also write an ONNX graph for each team.")
+    ] = False,
+    trial: TrialOption = None,
+    checkpoint: CheckpointOption = "best",
+) -> None:
+    """Write a trained policy as a bundle, to deploy or to share."""
+    from marl_rllib.experiment.exporting import export_bundle
+    from marl_rllib.policy import manifest
+
+    out = out.expanduser()
+    export_bundle(run, out, trial, checkpoint, onnx)
+    content, files = manifest.read(out)
+    origin, teams = content["origin"], content["teams"]
+    own = any(":" in team.get("settings", {}).get("encoder", "") for team in teams.values())
+    encoder = ", encoder='path/to/file.py:Class'" * own
+    source = ", ".join(filter(None, (run, origin["trial"], f"{checkpoint} policy")))
+    screen = console()
+    screen.print(f"{source} (step {origin['env_steps']:,})")
+    screen.print(f"Wrote {out}: {', '.join([manifest.MANIFEST, *files])}")
+    for name, team in teams.items():
+        if onnx and "onnx" not in team:
+            screen.print(f"The team {name} plays at random, and has no graph.")
+    screen.print(f"  Deploy it:  marl_rllib.load_policy({str(out)!r}{encoder})")

@@ -1,0 +1,48 @@
+"""From a run to a bundle. None of this imports Ray."""
+
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from marl_rllib.algorithms.registry import short_name
+from marl_rllib.experiment.reading import read_stored
+from marl_rllib.policy import bundle, manifest
+from marl_rllib.policy.store import SavedPolicy
+from marl_rllib.policy.withholding import described_env
+from marl_rllib.runs import folder as runs
+from marl_rllib.runs.opening import open_saved, policy_folder
+from marl_rllib.storage import Place
+
+
+def export_bundle(
+    run: str, out: Path, trial: str | None = None, checkpoint: str = "best", onnx: bool = False
+) -> None:
+    """Writes one policy of `run`, which is whatever `load_policy` takes, into a new folder."""
+    out = out.expanduser()
+    manifest.require_room(out)
+    folder = policy_folder(run, trial)
+    saved = open_saved(folder, trial, checkpoint)
+    content, files = bundle.pack(saved)
+    manifest.write(out, {"origin": _origin(folder, saved, checkpoint), **content}, files)
+
+
+def _origin(folder: Place, saved: SavedPolicy, checkpoint: str) -> Any:
+    """Where the policy came from. One that `save_policy` wrote has no run to say much."""
+    if bundle.is_bundle(folder):
+        return manifest.read(folder)[0]["origin"]
+    trial, env = runs.Trial(folder.resolve().parent), None
+    run = trial.path.parent.parent
+    if in_a_run := trial.path.parent.name == "trials" and (run / runs.MANIFEST).exists():
+        env = described_env(read_stored(runs.Run(run).config_of(trial)).env)
+    return {
+        "env": env,
+        "algorithms": {
+            name: short_name(team["algorithm"]["name"])
+            for name, team in saved.teams.items()
+            if "algorithm" in team
+        },
+        "trial": trial.name if in_a_run else None,
+        "checkpoint": checkpoint,
+        "env_steps": saved.env_steps,
+        "marl_rllib": metadata.version("marl-rllib"),
+    }

@@ -1,0 +1,142 @@
+"""A bundle: one checkpoint's policies, and nothing else. docs/deploying.md describes the format.
+
+It may come from a stranger, so opening it imports only an encoder that the caller names.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+from marl_rllib import imports
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.errors import InputError
+from marl_rllib.policy import manifest, vetting, withholding
+from marl_rllib.policy.store import Encoders, MissingEncoder, SavedPolicy, build, encoder_of
+from marl_rllib.policy.team import Blueprint, NetworkPolicy, TeamPolicy
+from marl_rllib.storage import Place
+
+WEIGHTS = "weights.safetensors"
+# What reading JSON of the wrong form can raise. Gymnasium's spaces assert.
+_MALFORMED = (
+    safetensors.SafetensorError,
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
+
+
+def is_bundle(folder: Place) -> bool:
+    """Also one that has lost its manifest."""
+    return any((folder / name).exists() for name in (manifest.MANIFEST, WEIGHTS))
+
+
+def pack(saved: SavedPolicy) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """The manifest's part that acting needs, and the files beside it."""
+    tensors = {
+        f"{team}/{name}": tensor.contiguous().clone()
+        for team, policy in saved.policies.items()
+        for name, tensor in policy.state_dict().items()
+    }
+    try:
+        vetting.require_usable(tensors)
+    except ValueError as error:
+        raise InputError(f"This policy cannot act: {error}. Try another --checkpoint.") from None
+    spec = {key: each for key, each in saved.spec.to_json().items() if not key.startswith("state")}
+    teams = {team: _described(policy) for team, policy in saved.policies.items()}
+    return {"spec": spec, "teams": teams}, {WEIGHTS: safetensors.torch.save(tensors)}
+
+
+def _described(policy: TeamPolicy) -> dict[str, Any]:
+    agents = {"agents": list(policy.spec.agents)}
+    if not isinstance(policy, NetworkPolicy):
+        return {**agents, "head": "random"}
+    described = policy.blueprint.to_json()
+    del described["spec"]
+    settings = described["settings"]
+    settings["encoder"] = withholding.without_folders(settings["encoder"])
+    settings["encoder_kwargs"] = withholding.encoder_arguments(settings["encoder_kwargs"])
+    return agents | described
+
+
+def open_bundle(
+    folder: Place, trial: str | int | None, checkpoint: str | int, encoder: Encoders
+) -> SavedPolicy:
+    content, files = manifest.read(folder)
+    try:
+        saved = _unpacked(content, files[WEIGHTS], folder, encoder)
+        origin = content["origin"]
+        trials = (None, origin["trial"], str(origin["trial"]).rpartition("-")[2])
+        checkpoints = ("best", origin["checkpoint"], str(saved.env_steps))
+    except MissingEncoder:
+        raise
+    except _MALFORMED as error:
+        why = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise manifest.damaged(folder, why) from None
+    if (trial if trial is None else str(trial)) not in trials or str(checkpoint) not in checkpoints:
+        raise InputError(
+            f"{folder} is a bundle, which holds one policy: that of step {saved.env_steps:,}. "
+            "Leave out the trial and the checkpoint, or export another."
+        )
+    return saved
+
+
+def _unpacked(
+    content: Mapping[str, Any], stored: bytes, folder: Place, encoder: Encoders
+) -> SavedPolicy:
+    vetting.require_modest_spaces(content["spec"]["spaces"])
+    spec = EnvSpec.from_json({**content["spec"], "state_size": 0, "state_space": None})
+    members = [agent for team in content["teams"].values() for agent in team["agents"]]
+    if sorted(members) != sorted(spec.agents):
+        raise ValueError("each agent should be in one team")
+    tensors = safetensors.torch.load(stored)
+    vetting.require_usable(tensors)
+    held: dict[str, dict[str, Tensor]] = {team: {} for team in content["teams"]}
+    for key, tensor in tensors.items():
+        team, _, name = key.rpartition("/")
+        held[team][name] = tensor
+    teams, weights, policies = {}, {}, {}
+    for team, described in content["teams"].items():
+        policy = {**described, "spec": spec.subset(described["agents"]).to_json()}
+        blueprint = None if policy["head"] == "random" else Blueprint.from_json(policy)
+        vetting.require_modest_inputs(spec, blueprint)
+        if blueprint:
+            vetting.require_fit(blueprint, held[team])
+        teams[team] = {"policy": policy}
+        weights[team] = {f"policy.{name}": tensor for name, tensor in held[team].items()}
+        if blueprint and ":" in blueprint.settings.encoder:
+            where = f"{folder}, team {team!r}"
+            policies[team] = _with_encoder(policy, weights[team], encoder_of(team, encoder), where)
+        else:
+            policies[team] = build(teams[team], weights[team])
+    return SavedPolicy(spec, teams, policies, weights, int(content["origin"]["env_steps"]))
+
+
+def _with_encoder(
+    policy: dict[str, Any], weights: Mapping[str, Tensor], given: str | None, where: str
+) -> TeamPolicy:
+    """Builds a policy around the caller's encoder, which `policy` then names."""
+    settings = policy["settings"]
+    if given is None or ":" not in given:
+        raise MissingEncoder(
+            f"{where} has an encoder of its own, {settings['encoder']}, and a bundle runs no code "
+            "unasked. Say where it is with load_policy(..., encoder='path/to/file.py:Class')."
+        )
+    arguments = settings["encoder_kwargs"]
+    kept = {key: each for key, each in arguments.items() if each != withholding.WITHHELD}
+    reference = imports.anchored(given, Path.cwd())
+    policy["settings"] = {**settings, "encoder": reference, "encoder_kwargs": kept}
+    try:
+        return build({"policy": policy}, weights)
+    except (InputError, RuntimeError) as error:
+        message = f"{where} was trained with {settings['encoder']}, and {given} fails: {error}"
+        if withheld := ", ".join(key for key in arguments if key not in kept):
+            message += f"\nThe bundle withholds {withheld}, so the class needs a default there."
+        raise MissingEncoder(message) from None
