@@ -14,7 +14,14 @@ from marl_rllib.errors import InputError
 if TYPE_CHECKING:
     from marl_rllib.runs.folder import Run, Trial
 
-_CHANGEABLE = ("resources", "checkpoint", "tune.concurrency", "tune.minutes", "tune.target")
+_CHANGEABLE = (
+    "resources",
+    "checkpoint",
+    "wandb",
+    "tune.concurrency",
+    "tune.minutes",
+    "tune.target",
+)
 
 
 def resume(

@@ -2,10 +2,10 @@
 
 import shlex
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -15,10 +15,22 @@ from marl_rllib.errors import InputError
 
 if TYPE_CHECKING:
     from marl_rllib.experiment.schema import Experiment
+    from marl_rllib.experiment.watching import Report
     from marl_rllib.runs.folder import Run, Trial
     from marl_rllib.storage import Place
 
 MOST_RANKED = 10
+WandbOption = Annotated[
+    str | None, typer.Option(metavar="PROJECT", help="Track it in this Weights & Biases project.")
+]
+
+
+def flag_changes(
+    algo: str | None, env: str | None, steps: str | None, seed: str | None, wandb: str | None
+) -> list[tuple[str, Any]]:
+    """The keys that the flags of `train` and `submit` set."""
+    flags = {"algorithm": algo, "env": env, "steps": steps, "seed": seed, "wandb.project": wandb}
+    return [(key, value) for key, value in flags.items() if value is not None]
 
 
 def exit_on_signals() -> None:
@@ -66,6 +78,10 @@ def run_trials(
     debug: bool,
 ) -> None:
     """`opening` makes or changes the run, and so comes only once the cluster has been checked."""
+    from marl_rllib.tracking.tracker import Assignment, Tracker, mode_of
+
+    mode = mode_of(experiment.wandb) if experiment.wandb else None
+
     from marl_rllib.experiment import launching, sweeps
     from marl_rllib.tracking.progress import TrainingProgress
 
@@ -80,9 +96,16 @@ def run_trials(
                         screen.print(wait)
                 run, trials = holding.enter_context(opening())
                 screen.print(f"Run: {run.path}")
+                listeners = []
+                if experiment.wandb and mode:
+                    from marl_rllib.experiment.exporting import export_bundle
+
+                    assignment = Assignment(run, experiment.wandb, mode, export_bundle)
+                    tracker = holding.enter_context(Tracker(assignment, screen.print))
+                    listeners.append(tracker.report)
                 ranked_by = (tune.metric, tune.mode == "max") if tune.space else None
                 with TrainingProgress(screen, len(trials), ranked_by) as progress:
-                    launching.train(cluster, job, run, trials, progress.report)
+                    launching.train(cluster, job, run, trials, _to_all(progress.report, *listeners))
         except (KeyboardInterrupt, SystemExit):  # while Ray starts, its SIGTERM handler exits
             interrupted = True
         if run is None:
@@ -90,6 +113,14 @@ def run_trials(
             raise typer.Exit(130)
         ranking = sweeps.conclude(experiment, run)
     raise typer.Exit(_print_ending(run, ranking, tune.metric, interrupted))
+
+
+def _to_all(*listeners: "Report") -> "Report":
+    def report(trial: str, result: Mapping[str, Any]) -> None:
+        for listener in listeners:
+            listener(trial, result)
+
+    return report
 
 
 def _print_ending(run: "Run", ranking: list[dict[str, Any]], metric: str, interrupted: bool) -> int:

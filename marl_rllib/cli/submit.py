@@ -3,11 +3,12 @@
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from marl_rllib.cli.jobs import AddressOption, next_steps, print_output
+from marl_rllib.cli.running import WandbOption, flag_changes
 from marl_rllib.cli.terminal import (
     AlgoOption,
     EnvOption,
@@ -36,6 +37,7 @@ def submit(
         str | None,
         typer.Option(metavar="RUN", help="An s3:// or gs:// URI, or a folder on every node."),
     ] = None,
+    wandb: WandbOption = None,
     resume: Annotated[
         str | None, typer.Option(metavar="RUN", help="Continue this run, instead of a new one.")
     ] = None,
@@ -55,15 +57,14 @@ def submit(
     root = code or (file.parent if file else Path.cwd())
     parsed = [parse_change(change) for change in changes or []]
     if resume:
-        if any(each is not None for each in (file, algo, env, seed, out)):
+        if any(each is not None for each in (file, algo, env, seed, out, wandb)):
             raise InputError("--resume takes its experiment from the run: drop FILE and its flags.")
         run, text = _reachable("--resume", resume), None
         root = code or _first_folder(run) or root
         arguments = ["resume", run, *(["--steps", steps] if steps else [])]
         arguments += [f"--set={change}" for change in changes or []]
     else:
-        flags: dict[str, Any] = {"algorithm": algo, "env": env, "steps": steps, "seed": seed}
-        given = [(key, value) for key, value in flags.items() if value is not None]
+        given = flag_changes(algo, env, steps, seed, wandb)
         experiment = read_experiment(file, [*given, *parsed])
         run, text = _reachable("--out", out), experiment.to_yaml()
         shipping.require_inside(experiment.model_dump(), root)

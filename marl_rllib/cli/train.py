@@ -4,11 +4,17 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from marl_rllib.cli.running import check_experiment, exit_on_signals, run_trials
+from marl_rllib.cli.running import (
+    WandbOption,
+    check_experiment,
+    exit_on_signals,
+    flag_changes,
+    run_trials,
+)
 from marl_rllib.cli.terminal import (
     AddressOption,
     AlgoOption,
@@ -42,6 +48,7 @@ def train(
             show_default="runs/NAME-TIME",
         ),
     ] = None,
+    wandb: WandbOption = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Build the environment, print the plan, and stop.")
     ] = False,
@@ -54,8 +61,7 @@ def train(
     from marl_rllib.storage import is_uri, locate
 
     exit_on_signals()
-    flags: dict[str, Any] = {"algorithm": algo, "env": env, "steps": steps, "seed": seed}
-    given = [(key, value) for key, value in flags.items() if value is not None]
+    given = flag_changes(algo, env, steps, seed, wandb)
     given += map(parse_change, changes or [])
     local = Path(file) if file and not is_uri(file) else None
     experiment = (

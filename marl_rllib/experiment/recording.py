@@ -15,6 +15,7 @@ from marl_rllib.rllib.algorithm import MARLAlgorithm
 from marl_rllib.rllib.learner import JointLearner
 from marl_rllib.runs.folder import Trial
 from marl_rllib.storage import RemotePath
+from marl_rllib.tracking.events import EventFile
 
 SECONDS_BETWEEN_UPLOADS = 15
 SCORE = "evaluation/return/mean"
@@ -48,6 +49,7 @@ class Recorder:
         store.write_description(folder, plan.spec, plan.describe_teams())
         self.rows = [row for row in trial.metrics() if row["env_steps"] <= algorithm.env_steps]
         self._written, self._flushed = 0, -math.inf
+        self._events = EventFile(trial.path, algorithm.env_steps)
         for step in store.saved_steps(folder):
             if step > algorithm.env_steps:
                 store.weights_file(folder, f"step-{step}").unlink()
@@ -58,6 +60,7 @@ class Recorder:
 
     def add(self, result: dict[str, Any]) -> None:
         self.rows.append(metrics_row(result))
+        self._events.add(self.rows[-1])
         names, score = ["last"], result.get(SCORE)
         if score is not None:
             names.append(f"step-{result['env_steps']}")
@@ -78,4 +81,5 @@ class Recorder:
         for old in store.saved_steps(folder)[::-1][self._keep :] if score is not None else ():
             store.weights_file(folder, f"step-{old}").unlink()
         self._trial.write_metrics(self.rows, self._written)
+        self._events.flush()
         self._written, self._flushed = len(self.rows), time.monotonic()

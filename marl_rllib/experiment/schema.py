@@ -11,6 +11,7 @@ from marl_rllib.errors import InputError
 from marl_rllib.experiment.origins import Origins
 from marl_rllib.experiment.tune_settings import MOST_TRIALS, TuneSettings
 from marl_rllib.settings import Count, Natural, Numbers, OneOrMore, Positive, Settings
+from marl_rllib.tracking.settings import WandbSettings
 from marl_rllib.training.settings import TrialSettings
 from marl_rllib.training.team_settings import Frozen, TeamSettings, algorithm_section
 
@@ -47,6 +48,8 @@ class Experiment(TrialSettings):
     init_from: Frozen | None = None
     """Start from another run's weights, and not from random ones."""
     tune: TuneSettings = TuneSettings()
+    wandb: WandbSettings | None = None
+    """Tracks each trial in Weights & Biases. --wandb PROJECT also switches it on."""
     callbacks: Annotated[tuple[str, ...], OneOrMore] = ()
     """RLlib callback classes, each as `module:Class` or `path/to/file.py:Class`."""
     _origins: Origins = PrivateAttr(default_factory=Origins)

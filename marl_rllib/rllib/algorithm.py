@@ -135,6 +135,7 @@ class MARLAlgorithm(Algorithm):
             **return_metrics(episodes, self.plan),
             **flatten_dict({"loss": by_team[0]}),
             "system/steps_per_second": steps / sum(seconds.values()),
+            "system/sample_fraction": seconds["sample"] / sum(seconds.values()),
             **{f"system/{work}_seconds": spent for work, spent in seconds.items()},
         }
 
@@ -154,7 +155,9 @@ class MARLAlgorithm(Algorithm):
         ended = before < self.last_step <= self.env_steps
         due = ended or before // plan.evaluate_every < self.env_steps // plan.evaluate_every
         if due and plan.evaluation_episodes and not self.config.evaluation_interval:
+            began = time.perf_counter()
             result[EVALUATION_RESULTS] = self.evaluate()
+            result["system/evaluate_seconds"] = time.perf_counter() - began
         for name in list(result.get(EVALUATION_RESULTS, {})):
             if name != ENV_RUNNER_RESULTS:
                 result[f"{EVALUATION_RESULTS}/{name}"] = result[EVALUATION_RESULTS].pop(name)

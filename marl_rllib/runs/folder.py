@@ -2,10 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import secrets
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal
 
@@ -90,8 +92,15 @@ class Trial:
 
     def metrics(self) -> Iterator[Row]:
         """The rows so far, without one that is still being written."""
+        return self._rows(iter)
+
+    def metrics_after(self, step: int) -> list[Row]:
+        """Parses no more of a long file than it has to."""
+        return list(takewhile(lambda row: row["env_steps"] > step, self._rows(reversed)))[::-1]
+
+    def _rows(self, order: Callable[[list[bytes]], Iterator[bytes]]) -> Iterator[Row]:
         with suppress(FileNotFoundError):
-            for line in (self.path / "metrics.jsonl").read_bytes().splitlines():
+            for line in order((self.path / "metrics.jsonl").read_bytes().splitlines()):
                 with suppress(ValueError):
                     yield json.loads(line)
 
@@ -129,6 +138,7 @@ class Run:
             write_atomically(path / CONFIG, config)
             manifest = {
                 "format": FORMAT,
+                "id": secrets.token_hex(6),
                 **facts,
                 "created": datetime.now(UTC).isoformat(timespec="seconds"),
                 "trials": list(trials),
@@ -137,6 +147,11 @@ class Run:
             }
             write_json(path / MANIFEST, manifest)
             yield cls(path)
+
+    @property
+    def id(self) -> str:
+        """Tells it from other runs, wherever it is moved."""
+        return str(self.manifest.get("id") or re.sub(r"\D", "", self.manifest["created"]))
 
     def record(self, **facts: Any) -> None:
         self.manifest |= facts

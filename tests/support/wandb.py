@@ -1,0 +1,126 @@
+"""Reading back what the real wandb client wrote, and a server on loopback for it to talk to."""
+
+import gzip
+import json
+import threading
+from collections import defaultdict
+from contextlib import contextmanager
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from marl_rllib.tracking.wandb_files import records
+
+KEY = "0123456789abcdef" * 2 + "01234567"
+
+
+def _values(items):
+    return {"/".join(each.nested_key) or each.key: json.loads(each.value_json) for each in items}
+
+
+@dataclass
+class Log:
+    """One opening of a W&B run."""
+
+    file: Path
+
+    def of(self, kind):
+        return [getattr(each, kind) for each in records(self.file) if each.HasField(kind)]
+
+    @property
+    def run(self):
+        return self.of("run")[0]
+
+    @property
+    def config(self):
+        return _values(self.run.config.update)
+
+    @property
+    def summary(self):
+        return _values(item for each in self.of("summary") for item in each.update)
+
+    @property
+    def history(self):
+        return {each.step.num: _values(each.item) for each in self.of("history")}
+
+    @property
+    def exit_code(self):
+        return self.of("exit")[-1].exit_code
+
+
+def offline_logs(folder):
+    """Oldest first."""
+    return [Log(file) for file in sorted(folder.glob("offline-run-*/*.wandb"))]
+
+
+class Server(ThreadingHTTPServer):
+    """As much of W&B's protocol as runs and their histories need. It keeps no artifacts."""
+
+    def __init__(self, port):
+        super().__init__(("127.0.0.1", port), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.lines = defaultdict(dict)  # by run id, then by position
+        self.exit_codes = {}
+
+    def history(self, run_id):
+        return [json.loads(line) for _, line in sorted(self.lines[run_id].items())]
+
+    def stream(self, run_id, body):
+        chunk = body.get("files", {}).get("wandb-history.jsonl", {"content": [], "offset": 0})
+        self.lines[run_id].update(enumerate(chunk["content"], chunk["offset"]))
+        if body.get("complete"):
+            self.exit_codes[run_id] = body["exitcode"]
+        return {}
+
+    def answer(self, query, variables):
+        name = variables.get("name")
+        project = {"id": "p", "name": "project", "entity": {"id": "e", "name": "me"}}
+        if "upsertBucket" in query:
+            bucket = {"id": "b", "name": name, "config": "{}", "project": project}
+            return {"upsertBucket": {"bucket": bucket, "inserted": name not in self.lines}}
+        if "RunResumeStatus" in query and name in self.lines:
+            lines = [line for _, line in sorted(self.lines[name].items())]
+            bucket = {
+                "id": "b",
+                "name": name,
+                "historyLineCount": len(lines),
+                "eventsLineCount": 0,
+                "logLineCount": 0,
+                "historyTail": json.dumps(lines[-1:]),
+                "eventsTail": "[]",
+                "summaryMetrics": "{}",
+                "config": "{}",
+                "wandbConfig": '{"t": 1}',
+            }
+            return {"model": {**project, "bucket": bucket}}
+        return {"viewer": {"id": "v", "entity": "me", "username": "me", "flags": "{}"}}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.headers.get("Content-Encoding") == "gzip":
+            content = gzip.decompress(content)
+        reply = {}
+        if self.path.endswith("/file_stream"):
+            reply = self.server.stream(self.path.split("/")[-2], json.loads(content))
+        elif self.path == "/graphql":
+            body = json.loads(content)
+            reply = {"data": self.server.answer(body["query"], body.get("variables") or {})}
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(reply).encode())
+
+    def log_message(self, *arguments):
+        pass
+
+
+@contextmanager
+def wandb_server(port=0):
+    with Server(port) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
