@@ -38,7 +38,10 @@ class Step:
 
 
 class BatchedEnv(ABC):
-    """It never resets a copy by itself."""
+    """It never resets a copy by itself.
+
+    For `marl render`, it may have a `render()` that returns a picture [H, W, 3] of the first copy.
+    """
 
     spec: EnvSpec
     copies: int

@@ -8,7 +8,7 @@ from PIL import Image
 from marl_rllib.envs.drawing.camera import Camera
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.experiment.schema import Experiment
-from marl_rllib.experiment.scoring import _rivals
+from marl_rllib.experiment.scoring import rivals_from
 from marl_rllib.experiment.video import Video
 from marl_rllib.policy.store import SavedPolicy
 from marl_rllib.policy.team import TeamPolicy
@@ -31,7 +31,7 @@ def cast(
     others = {name: policy.spec for name, policy in saved.policies.items() if name != team}
     if against and not others:
         raise InputError("--against: the run has one team, so there is no other side to play.")
-    rivals = _rivals(against, trial, checkpoint, others) if against else {}
+    rivals = rivals_from(against, trial, checkpoint, others) if against else {}
     return {team: saved.policies[team], **saved.policies, **rivals}
 
 

@@ -49,7 +49,7 @@ class Payoffs(Painter):
 
         most = float(self.env.tables.abs().max()) or 1
         shades = [
-            [tint(BLUE if value > 0 else RED, 0.05 + 0.5 * abs(value) / most) for value in row]
+            [tint(BLUE if value >= 0 else RED, 0.05 + 0.5 * abs(value) / most) for value in row]
             for row in table.tolist()
         ]
         canvas.paste(Image.fromarray(np.uint8(shades)), corner(0, 0), corner(rows, columns))
@@ -70,7 +70,7 @@ class Payoffs(Painter):
             return ""
         row, column = [*chosen, 0][:2]
         canvas.box(corner(row, column), corner(row + 1, column + 1), None, INK)
-        return f"actions {', '.join(map(str, chosen))} pay {table[row, column]:g}"
+        return f"{tuple(chosen) if len(chosen) > 1 else row} pays {table[row, column]:g}"
 
 
 class Spins(Painter):
@@ -113,9 +113,10 @@ class Squeeze(Painter):
             canvas.text((left + width * (number + 0.5) / 10, 0.885), str(number), GREY)
         if action is None:
             return ""
-        for number, count in enumerate(action.bincount().tolist()):
+        counts = action.bincount().tolist()
+        for number, count in enumerate(counts):
             if count:
-                start = left + width * (number + 0.1) / 10, 0.85 - 0.24 * count / len(action)
+                start = left + width * (number + 0.1) / 10, 0.85 - 0.23 * count / max(counts)
                 canvas.box(start, (start[0] + width * 0.08, 0.85), tint(BLUE, 0.7))
         total = int(action.sum())
         canvas.line([(on_curve(total)[0], 0.46), on_curve(total)], tint(RED, 0.5))
