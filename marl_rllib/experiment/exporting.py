@@ -6,7 +6,7 @@ from typing import Any
 
 from marl_rllib.algorithms.registry import short_name
 from marl_rllib.experiment.reading import read_stored
-from marl_rllib.policy import bundle, manifest
+from marl_rllib.policy import bundle, graphs, manifest
 from marl_rllib.policy.store import SavedPolicy
 from marl_rllib.policy.withholding import described_env
 from marl_rllib.runs import folder as runs
@@ -20,10 +20,15 @@ def export_bundle(
     """Writes one policy of `run`, which is whatever `load_policy` takes, into a new folder."""
     out = out.expanduser()
     manifest.require_room(out)
+    if onnx:
+        graphs.require_extra()
     folder = policy_folder(run, trial)
     saved = open_saved(folder, trial, checkpoint)
     content, files = bundle.pack(saved)
-    manifest.write(out, {"origin": _origin(folder, saved, checkpoint), **content}, files)
+    origin = _origin(folder, saved, checkpoint)
+    for team, entry, graph in graphs.graphs(saved.policies) if onnx else ():
+        content["teams"][team]["onnx"], files[entry["file"]] = entry, graph
+    manifest.write(out, {"origin": origin, **content}, files)
 
 
 def _origin(folder: Place, saved: SavedPolicy, checkpoint: str) -> Any:

@@ -72,6 +72,9 @@ class Neighborhood(Settings):
         if action.shape[1] > MOST_COMPARED_IN_PAIRS:
             copies = zip(action.cpu(), position.cpu(), strict=True)
             return torch.stack([self._search(*copy) for copy in copies]).to(action.device)
+        return self._count_in_pairs(action, position)
+
+    def _count_in_pairs(self, action: Tensor, position: Tensor) -> Tensor:
         distance = (position.unsqueeze(2) - position.unsqueeze(1)).square().sum(-1)  # [E, N, N]
         itself = torch.eye(action.shape[1], dtype=torch.bool, device=action.device)
         distance = distance.masked_fill(itself | ~action.any(-1).unsqueeze(1), torch.inf)

@@ -1,0 +1,130 @@
+"""Each team's greedy step as an ONNX graph. docs/deploying.md says how to run one."""
+
+import logging
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import torch
+
+from marl_rllib.errors import InputError
+from marl_rllib.policy.stateless import StatelessStep
+from marl_rllib.policy.team import NetworkPolicy, TeamPolicy
+
+OPSET = 18
+_FREE_AXIS = {"position": "coordinates", "neighbors": "listed"}  # these inputs' last
+
+
+def require_extra() -> None:
+    if missing := [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]:
+        raise InputError(
+            f"--onnx needs {', '.join(missing)}. Install with: pip install 'marl-rllib[onnx]'"
+        )
+
+
+def graphs(policies: Mapping[str, TeamPolicy]) -> Iterator[tuple[str, dict[str, Any], bytes]]:
+    """Each team's name, its graph's entry in the manifest, and the graph. A random one has none."""
+    taken: set[str] = set()
+    for team, policy in policies.items():
+        if isinstance(policy, NetworkPolicy):
+            stem = re.sub(r"[^a-z0-9_]+", "_", team.lower())[:100]
+            while stem in taken:
+                stem += "_"
+            taken.add(stem)
+            step = StatelessStep(policy)
+            content = _traced(step, team)
+            yield team, {"file": f"{stem}.onnx", **_checked(content, step, team)}, content
+
+
+def _traced(step: StatelessStep, team: str) -> bytes:
+    inputs, batch = step.example(rows=3), torch.export.Dim("batch")
+    axes = {name: {0: batch} for name in inputs}
+    for name in inputs.keys() & _FREE_AXIS.keys():
+        axes[name][2] = torch.export.Dim(_FREE_AXIS[name])
+    try:
+        with _quietly():
+            program = torch.onnx.export(
+                step,
+                (),
+                kwargs={"inputs": inputs},
+                input_names=list(inputs),
+                output_names=["action", *(f"next_{name}" for name in step.carried)],
+                dynamic_shapes={"inputs": axes},
+                custom_translation_table={torch.ops.aten.sort.stable: _stable_sort},
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise _unfit(team, f"torch's exporter says: {cause}") from error
+    assert program is not None
+    model = program.model_proto
+    _strip(model)
+    content: bytes = model.SerializeToString()
+    return content
+
+
+def _stable_sort(x: Any, stable: bool = True, dim: int = -1, descending: bool = False) -> Any:
+    """The exporter has none. TopK puts equal values in the order of their indices."""
+    from onnxscript import opset18 as op
+
+    axis = dim % len(x.shape)
+    return op.TopK(x, op.Shape(x, start=axis, end=axis + 1), axis=axis, largest=descending)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter logs and warns about torch's own affairs."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def _strip(message: Any) -> None:
+    """Drops the exporter's notes, whose stack traces hold this machine's paths."""
+    for field, value in message.ListFields():
+        if field.name in ("metadata_props", "doc_string"):
+            message.ClearField(field.name)
+        elif field.message_type:
+            for part in [value] if hasattr(value, "ListFields") else value:
+                _strip(part)
+
+
+def _checked(content: bytes, step: StatelessStep, team: str) -> dict[str, Any]:
+    """Runs the graph beside the policy, at other batch sizes. Gives its inputs and outputs."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    try:
+        session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        examples = [step.example(rows) for rows in (1, 8)]
+        results = [session.run(None, {k: v.numpy() for k, v in x.items()}) for x in examples]
+    except Exception as error:  # onnxruntime's errors have no base of their own
+        raise _unfit(team, f"onnxruntime says: {error}") from error
+    for found, expected in zip(results[-1], step(examples[-1]), strict=True):
+        # Rounding may tip a close choice.
+        if np.isclose(found, expected.numpy(), rtol=1e-3, atol=1e-3).mean() < 0.85:
+            raise _unfit(team, "the graph does not act as the policy does")
+    return {"inputs": _ports(session.get_inputs()), "outputs": _ports(session.get_outputs())}
+
+
+def _ports(ports: list[Any]) -> dict[str, Any]:
+    types = {"tensor(float)": "float32", "tensor(bool)": "bool", "tensor(int64)": "int64"}
+    return {port.name: {"dtype": types[port.type], "shape": port.shape} for port in ports}
+
+
+def _unfit(team: str, why: str) -> InputError:
+    return InputError(
+        f"The policy of team {team!r} cannot be written as ONNX: {why.rstrip('.')}. "
+        "Without --onnx, the bundle still works with load_policy."
+    )

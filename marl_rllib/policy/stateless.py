@@ -1,0 +1,70 @@
+"""A team's greedy step as a function of named tensors. It runs the policy's own code."""
+
+from copy import copy, deepcopy
+
+import torch
+from torch import Tensor, nn
+
+from marl_rllib.envs.protocol import Observation
+from marl_rllib.policy.decoding import Decoder
+from marl_rllib.policy.joint import JointPolicy
+from marl_rllib.policy.mean_field import Neighborhood
+from marl_rllib.policy.team import Carry, NetworkPolicy
+
+_TEAM = "team"
+
+
+class _InPairs(Neighborhood):
+    """A graph can hold neither a k-d tree nor a check of the positions."""
+
+    def _count_around(self, action: Tensor, position: Tensor) -> Tensor:
+        return self._count_in_pairs(action, torch.where(position.isfinite(), position, 0))
+
+
+class StatelessStep(nn.Module):
+    """From the tensors that `example` names to the action, and then the next of each `carried`."""
+
+    def __init__(self, policy: NetworkPolicy) -> None:
+        super().__init__()
+        self.policy, self.decoder = deepcopy(policy), Decoder(policy.spec)
+        if policy.neighborhood:
+            self.policy.neighborhood = _InPairs.parse(policy.neighborhood.model_dump())
+        self._joint = JointPolicy(policy.spec, {_TEAM: self.policy}, 1, torch.Generator())
+        self._slots = policy.spec.action_slots()
+        self.carried = [name for name, each in vars(self._blank(1)).items() if each.numel()]
+
+    def _blank(self, rows: int) -> Carry:
+        return self.policy.start(rows, self._joint.device)
+
+    def example(self, rows: int) -> dict[str, Tensor]:
+        """Random inputs, of about the size that training saw."""
+        spec, generator = self.policy.spec, torch.Generator().manual_seed(rows)
+        normalizer, near = self.policy.normalizer, self.policy.neighborhood
+
+        def draw(*shape: int) -> Tensor:
+            return torch.randn(rows, spec.size, *shape, generator=generator)
+
+        inputs = {
+            "obs": normalizer.mean + normalizer.deviation * draw(spec.obs_size),
+            "legal": draw(spec.action_size) < 1,
+            "acting": draw() < 1,
+        }
+        if near and spec.turn_based:
+            inputs["waiting"] = ~inputs["acting"]
+        if near and near.neighborhood == "graph":
+            inputs["neighbors"] = torch.randint(-1, spec.size, draw(2).shape, generator=generator)
+        elif near and near.neighborhood != "team":
+            inputs["position"] = draw(2)
+        return inputs | {name: getattr(self._blank(rows), name) for name in self.carried}
+
+    def forward(self, inputs: dict[str, Tensor]) -> tuple[Tensor, ...]:
+        obs, legal, acting = inputs["obs"], inputs["legal"] & self._slots, inputs["acting"]
+        joint = copy(self._joint)
+        joint.copies = obs.shape[0]
+        carry = vars(self._blank(joint.copies)) | {name: inputs[name] for name in self.carried}
+        joint.carries = {_TEAM: Carry(**carry)}
+        rest = {name: inputs.get(name) for name in ("waiting", "position", "neighbors")}
+        seen = Observation(obs=obs, legal=legal, alive=acting, acting=acting, **rest)
+        action = joint.for_env(joint.act(joint.perceive(seen), explore=False))
+        after = (getattr(joint.carries[_TEAM], name) for name in self.carried)
+        return self.decoder(action, legal), *after
