@@ -52,7 +52,9 @@ class Payoffs(Painter):
             [tint(BLUE if value >= 0 else RED, 0.05 + 0.5 * abs(value) / most) for value in row]
             for row in table.tolist()
         ]
-        canvas.paste(Image.fromarray(np.uint8(shades)), corner(0, 0), corner(rows, columns))
+        canvas.paste(
+            Image.fromarray(np.array(shades, np.uint8)), corner(0, 0), corner(rows, columns)
+        )
         if max(rows, columns) <= _MOST_LABELS:
             for row, column in np.ndindex(rows, columns):
                 canvas.box(corner(row, column), corner(row + 1, column + 1), None, PAPER)
