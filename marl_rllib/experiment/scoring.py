@@ -29,6 +29,8 @@ from marl_rllib.training.metrics import (
 )
 from marl_rllib.training.planning import most_copies
 
+MOST_EPISODE_STEPS = 10_000
+
 
 def with_interval(values: Tensor) -> dict[str, Any]:
     """A summary with the 95% Student-t interval of the mean; one episode has none."""
@@ -53,14 +55,14 @@ def score_run(
     With several teams, `against` plays all but `team`. With one, it is scored side by side.
     """
     env, saved = experiment.env, open_saved(run.path, trial, checkpoint)
-    play["max_steps"] = experiment.evaluation.max_episode_steps or 10_000
+    play["max_steps"] = experiment.evaluation.max_episode_steps or MOST_EPISODE_STEPS
     policies = dict(saved.policies)
     team = team or next(iter(policies))
     if team not in policies:
         raise unknown("team", team, policies, "--team")
     policies = {team: policies[team], **policies}
     replaced = [name for name in policies if name != team or len(policies) == 1] if against else []
-    rivals = _rivals(
+    rivals = rivals_from(
         str(against), trial, checkpoint, {name: policies[name].spec for name in replaced}
     )
     result = {
@@ -78,15 +80,15 @@ def score_run(
     return result | scores
 
 
-def _rivals(
-    against: str, trial: str, checkpoint: str, teams: Mapping[str, EnvSpec]
+def rivals_from(
+    against: str, trial: str | None, checkpoint: str, teams: Mapping[str, EnvSpec]
 ) -> dict[str, TeamPolicy]:
     """Random policies, or another run's. Where that run's team was random, its first plays."""
     if not teams or against.lower() == "random":
         return {name: RandomPolicy(spec) for name, spec in teams.items()}
     if not locate(against).exists() and difflib.get_close_matches(against, ["random"]):
         raise unknown("run", against, ["random"], "--against")
-    paired = Trial.of(locate(against), trial).path.exists()
+    paired = trial and Trial.of(locate(against), trial).path.exists()
     which = "last" if checkpoint == "last" else "best"
     other, rivals = open_saved(against, trial if paired else None, which), {}
     for name, spec in teams.items():
@@ -105,8 +107,12 @@ def score(
     seed: int,
     max_steps: int,
     sample: bool = False,
+    in_full: bool = False,
 ) -> dict[str, Any]:
-    """Returns per team and per agent. A team's is the mean over its agents."""
+    """Returns per team and per agent. A team's is the mean over its agents.
+
+    `in_full` adds the first team's `returns`, one for each episode.
+    """
     copies = min(most_copies(spec), episodes if is_batched(env) else 8)
     with closing(make_env(env, min(copies, episodes))) as instance:
         instance.spec.require_like(spec, env.name)
@@ -134,7 +140,9 @@ def score(
         for name, value in by_team.items():
             teams[name][key] = value
     listed = spec.agents if spec.size <= MOST_AGENTS_LISTED else ()
-    return {
+    first = next(iter(sides.values()))
+    each = {"returns": team_returns(played, spec, first).tolist()} if in_full else {}
+    return each | {
         "episodes": len(played),
         "episode_steps": steps,
         "episodes_cut": int((played.lengths >= max_steps).sum()),

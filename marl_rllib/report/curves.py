@@ -1,0 +1,55 @@
+"""Learning curves over seeds, from the metrics files."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from marl_rllib.report import stats
+from marl_rllib.report.grouping import Method, Task
+from marl_rllib.report.records import Record
+from marl_rllib.report.stats import Array, Band
+
+MOST_POINTS = 200
+
+
+@dataclass(frozen=True)
+class Curve:
+    steps: Array  # [points]
+    seconds: Array  # [points] the mean time that seeds took to get there
+    seeds: Array  # [seeds, points] NaN where a seed has no value
+    band: Band  # its interval is NaN where a seed is missing
+
+    @property
+    def whole(self) -> Array:
+        """The mean where every seed has a value, and NaN elsewhere."""
+        return np.where(np.isnan(self.seeds).any(0), np.nan, self.band.value)
+
+
+def metric_of(task: Task) -> str:
+    """The evaluation's return, unless some trial trains without evaluations or none has had one."""
+    name = f"return/teams/{task.side[0]}/mean" if task.side else "return/mean"
+    evaluated = any(f"evaluation/{name}" in row for each in task.records for row in each.rows)
+    never = any(record.config.evaluation.episodes == 0 for record in task.records)
+    return f"evaluation/{name}" if evaluated and not never else name
+
+
+def points(record: Record, metric: str) -> Array:
+    """[3, points] steps, seconds and values."""
+    rows = [[row["env_steps"], row["seconds"], row[metric]] for row in record.rows if metric in row]
+    return np.array(rows, dtype=float).reshape(-1, 3).T
+
+
+def curve_of(method: Method, metric: str) -> Curve | None:
+    """Seeds are interpolated onto the same steps, and never carried beyond their own last."""
+    logged = [each for record in method.records if (each := points(record, metric)).size]
+    if not logged:
+        return None
+    steps = np.unique(np.concatenate([each[0] for each in logged]))
+    steps = steps[np.linspace(0, len(steps) - 1, min(len(steps), MOST_POINTS)).round().astype(int)]
+    seconds, seeds = (
+        np.array([np.interp(steps, each[0], each[row], np.nan, np.nan) for each in logged])
+        for row in (1, 2)
+    )
+    band = stats.mean_curve(seeds)._replace(value=np.nanmean(seeds, axis=0))
+    # Time would run backwards where a slow seed ends.
+    return Curve(steps, np.maximum.accumulate(np.nanmean(seconds, axis=0)), seeds, band)

@@ -1,0 +1,65 @@
+"""The report's folder, which may also hold files of the user's."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from marl_rllib.errors import InputError
+from marl_rllib.files import read_versioned, write_atomically, write_json
+from marl_rllib.runs.folder import MANIFEST
+from marl_rllib.storage import Place, Source, locate
+
+FORMAT = 1
+OWN = ".marl-report"
+_PLAIN = re.compile(r"(figures/)?\w[\w.-]*")
+
+
+class Folder:
+    """Keeps a list of what it wrote, and replaces or removes nothing else."""
+
+    def __init__(self, path: Source) -> None:
+        self.path = locate(path)
+        self.cache = self.path / OWN / "scores"
+        self._list = self.path / OWN / "files.json"
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"--out: {path} is a file, and a report is a folder.")
+        listed = read_versioned(self._list, FORMAT).get("files", {}) if self._list.exists() else {}
+        self._written = {name: digest for name, digest in listed.items() if _PLAIN.fullmatch(name)}
+
+    def is_report_at(self, place: Place) -> bool:
+        """Whether `place` is this folder, and holds a report and no run."""
+        here = place.resolve() == self.path.resolve()
+        return here and (place / OWN).exists() and not (place / MANIFEST).exists()
+
+    def claim(self, names: Iterable[str]) -> None:
+        """Raises unless these files can be written."""
+        for name in names:
+            file = self.path / name
+            if name not in self._written and file.exists():
+                raise InputError(
+                    f"{file} is not from an earlier report, and is never overwritten. "
+                    "Move it, or choose another --out."
+                )
+        try:
+            for folder in (self.cache, self.path / "figures"):
+                folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot make {folder}: {error.strerror}.") from None
+
+    def write(self, files: Mapping[str, bytes]) -> None:
+        """Also removes what an earlier report wrote and this one lacks, unless it was edited."""
+        self.claim(files)
+        for name in self._written.keys() - files.keys():
+            with suppress(FileNotFoundError):
+                if _digest((self.path / name).read_bytes()) == self._written[name]:
+                    (self.path / name).unlink()
+        self._written = {name: _digest(content) for name, content in files.items()}
+        # The list comes first, so that files from an interrupted report count as ours.
+        write_json(self._list, {"format": FORMAT, "files": self._written})
+        for name, content in files.items():
+            write_atomically(self.path / name, content)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -1,0 +1,106 @@
+"""Plays fresh episodes, and remembers their results."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple
+
+import safetensors.torch
+
+from marl_rllib import imports
+from marl_rllib.envs.settings import EnvSettings
+from marl_rllib.experiment.reading import with_changes
+from marl_rllib.experiment.schema import Experiment
+from marl_rllib.experiment.scoring import MOST_EPISODE_STEPS, score
+from marl_rllib.files import write_atomically
+from marl_rllib.policy.store import SavedPolicy
+from marl_rllib.policy.team import NetworkPolicy, TeamPolicy
+from marl_rllib.report.naming import identity
+from marl_rllib.report.records import Record
+from marl_rllib.storage import Place
+
+
+@dataclass(frozen=True)
+class Rules:
+    """How trials are scored: the command's options."""
+
+    episodes: int
+    checkpoint: str
+    sample: bool
+    env: str | None
+    against: str | None
+
+    def env_of(self, experiment: Experiment) -> EnvSettings:
+        return with_changes(experiment, {"env": self.env}).env if self.env else experiment.env
+
+
+class Result(NamedTuple):
+    """The first team's."""
+
+    returns: list[float]
+    win_rate: float | None
+
+
+class Referee:
+    def __init__(self, rules: Rules, cache: Place) -> None:
+        self.rules, self._cache = rules, cache
+        self._version = metadata.version("marl-rllib")
+        self._opened: dict[Record, SavedPolicy] = {}
+
+    def open(self, record: Record) -> SavedPolicy:
+        """Once, since a trial that is running replaces its files."""
+        if record not in self._opened:
+            folder = record.trial.policy_folder
+            self._opened[record] = SavedPolicy.open(folder, self.rules.checkpoint)
+        return self._opened[record]
+
+    def forget(self) -> None:
+        self._opened.clear()
+
+    def play(
+        self, record: Record, policies: Mapping[str, TeamPolicy], episodes: int | None = None
+    ) -> Result:
+        """In `record`'s environment, from starts that follow from its seed."""
+        env, seed = self.rules.env_of(record.config), record.trial.seed
+        episodes, sample = episodes or self.rules.episodes, self.rules.sample
+        longest = record.config.evaluation.max_episode_steps or MOST_EPISODE_STEPS
+        players = list(map(_fingerprint, policies.values()))
+        facts = [self._version, env.model_dump(), _code(env), players]
+        key = _digest(identity([*facts, episodes, seed, longest, sample]).encode())
+        file = self._cache / f"{key}.json"
+        with suppress(FileNotFoundError, ValueError, TypeError):
+            return Result(**json.loads(file.read_bytes()))
+        scores = score(
+            env,
+            self.open(record).spec,
+            policies,
+            episodes=episodes,
+            seed=seed,
+            max_steps=longest,
+            sample=sample,
+            in_full=True,
+        )
+        result = Result(scores["returns"], next(iter(scores["teams"].values())).get("win_rate"))
+        write_atomically(file, json.dumps(result._asdict()))
+        return result
+
+
+def _fingerprint(policy: TeamPolicy) -> object:
+    if not isinstance(policy, NetworkPolicy):
+        return policy.spec.agents
+    weights = {name: each.contiguous().clone() for name, each in policy.state_dict().items()}
+    return [policy.blueprint.to_json(), _digest(safetensors.torch.save(weights))]
+
+
+def _code(env: EnvSettings) -> str | None:
+    """An environment in a file is another one once that is edited."""
+    file = Path(imports.split(env.name)[0])
+    return _digest(file.read_bytes()) if file.suffix == ".py" and file.is_file() else None
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -1,0 +1,173 @@
+"""The page's sections: their figures and tables, and what must be said about them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from marl_rllib.report import figures, tabulating
+from marl_rllib.report.comparing import Comparison
+from marl_rllib.report.curves import Curve, metric_of
+from marl_rllib.report.drawing import Look, Picture
+from marl_rllib.report.grouping import Task
+from marl_rllib.report.judging import CrossPlay
+from marl_rllib.report.records import Record
+from marl_rllib.report.stats import FEWEST_SEEDS
+from marl_rllib.report.sweeps import score_by_key
+from marl_rllib.report.tables import Table
+
+Looks = Mapping[str, Look]
+_BARS = "Lines are estimates, bars their 95% intervals, and dots trials."
+
+
+@dataclass
+class Section:
+    title: str
+    text: str
+    table: Table | None = None
+    pictures: list[Picture] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    details: dict[str, Table] = field(default_factory=dict)
+
+
+def of_task(
+    task: Task,
+    comparison: Comparison,
+    curves: Mapping[str, Curve],
+    matrix: CrossPlay | None,
+    looks: Looks,
+) -> Section:
+    given = {k: v for k, v in task.settings.items() if v not in (None, []) and ".agents" not in k}
+    text = f"Trained on {given.pop('env.id')}"
+    text += f", with {tabulating.listed(given)}." if given else "."
+    text += f" Scored on {task.scored_on}." * bool(task.scored_on)
+    text += f" Returns are those of the team {task.side[0]}." if task.side else ""
+    table = tabulating.scores({task: comparison}).without("task", "scored_on")
+    section = Section(task.name, text, table, notes=list(_notes(task)))
+    section.details["How these methods differ"] = tabulating.differences(task)
+    section.pictures += _curves(task, curves, looks) if curves else ()
+    if len(task.ranked) > 1 or any(len(method.scored) > 1 for method in task.ranked):
+        label = "Return per agent" + f" against {task.against}" * bool(task.against)
+        label += f" on {task.scored_on}" * bool(task.scored_on)
+        figure = figures.final_scores(comparison, label, looks, task.baseline)
+        caption = f"Final scores{_among(figures.MOST_ROWS, comparison)}. {_BARS}"
+        section.pictures.append(Picture.of(figure, f"{task.slug}-scores", caption))
+    section.pictures += _improvement(comparison, task.slug)
+    if matrix:
+        rivals = ", ".join(task.learning_rivals)
+        figure = figures.cross_play(matrix.names, np.array(matrix.returns), task.side[0], rivals)
+        caption = f"Cross-play: each row's {task.side[0]} against each column's {rivals}. " + (
+            "Those on the diagonal trained together."
+            if matrix.by_seed
+            else "Each seed meets the other side's next seed."
+        )
+        section.pictures.append(Picture.of(figure, f"{task.slug}-cross-play", caption))
+    return section
+
+
+def _curves(task: Task, curves: Mapping[str, Curve], looks: Looks) -> Iterator[Picture]:
+    kind = "Evaluation" if metric_of(task).startswith("evaluation/") else "Training"
+    y_label = f"{kind} return per agent"
+    counts = {len(curve.seeds) for curve in curves.values()}
+    caption = f"{kind} return during training" + ", as the mean over seeds" * (max(counts) > 1)
+    caption += " with its 95% interval." if max(counts) >= FEWEST_SEEDS else "."
+    if any(np.isnan(curves[name].whole).any() for name in curves.keys() & looks.keys()):
+        caption += " A line is dotted where only some of its seeds got that far."
+    by_time = "The same, against the mean time that seeds took to reach each step."
+    baseline = None if task.scored_on else task.baseline  # curves are from training's environment
+    for axis, words in (("steps", caption), ("time", by_time)):
+        figure = figures.learning_curves(
+            task.name, y_label, curves, looks, baseline, axis == "time"
+        )
+        yield Picture.of(figure, f"{task.slug}-{axis}", words)
+
+
+def _improvement(comparison: Comparison, slug: str) -> Iterator[Picture]:
+    if len(comparison.scores) > 1:
+        caption = (
+            f"Probability of improvement{_among(len(comparison.leaders), comparison)}: the chance "
+            "that a seed of the row's method outscores a seed of the column's."
+        )
+        if any(each.low is not None for each in comparison.improvements.values()):
+            caption += " A star marks a 95% interval that excludes 0.5."
+        yield Picture.of(figures.improvements(comparison), f"{slug}-improvement", caption)
+
+
+def _among(shown: int, comparison: Comparison) -> str:
+    count = len(comparison.scores)
+    return f" among the best {shown} of {count} methods" * (shown < count)
+
+
+def _notes(task: Task) -> Iterator[str]:
+    """What a reader must know before quoting the task's scores."""
+    if few := [method.name for method in task.ranked if len(method.scored) < FEWEST_SEEDS]:
+        whose = "" if len(few) == len(task.ranked) else f" for {_some(few)}"
+        yield f"Too few seeds for an interval{whose}: it takes {FEWEST_SEEDS}."
+    if early := [it.name for it in task.records if it.returns and it.state != "done"]:
+        yield f"Scored before the end of training: {_some(early)}."
+    if unscored := [it for it in task.records if not it.returns]:
+        yield f"No score for {_some([f'{it.name} ({it.problem})' for it in unscored])}."
+    if task.learning_rivals and task.against:
+        yield (
+            "Opponents learnt too, so each curve is against a different and changing opponent, "
+            f"and ranks nothing. Final scores are against the same one: {task.against}."
+        )
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
+
+
+def across(tasks: Sequence[Task], comparison: Comparison, looks: Looks) -> Section:
+    text = (
+        "On each task, scores are normalised so that its worst trial in this report has 0 and its "
+        "best has 1. Tasks weigh the same, and seeds are resampled within each."
+    )
+    section = Section("Across tasks", text, tabulating.aggregate(comparison))
+    names = dict.fromkeys(method.name for task in tasks for method in task.ranked)
+    if missing := [name for name in names if name not in comparison.scores]:
+        section.notes.append(f"Left out for lack of a score on some task: {_some(missing)}.")
+    if few := [name for name, each in comparison.means.items() if each.low is None]:
+        section.notes.append(f"Too few seeds on some task for an interval: {_some(few)}.")
+    if comparison.scores:
+        figure = figures.final_scores(comparison, "Normalised score", looks)
+        caption = f"Normalised scores{_among(figures.MOST_ROWS, comparison)}. {_BARS}"
+        section.pictures.append(Picture.of(figure, "all-scores", caption))
+        caption = f"Performance profiles{_among(len(looks), comparison)}. Higher is better."
+        if len(looks) > figures.MOST_SHADED:
+            caption += f" Intervals are drawn only for up to {figures.MOST_SHADED} methods."
+        section.pictures.append(
+            Picture.of(figures.profiles(comparison, looks), "all-profiles", caption)
+        )
+        section.pictures += _improvement(comparison, "all")
+    return section
+
+
+def of_sweep(records: Sequence[Record], slug: str, tasks: Sequence[Task]) -> Section:
+    """`records` are the sweep's trials that have a score."""
+    count = len({record.trial.setting for record in records})
+    text = (
+        f"{len(records):,} trials of {count:,} settings. The best setting's score is the luckiest "
+        "of many, so train it with other seeds before you report it."
+    )
+    caption = "Final score against each key." + " The others vary too." * (
+        len(records[0].params) > 1
+    )
+    one_task = sum(not set(records).isdisjoint(task.records) for task in tasks) == 1
+    picture = Picture.of(score_by_key(records, one_task), f"{slug}-sweep", caption)
+    section = Section(f"Sweep {records[0].source}", text, pictures=[picture])
+    if not one_task:
+        section.notes.append("The sweep changes the task, so its scores are not on one scale.")
+    if records[0].tune.scheduler == "pbt":
+        section.notes.append("PBT changed the values as trials ran, and these are the last.")
+    return section
+
+
+def of_trials(records: Sequence[Record], tasks: Sequence[Task], table: Table) -> Section:
+    scored = sum(bool(record.returns) for record in records)
+    section = Section("Trials", f"{scored:,} of {len(records):,} have a score.")
+    section.details["Every trial"] = table.without("params", "seed", "episodes", "std")
+    placed = {record for task in tasks for record in task.records}
+    if strays := [f"{it.name} ({it.problem})" for it in records if it not in placed]:
+        section.notes.append(f"Left out: {_some(strays)}.")
+    return section
