@@ -16,6 +16,7 @@ from marl_rllib.report.stats import Array, Band
 from marl_rllib.tracking.progress import short
 
 MOST_ROWS = 30
+MOST_WITH_SEEDS = 4  # curves that show their two seeds, for lack of an interval
 MOST_SHADED = 7  # profiles, whose wide bands hide each other
 Baseline = tuple[str, float] | None
 _REFERENCE: Look = {"color": "#777777", "linestyle": "-.", "linewidth": 1}
@@ -44,7 +45,7 @@ def learning_curves(
         axes.plot(x, curve.whole, marker=dots, markersize=4, **look)
         if np.isnan(curve.whole).any():
             axes.plot(x, curve.band.value, ":", color=look["color"], linewidth=1.2)
-        if len(curve.seeds) == 2 and len(curves) <= 4:
+        if len(curve.seeds) == 2 and len(curves) <= MOST_WITH_SEEDS:
             axes.plot(x, curve.seeds.T, color=look["color"], linewidth=0.6, alpha=0.45)
         _shade(axes, x, curve.band, look)
     entries = {name: look for name, look in looks.items() if name in curves}
@@ -71,8 +72,9 @@ def final_scores(
     comparison: Comparison, x_label: str, looks: Mapping[str, Look], baseline: Baseline = None
 ) -> Figure:
     names = list(comparison.scores)[:MOST_ROWS]
-    figure, both = panels(2, 2.5, 0.22 * len(names) + 0.3)
+    figure, both = panels(2, 2.5, 0.22 * len(names) + 0.3, gap=0.4)
     both[1].sharex(both[0])
+    both[0].use_sticky_edges = both[1].use_sticky_edges = False  # or a bar touches the axis
     estimates = {"Mean": comparison.means, "Interquartile mean": comparison.iqms}
     for axes, (title, by_name) in zip(both, estimates.items(), strict=True):
         for row, name in enumerate(names):
@@ -87,7 +89,6 @@ def final_scores(
             axes.plot([value] * 2, [row - 0.3, row + 0.3], color="black", solid_capstyle="butt")
         if baseline:
             axes.axvline(baseline[1], **_REFERENCE)
-        axes.use_sticky_edges = False
         axes.set(title=title, xlabel=wrapped(x_label, 40), ylim=(len(names) - 0.4, -0.6))
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
         axes.grid(False, axis="y")

@@ -71,6 +71,7 @@ def _curves(task: Task, curves: Mapping[str, Curve], looks: Looks) -> Iterator[P
     counts = {len(curve.seeds) for curve in curves.values()}
     caption = f"{kind} return during training" + ", as the mean over seeds" * (max(counts) > 1)
     caption += " with its 95% interval." if max(counts) >= FEWEST_SEEDS else "."
+    caption += " Thin lines are seeds." * (2 in counts and len(curves) <= figures.MOST_WITH_SEEDS)
     if any(np.isnan(curves[name].whole).any() for name in curves.keys() & looks.keys()):
         caption += " A line is dotted where only some of its seeds got that far."
     by_time = "The same, against the mean time that seeds took to reach each step."
