@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from marl_rllib.algorithms.registry import short_name
+from marl_rllib.errors import InputError
 from marl_rllib.experiment.reading import read_stored
 from marl_rllib.policy import bundle, graphs, manifest
-from marl_rllib.policy.store import SavedPolicy
+from marl_rllib.policy.store import NAME_THE_ENCODER, MissingEncoder, SavedPolicy
 from marl_rllib.policy.withholding import described_env
 from marl_rllib.runs import folder as runs
 from marl_rllib.runs.opening import open_saved, policy_folder
@@ -23,7 +24,11 @@ def export_bundle(
     if onnx:
         graphs.require_extra()
     folder = policy_folder(run, trial)
-    saved = open_saved(folder, trial, checkpoint)
+    try:
+        saved = open_saved(folder, trial, checkpoint)
+    except MissingEncoder as error:
+        advice = "Export from the run, with the encoder where it was in training, outside the run."
+        raise InputError(str(error).replace(NAME_THE_ENCODER, advice)) from None
     content, files = bundle.pack(saved)
     origin = _origin(folder, saved, checkpoint)
     for team, entry, graph in graphs.graphs(saved.policies) if onnx else ():

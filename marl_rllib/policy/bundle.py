@@ -15,7 +15,14 @@ from marl_rllib import imports
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.policy import manifest, vetting, withholding
-from marl_rllib.policy.store import Encoders, MissingEncoder, SavedPolicy, build, encoder_of
+from marl_rllib.policy.store import (
+    NAME_THE_ENCODER,
+    Encoders,
+    MissingEncoder,
+    SavedPolicy,
+    build,
+    encoder_of,
+)
 from marl_rllib.policy.team import Blueprint, NetworkPolicy, TeamPolicy
 from marl_rllib.storage import Place
 
@@ -127,7 +134,7 @@ def _with_encoder(
     if given is None or ":" not in given:
         raise MissingEncoder(
             f"{where} has an encoder of its own, {settings['encoder']}, and a bundle runs no code "
-            "unasked. Say where it is with load_policy(..., encoder='path/to/file.py:Class')."
+            f"unasked. {NAME_THE_ENCODER}"
         )
     arguments = settings["encoder_kwargs"]
     kept = {key: each for key, each in arguments.items() if each != withholding.WITHHELD}

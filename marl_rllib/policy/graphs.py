@@ -1,10 +1,11 @@
 """Each team's greedy step as an ONNX graph. docs/deploying.md says how to run one."""
 
+import io
 import logging
 import re
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from importlib.util import find_spec
 from typing import Any
 
@@ -22,7 +23,8 @@ _FREE_AXIS = {"position": "coordinates", "neighbors": "listed"}  # these inputs'
 def require_extra() -> None:
     if missing := [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]:
         raise InputError(
-            f"--onnx needs {', '.join(missing)}. Install with: pip install 'marl-rllib[onnx]'"
+            f"--onnx needs {', '.join(missing)}. "
+            "Install the onnx extra: pip install '.[onnx]' in marl-rllib's folder."
         )
 
 
@@ -41,6 +43,8 @@ def graphs(policies: Mapping[str, TeamPolicy]) -> Iterator[tuple[str, dict[str, 
 
 
 def _traced(step: StatelessStep, team: str) -> bytes:
+    from onnxscript import optimizer
+
     inputs, batch = step.example(rows=3), torch.export.Dim("batch")
     axes = {name: {0: batch} for name in inputs}
     for name in inputs.keys() & _FREE_AXIS.keys():
@@ -57,12 +61,16 @@ def _traced(step: StatelessStep, team: str) -> bytes:
                 custom_translation_table={torch.ops.aten.sort.stable: _stable_sort},
                 opset_version=OPSET,
                 dynamo=True,
+                optimize=False,
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise _unfit(team, f"torch's exporter says: {cause}") from error
     assert program is not None
+    # The exporter's whole optimiser takes the normaliser's + 1e-8 for + 0, and drops it.
+    optimizer.fold_constants(program.model)
+    optimizer.remove_unused_nodes(program.model)
     model = program.model_proto
     _strip(model)
     content: bytes = model.SerializeToString()
@@ -79,11 +87,11 @@ def _stable_sort(x: Any, stable: bool = True, dim: int = -1, descending: bool = 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporter logs and warns about torch's own affairs."""
+    """The exporter warns about torch's own affairs, and prints its whole trace on a failure."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
             yield
     finally:
         logging.disable(before)
@@ -101,7 +109,7 @@ def _strip(message: Any) -> None:
 
 def _checked(content: bytes, step: StatelessStep, team: str) -> dict[str, Any]:
     """Runs the graph beside the policy, at other batch sizes. Gives its inputs and outputs."""
-    import onnxruntime
+    import onnxruntime  # type: ignore[import-untyped]
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1

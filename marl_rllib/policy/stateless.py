@@ -63,7 +63,7 @@ class StatelessStep(nn.Module):
         joint.copies = obs.shape[0]
         carry = vars(self._blank(joint.copies)) | {name: inputs[name] for name in self.carried}
         joint.carries = {_TEAM: Carry(**carry)}
-        rest = {name: inputs.get(name) for name in ("waiting", "position", "neighbors")}
+        rest = {n: inputs[n] for n in ("waiting", "position", "neighbors") if n in inputs}
         seen = Observation(obs=obs, legal=legal, alive=acting, acting=acting, **rest)
         action = joint.for_env(joint.act(joint.perceive(seen), explore=False))
         after = (getattr(joint.carries[_TEAM], name) for name in self.carried)

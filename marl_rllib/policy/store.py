@@ -25,6 +25,7 @@ from marl_rllib.storage import Place, RemotePath
 
 FORMAT = 1
 DESCRIPTION = "policy.json"
+NAME_THE_ENCODER = "Say where it is with load_policy(..., encoder='path/to/file.py:Class')."
 Weights = Mapping[str, Mapping[str, Tensor]]  # by team, then by name within its method
 Encoders = str | Mapping[str, str] | None  # where the user's own encoder is: for all, or by team
 
@@ -94,16 +95,15 @@ def _locate_encoder(settings: dict[str, Any], folder: Place, given: str | None) 
     reference = settings["encoder"] = imports.anchored(given or settings["encoder"], Path.cwd())
     source, folder = imports.split(reference)[0], folder.resolve()
     top = folder.parent.parent.parent if folder.parent.parent.name == "trials" else folder
-    advice = "Say where it is with load_policy(..., encoder='path/to/file.py:Class')."
     inside = not isinstance(top, RemotePath) and Path(source).is_relative_to(top)
     if not given and source.endswith(".py") and inside:
         raise MissingEncoder(
-            f"The encoder {reference} is inside {top}, and is not run unasked. {advice}"
+            f"The encoder {reference} is inside {top}, and is not run unasked. {NAME_THE_ENCODER}"
         )
     try:
         imports.load(reference, f"{folder} needs its own encoder")
     except InputError as error:
-        raise MissingEncoder(f"{error}\n{advice}") from None
+        raise MissingEncoder(f"{error}\n{NAME_THE_ENCODER}") from None
 
 
 @dataclass(frozen=True)

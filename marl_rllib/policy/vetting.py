@@ -39,10 +39,8 @@ def require_modest_inputs(spec: EnvSpec, blueprint: Blueprint | None) -> None:
 
 def require_usable(tensors: Mapping[str, Tensor]) -> None:
     for name, tensor in tensors.items():
-        if name.partition(".own.")[1]:  # a user's module may hold a mask of infinities
-            if tensor.isnan().any():
-                raise ValueError(f"{name} is not finite")
-        elif not tensor.isfinite().all():
+        own = ".own." in name  # a user's module may hold a mask of infinities
+        if (tensor.isnan() if own else ~tensor.isfinite()).any():
             raise ValueError(f"{name} is not finite")
         if name.endswith("/normalizer.variance") and (tensor < 0).any():
             raise ValueError(f"{name} is negative")
