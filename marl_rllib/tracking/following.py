@@ -18,6 +18,7 @@ from marl_rllib.tracking.videos import Camera
 
 SECONDS_BETWEEN_READS = 2
 SECONDS_BETWEEN_VIDEOS = 60
+SECONDS_BETWEEN_TRIES = 15  # to connect, at first
 VIDEO = "evaluation/video"
 _EXIT_CODES = {"failed": 1, "interrupted": 255}  # wandb's own code for Ctrl-C
 
@@ -54,7 +55,7 @@ class Follower(threading.Thread):
         self._run = self._connect()
         self._sent = self._filmed_step = wandb_run.last_step(self._run, self._assignment)
         if self._run.offline:
-            self._advise_a_sync("")
+            self._advise_a_sync(self._assignment.folder)
         else:
             self._say(f"{self._run.project_url}")
         pause = 0.0
@@ -70,12 +71,14 @@ class Follower(threading.Thread):
 
     def _connect(self) -> wandb.Run:
         """The metrics file keeps the rows while the server is away, so none is lost by waiting."""
-        pause = 15
+        pause: float = SECONDS_BETWEEN_TRIES
         while self._assignment.mode == "online":
             try:
                 return wandb_run.opened(self._assignment, self._trial, "online")
-            except wandb.Error as error:
-                self._say(f"no connection. Training goes on, and W&B will catch up. ({error})")
+            except (wandb.Error, TimeoutError) as error:
+                print(error)
+                cause = str(error).strip().rpartition("\n")[2]
+                self._say(f"no connection, and training goes on without waiting for one: {cause}")
             if self._ended.wait(pause):
                 break
             pause = min(2 * pause, 600)
@@ -127,8 +130,8 @@ class Follower(threading.Thread):
         try:
             self._run.finish(_EXIT_CODES.get(self._state, 0))
         except TimeoutError:
-            self._advise_a_sync("--include-online ")
+            self._advise_a_sync("--include-online", self._run.settings.sync_dir)
 
-    def _advise_a_sync(self, flag: str) -> None:
-        folder = shlex.quote(str(self._assignment.folder))
-        self._say(f"to upload what is saved on this machine:  wandb sync {flag}{folder}")
+    def _advise_a_sync(self, *arguments: object) -> None:
+        command = shlex.join(["wandb", "sync", *map(str, arguments)])
+        self._say(f"to upload what is saved on this machine:  {command}")

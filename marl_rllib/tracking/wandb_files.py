@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from google.protobuf.message import DecodeError
-from wandb.proto.wandb_internal_pb2 import Record
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from wandb.proto.wandb_internal_pb2 import Record  # type: ignore[attr-defined]
 
 # LevelDB's log format: blocks of chunks, each with a checksum, a length and a kind.
 _FILE_HEADER_BYTES, _BLOCK_BYTES = 7, 32_768

@@ -19,8 +19,8 @@ def opened(assignment: Assignment, trial: Trial, mode: Mode) -> wandb.Run:
     """The same run every time, also after the run's folder has moved."""
     settings, config = assignment.settings, _config(assignment, trial)
     group = "-".join(filter(None, (settings.group or config["name"], trial.setting)))
-    run = wandb.init(
-        id=f"{assignment.run.id}-{trial.name}",
+    run = _init(
+        f"{assignment.run.id}-{trial.name}",
         resume="allow",
         reinit="create_new",
         mode=mode,
@@ -53,11 +53,19 @@ def opened(assignment: Assignment, trial: Trial, mode: Mode) -> wandb.Run:
     return run
 
 
+def _init(run_id: str, **options: Any) -> wandb.Run:
+    try:
+        return wandb.init(id=run_id, **options)
+    except Exception:  # wandb's service would hold the id as in use, and refuse another try
+        wandb.setup().ensure_service().inform_finish(run_id)
+        raise
+
+
 def last_step(run: wandb.Run, assignment: Assignment) -> int:
     """The last that the run held when it was opened."""
     if run.offline:
         return wandb_files.last_step(assignment.folder, run.id)
-    return max(run.starting_step - 1, 0)
+    return max(run.step - 1, 0)
 
 
 def conclude(run: wandb.Run, assignment: Assignment, trial: Trial, state: State) -> None:

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import threading
 from collections import defaultdict
 from contextlib import contextmanager
@@ -54,13 +55,13 @@ def offline_logs(folder):
 
 
 class Server(ThreadingHTTPServer):
-    """As much of W&B's protocol as runs and their histories need. It keeps no artifacts."""
+    """As much of W&B's protocol as runs, their histories, files and artifacts need."""
 
     def __init__(self, port):
         super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.lines = defaultdict(dict)  # by run id, then by position
-        self.exit_codes = {}
+        self.exit_codes, self.files = {}, {}
 
     def history(self, run_id):
         return [json.loads(line) for _, line in sorted(self.lines[run_id].items())]
@@ -78,6 +79,18 @@ class Server(ThreadingHTTPServer):
         if "upsertBucket" in query:
             bucket = {"id": "b", "name": name, "config": "{}", "project": project}
             return {"upsertBucket": {"bucket": bucket, "inserted": name not in self.lines}}
+        if "createRunFiles" in query:
+            files = [{"name": it, "uploadUrl": f"{self.url}/{it}"} for it in variables["files"]]
+            return {"createRunFiles": {"runID": "b", "uploadHeaders": [], "files": files}}
+        if "createArtifactFiles" in query:
+            names = [each["name"] for each in variables["input"]["artifactFiles"]]
+            node = {"artifact": {"id": "a"}, "storagePath": "", "uploadHeaders": []}
+            edges = [{"node": {**node, "uploadUrl": f"{self.url}/{it}"}} for it in names]
+            return {"createArtifactFiles": {"files": {"edges": edges}}}
+        if mutation := re.search(r"(create|update|commit)Artifact(Manifest)?\b", query):
+            manifest = {"id": "m", "file": {"uploadUrl": f"{self.url}/manifest"}}
+            artifact = {"id": "a", "state": "PENDING", "artifactSequence": {}}
+            return {mutation[0]: {"artifact": artifact, "artifactManifest": manifest}}
         if "RunResumeStatus" in query and name in self.lines:
             lines = [line for _, line in sorted(self.lines[name].items())]
             bucket = {
@@ -93,7 +106,8 @@ class Server(ThreadingHTTPServer):
                 "wandbConfig": '{"t": 1}',
             }
             return {"model": {**project, "bucket": bucket}}
-        return {"viewer": {"id": "v", "entity": "me", "username": "me", "flags": "{}"}}
+        viewer = {"id": "v", "entity": "me", "username": "me", "flags": "{}"}
+        return {"viewer": viewer, "project": None}
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -107,6 +121,13 @@ class _Handler(BaseHTTPRequestHandler):
         elif self.path == "/graphql":
             body = json.loads(content)
             reply = {"data": self.server.answer(body["query"], body.get("variables") or {})}
+        self._reply(reply)
+
+    def do_PUT(self):
+        self.server.files[self.path[1:]] = self.rfile.read(int(self.headers["Content-Length"]))
+        self._reply({})
+
+    def _reply(self, reply):
         self.send_response(200)
         self.send_header("Content-Type", "application/json")
         self.end_headers()

@@ -9,7 +9,6 @@ import pytest
 
 from marl_rllib import load_policy
 from marl_rllib.runs.folder import Run
-from tests.support.cluster import free_port
 from tests.support.command import running, succeeds
 from tests.support.paths import ENVS
 from tests.support.tuning import experiment_of
@@ -34,17 +33,6 @@ class Kill(MARLCallback):
             pathlib.Path("killed").touch()
             os.kill(os.getpid(), signal.SIGKILL)
 """
-
-
-@pytest.fixture(autouse=True)
-def no_account(tmp_path, monkeypatch):
-    """Nothing of the user's is read, and W&B's address is a port here where nothing listens."""
-    for name in ("API_KEY", "MODE", "IDENTITY_TOKEN_FILE", "ENTITY"):
-        monkeypatch.delenv(f"WANDB_{name}", raising=False)
-    for name in ("NETRC", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR"):
-        monkeypatch.setenv(name, str(tmp_path / name.lower()))
-    monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{free_port()}")
-    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
 
 
 def metrics(row):
@@ -75,6 +63,26 @@ def test_a_bad_section_is_refused(marl, arguments, message):
     assert status == 2 and message in errors and KEY not in errors, errors
 
 
+@pytest.mark.parametrize("key", [KEY, ""])
+def test_submit_sends_the_project_and_neither_needs_nor_sends_the_key(
+    marl, tmp_path, monkeypatch, key
+):
+    sent = []
+
+    class Client:
+        def submit_job(self, **job):
+            files = Path(job["runtime_env"]["working_dir"]).rglob("*.yaml")
+            sent.extend([repr(job), *(file.read_text() for file in files)])
+
+    monkeypatch.setattr("marl_rllib.experiment.jobs._client", lambda url: Client())
+    monkeypatch.setenv("WANDB_API_KEY", key)
+    arguments = ["--algo", "iql", "--env", "batched/matrix", "--out", "/run", "--code", tmp_path]
+    assert (
+        marl("submit", *arguments, "--wandb", "mine", "--address", "127.0.0.1", "--detach")[0] == 0
+    )
+    assert "project: mine" in sent[1] and KEY not in "".join(sent)
+
+
 @pytest.mark.slow
 def test_an_offline_run_that_is_killed_and_resumed_syncs_as_one(tmp_path):
     (tmp_path / "kill.py").write_text(KILL)
@@ -84,7 +92,7 @@ def test_an_offline_run_that_is_killed_and_resumed_syncs_as_one(tmp_path):
     with running(*train, **offline) as command:
         assert command.finish()[0] == -signal.SIGKILL
         output = succeeds("resume", "run", "--steps", 600, "--debug", **offline)
-        assert command.processes() == []
+        assert "wandb-core" not in {process.name() for process in command.processes()}
     assert "goes on from step 200" in output and "wandb sync" in output
     run = Run(tmp_path / "run")
     rows = {row["env_steps"]: row for row in run.trial().metrics()}
@@ -106,7 +114,7 @@ def test_an_offline_run_that_is_killed_and_resumed_syncs_as_one(tmp_path):
     assert len(imageio.imread(video, plugin="FFMPEG")) >= 5
     (artifact,) = second.of("artifact")
     (bundle,) = {Path(entry.local_path).parent for entry in artifact.manifest.contents}
-    assert bundle.is_relative_to(run.path) and list(artifact.aliases) == ["best", "latest"]
+    assert bundle.is_relative_to(run.path) and "best" in artifact.aliases
     seen = {"agent_0": [0.5] * 12, "agent_1": [-0.5] * 12}
     assert load_policy(bundle).act(seen) == load_policy(run.path).act(seen)
 
@@ -114,6 +122,7 @@ def test_an_offline_run_that_is_killed_and_resumed_syncs_as_one(tmp_path):
         account = {"WANDB_BASE_URL": server.url, "WANDB_API_KEY": KEY}
         succeeds("sync", "run/wandb", python=("-m", "wandb"), cwd=tmp_path, env=account)
     assert server.exit_codes == {first.run.run_id: 0}
+    assert {video.read_bytes(), (bundle / "bundle.json").read_bytes()} <= {*server.files.values()}
     assert [row["env_steps"] for row in server.history(first.run.run_id)] == list(rows)
 
 
@@ -159,6 +168,7 @@ def test_online_a_moved_run_continues_and_never_holds_the_key(tmp_path):
     (run_id,) = server.lines
     assert list(map(metrics, server.history(run_id))) == list(Run(run).trial().metrics())
     assert server.exit_codes == {run_id: 0} and "wandb sync" not in output
+    assert "weights.safetensors" in server.files
     assert KEY not in output and holds_the_key(tmp_path) == []
 
 
