@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from marl_rllib.cli.running import check_experiment, exit_on_signals, run_trials
+from marl_rllib.cli.running import check_experiment, exit_on_signals, run_trials, wandb_tracking
 from marl_rllib.cli.terminal import AddressOption, DebugOption, RunArgument, console
 from marl_rllib.errors import InputError
 
@@ -53,6 +53,12 @@ def resume(
     total = with_changes(experiment, {"steps": steps}).steps if steps else None
     with locking.held(opened.path):
         trials = _unfinished(opened, total, "tune.target" in dict(given))
+        over = [trial for trial in opened.trials if trial not in trials]
+        retracked = any(key.partition(".")[0] == "wandb" for key, _ in given)
+        if over and retracked and (tracking := wandb_tracking(experiment)):
+            with tracking(opened) as tracker:  # W&B gets what it lacks of them
+                for trial in over:
+                    tracker.report(trial.name, {"state": trial.state})
         if not trials:
             console().print(f"{run} has finished. To extend it, give a larger total with --steps.")
             return

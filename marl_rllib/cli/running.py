@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from marl_rllib.experiment.watching import Report
     from marl_rllib.runs.folder import Run, Trial
     from marl_rllib.storage import Place
+    from marl_rllib.tracking.tracker import Tracker
 
 MOST_RANKED = 10
 WandbOption = Annotated[
@@ -67,6 +68,17 @@ def check_experiment(
         return [(with_changes(each, {"resources.memory_gib": None}), plan) for each, plan in roomy]
 
 
+def wandb_tracking(experiment: "Experiment") -> "Callable[[Run], Tracker] | None":
+    """None if W&B is off. Raises at once if it lacks a key."""
+    from marl_rllib.tracking.tracker import Assignment, Tracker, mode_of
+
+    if not (settings := experiment.wandb) or not (mode := mode_of(settings)):
+        return None
+    from marl_rllib.experiment.exporting import export_bundle
+
+    return lambda run: Tracker(Assignment(run, settings, mode, export_bundle), console().print)
+
+
 def run_trials(
     experiment: "Experiment",
     path: "Place",
@@ -78,9 +90,7 @@ def run_trials(
     debug: bool,
 ) -> None:
     """`opening` makes or changes the run, and so comes only once the cluster has been checked."""
-    from marl_rllib.tracking.tracker import Assignment, Tracker, mode_of
-
-    mode = mode_of(experiment.wandb) if experiment.wandb else None
+    tracking = wandb_tracking(experiment)
 
     from marl_rllib.experiment import launching, sweeps
     from marl_rllib.tracking.progress import TrainingProgress
@@ -96,13 +106,7 @@ def run_trials(
                         screen.print(wait)
                 run, trials = holding.enter_context(opening())
                 screen.print(f"Run: {run.path}")
-                listeners = []
-                if experiment.wandb and mode:
-                    from marl_rllib.experiment.exporting import export_bundle
-
-                    assignment = Assignment(run, experiment.wandb, mode, export_bundle)
-                    tracker = holding.enter_context(Tracker(assignment, screen.print))
-                    listeners.append(tracker.report)
+                listeners = [holding.enter_context(tracking(run)).report] if tracking else []
                 ranked_by = (tune.metric, tune.mode == "max") if tune.space else None
                 with TrainingProgress(screen, len(trials), ranked_by) as progress:
                     launching.train(cluster, job, run, trials, _to_all(progress.report, *listeners))

@@ -55,7 +55,8 @@ class Follower(threading.Thread):
         self._run = self._connect()
         self._sent = self._filmed_step = wandb_run.last_step(self._run, self._assignment)
         if self._run.offline:
-            self._advise_a_sync(self._assignment.folder)
+            folder = shlex.quote(str(self._assignment.folder))
+            self._say(f"to upload what is saved on this machine:  wandb sync {folder}")
         else:
             self._say(f"{self._run.project_url}")
         pause = 0.0
@@ -129,9 +130,5 @@ class Follower(threading.Thread):
         self._send_video(wait=self._state == "done")
         try:
             self._run.finish(_EXIT_CODES.get(self._state, 0))
-        except TimeoutError:
-            self._advise_a_sync("--include-online", self._run.settings.sync_dir)
-
-    def _advise_a_sync(self, *arguments: object) -> None:
-        command = shlex.join(["wandb", "sync", *map(str, arguments)])
-        self._say(f"to upload what is saved on this machine:  {command}")
+        except TimeoutError:  # `wandb sync` would send again the rows that did arrive
+            self._say(self._assignment.catching_up)

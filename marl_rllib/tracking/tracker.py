@@ -6,6 +6,7 @@ need the key. This side tells it only when a trial starts and ends.
 
 import os
 import pickle
+import shlex
 import subprocess
 import sys
 import threading
@@ -43,6 +44,11 @@ class Assignment:
             return Path(root, self.run.id, "wandb").resolve()
         return self.run.path.resolve() / "wandb"
 
+    @property
+    def catching_up(self) -> str:
+        command = shlex.join(["marl", "resume", str(self.run.path), "--set", "wandb.mode=online"])
+        return f"it may lack the end of this run. To send the rest:  {command}"
+
 
 def mode_of(settings: WandbSettings) -> Mode | None:
     """None if WANDB_MODE disables W&B. Raises if a key is needed and there is none."""
@@ -70,7 +76,6 @@ def mode_of(settings: WandbSettings) -> Mode | None:
 class Tracker:
     def __init__(self, assignment: Assignment, say: Say) -> None:
         self._assignment, self._say = assignment, say
-        self._log = assignment.folder / "tracker.log"
 
     def __enter__(self) -> Self:
         folder = self._assignment.folder
@@ -78,7 +83,7 @@ class Tracker:
         variables = {"WANDB_ERROR_REPORTING": "false", **os.environ, "OMP_NUM_THREADS": "1"}
         variables |= {"WANDB_MODE": self._assignment.mode, "WANDB_DATA_DIR": str(folder)}
         variables.pop("WANDB_SERVICE", None)  # another program's, which would outlast ours
-        with self._log.open("ab") as log:
+        with (folder / "tracker.log").open("ab") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "marl_rllib.tracking.service"],
                 stdin=subprocess.PIPE,
@@ -106,7 +111,7 @@ class Tracker:
             kill_descendants(self._process.pid)
             self._process.kill()
         if self._process.wait():
-            self._say(f"W&B may lack the end of this run. See {self._log}")
+            self._say(f"W&B: {self._assignment.catching_up}")
         self._listener.join(1)
         self._outbox.shutdown()
 

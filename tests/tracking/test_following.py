@@ -1,7 +1,6 @@
 """Following a run whose rows the test writes, through outages, kills and bad videos."""
 
 import os
-import shlex
 import time
 from contextlib import ExitStack, contextmanager
 
@@ -13,7 +12,6 @@ from marl_rllib.runs.folder import Run
 from marl_rllib.tracking import following, videos, wandb_files, wandb_run
 from marl_rllib.tracking.settings import WandbSettings
 from marl_rllib.tracking.tracker import Assignment
-from tests.support.command import succeeds
 from tests.support.wandb import KEY, offline_logs, wandb_server
 
 pytestmark = pytest.mark.slow
@@ -43,16 +41,11 @@ def wait_for(condition):
         time.sleep(0.05)
 
 
-def export(run, out, trial):
-    out.mkdir()
-    (out / "bundle.json").write_text("{}")
-
-
 @contextmanager
 def followed(run, mode, camera=None):
     """Gives what it says. The trial is done when the block is."""
     said, settings = [], WandbSettings(videos=4 if camera else 0)
-    assignment = Assignment(run, settings, mode, export)
+    assignment = Assignment(run, settings, mode, export=None)
     follower = following.Follower(assignment, run.trial(), camera, said.append)
     follower.start()
     try:
@@ -79,19 +72,18 @@ def test_a_server_that_comes_late_gets_every_row(run, monkeypatch):
     assert [row["env_steps"] for row in server.history(f"{run.id}-seed-0")] == list(range(1, 10))
 
 
-def test_what_a_lost_server_missed_is_sent_by_the_advised_command(run, monkeypatch, tmp_path):
+def test_a_server_that_was_lost_is_caught_up_with_no_row_twice(run, monkeypatch):
     monkeypatch.setattr(wandb_run, "SECONDS_TO_UPLOAD", 2)
-    run.trial().policy_folder.mkdir()
-    (run.trial().policy_folder / "best.safetensors").touch()
     reach(run, 5)
     with followed(run, "online") as said:
-        with wandb_server(port()):
-            wait_for(lambda: any(line.startswith("http") for line in said))
+        with wandb_server(port()) as before:
+            wait_for(lambda: before.lines.get(f"{run.id}-seed-0"))
         reach(run, 9)
-    advice = shlex.split(said[-1].partition(":")[2])
+    assert "marl resume" in said[-1]
     with wandb_server(port()) as server:
-        succeeds(*advice, python=["-m"], cwd=tmp_path)
-    assert "bundle.json" in server.files, said
+        server.lines = before.lines
+        with followed(run, "online"):
+            pass
     assert [row["env_steps"] for row in server.history(f"{run.id}-seed-0")] == list(range(1, 10))
 
 

@@ -10,7 +10,7 @@ import pytest
 from marl_rllib import load_policy
 from marl_rllib.runs.folder import Run
 from tests.support.command import running, succeeds
-from tests.support.paths import ENVS
+from tests.support.paths import ENVS, SAMPLES
 from tests.support.tuning import experiment_of
 from tests.support.wandb import KEY, offline_logs, wandb_server
 
@@ -170,6 +170,18 @@ def test_online_a_moved_run_continues_and_never_holds_the_key(tmp_path):
     assert server.exit_codes == {run_id: 0} and "wandb sync" not in output
     assert "weights.safetensors" in server.files
     assert KEY not in output and holds_the_key(tmp_path) == []
+
+
+@pytest.mark.slow
+def test_a_finished_run_that_was_never_tracked_is_caught_up(tmp_path, monkeypatch):
+    run = shutil.copytree(SAMPLES / "run-format-1", tmp_path / "run")
+    with wandb_server() as server:
+        monkeypatch.setenv("WANDB_BASE_URL", server.url)
+        monkeypatch.setenv("WANDB_API_KEY", KEY)
+        succeeds("resume", run, "--set", "wandb.videos=0", cwd=tmp_path)
+    (run_id,) = server.lines
+    assert list(map(metrics, server.history(run_id))) == list(Run(run).trial().metrics())
+    assert server.exit_codes == {run_id: 0} and "weights.safetensors" in server.files
 
 
 @pytest.mark.slow
