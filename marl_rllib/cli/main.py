@@ -8,7 +8,19 @@ from typing import Annotated
 
 import typer
 
-from marl_rllib.cli import check, evaluate, jobs, listing, resume, status, submit, train
+from marl_rllib.cli import (
+    check,
+    evaluate,
+    export,
+    jobs,
+    listing,
+    render,
+    report,
+    resume,
+    status,
+    submit,
+    train,
+)
 from marl_rllib.errors import InputError, NonFiniteError
 from marl_rllib.experiment.jobs import ClusterLost
 
@@ -23,6 +35,9 @@ app.command()(train.train)
 app.command()(resume.resume)
 app.command()(status.status)
 app.command()(evaluate.evaluate)
+app.command()(render.render)
+app.command()(export.export)
+app.command()(report.report)
 app.command()(check.check)
 app.command()(submit.submit)
 app.add_typer(jobs.app, name="jobs")
