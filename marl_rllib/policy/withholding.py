@@ -1,4 +1,4 @@
-"""What a bundle may say of the user's code and its arguments: no secret, and no path."""
+"""What a bundle or a report, which get shared, may say of the user's code and its arguments."""
 
 import math
 import re
@@ -12,6 +12,8 @@ from marl_rllib.imports import is_reference
 WITHHELD = "<withheld>"
 _SECRET_NAME = re.compile(r"secret|credential|token|pass(w|ph|code|$)|pwd|auth|key|(\b|_)pin", re.I)
 _PLACE = re.compile(r"[/\\@~]")  # as in a path, a URL or a login
+_LOGIN = re.compile(r"(?<=://)[^/\s]*(?=@)")
+_QUERY = re.compile(r"(://[^?\s]*\?)\S+")
 
 
 def without_folders(reference: str) -> str:
@@ -61,3 +63,16 @@ def _private(name: str, value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(_private(name, each) for each in value)
     return isinstance(value, str) and bool(_SECRET_NAME.search(name) or _PLACE.search(value))
+
+
+def without_secrets(name: str, value: Any) -> Any:
+    """Keeps all but text under a secret's name, and a URL's login and query."""
+    if isinstance(value, Mapping):
+        return {key: without_secrets(f"{name} {key}", each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [without_secrets(name, each) for each in value]
+    if not isinstance(value, str):
+        return value
+    if _SECRET_NAME.search(name):
+        return WITHHELD
+    return _QUERY.sub(rf"\1{WITHHELD}", _LOGIN.sub(WITHHELD, value))

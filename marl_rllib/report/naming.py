@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from marl_rllib.policy.withholding import without_secrets
 from marl_rllib.tracking.progress import describe, short
 
 MOST_KEYS = 3
@@ -62,13 +63,22 @@ def _telling(settings: Sequence[Flat], swept: Collection[str]) -> list[str]:
     return chosen
 
 
+def public(settings: Mapping[str, Any]) -> Flat:
+    """Fit to be shown. Only arguments of the user's own code can hold a secret."""
+    own = {key: re.search(r"(?:kwargs|wrappers)(.*)", key) for key in settings}
+    return {
+        key: without_secrets(name[1], value) if (name := own[key]) else value
+        for key, value in settings.items()
+    }
+
+
 def in_words(settings: Flat) -> str:
     return describe(
         {
             key.removeprefix("env.").removeprefix("kwargs."): short(value)
             if key in ("steps", "extended_to") and isinstance(value, int)
             else value
-            for key, value in settings.items()
+            for key, value in public(settings).items()
         }
     )
 

@@ -10,7 +10,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 
 from marl_rllib.experiment.tune_settings import Distribution
 from marl_rllib.report.drawing import GREY, legend, panels, wrapped
-from marl_rllib.report.naming import in_words, one_line
+from marl_rllib.report.naming import in_words, one_line, public
 from marl_rllib.report.records import Record
 
 _DOT = {"linestyle": "", "marker": "o"}
@@ -37,7 +37,7 @@ def score_by_key(records: Sequence[Record], with_best: bool) -> Figure:
         layers["the best"] = [max(means, key=lambda point: point[1])]
     figure, plots = panels(len(space), 2.4, 2.1)
     for axes, (key, distribution) in zip(plots, space.items(), strict=True):
-        kinds = _scale(axes, distribution, [record.params[key] for record in records])
+        kinds = _scale(axes, key, distribution, [record.params[key] for record in records])
         for name, layer in layers.items():
             values = [params[key] for params, _ in layer]
             x = [kinds.index(value) for value in values] if kinds else values
@@ -49,7 +49,7 @@ def score_by_key(records: Sequence[Record], with_best: bool) -> Figure:
     return figure
 
 
-def _scale(axes: Axes, distribution: Distribution, values: Sequence[Any]) -> list[Any]:
+def _scale(axes: Axes, key: str, distribution: Distribution, values: Sequence[Any]) -> list[Any]:
     """Sets up the x axis. If that lists values and is no number line, returns them."""
     if distribution.log_uniform:
         axes.set_xscale("log")
@@ -67,7 +67,8 @@ def _scale(axes: Axes, distribution: Distribution, values: Sequence[Any]) -> lis
     kinds: list[Any] = []
     for value in (*distribution.values, *values):
         kinds += [value] * (value not in kinds)
-    names = [wrapped(one_line(in_words({"": value})[1:]), 24) for value in kinds]
+    shown = (public({key: value})[key] for value in kinds)
+    names = [wrapped(one_line(in_words({"": value})[1:]), 24) for value in shown]
     slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
     axes.set_xticks(range(len(kinds)), names, **slant if len("  ".join(names)) > 34 else {})
     axes.set_xlim(-0.5, len(kinds) - 0.5)

@@ -13,7 +13,7 @@ from marl_rllib.report.comparing import Comparison
 from marl_rllib.report.curves import Curve, metric_of, points
 from marl_rllib.report.grouping import Task
 from marl_rllib.report.judging import CrossPlay
-from marl_rllib.report.naming import differing, identity
+from marl_rllib.report.naming import differing, identity, public
 from marl_rllib.report.records import Record
 from marl_rllib.report.stats import Estimate
 from marl_rllib.report.tables import Cell, Table
@@ -76,7 +76,7 @@ def trials(records: Iterable[Record], tasks: Iterable[Task]) -> Table:
             *(it.source, it.trial.name, it.trial.seed, it.state, it.env_steps, it.seconds),
             *(it.policy_steps, len(it.returns), it.score),
             statistics.stdev(it.returns) if len(it.returns) > 1 else None,
-            json.dumps(it.params, ensure_ascii=False) if it.params else "",
+            json.dumps(public(it.params), ensure_ascii=False) if it.params else "",
             it.problem,
         ]
         for it in records
@@ -97,7 +97,8 @@ def differences(task: Task) -> Table:
 
 
 def listed(settings: Mapping[str, Any]) -> str:
-    return ", ".join(f"{k}={v if isinstance(v, str) else identity(v)}" for k, v in settings.items())
+    shown = public(settings).items()
+    return ", ".join(f"{k}={v if isinstance(v, str) else identity(v)}" for k, v in shown)
 
 
 def curves(by_task: Mapping[Task, Mapping[str, Curve]]) -> Table:

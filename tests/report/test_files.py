@@ -6,9 +6,9 @@ import json
 import pytest
 
 from marl_rllib import InputError
-from marl_rllib.report import drawing
+from marl_rllib.report import drawing, tabulating
 from marl_rllib.report.folder import OWN, Folder
-from marl_rllib.report.naming import slugs
+from marl_rllib.report.naming import in_words, slugs
 from marl_rllib.report.stats import Estimate
 from marl_rllib.report.tables import Table
 
@@ -68,3 +68,18 @@ def test_a_changed_list_removes_nothing_outside_the_folder(tmp_path):
     listing.write_text(json.dumps(json.loads(listing.read_text())).replace('"a"', '"../a"'))
     Folder(tmp_path / "out").write({})
     assert (tmp_path / "a").exists()
+
+
+@pytest.mark.parametrize("show", [in_words, tabulating.listed])
+def test_settings_are_shown_without_secrets(show):
+    text = show(
+        {
+            "env.kwargs.api_key": "hush",
+            "env.kwargs.server": "https://me:hush@host/map?sig=hush",
+            "env.wrappers": [{"own.py:Log": {"token": "hush", "mode": "terse"}}],
+            "env.kwargs.keys": 3,
+            "teams.monkey": "learns",
+        }
+    )
+    assert "hush" not in text
+    assert all(kept in text for kept in ("@host/map?", "terse", "keys=3", "monkey=learns"))
