@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from marl_rllib.envs.make import make_env
 from marl_rllib.errors import InputError, NonFiniteError
-from marl_rllib.experiment.scoring import rivals_from
 from marl_rllib.policy.store import SavedPolicy
 from marl_rllib.policy.team import TeamPolicy
 from marl_rllib.report.grouping import Task
@@ -80,7 +79,7 @@ def _stand_ins(
         return "", {}
     others = [name for name in saved.policies if name not in task.side] or saved.policies
     specs = {name: saved.policies[name].spec for name in others}
-    return against.partition("?")[0], rivals_from(against, None, referee.rules.checkpoint, specs)
+    return against.partition("?")[0], referee.rivals(against, specs)
 
 
 def cross_play(task: Task, referee: Referee) -> CrossPlay | None:

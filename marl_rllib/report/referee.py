@@ -13,9 +13,10 @@ import safetensors.torch
 
 from marl_rllib import imports
 from marl_rllib.envs.settings import EnvSettings
+from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.experiment.reading import with_changes
 from marl_rllib.experiment.schema import Experiment
-from marl_rllib.experiment.scoring import MOST_EPISODE_STEPS, score
+from marl_rllib.experiment.scoring import MOST_EPISODE_STEPS, rivals_from, score
 from marl_rllib.files import write_atomically
 from marl_rllib.policy.store import SavedPolicy
 from marl_rllib.policy.team import NetworkPolicy, TeamPolicy
@@ -50,6 +51,7 @@ class Referee:
         self.rules, self._cache = rules, cache
         self._version = metadata.version("marl-rllib")
         self._opened: dict[Record, SavedPolicy] = {}
+        self._rivals: dict[str, dict[str, TeamPolicy]] = {}
 
     def open(self, record: Record) -> SavedPolicy:
         """Once, since a trial that is running replaces its files."""
@@ -57,6 +59,13 @@ class Referee:
             folder = record.trial.policy_folder
             self._opened[record] = SavedPolicy.open(folder, self.rules.checkpoint)
         return self._opened[record]
+
+    def rivals(self, against: str, teams: Mapping[str, EnvSpec]) -> dict[str, TeamPolicy]:
+        """Also once, so that every trial meets the same ones if their run is still training."""
+        key = identity([against, {name: spec.to_json() for name, spec in teams.items()}])
+        if key not in self._rivals:
+            self._rivals[key] = rivals_from(against, None, self.rules.checkpoint, teams)
+        return self._rivals[key]
 
     def forget(self) -> None:
         self._opened.clear()

@@ -168,3 +168,13 @@ def test_curves_of_unlike_lengths_are_never_extended(run):
 def test_a_run_of_the_first_format_is_scored(judge):
     (task,), _ = judge(Run(SAMPLES / "run-format-1"))
     assert len(task.records[0].returns) == 4
+
+
+def test_an_opponent_that_is_still_training_is_the_same_for_every_trial(run, judge):
+    duel = {"env": env("Duel"), "teams": {"red": None, "blue": None}}
+    ours, theirs = run([(8, 1), (6, 3)], **duel), run([(4, 4), (2, 2)], **duel)
+    (task,), made = judge(ours, against=str(theirs.path))
+    now, later = (trial.policy_folder / "best.safetensors" for trial in theirs.trials)
+    now.write_bytes(later.read_bytes())
+    judging.score_task(task, made, lambda record: None)
+    assert [it.score for it in task.records] == [4, 2]
