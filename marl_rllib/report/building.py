@@ -57,7 +57,9 @@ def build(
         parts = [sections.across(scored, each, looks[-1]) for each in overall]
         parts += _sweeps(records, tasks)
         parts += [
-            sections.of_task(task, within[task], curves[task], matrices.get(task), look)
+            sections.of_task(
+                task, within[task], curves[task], matrices.get(task), look, rules.sample
+            )
             for task, look in zip(tasks, looks, strict=False)
         ]
     tables = {

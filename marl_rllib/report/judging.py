@@ -47,7 +47,10 @@ def score_task(task: Task, referee: Referee, report: Callable[[Record], None]) -
     for record in task.records:
         report(record)
         if not any(record.trial.policy_folder.glob("*.safetensors")):
-            record.problem = "it has no policy yet"
+            failed = record.state == "failed"
+            record.problem = (
+                "it failed before it had a policy" if failed else "it has no policy yet"
+            )
             continue
         try:
             _score(task, record, referee)

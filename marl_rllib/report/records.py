@@ -53,14 +53,20 @@ def read_records(runs: Iterable[Run]) -> list[Record]:
 def _records(run: Run) -> Iterator[Record]:
     # Automatic choices come from random play, and so may vary with the seed. One config serves
     # all the seeds of a setting.
-    whole = read_stored(run.path / CONFIG)
+    try:
+        whole = read_stored(run.path / CONFIG)
+    except InputError as error:
+        named = str(run.path / CONFIG) in str(error)
+        raise (error if named else InputError(f"{run.path / CONFIG}: {error}")) from None
     configs = {"": whole}
     for trial, status in zip(run.trials, run.status(), strict=True):
         rows = [{k: v for k, v in row.items() if _is_needed(k)} for row in trial.metrics()]
         facts = {key: status[key] for key in ("state", "env_steps", "seconds", "params")}
         record = Record(run, trial, whole.tune, rows=rows, **facts)
         if trial.setting and not run.config_of(trial).exists():
-            record.problem = "it never began"
+            record.problem = (
+                "it failed at the start" if record.state == "failed" else "it never began"
+            )
         else:
             try:
                 if trial.setting not in configs:

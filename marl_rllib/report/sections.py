@@ -36,6 +36,7 @@ def of_task(
     curves: Mapping[str, Curve],
     matrix: CrossPlay | None,
     looks: Looks,
+    sample: bool,
 ) -> Section:
     given = {k: v for k, v in task.settings.items() if v not in (None, []) and ".agents" not in k}
     text = f"Trained on {given.pop('env.id')}"
@@ -43,7 +44,7 @@ def of_task(
     text += f" Scored on {task.scored_on}." * bool(task.scored_on)
     text += f" Returns are those of the team {task.side[0]}." if task.side else ""
     table = tabulating.scores({task: comparison}).without("task", "scored_on")
-    section = Section(task.name, text, table, notes=list(_notes(task)))
+    section = Section(task.name, text, table, notes=list(_notes(task, sample)))
     section.details["How these methods differ"] = tabulating.differences(task)
     section.pictures += _curves(task, curves, looks) if curves else ()
     if len(task.ranked) > 1 or any(len(method.scored) > 1 for method in task.ranked):
@@ -99,7 +100,7 @@ def _among(shown: int, comparison: Comparison) -> str:
     return f" among the best {shown} of {count} methods" * (shown < count)
 
 
-def _notes(task: Task) -> Iterator[str]:
+def _notes(task: Task, sample: bool) -> Iterator[str]:
     """What a reader must know before quoting the task's scores."""
     if few := [method.name for method in task.ranked if len(method.scored) < FEWEST_SEEDS]:
         whose = "" if len(few) == len(task.ranked) else f" for {_some(few)}"
@@ -108,6 +109,12 @@ def _notes(task: Task) -> Iterator[str]:
         yield f"Scored before the end of training: {_some(early)}."
     if unscored := [it for it in task.records if not it.returns]:
         yield f"No score for {_some([f'{it.name} ({it.problem})' for it in unscored])}."
+    drawn = [it.name for it in task.ranked if it.records[0].config.evaluation.sample]
+    if drawn and not sample:
+        yield (
+            f"Scored greedily, though evaluations in training drew their actions: {_some(drawn)}. "
+            "Add --sample to score like those."
+        )
     if task.learning_rivals and task.against:
         yield (
             "Opponents learnt too, so each curve is against a different and changing opponent, "
@@ -159,6 +166,10 @@ def of_sweep(records: Sequence[Record], slug: str, tasks: Sequence[Task]) -> Sec
     section = Section(f"Sweep {records[0].source}", text, pictures=[picture])
     if not one_task:
         section.notes.append("The sweep changes the task, so its scores are not on one scale.")
+    if early := sum(record.state != "done" for record in records):
+        section.notes.append(
+            f"{early:,} of them had less training than planned, so their scores may be too low."
+        )
     if records[0].tune.scheduler == "pbt":
         section.notes.append("PBT changed the values as trials ran, and these are the last.")
     return section

@@ -5,7 +5,7 @@ import pytest
 
 from marl_rllib import InputError
 from marl_rllib.experiment import scoring
-from marl_rllib.report import judging, referee
+from marl_rllib.report import judging, referee, sections
 from marl_rllib.report.comparing import Comparison
 from marl_rllib.report.curves import curve_of, metric_of
 from marl_rllib.report.grouping import tasks_of
@@ -178,3 +178,21 @@ def test_an_opponent_that_is_still_training_is_the_same_for_every_trial(run, jud
     now.write_bytes(later.read_bytes())
     judging.score_task(task, made, lambda record: None)
     assert [it.score for it in task.records] == [4, 2]
+
+
+def test_notes_tell_of_a_failure_and_of_greedy_scores_for_a_sampled_policy(run, judge):
+    made = run([1, None], evaluation={"sample": True})
+    made.trials[1].set_state("failed")
+    (task,), _ = judge(made)
+    greedy, sampled = (
+        " ".join(sections.of_task(task, Comparison.within(task), {}, None, {}, sample).notes)
+        for sample in (False, True)
+    )
+    assert "it failed before" in greedy and "--sample" in greedy and "--sample" not in sampled
+
+
+def test_a_config_that_cannot_be_read_names_its_run(run):
+    made = run([1])
+    (made.path / "config.yaml").write_text("env: batched/two_step\nalgorithm: iql\nnovelty: 1")
+    with pytest.raises(InputError, match=r"run-0.config.yaml: .*novelty"):
+        read_records([made])
