@@ -1,4 +1,4 @@
-"""What `marl evaluate` and `marl render` share: the options that say who plays, and where."""
+"""What `marl evaluate`, `render` and `report` share: the options that say who plays, and where."""
 
 import sys
 from contextlib import AbstractContextManager, redirect_stdout

@@ -6,9 +6,9 @@ from contextlib import closing
 from PIL import Image
 
 from marl_rllib.envs.drawing.camera import Camera
-from marl_rllib.errors import InputError, unknown
+from marl_rllib.errors import InputError
 from marl_rllib.experiment.schema import Experiment
-from marl_rllib.experiment.scoring import rivals_from
+from marl_rllib.experiment.scoring import line_up
 from marl_rllib.experiment.video import Video
 from marl_rllib.policy.store import SavedPolicy
 from marl_rllib.policy.team import TeamPolicy
@@ -25,14 +25,10 @@ def cast(
     saved: SavedPolicy, trial: str, checkpoint: str, against: str | None, team: str | None
 ) -> dict[str, TeamPolicy]:
     """Who plays each team: `against` plays all but `team`."""
-    team = team or next(iter(saved.policies))
-    if team not in saved.policies:
-        raise unknown("team", team, saved.policies, "--team")
-    others = {name: policy.spec for name, policy in saved.policies.items() if name != team}
-    if against and not others:
+    if against and len(saved.policies) == 1:
         raise InputError("--against: the run has one team, so there is no other side to play.")
-    rivals = rivals_from(against, trial, checkpoint, others) if against else {}
-    return {team: saved.policies[team], **saved.policies, **rivals}
+    policies, rivals = line_up(saved, trial, checkpoint, against, team)
+    return policies | rivals
 
 
 def film(

@@ -14,6 +14,7 @@ from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import unknown
 from marl_rllib.experiment.schema import Experiment
+from marl_rllib.policy.store import SavedPolicy
 from marl_rllib.policy.team import RandomPolicy, TeamPolicy
 from marl_rllib.runs.folder import Run, Trial
 from marl_rllib.runs.opening import open_saved
@@ -56,15 +57,7 @@ def score_run(
     """
     env, saved = experiment.env, open_saved(run.path, trial, checkpoint)
     play["max_steps"] = experiment.evaluation.max_episode_steps or MOST_EPISODE_STEPS
-    policies = dict(saved.policies)
-    team = team or next(iter(policies))
-    if team not in policies:
-        raise unknown("team", team, policies, "--team")
-    policies = {team: policies[team], **policies}
-    replaced = [name for name in policies if name != team or len(policies) == 1] if against else []
-    rivals = rivals_from(
-        str(against), trial, checkpoint, {name: policies[name].spec for name in replaced}
-    )
+    policies, rivals = line_up(saved, trial, checkpoint, against, team)
     result = {
         "trial": trial,
         "checkpoint": checkpoint,
@@ -78,6 +71,18 @@ def score_run(
     for name in rivals:
         scores["teams"][name]["played_by"] = against
     return result | scores
+
+
+def line_up(
+    saved: SavedPolicy, trial: str, checkpoint: str, against: str | None, team: str | None
+) -> tuple[dict[str, TeamPolicy], dict[str, TeamPolicy]]:
+    """The saved policies with `team` first, and `against`'s for the other teams or the only one."""
+    team = team or next(iter(saved.policies))
+    if team not in saved.policies:
+        raise unknown("team", team, saved.policies, "--team")
+    policies = {team: saved.policies[team], **saved.policies}
+    specs = {name: policies[name].spec for name in list(policies)[1:] or policies}
+    return policies, rivals_from(against, trial, checkpoint, specs) if against else {}
 
 
 def rivals_from(
