@@ -27,7 +27,7 @@ def export(
     origin, teams = content["origin"], content["teams"]
     own = any(":" in team.get("settings", {}).get("encoder", "") for team in teams.values())
     encoder = ", encoder='path/to/file.py:Class'" * own
-    source = ", ".join(filter(None, (run, origin["trial"], f"{checkpoint} policy")))
+    source = ", ".join(filter(None, (run, origin["trial"], f"{origin['checkpoint']} policy")))
     screen = console()
     screen.print(f"{source} (step {origin['env_steps']:,})")
     screen.print(f"Wrote {out}: {', '.join([manifest.MANIFEST, *files])}")

@@ -8,6 +8,8 @@ import safetensors.torch
 import torch
 
 from marl_rllib import InputError, load_policy
+from marl_rllib.storage import locate
+from tests.support.cluster import s3_server
 from tests.support.deploying import BUNDLE, WEIGHTS, described, rewrite
 
 
@@ -110,3 +112,22 @@ def test_weights_that_make_no_sense_are_refused(bundle, change, message):
     rewrite(bundle, tensors=tensors)
     with pytest.raises(InputError, match=rf"normalizer\.variance is {message}"):
         load_policy(bundle)
+
+
+def test_exporting_a_bundle_again_names_the_checkpoint_that_it_holds(marl, tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    marl("export", BUNDLE.with_name("run-format-1"), "--checkpoint", "last", "--out", first)
+    assert "last policy" in marl("export", first, "--out", second)[1]
+
+
+@pytest.mark.slow
+def test_a_bundle_loads_from_an_object_store():
+    with s3_server() as uri:
+        for file in BUNDLE.iterdir():
+            (locate(uri("policy")) / file.name).write_bytes(file.read_bytes())
+        step = json.loads(BUNDLE.with_suffix(".jsonl").read_text().splitlines()[0])
+        policy = load_policy(uri("policy"))
+        assert policy.act(step["observations"], step["infos"]) == step["actions"]
+        (locate(uri("policy")) / WEIGHTS).unlink()
+        with pytest.raises(InputError, match="is missing"):
+            load_policy(uri("policy"))
