@@ -168,7 +168,7 @@ def of_sweep(records: Sequence[Record], slug: str, tasks: Sequence[Task]) -> Sec
         section.notes.append("The sweep changes the task, so its scores are not on one scale.")
     if early := sum(record.state != "done" for record in records):
         section.notes.append(
-            f"{early:,} of them had less training than planned, so their scores may be too low."
+            f"{early:,} of the trials did not train to the end, and may score too low."
         )
     if records[0].tune.scheduler == "pbt":
         section.notes.append("PBT changed the values as trials ran, and these are the last.")
