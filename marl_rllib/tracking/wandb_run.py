@@ -7,6 +7,7 @@ from typing import Any
 import wandb
 import yaml
 
+from marl_rllib.policy.withholding import without_secrets
 from marl_rllib.runs.folder import CONFIG, State, Trial
 from marl_rllib.tracking import wandb_files
 from marl_rllib.tracking.tracker import Assignment, Mode
@@ -90,7 +91,7 @@ def _config(assignment: Assignment, trial: Trial) -> dict[str, Any]:
     run = assignment.run
     file = run.config_of(trial)
     file = file if file.exists() else run.path / CONFIG  # a sweep's trial may fail before its own
-    config: dict[str, Any] = yaml.safe_load(file.read_text(encoding="utf-8"))
+    config: dict[str, Any] = without_secrets("", yaml.safe_load(file.read_text(encoding="utf-8")))
     steps = run.manifest.get("last_step") or config["steps"]
     provenance = {key: run.manifest.get(key) for key in ("versions", "git")}
     return (

@@ -86,7 +86,8 @@ def test_submit_sends_the_project_and_neither_needs_nor_sends_the_key(
 @pytest.mark.slow
 def test_an_offline_run_that_is_killed_and_resumed_syncs_as_one(tmp_path):
     (tmp_path / "kill.py").write_text(KILL)
-    experiment_of(tmp_path, **SMALL, checkpoint={"every": 200}, callbacks="kill.py:Kill")
+    private = {"algorithm": SMALL["algorithm"] | {"encoder_kwargs": {"token": "hunter2"}}}
+    experiment_of(tmp_path, **SMALL | private, checkpoint={"every": 200}, callbacks="kill.py:Kill")
     offline = {"cwd": tmp_path, "env": {"WANDB_MODE": "offline"}}
     train = ["train", "it.yaml", "--wandb", "mine", "--seed", 3, "--debug", "--out", "run"]
     with running(*train, **offline) as command:
@@ -108,6 +109,7 @@ def test_an_offline_run_that_is_killed_and_resumed_syncs_as_one(tmp_path):
         "env_steps",
     )
     config = second.config
+    assert config["algorithm"]["encoder_kwargs"] == {"token": "<withheld>"}
     assert (config["seed"], config["steps"], config["algorithm"]["warmup_steps"]) == (3, 600, 8)
 
     video = second.file.parent / "files" / second.history[600]["evaluation/video/path"]
