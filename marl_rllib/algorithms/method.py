@@ -16,7 +16,7 @@ from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.networks.encoders import Part
 from marl_rllib.networks.normalizers import RewardScaler
-from marl_rllib.networks.target import follow, frozen_copy
+from marl_rllib.networks.target import Follower, frozen_copy
 from marl_rllib.policy.heads import Categorical, Gaussian
 from marl_rllib.policy.team import Blueprint, NetworkPolicy
 
@@ -79,7 +79,7 @@ class Method(nn.Module, ABC, Generic[S]):
         # The learner sets these two: noise for losses, and one Rival for each of `others`.
         self.generator = torch.Generator()
         self.rivals: Sequence[Rival] = ()
-        self._followed: list[tuple[nn.Module, nn.Module]] = []
+        self._followers: list[Follower] = []
 
     @classmethod
     def blueprint(cls, settings: Any, spec: EnvSpec) -> Blueprint:
@@ -117,7 +117,7 @@ class Method(nn.Module, ABC, Generic[S]):
     def add_target(self, name: str, online: nn.Module) -> None:
         """Keeps a slow copy of `online` as `self.target[name]`."""
         self.target[name] = frozen_copy(online)
-        self._followed.append((self.target[name], online))
+        self._followers.append(Follower(self.target[name], online))
 
     def start_from(self, weights: Mapping[str, Tensor]) -> None:
         """Takes a saved policy's weights, and those of the other networks if they all fit."""
@@ -133,8 +133,8 @@ class Method(nn.Module, ABC, Generic[S]):
             )
         kept = {key: weights[key] for key in own if key.startswith("policy.") or not unfit}
         self.load_state_dict(kept, strict=False)
-        for target, online in self._followed:
-            follow(target, online, 1.0)
+        for follow in self._followers:
+            follow(1.0)
 
     def after_update(self, updates: int) -> None:
         """Moves the target networks; `updates` counts the one just done."""
@@ -143,8 +143,8 @@ class Method(nn.Module, ABC, Generic[S]):
             return
         soft = settings.target_update == "soft"
         if soft or updates % settings.target_period == 0:
-            for target, online in self._followed:
-                follow(target, online, settings.tau if soft else 1.0)
+            for follow in self._followers:
+                follow(settings.tau if soft else 1.0)
 
     def _reward(self, batch: Batch) -> Tensor:
         if self.settings.reward == "own":

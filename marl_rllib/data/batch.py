@@ -103,6 +103,11 @@ class Batch(Percept):
         return map_tensors(lambda tensor: tensor.index_select(0, rows), self)
 
     def to(self, device: torch.device) -> Self:
+        """From the host to a GPU, rows go through pinned memory, and nothing waits for them."""
+        if self.valid.device == device:
+            return self
+        if self.valid.is_cpu and torch.device(device).type == "cuda":
+            return map_tensors(lambda each: each.pin_memory().to(device, non_blocking=True), self)
         return map_tensors(lambda tensor: tensor.to(device), self)
 
     def with_prepared(self, **prepared: Tensor) -> Self:
@@ -165,6 +170,13 @@ class Batch(Percept):
 
 def _pick(tensor: Tensor, row: Tensor, time: Tensor, agents: Tensor | None) -> Tensor:
     """tensor[row, time, agents], for row [B], time [B or 1, T] and agents [B, N] or all."""
+    if agents is None and tensor.is_contiguous():  # copies whole frames, and not entry by entry
+        flat = row.unsqueeze(1) * tensor.shape[1] + time % max(tensor.shape[1], 1)
+        return (
+            tensor.flatten(0, 1)
+            .index_select(0, flat.flatten())
+            .view(*flat.shape, *tensor.shape[2:])
+        )
     if agents is None:
         return tensor[row.unsqueeze(1), time]
     return tensor[row[:, None, None], time.unsqueeze(2), agents.unsqueeze(1)]

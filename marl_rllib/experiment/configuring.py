@@ -8,7 +8,7 @@ import torch
 from marl_rllib.experiment.resolving import callback_class
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.rllib.classes import config_class
-from marl_rllib.rllib.config import MARLConfig
+from marl_rllib.rllib.config import OWN_RESOURCES, MARLConfig
 
 
 def build_config(experiment: Experiment) -> MARLConfig:
@@ -18,7 +18,7 @@ def build_config(experiment: Experiment) -> MARLConfig:
     config = (
         config_class(experiment.algorithm_name)()
         .environment(env.id, env_config=env.kwargs, **env.model_dump(exclude={"id", "kwargs"}))
-        .resources(memory_gib=resources.memory_gib)
+        .resources(**resources.model_dump(include=OWN_RESOURCES))
         .training(steps=experiment.steps, **experiment.settings().model_dump())
         .env_runners(
             num_env_runners=resources.env_runners,

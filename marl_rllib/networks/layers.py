@@ -35,10 +35,10 @@ class Linear(PerAgent):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.weight.ndim == 2:
-            return torch.matmul(x, self.weight.mT).add_(self.bias)
+            return torch.matmul(x, self.weight.mT).to(self.bias.dtype).add_(self.bias)
         by_agent = x.flatten(0, -3).transpose(0, 1)  # [N, rest, inputs]
         y = torch.baddbmm(self.stacked(self.bias)[:, None], by_agent, self.stacked(self.weight).mT)
-        return y.transpose(0, 1).reshape(*x.shape[:-1], -1)
+        return y.to(self.bias.dtype).transpose(0, 1).reshape(*x.shape[:-1], -1)
 
 
 def mlp(widths: Sequence[int], name: Activation, stack: int | None = None) -> nn.Sequential:

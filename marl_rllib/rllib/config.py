@@ -25,6 +25,7 @@ from marl_rllib.training.settings import DEFAULT_STEPS, EvaluationSettings, Tria
 
 # Keys that Tune adds, and RLlib's second names for its own attributes.
 _OTHER_KEYS = {"callbacks", "create_env_on_driver", "custom_eval_function", "framework", "input"}
+OWN_RESOURCES = {"memory_gib", "compile", "cuda_graphs", "bf16"}
 
 
 class MARLConfig(AlgorithmConfig):
@@ -51,6 +52,8 @@ class MARLConfig(AlgorithmConfig):
         self.env_options: dict[str, Any] = {}
         self.env_entry: Registered | None = None
         self.memory_gib: float | None = None
+        self.compile: bool | None = None
+        self.cuda_graphs = self.bf16 = False
         self.burn_in: int | None = None
         self.overlap = False
         self.greedy_evaluation: dict[str, Any] = {}
@@ -76,10 +79,10 @@ class MARLConfig(AlgorithmConfig):
         super().environment(env, **kwargs)
         return self
 
-    def resources(self, *, memory_gib: Any = NotProvided, **kwargs: Any) -> Self:
-        """A trial that is estimated to need more than `memory_gib` is refused."""
-        if memory_gib is not NotProvided:
-            self.memory_gib = memory_gib
+    def resources(self, **kwargs: Any) -> Self:
+        """Also takes the experiment file's `memory_gib`, `compile`, `cuda_graphs` and `bf16`."""
+        for name in OWN_RESOURCES & kwargs.keys():
+            setattr(self, name, kwargs.pop(name))
         super().resources(**kwargs)
         return self
 
@@ -181,7 +184,7 @@ class MARLConfig(AlgorithmConfig):
                     "learners": self.num_learners,
                     "gpus": self.num_gpus_per_learner,
                     "overlap": self.overlap and not self.in_evaluation,
-                    "memory_gib": self.memory_gib,
+                    **{name: getattr(self, name) for name in OWN_RESOURCES},
                 },
                 "rollout": {key: value for key, value in rollout.items() if value is not None},
                 "evaluation": evaluation,

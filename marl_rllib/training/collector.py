@@ -46,6 +46,7 @@ class Collector:
         exploring = generator(env.device, plan.seed, "exploration", *stream)
         self.policy = JointPolicy(plan.spec, self._policies, env.copies, exploring)
         self.game = Game(env, self.policy, derive(plan.seed, "runner", *stream))
+        self.game.stepper.speed_up(plan.speedups)
         self._prefix: list[Move] = []  # the last call's final moves, for burn-in
         self._carries = self.policy.carries  # as they were before the prefix
 

@@ -45,6 +45,7 @@ class League:
         }
         for name, method in methods.items():
             method.rivals = [self._rival(other, method) for other in plan.watched_by(name)]
+            self.updaters[name].generators += [each.generator for each in methods.values()]
 
     def _rival(self, name: str, watcher: Method[Any]) -> Rival:
         if name in self._main:

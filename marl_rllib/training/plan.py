@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from marl_rllib.algorithms.method import Method
+from marl_rllib.compiling.compiled import Speedups
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.training.teams import Team
@@ -29,6 +30,7 @@ class Plan:
     no_state: str  # why the joined observations stand in for a state, if they do
     won_by_survival: bool
     warnings: tuple[str, ...]
+    speedups: Speedups
 
     @property
     def learning(self) -> list[str]:

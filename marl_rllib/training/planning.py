@@ -10,7 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from marl_rllib.algorithms.registry import ALGORITHMS
 from marl_rllib.algorithms.settings import FreshSettings
+from marl_rllib.compiling.compiled import Speedups
 from marl_rllib.envs.copies import Copies
 from marl_rllib.envs.make import is_batched, make_env, refuses_a_second
 from marl_rllib.envs.protocol import BatchedEnv
@@ -30,6 +32,7 @@ from marl_rllib.training.teams import Team, make_teams
 LONGEST_WHOLE_EPISODE = 64
 CUT_ROW_STEPS = 32
 FEWEST_EPISODES = 8
+SHORTEST_COMPILED_RUN = 2_000_000
 TRAINING_EVALUATION_STEPS = 1_000
 # Over all copies, unless the user asks for more:
 AGENTS_AT_ONCE = 4_096
@@ -101,6 +104,9 @@ def _settled(
     if limits and trial.resources.overlap:
         raise InputError("resources.overlap: every team that learns must do so from replay")
     row_steps = min([episode_steps if whole else CUT_ROW_STEPS, *limits])
+    if whole:  # rows that tile an episode need no padding, and all have one shape
+        tiling = range(row_steps, min(row_steps * 5 // 4, episode_steps) + 1)
+        row_steps = next((each for each in tiling if episode_steps % each == 0), row_steps)
     # A decision that is still open at a cut is learnt from in the next row's prefix.
     overlap = 2 * played.longest_wait
     row_steps = rollout.steps or max(row_steps, overlap)
@@ -132,6 +138,23 @@ def _settled(
         no_state=env.no_state,
         won_by_survival=env.won_by_survival,
         warnings=(*_warnings(spec, teams, played.reward, steps), *_unseen(trial.env, played)),
+        speedups=_speedups(trial, teams, played),
+    )
+
+
+def _speedups(trial: TrialSettings, teams: Mapping[str, Team], played: Probe) -> Speedups:
+    asked = trial.resources
+    # A user's code may hold Python values that change, which a graph would freeze.
+    built_in = all(
+        team.algorithm in (None, *ALGORITHMS)
+        and ":" not in getattr(team.settings, "mixer", "")
+        and not (team.blueprint and ":" in team.blueprint.settings.encoder)
+        for team in teams.values()
+    )
+    steady = len(played.episodes.lengths.unique()) == 1  # so batches keep their shapes
+    repays = built_in and steady and trial.steps >= SHORTEST_COMPILED_RUN and not asked.gpus
+    return Speedups(
+        repays if asked.compile is None else asked.compile, asked.cuda_graphs, asked.bf16
     )
 
 

@@ -12,6 +12,7 @@ from marl_rllib.data.batch import Percept, map_tensors
 from marl_rllib.envs.protocol import BatchedEnv, Observation
 from marl_rllib.errors import NonFiniteError
 from marl_rllib.policy.joint import JointPolicy
+from marl_rllib.training.stepping import Stepper
 from marl_rllib.training.tally import Tally
 
 
@@ -72,17 +73,16 @@ class Game:
         self.info = Tally(env.reductions)
         env.with_places = policy.needs_places
         env.seed(seed)
-        policy.reset()
-        self.percepts = self._perceive(env.reset())
+        self.stepper = Stepper(env, policy)
+        self._take_in(*self.stepper.reset(None))
 
     @torch.no_grad()
     def step(self, explore: bool) -> Move:
         before = self.percepts
-        actions = self.policy.act(before, explore)
-        step = self.env.step(self.policy.for_env(actions))
+        actions, step, after = self.stepper.step(before, explore)
         self._lengths = self._lengths + 1
         self._watch("reward", step.reward.unsqueeze(-1))
-        self.percepts = after = self._perceive(step.observation)
+        self._take_in(step.observation, after)
         self._returns = self._returns + step.reward
         self._survivors = step.observation.alive if step.survivors is None else step.survivors
         self.info.add(step.info)
@@ -95,8 +95,7 @@ class Game:
             self._returns = self._returns.masked_fill(over.unsqueeze(1), 0)
             self._lengths = self._lengths.masked_fill(over, 0)
             self.info.reset(over)
-            self.policy.reset(over)
-            self.percepts = self._perceive(self.env.reset(over))
+            self._take_in(*self.stepper.reset(over))
         return Move(
             before=before,
             actions=actions,
@@ -140,11 +139,11 @@ class Game:
             info=self.info.read(),
         )
 
-    def _perceive(self, observation: Observation) -> dict[str, Percept]:
+    def _take_in(self, observation: Observation, percepts: dict[str, Percept]) -> None:
         self._watch("observation", observation.obs)
         if self.env.with_state:
             self._watch("state", observation.state.unsqueeze(1))
-        return self.policy.perceive(observation)
+        self.percepts = percepts
 
     def _watch(self, source: str, values: Tensor) -> None:
         """Stops at a NaN or an infinity in `values` [E, N, F]."""

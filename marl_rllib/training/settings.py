@@ -27,8 +27,15 @@ class Resources(Settings):
     """How often a dead runner is replaced, and a trial that lost a process or a node restored."""
     memory_gib: Positive | None = None
     """A trial that is estimated to need more is refused; null for this machine's memory."""
+    compile: bool | None = None
+    """Compile losses, the policy and built-in environments; auto (or null) does so on a CPU, in runs
+    of 2M steps or more whose episodes all have one length."""
+    cuda_graphs: bool = False
+    """On a GPU, launch each loss and each step of a batched environment as a CUDA graph."""
+    bf16: bool = False
+    """Multiply the losses' matrices in bfloat16. Weights and sums stay in 32 bits."""
 
-    @field_validator("gpus", "envs", mode="before")
+    @field_validator("gpus", "envs", "compile", mode="before")
     @classmethod
     def _auto(cls, value: Any) -> Any:
         return None if str(value).lower() == "auto" else value

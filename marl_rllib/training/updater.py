@@ -4,19 +4,22 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from marl_rllib.algorithms.method import Loss, Method, Phase
 from marl_rllib.algorithms.settings import MethodSettings
+from marl_rllib.compiling.compiled import Compiled
 from marl_rllib.data import replicas
 from marl_rllib.data.batch import Batch
 from marl_rllib.errors import NonFiniteError
 from marl_rllib.networks.per_agent import only_agents
 from marl_rllib.seeds import generator, restore
 from marl_rllib.training.feeds import make_feed
+from marl_rllib.training.optimizers import descend, make_optimizer
 from marl_rllib.training.plan import Plan
 
 
@@ -44,6 +47,15 @@ class Update:
 
 
 Hook = Callable[[Update], None]
+Result = TypeVar("Result")
+_SHOWN = ("mask", "agent_values", "values", "targets")
+
+
+@dataclass
+class _Gradients:
+    flat: Tensor  # clipped, and end to end
+    metrics: Tensor
+    shown: dict[str, Any] | None  # the tensors of an Update, if a hook wants one
 
 
 class Updater:
@@ -56,7 +68,23 @@ class Updater:
             self._settings, plan, team, generator(device, plan.seed, "replay", *own)
         )
         self.phases = method.phases()
-        self.optimizers = {phase.name: self._optimizer(phase) for phase in self.phases}
+        self.optimizers = {each.name: make_optimizer(each, self._settings) for each in self.phases}
+        self._autocast = partial(torch.autocast, device.type, torch.bfloat16, plan.speedups.bf16)
+
+        def faster(name: str, function: Callable[[Batch], Result]) -> Callable[[Batch], Result]:
+            if replicas.count > 1 or not plan.speedups.trace_on(device):
+                return function
+            title = f"The {name} of team {team!r}"
+            return Compiled(title, function, plan.speedups, generators, method.buffers())
+
+        # Another team's method, when asked for its next actions, draws from its own generator.
+        self.generators = generators = [method.generator]
+        prepares = type(method).prepare is not Method.prepare
+        self._prepare = faster("targets", self._prepared) if prepares else method.prepare
+        self._gradients = {
+            phase.name: faster(f"{phase.name} loss", partial(self._differentiate, phase))
+            for phase in self.phases
+        }
         self.before_update: list[Hook] = []
         self.after_update: list[Hook] = []
         self.updates = 0
@@ -64,12 +92,6 @@ class Updater:
         self._names: dict[str, list[str]] = {}
         self._totals: dict[str, tuple[float, int]] = {}
         self.follow_schedules(0)
-
-    def _optimizer(self, phase: Phase) -> torch.optim.Optimizer:
-        eps = self._settings.optimizer_eps
-        if self._settings.optimizer == "rmsprop":
-            return torch.optim.RMSprop(phase.parameters, phase.lr, eps=eps, foreach=True)
-        return torch.optim.Adam(phase.parameters, phase.lr, eps=eps, fused=True)
 
     def follow_schedules(self, env_steps: int) -> None:
         done = min(env_steps / self._run_steps, 1)
@@ -90,39 +112,38 @@ class Updater:
         self.follow_schedules(span.stop)
         self._read_pending(span.stop)
 
-    def _prepare(self, batch: Batch) -> Batch:
+    def _prepared(self, batch: Batch) -> Batch:
         with torch.no_grad(), only_agents(self.method, batch.agents):
             return self.method.prepare(batch)
 
-    def _step(self, phase: Phase, batch: Batch) -> None:
-        with only_agents(self.method, batch.agents):
+    def _differentiate(self, phase: Phase, batch: Batch) -> _Gradients:
+        with only_agents(self.method, batch.agents), self._autocast():
             loss = phase.loss(batch)
         mean = loss.mean()
-        update = Update(
-            team=self.team,
-            phase=phase.name,
-            batch=batch,
-            loss=mean.detach(),
-            mask=loss.mask,
-            agent_values=loss.agent_values,
-            values=loss.values,
-            targets=loss.targets,
-        )
-        for hook in self.before_update:
-            hook(update)
         gradients = list(torch.autograd.grad(mean, phase.parameters, materialize_grads=True))
-        row = self._summary(phase.name, loss, update.loss)
+        row = self._summary(phase.name, loss, mean.detach())
         if replicas.count > 1:  # what one learner would find on the joined batch
             counted = torch.broadcast_tensors(loss.mask, loss.entries)[0].sum()
             row, *gradients = replicas.weighted_means([row, *gradients], counted)
-        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+        flat = torch.cat([each.flatten() for each in gradients])
+        norm = torch.linalg.vector_norm(flat)
         if (clip := self._settings.grad_clip) is not None:
-            torch._foreach_mul_(gradients, (clip / (norm + 1e-6)).clamp(max=1))
-        for parameter, gradient in zip(phase.parameters, gradients, strict=True):
-            parameter.grad = gradient.contiguous()  # the fused optimiser ignores strides
-        self.optimizers[phase.name].step()
-        self._pending[phase.name].append(torch.cat([norm.unsqueeze(0), row]))
-        for hook in self.after_update:
+            flat = flat * (clip / (norm + 1e-6)).clamp(max=1)
+        shown = {"loss": mean.detach()} | {name: getattr(loss, name) for name in _SHOWN}
+        watched = self.before_update or self.after_update
+        return _Gradients(flat, torch.cat([norm.unsqueeze(0), row]), shown if watched else None)
+
+    def _step(self, phase: Phase, batch: Batch) -> None:
+        found = self._gradients[phase.name](batch)
+        update = found.shown and Update(
+            team=self.team, phase=phase.name, batch=batch, **found.shown
+        )
+        for hook in self.before_update if update else ():
+            hook(update)
+        parts = found.flat.split_with_sizes([each.numel() for each in phase.parameters])
+        descend(self.optimizers[phase.name], list(map(Tensor.view_as, parts, phase.parameters)))
+        self._pending[phase.name].append(found.metrics)
+        for hook in self.after_update if update else ():
             hook(update)
 
     @torch.no_grad()

@@ -64,9 +64,13 @@ class FixedLengthEnv(BatchedEnv):
     def seed(self, seed: int) -> None:
         self.generator = generator(self.device, seed, "copies")
 
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        """With the generator, all its state. Steps replace these, and never write into them."""
+        return {name: each for name, each in vars(self).items() if isinstance(each, Tensor)}
+
     def get_state(self) -> Any:
-        tensors = {name: each for name, each in vars(self).items() if isinstance(each, Tensor)}
-        return {"tensors": tensors, "generator": self.generator.get_state()}
+        return {"tensors": self.tensors, "generator": self.generator.get_state()}
 
     def set_state(self, state: Any) -> None:
         vars(self).update(state["tensors"])
@@ -74,8 +78,8 @@ class FixedLengthEnv(BatchedEnv):
 
     def uniform(self, shape: Sequence[int], limit: float = 1.0) -> Tensor:
         """[E, *shape] between -limit and limit."""
-        values = torch.empty(self.copies, *shape, device=self.device)
-        return values.uniform_(-limit, limit, generator=self.generator)
+        values = torch.rand(self.copies, *shape, generator=self.generator, device=self.device)
+        return values.mul_(2 * limit).sub_(limit)
 
     def reset(self, mask: Tensor | None = None) -> Observation:
         mask = ~self._nowhere if mask is None else mask

@@ -153,9 +153,8 @@ class GoalEnv(ParticleEnv):
 
     def restart(self, mask: Tensor) -> None:
         super().restart(mask)
-        drawn = torch.empty_like(self.goal).random_(
-            self.landmarks.shape[1], generator=self.generator
-        )
+        count = self.landmarks.shape[1]
+        drawn = torch.randint(count, self.goal.shape, generator=self.generator, device=self.device)
         self.goal = torch.where(mask, drawn, self.goal)
 
     def to_goal(self) -> Tensor:

@@ -1,0 +1,71 @@
+"""A function's tensor operations, backward pass included, as one flat graph.
+
+torch.compile would split such a function at each seeded draw and at the backward pass, and check its
+guards on every call. On tensors this small, that costs much of what compiling saves.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+from marl_rllib.compiling.trees import Rebuild, flatten, rebuilder
+
+
+@dataclass(frozen=True)
+class Trace:
+    """`graph` takes the arguments' tensors, then one from each of `draws`, then the `held` ones."""
+
+    graph: fx.GraphModule
+    draws: list[Callable[[], Tensor]]  # made outside it, from the plain function's own generators
+    held: list[Tensor]  # weights and other tensors that the function found for itself
+    rebuild: Rebuild  # from the graph's outputs to the function's result
+
+
+def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Trace:
+    """Runs `function` once. Raises if it reads a tensor's value on the host."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    results: list[Rebuild] = []
+
+    def flat(*tensors: Tensor) -> list[Tensor]:
+        result = (function(*rebuilder(arguments)(iter(tensors))),)
+        results.append(rebuilder(result[0]))
+        return flatten(result, [])
+
+    # Copies, because a tensor that is passed twice would become a single input.
+    traced = make_fx(flat)(*(each.contiguous().clone() for each in flatten(arguments, [])))
+    graph = traced.graph
+    graph.set_codegen(fx.graph.CodeGen())
+
+    def value(node: fx.Node) -> Any:
+        if node.op != "get_attr":
+            raise TypeError("a random draw depends on a tensor")
+        return getattr(traced, str(node.target))
+
+    def lift(node: fx.Node) -> fx.Node:
+        with graph.inserting_before(next(n for n in graph.nodes if n.op != "placeholder")):
+            return graph.placeholder(f"lifted_{node.name}")
+
+    draws: list[Callable[[], Tensor]] = []
+    for node in list(graph.nodes):
+        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+            args, kwargs = fx.map_arg((node.args, node.kwargs), value)
+            draws.append(partial(node.target, *args, **kwargs))
+            node.replace_all_uses_with(lift(node))
+            graph.erase_node(node)
+    held, inputs = [], {}
+    for node in graph.find_nodes(op="get_attr"):
+        if isinstance(tensor := value(node), Tensor):
+            if id(tensor) not in inputs:
+                inputs[id(tensor)] = lift(node)
+                held.append(tensor.detach())
+            node.replace_all_uses_with(inputs[id(tensor)])
+        graph.erase_node(node)
+    for node in graph.nodes:
+        node.meta.clear()
+    graph.eliminate_dead_code()
+    return Trace(fx.GraphModule(torch.nn.Module(), graph), draws, held, results[0])

@@ -1,0 +1,46 @@
+"""The optimisers, and a step without their per-call bookkeeping."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from marl_rllib.algorithms.method import Phase
+from marl_rllib.algorithms.settings import MethodSettings
+
+
+def make_optimizer(phase: Phase, settings: MethodSettings) -> torch.optim.Optimizer:
+    eps = settings.optimizer_eps
+    if settings.optimizer == "rmsprop":
+        return torch.optim.RMSprop(phase.parameters, phase.lr, eps=eps, foreach=True)
+    return torch.optim.Adam(phase.parameters, phase.lr, eps=eps, fused=True)
+
+
+@torch.no_grad()
+def descend(optimizer: torch.optim.Optimizer, gradients: Sequence[Tensor]) -> None:
+    """The same as step(), in which sorting small tensors into lists takes longer than Adam."""
+    (group,) = optimizer.param_groups
+    parameters = group["params"]
+    for parameter, gradient in zip(parameters, gradients, strict=True):
+        parameter.grad = gradient.contiguous()  # the fused kernel ignores strides
+    if not (isinstance(optimizer, torch.optim.Adam) and optimizer.state):
+        optimizer.step()
+        return
+    states = [optimizer.state[parameter] for parameter in parameters]
+    steps = [state["step"] for state in states]
+    torch._foreach_add_(steps, [torch.ones_like(steps[0])] * len(steps))
+    torch._fused_adam_(
+        parameters,
+        [parameter.grad for parameter in parameters],
+        [state["exp_avg"] for state in states],
+        [state["exp_avg_sq"] for state in states],
+        [],
+        steps,
+        lr=group["lr"],
+        beta1=group["betas"][0],
+        beta2=group["betas"][1],
+        weight_decay=group["weight_decay"],
+        eps=group["eps"],
+        amsgrad=False,
+        maximize=False,
+    )

@@ -1,0 +1,73 @@
+"""The tensor work of a game's step and reset, as written or compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from torch import Tensor
+
+from marl_rllib.compiling.compiled import Compiled, Speedups
+from marl_rllib.data.batch import Percept
+from marl_rllib.envs.batched.base import FixedLengthEnv
+from marl_rllib.envs.copies import Copies
+from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
+from marl_rllib.policy.joint import JointPolicy
+
+Percepts = dict[str, Percept]
+Result = TypeVar("Result")
+
+
+class Stepper:
+    def __init__(self, env: BatchedEnv, policy: JointPolicy) -> None:
+        self._env, self._policy = env, policy
+
+    def act(self, percepts: Percepts, explore: bool) -> tuple[dict[str, Tensor], Tensor]:
+        """Each team's actions, and the same as the environment takes them."""
+        actions = self._policy.act(percepts, explore)
+        return actions, self._policy.for_env(actions)
+
+    def step(self, percepts: Percepts, explore: bool) -> tuple[dict[str, Tensor], Step, Percepts]:
+        actions, joint = self.act(percepts, explore)
+        step = self._env.step(joint)
+        return actions, step, self._policy.perceive(step.observation)
+
+    def reset(self, mask: Tensor | None) -> tuple[Observation, Percepts]:
+        self._policy.reset(mask)
+        observation = self._env.reset(mask)
+        return observation, self._policy.perceive(observation)
+
+    def speed_up(self, speedups: Speedups) -> None:
+        """From now on it always explores. Beside a Python environment, there is little to gain."""
+        env, policy = self._env, self._policy
+        if isinstance(env, Copies) or not speedups.trace_on(env.device):
+            return
+        built_in = env if isinstance(env, FixedLengthEnv) else None  # a user's may keep anything
+        generators = [policy.generator, *([built_in.generator] if built_in else [])]
+
+        def save() -> tuple[Any, dict[str, Tensor]]:
+            return policy.carries, built_in.tensors if built_in else {}
+
+        def load(state: tuple[Any, dict[str, Tensor]]) -> None:
+            policy.carries = state[0]
+            vars(env).update(state[1])
+
+        def compiled(name: str, function: Callable[..., Result], *fixed: bool) -> Any:
+            def pure(state: Any, argument: Any) -> tuple[Any, Result]:
+                load(state)
+                result = function(argument, *fixed)
+                return save(), result
+
+            graph = Compiled(name, pure, speedups, generators)
+
+            def call(argument: Any, *_: bool) -> Result:
+                state, result = graph(save(), argument)
+                load(state)
+                return result
+
+            return call
+
+        if built_in is None:
+            vars(self)["act"] = compiled("The policy", self.act, True)
+            return
+        vars(self)["step"] = compiled("The environment's step", self.step, True)
+        if env.device.type != "cpu":  # there, every step resets under a mask
+            vars(self)["reset"] = compiled("The environment's reset", self.reset)
