@@ -1,7 +1,7 @@
 """A function's tensor operations, backward pass included, as one flat graph.
 
-torch.compile would split such a function at each seeded draw and at the backward pass, and check its
-guards on every call. On tensors this small, that costs much of what compiling saves.
+torch.compile would split such a function at each seeded draw and at the backward pass, and check
+its guards on every call. On tensors this small, that costs much of what compiling saves.
 """
 
 from collections.abc import Callable

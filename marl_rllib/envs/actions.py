@@ -34,6 +34,7 @@ class ActionCodec:
         self.size = self._free + sum(self._groups)
         self.takes_mask = bool(self._options)
         self._boxes = boxes
+        self.start = int(space.start) if isinstance(space, spaces.Discrete) else None
 
     def bounds(self) -> tuple[NDArray[Any], NDArray[Any]]:
         scores = np.ones(self.size - self._free)

@@ -1,7 +1,7 @@
 """Copies of a Python environment behind the batched protocol."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -31,8 +31,10 @@ class Copies(BatchedEnv):
             for _ in range(copies):
                 self.simulators.append(make())
                 self._closing.callback(self.simulators[-1].close)
-            with self._naming_the_step(0):
+            try:
                 self.simulators[0].reset(seed=0)
+            except InputError as error:
+                raise self._with_step(error, 0) from None
             about = self.simulators[0].about()
             seen, done = tuple(about.observation_spaces), tuple(about.action_spaces)
             spec = EnvSpec(tuple(about.agents), seen, done, turn_based=about.turn_based)
@@ -52,13 +54,13 @@ class Copies(BatchedEnv):
         """The user's own objects, for callbacks."""
         return [getattr(simulator, "env", None) for simulator in self.simulators]
 
-    @contextmanager
-    def _naming_the_step(self, copy: int) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            when = f"step {self._steps[copy]} of an episode" if self._steps[copy] else "reset"
-            raise InputError(f"env: at {when}, {error}") from None
+    def _with_step(self, error: InputError, copy: int) -> InputError:
+        when = f"step {self._steps[copy]} of an episode" if self._steps[copy] else "reset"
+        return InputError(f"env: at {when}, {error}")
+
+    def join_observations(self) -> None:
+        """For an environment whose state() only repeats them, and takes as long again."""
+        self.no_state = "state() gives the same"
 
     def seed(self, seed: int) -> None:
         # 31 bits, because some environments hand the seed to C or to numpy's legacy generator.
@@ -67,12 +69,14 @@ class Copies(BatchedEnv):
     def reset(self, mask: Tensor | None = None) -> Observation:
         for copy in range(self.copies) if mask is None else mask.nonzero().flatten().tolist():
             seed, self._seeds[copy], self._steps[copy] = self._seeds[copy], None, 0
-            with self._naming_the_step(copy):
+            try:
                 outcome = self.simulators[copy].reset(seed)
                 if not outcome.playing:
                     raise InputError("no agent is in play")
                 self._dense.obs[copy] = self._dense.acting[copy] = self._dense.waiting[copy] = 0
                 self._take_in(copy, outcome)
+            except InputError as error:
+                raise self._with_step(error, copy) from None
         return self._observe()
 
     def step(self, action: Tensor) -> Step:
@@ -80,21 +84,22 @@ class Copies(BatchedEnv):
         reward = np.zeros((self.copies, self.spec.size), np.float32)
         info = {name: np.full(self.copies, np.nan, np.float32) for name in self.reductions}
         survivors, over = dense.acting | dense.waiting, np.zeros(self.copies, bool)
+        stated: dict[int, NDArray[np.bool_]] = {}  # survivors, where the flags do not tell
         started = [
             simulator.start_step(self._chosen(copy, actions[copy]))
             for copy, simulator in enumerate(self.simulators)
         ]
         for copy, finish in enumerate(started):
             self._steps[copy] += 1
-            with self._naming_the_step(copy):
+            try:
                 self._take_in(copy, outcome := finish())
                 for agent, value in outcome.rewards.items():
                     reward[copy, dense.index(agent)] = _number(value, agent)
+            except InputError as error:
+                raise self._with_step(error, copy) from None
             over[copy] = not outcome.playing
             if outcome.survivors is not None:
-                survivors[copy] = self._mask(outcome.survivors)
-            elif dense.alive[copy].any():
-                survivors[copy] = dense.alive[copy]
+                stated[copy] = self._mask(outcome.survivors)
             if info or self.numbers_met is not None:
                 numbers = numbers_in(outcome, self.spec.index)
                 if self.numbers_met is not None:
@@ -102,6 +107,9 @@ class Copies(BatchedEnv):
                 for name in info.keys() & numbers.keys():
                     info[name][copy] = numbers[name]
         goes_on = dense.alive.any(1)
+        survivors[goes_on] = dense.alive[goes_on]
+        for copy, mask in stated.items():
+            survivors[copy] = mask
         return Step(
             observation=self._observe(),
             reward=torch.from_numpy(reward),
@@ -112,8 +120,11 @@ class Copies(BatchedEnv):
         )
 
     def _chosen(self, copy: int, actions: NDArray[Any]) -> dict[Any, Any]:
-        indices = {agent: self._dense.index(agent) for agent in self._outcomes[copy].expected}
-        return {agent: self._dense.decode(copy, at, actions[at]) for agent, at in indices.items()}
+        dense, chosen = self._dense, {}
+        for agent in self._outcomes[copy].expected:
+            index = dense.index(agent)
+            chosen[agent] = dense.decode(copy, index, actions[index])
+        return chosen
 
     def _mask(self, agents: Iterable[Any]) -> NDArray[np.bool_]:
         mask = np.zeros(self.spec.size, bool)
@@ -122,8 +133,22 @@ class Copies(BatchedEnv):
         return mask
 
     def _take_in(self, copy: int, outcome: Outcome) -> None:
-        """Writes observations, and marks who is alive, who acts next and who waits."""
         dense, self._outcomes[copy] = self._dense, outcome
+        if not (outcome.truncated or self.spec.turn_based) and outcome.playing == [
+            *outcome.observations
+        ]:
+            dense.write(copy, outcome.observations, outcome.infos)  # those observed all act
+        else:
+            self._write_with_care(copy, outcome)
+        if self.with_places:
+            dense.locate(copy, outcome.infos, self.simulators[copy].positions())
+        # Nothing reads a terminal state, and MAgent2's raises.
+        if self.with_state and not self.no_state and dense.alive[copy].any():
+            self.states.write(copy, self.simulators[copy], dense.obs[copy])
+
+    def _write_with_care(self, copy: int, outcome: Outcome) -> None:
+        """Writes observations, and marks who is alive, who acts next and who waits."""
+        dense = self._dense
         alive = playing = self._mask(outcome.playing)
         if outcome.truncated:
             before = dense.acting[copy] | dense.waiting[copy]
@@ -144,10 +169,6 @@ class Copies(BatchedEnv):
             acting,
             playing & ~acting,
         )
-        if self.with_places:
-            dense.locate(copy, outcome.infos, self.simulators[copy].positions())
-        if self.with_state and alive.any():  # nothing reads a terminal state, and MAgent2's raises
-            self.states.write(copy, self.simulators[copy])
 
     def _observe(self) -> Observation:
         observation = self._dense.read(
@@ -165,6 +186,8 @@ class Copies(BatchedEnv):
 
 
 def _number(reward: Any, agent: Any) -> float:
+    if isinstance(reward, float):
+        return reward
     try:
         return float(reward.item() if hasattr(reward, "item") else reward)
     except (TypeError, ValueError, RuntimeError):

@@ -18,6 +18,7 @@ class DenseObservations:
 
     def __init__(self, spec: EnvSpec, copies: int) -> None:
         self._spec = spec
+        self._met: dict[Any, tuple[int, str]] = {}  # by the environment's own id: index and label
         self._slots = spec.action_slots().numpy()
         self.obs = np.zeros((copies, spec.size, spec.obs_size), np.float32)
         self.legal = np.tile(self._slots, (copies, 1, 1))
@@ -34,11 +35,14 @@ class DenseObservations:
             if str(agent) in self._spec.index:
                 self.places.write(copy, agent, info)
 
+    def _meet(self, agent: Any) -> tuple[int, str]:
+        if str(agent) not in self._spec.index:
+            raise unknown("agent", agent, self._spec.agents)
+        self._met[agent] = self._spec.index[str(agent)], f"the observation of agent {agent!r}"
+        return self._met[agent]
+
     def index(self, agent: Any) -> int:
-        try:
-            return self._spec.index[str(agent)]
-        except KeyError:
-            raise unknown("agent", agent, self._spec.agents) from None
+        return (self._met.get(agent) or self._meet(agent))[0]
 
     def write(
         self,
@@ -48,26 +52,27 @@ class DenseObservations:
         keep: Sequence[int] = (),
     ) -> None:
         """Replaces a copy's observations, bar the agents in `keep`. Those given are alive."""
-        gone = np.delete(np.arange(self._spec.size), keep) if keep else slice(None)
-        self.obs[copy, gone] = 0
-        self.legal[copy, gone] = self._slots[gone]
-        self.alive[copy, gone] = False
+        obs, legal, alive, spec = self.obs[copy], self.legal[copy], self.alive[copy], self._spec
+        gone = np.delete(np.arange(spec.size), keep) if keep else slice(None)
+        obs[gone], legal[gone], alive[gone] = 0, self._slots[gone], False
         for agent, observation in observations.items():
-            index = self.index(agent)
-            what = f"the observation of agent {agent!r}"
-            self._spec.observation_codecs[index].write(observation, self.obs[copy, index], what)
-            self.alive[copy, index] = True
-            codec, mask = self._spec.action_codecs[index], find_mask(observation, infos.get(agent))
-            if codec.takes_mask:
+            index, label = self._met.get(agent) or self._meet(agent)
+            spec.observation_codecs[index].write(observation, obs[index], label)
+            alive[index] = True
+            codec, mask = spec.action_codecs[index], find_mask(observation, infos.get(agent))
+            if codec.takes_mask and (keep or mask is not None):
                 try:
-                    self.legal[copy, index, : codec.size] = mask is None or codec.legal(mask)
+                    legal[index, : codec.size] = mask is None or codec.legal(mask)
                 except (ValueError, TypeError) as error:
                     raise InputError(f"the action_mask of agent {agent!r} {error}") from None
-        self.acting[copy] = self.alive[copy]
+        self.acting[copy] = alive
 
     def decode(self, copy: int, index: int, action: Any) -> Any:
         """An agent's entry in the joint action, as a value of its own space."""
-        return self._spec.action_codecs[index].decode(action, self.legal[copy, index])
+        codec = self._spec.action_codecs[index]
+        if codec.start is not None and not self._spec.continuous:
+            return codec.start + int(action)
+        return codec.decode(action, self.legal[copy, index])
 
     def read(self, state: Any) -> Observation:
         """A copy of everything, since these arrays are written again."""

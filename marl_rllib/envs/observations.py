@@ -24,9 +24,15 @@ class ObservationCodec:
             span = slice(self.size, self.size + spaces.flatdim(leaf))
             self._parts.append((keys, leaf, span))
             self.size = int(span.stop)
+        self._vector = (
+            space.shape if isinstance(space, spaces.Box) and len(space.shape) == 1 else None
+        )
 
     def write(self, value: Any, out: NDArray[Any], what: str) -> None:
         """Copies `value` into the start of `out`. `what` names it in an error."""
+        if type(value) is np.ndarray and value.shape == self._vector and value.dtype.kind == "f":
+            out[: self.size] = value  # the usual case
+            return
         for keys, leaf, span in self._parts:
             part = value
             try:
@@ -65,7 +71,10 @@ def _write(leaf: Any, value: NDArray[Any], out: NDArray[Any]) -> None:
 def find_mask(observation: Any, info: Any) -> Any:
     """The legal-action mask in an agent's observation or info, or None."""
     for holder in (observation, info):
-        if isinstance(holder, dict | Mapping) and holder.get(MASK_KEY) is not None:
+        keyed = type(holder) is dict or (
+            type(holder) is not np.ndarray and isinstance(holder, Mapping)
+        )
+        if keyed and holder.get(MASK_KEY) is not None:
             return holder[MASK_KEY]
     return None
 

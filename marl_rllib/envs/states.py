@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from numpy.typing import NDArray
 
 from marl_rllib.envs.observations import ObservationCodec, space_like
 from marl_rllib.envs.simulators.base import Simulator
@@ -33,6 +34,8 @@ class States:
                 self._codec = codec
                 self.spec = replace(spec, state_size=codec.size, state_space=codec.space)
         self.values = np.zeros((copies, self.spec.state_size * (not self.lack)), np.float32)
+        # Whether every state so far has been the joined observations, and might go on being.
+        self.repeats = choice == "auto" and not (self.lack or spec.turn_based)
 
     def _codec_for(self, first: Simulator, declared: Any, choice: str) -> ObservationCodec | None:
         try:
@@ -59,7 +62,7 @@ class States:
             self.lack = str(error)
             return None
 
-    def write(self, copy: int, simulator: Simulator) -> None:
+    def write(self, copy: int, simulator: Simulator, obs: NDArray[Any]) -> None:
         """If state() raises only now, the last state stays, and `fault` says so."""
         if self._codec is None:
             return
@@ -74,6 +77,7 @@ class States:
             self._codec.write(state, self.values[copy], "state()")
         except InputError as error:
             raise InputError(f"{error}. Keep its size when agents leave.") from None
+        self.repeats = self.repeats and np.array_equal(self.values[copy], obs.ravel())
 
 
 def _fitted(space: gymnasium.Space[Any], state: Any) -> ObservationCodec:

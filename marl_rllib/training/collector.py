@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from marl_rllib.data.batch import Batch, Percept, map_tensors
+from marl_rllib.envs.copies import Copies
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.errors import InputError
 from marl_rllib.policy.joint import JointPolicy, forget
@@ -37,6 +38,8 @@ class Collector:
             )
         self._plan, self._env, self._policies, self._runner = plan, env, policies, runner
         env.with_state = plan.reads_state
+        if plan.state_repeats and isinstance(env, Copies):
+            env.join_observations()
         self.restart(0)
 
     def restart(self, env_steps: int) -> None:

@@ -31,6 +31,7 @@ class Plan:
     won_by_survival: bool
     warnings: tuple[str, ...]
     speedups: Speedups
+    state_repeats: bool = False  # state() is the joined observations, and so need not be called
 
     @property
     def learning(self) -> list[str]:

@@ -64,7 +64,8 @@ def make_plan(trial: TrialSettings, algorithm: Mapping[str, Any], seed: int) -> 
             raise InputError(f"env.state: {fault}")
         plan = make_plan(_with_env(trial, state="observations"), algorithm, seed)
         return replace(plan, no_state=fault)
-    return plan
+    repeats = isinstance(env, Copies) and plan.reads_state and env.states.repeats
+    return replace(plan, state_repeats=repeats)
 
 
 def _with_env(trial: TrialSettings, **changes: Any) -> TrialSettings:
@@ -76,6 +77,8 @@ def _rehearse(plan: Plan, env: BatchedEnv, steps: int) -> None:
     env.with_state = plan.reads_state
     if env.with_state:
         probe(env, steps)
+        if isinstance(env, Copies) and env.states.repeats:  # look for longer before relying on it
+            probe(env)
     if any(team.blueprint and team.blueprint.neighborhood for team in plan.teams.values()):
         policies = {name: team.build_policy() for name, team in plan.teams.items()}
         game = Game(env, JointPolicy(plan.spec, policies, 1, torch.Generator()), seed=0)

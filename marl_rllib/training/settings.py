@@ -28,8 +28,8 @@ class Resources(Settings):
     memory_gib: Positive | None = None
     """A trial that is estimated to need more is refused; null for this machine's memory."""
     compile: bool | None = None
-    """Compile losses, the policy and built-in environments; auto (or null) does so on a CPU, in runs
-    of 2M steps or more whose episodes all have one length."""
+    """Compile losses, the policy and built-in environments; auto (or null) does so on a CPU, in
+    runs of 2M steps or more whose episodes all have one length."""
     cuda_graphs: bool = False
     """On a GPU, launch each loss and each step of a batched environment as a CUDA graph."""
     bf16: bool = False

@@ -5,7 +5,7 @@ from torch import nn
 from marl_rllib.networks.agent import AgentNetwork
 from marl_rllib.networks.layers import Linear, Recurrent
 from marl_rllib.networks.normalizers import RewardScaler, Standardizer
-from marl_rllib.networks.target import follow, frozen_copy
+from marl_rllib.networks.target import Follower, frozen_copy
 
 
 @pytest.fixture(autouse=True)
@@ -89,5 +89,5 @@ def test_a_target_follows_parameters_slowly_and_buffers_at_once():
     target = frozen_copy(online)
     online.weight.data.fill_(3)
     online.running_mean.fill_(9)
-    follow(target, online, rate=0.25)
+    Follower(target, online)(rate=0.25)
     assert (target.weight, target.running_mean) == (1.5, 9)

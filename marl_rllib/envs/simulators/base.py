@@ -93,7 +93,7 @@ def unpacked(result: Any, method: str, *names: str) -> Any:
 
 def by_agent(value: Any, what: str, *orders: Collection[Any]) -> Mapping[Any, Any]:
     """A dict by agent, from a value each in any of the `orders`, or one for all of the last."""
-    if isinstance(value, dict | Mapping):
+    if type(value) is dict or isinstance(value, Mapping):
         return value
     each = value if isinstance(value, list | tuple) else np.ravel(value)
     for agents in orders:
@@ -107,8 +107,10 @@ def by_agent(value: Any, what: str, *orders: Collection[Any]) -> Mapping[Any, An
 
 def flagged(flags: Any, what: str, *orders: Collection[Any]) -> list[Any]:
     """The agents for which a done flag holds. The last of the `orders` is what "all" means."""
+    if flags is False or (type(flags) is dict and all(each is False for each in flags.values())):
+        return []
     raised = []
-    for agent, flag in () if flags is False else by_agent(flags, what, *orders).items():
+    for agent, flag in by_agent(flags, what, *orders).items():
         try:
             raised += [agent] if flag else []
         except (ValueError, RuntimeError):
@@ -153,6 +155,8 @@ def _has_rows(value: Any, count: int) -> bool:
 
 
 def without(agents: Iterable[Any], *groups: Collection[Any]) -> list[Any]:
+    if not any(map(len, groups)):
+        return list(agents)
     left = {agent for group in groups for agent in group}
     return [agent for agent in agents if agent not in left]
 
