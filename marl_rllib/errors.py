@@ -8,6 +8,10 @@ class InputError(ValueError):
     """A file, flag, setting or environment cannot be used. The command exits with 2."""
 
 
+class ClusterLost(RuntimeError):
+    """The job server stopped answering, or could not do what it was asked."""
+
+
 class NonFiniteError(RuntimeError):
     """A NaN or an infinity appeared in training. The message names its source."""
 

@@ -132,9 +132,9 @@ def test_a_plug_in_that_does_not_fit_is_refused_before_training(marl, examples, 
     assert status == 2 and message in errors, errors
 
 
-@pytest.mark.parametrize("name", ["settings.md", "experiment.schema.json"])
-def test_generated_pages_are_current(name):
-    assert (ROOT / "docs" / name).read_text() == reference.files()[name], "Run: make reference"
+def test_generated_files_are_current():
+    for name, content in reference.files().items():
+        assert (ROOT / name).read_text() == content, f"{name} is out of date. Run: make reference"
 
 
 @pytest.fixture(scope="module")

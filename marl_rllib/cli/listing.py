@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from marl_rllib.algorithms.registry import ALGORITHMS, canonical, method_class
+from marl_rllib.algorithms.registry import ALGORITHMS, canonical
 from marl_rllib.cli.terminal import console, print_json, print_table
 
 
@@ -19,22 +19,23 @@ def list_(
 ) -> None:
     """Show algorithms, settings and built-in environments."""
     from marl_rllib.envs.settings import BUILT_IN
+    from marl_rllib.experiment.catalog import entry
     from marl_rllib.experiment.json_schema import json_schema
-    from marl_rllib.experiment.reference import general_rows, settings_rows
+    from marl_rllib.experiment.reference import general_rows
 
     if schema:
         print_json(json_schema())
         return
     screen = console()
     if algorithm:
-        method = method_class(algorithm)
+        method = entry(algorithm)
         screen.print(f"{canonical(algorithm)}: {method.summary}\n")
-        print_table(("--set algorithm.", "default", ""), settings_rows(method.Settings))
+        print_table(("--set algorithm.", "default", ""), method.rows)
         return
-    methods = {name: method_class(name) for name in ALGORITHMS}
+    methods = {name: entry(name) for name in ALGORITHMS}
     print_table(
         ("algorithm", "actions", ""),
-        ((name, _actions(method), method.summary) for name, method in methods.items()),
+        ((name, method.actions, method.summary) for name, method in methods.items()),
     )
     screen.print()
     print_table(("built-in environment", ""), ((name, it[1]) for name, it in BUILT_IN.items()))
@@ -50,12 +51,8 @@ def _settings_by_users(methods: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Each setting once, beside the algorithms that have it."""
     users: dict[str, list[str]] = {}
     for name, method in methods.items():
-        for key in method.Settings.model_fields:
+        for key in method.keys:
             users.setdefault(key, []).append(name)
     for names in sorted(dict.fromkeys(map(tuple, users.values())), key=len, reverse=True):
         keys = (key for key in users if tuple(users[key]) == names)
         yield "all" if len(names) == len(methods) else " ".join(names), " ".join(keys)
-
-
-def _actions(method: Any) -> str:
-    return " or ".join(["discrete"] * method.discrete + ["continuous"] * method.continuous)

@@ -57,7 +57,6 @@ def train(
 ) -> None:
     """Train one seed, several, or a sweep. --algo and --env alone are enough."""
     from marl_rllib.experiment.reading import parse_change, read_experiment, read_stored
-    from marl_rllib.runs.folder import Run, Trial, default_path, require_unused
     from marl_rllib.storage import is_uri, locate
 
     exit_on_signals()
@@ -67,6 +66,10 @@ def train(
     experiment = (
         read_stored(locate(file), given) if file and not local else read_experiment(local, given)
     )
+    experiment.precheck()
+
+    from marl_rllib.runs.folder import Run, Trial, default_path, require_unused
+
     if out:
         require_unused(locate(out))
 

@@ -1,6 +1,5 @@
 """Ray Jobs: sending a command to a cluster, and listing, following and stopping it."""
 
-import asyncio
 import logging
 import os
 import re
@@ -14,7 +13,7 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlsplit
 
-from marl_rllib.errors import InputError, unknown
+from marl_rllib.errors import ClusterLost, InputError, unknown
 
 SECONDS_TO_SAVE = 90  # between a stopped job's SIGTERM and its SIGKILL; Ray's own default is 3
 _TIMEOUTS = (10, 300)  # seconds to connect, and to answer an upload
@@ -25,10 +24,6 @@ _CHATTY_LOGGERS = (
     "ray.dashboard.modules.job.sdk",
     "ray._private.runtime_env.packaging",
 )
-
-
-class ClusterLost(RuntimeError):
-    """The job server stopped answering, or could not do what it was asked."""
 
 
 @dataclass(frozen=True)
@@ -135,6 +130,8 @@ class JobServer:
                 if received > shown:
                     show(text[shown - received :])
                     shown = received
+
+        import asyncio  # which `marl --help` need not wait for
 
         self.job(job_id)
         while True:

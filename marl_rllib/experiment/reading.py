@@ -1,15 +1,13 @@
 """From a YAML file, those that it extends, and command-line changes to an Experiment."""
 
 import copy
-import difflib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from marl_rllib.algorithms.registry import method_class
 from marl_rllib.errors import InputError, unknown
-from marl_rllib.experiment import yaml_text
+from marl_rllib.experiment import catalog, yaml_text
 from marl_rllib.experiment.anchoring import anchored, found_from
 from marl_rllib.experiment.origins import Origins
 from marl_rllib.experiment.schema import Experiment
@@ -223,10 +221,10 @@ def with_changes(experiment: Experiment, changes: Mapping[str, Any]) -> Experime
 def _misplaced(key: Any, data: dict[str, Any]) -> InputError:
     """The error for an unknown top-level key, which may belong in a section, as `lr` does."""
     sections = {name: Experiment.section(name) for name in Experiment.model_fields}
-    if not difflib.get_close_matches(str(key), sections, cutoff=0.8):  # spare a typo torch's import
-        with suppress(KeyError, TypeError, InputError):
-            sections["algorithm"] = method_class(data["algorithm"]["name"]).Settings
-    for name, section in sections.items():
-        if section and key in section.model_fields:
+    keys = {name: [*each.model_fields] if each else [] for name, each in sections.items()}
+    with suppress(KeyError, TypeError, InputError):
+        keys["algorithm"] = [*catalog.entry(data["algorithm"]["name"]).keys]
+    for name in keys:
+        if key in keys[name]:
             return InputError(f"unknown key {key!r}. Did you mean '{name}.{key}'?")
     return unknown("key", key, [*Experiment.model_fields, "extends"])

@@ -1,6 +1,6 @@
 """The settings reference, made from the definitions that check experiment files.
 
-`make reference` writes it, and the JSON Schema, into docs/.
+`make reference` writes it, the JSON Schema and the catalogue of algorithms.
 """
 
 import json
@@ -8,36 +8,12 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import yaml
-
 from marl_rllib.algorithms.registry import ALGORITHMS, method_class
+from marl_rllib.experiment import catalog
 from marl_rllib.experiment.json_schema import EXTENDS, json_schema
+from marl_rllib.experiment.rows import Row, flow, settings_rows
 from marl_rllib.experiment.schema import Experiment
-from marl_rllib.settings import Schedule, Settings
-
-Row = tuple[str, str, str]
-
-
-def settings_rows(
-    model: type[Settings], defaults: Settings | None = None, prefix: str = ""
-) -> Iterator[Row]:
-    """Each key with its default and its help, sections flattened."""
-    for name, field in model.model_fields.items():
-        default = getattr(defaults, name, field.default)
-        section = model.section(name)
-        text = model.help(name)
-        if choices := model.choices(name):
-            text += f" ({', '.join(choices)})"
-        if section is None:
-            yield prefix + name, "" if field.is_required() else _flow(default), text
-            continue
-        if text:
-            yield prefix + name, "", text
-        yield from settings_rows(
-            section,
-            default if isinstance(default, section) else None,
-            f"{prefix}{name}.{'NAME.' * isinstance(default, dict)}",
-        )
+from marl_rllib.settings import Schedule
 
 
 def general_rows() -> Iterator[Row]:
@@ -51,7 +27,7 @@ def _algorithm_rows() -> Iterator[tuple[str, str, str, str]]:
         model = method_class(name).Settings
         for key, default, text in settings_rows(model):
             if isinstance(schedule := getattr(model(), key, None), Schedule):
-                default = _flow(schedule.model_dump(exclude_none=True))
+                default = flow(schedule.model_dump(exclude_none=True))
             if "." not in key:
                 found.setdefault((key, text), {}).setdefault(default, []).append(name)
     for (key, text), by_default in sorted(found.items(), key=lambda item: item[0][0]):
@@ -60,14 +36,6 @@ def _algorithm_rows() -> Iterator[tuple[str, str, str, str]]:
         defaults = [f"`{usual}`", *(f"{', '.join(by_default[each])}: `{each}`" for each in others)]
         whose = "all" if len(users) == len(ALGORITHMS) else ", ".join(users)
         yield f"`{key}`", whose, "; ".join(defaults), text
-
-
-def _flow(value: object) -> str:
-    return (
-        yaml.safe_dump(value, default_flow_style=True, sort_keys=False)
-        .removesuffix("...\n")
-        .strip()
-    )
 
 
 def _table(*rows: Iterable[str]) -> str:
@@ -106,11 +74,15 @@ definitions that check the files.
 
 
 def files() -> dict[str, str]:
-    """By their names in docs/."""
+    """By their paths in the repository."""
     schema = json.dumps(json_schema(), indent=1, ensure_ascii=False)
-    return {"settings.md": markdown(), "experiment.schema.json": f"{schema}\n"}
+    return {
+        "docs/settings.md": markdown(),
+        "docs/experiment.schema.json": f"{schema}\n",
+        "marl_rllib/experiment/catalog.json": catalog.text(),
+    }
 
 
 if __name__ == "__main__":
     for file, content in files().items():
-        Path("docs", file).write_text(content, encoding="utf-8")
+        Path(file).write_text(content, encoding="utf-8")

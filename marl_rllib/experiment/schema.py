@@ -8,6 +8,7 @@ from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from marl_rllib.algorithms.registry import method_class
 from marl_rllib.errors import InputError
+from marl_rllib.experiment import catalog
 from marl_rllib.experiment.origins import Origins
 from marl_rllib.experiment.tune_settings import MOST_TRIALS, TuneSettings
 from marl_rllib.settings import Count, Natural, Numbers, OneOrMore, Positive, Settings
@@ -113,6 +114,16 @@ class Experiment(TrialSettings):
         given = {key: value for key, value in self.algorithm.items() if key != "name"}
         with self.origins.in_errors():
             return method_class(self.algorithm_name).Settings.parse(given, "algorithm")
+
+    def precheck(self) -> None:
+        """Finds most faults in the algorithms' sections at once, where settings() takes seconds."""
+        if self.tune.space:  # which may replace any of them
+            return
+        with self.origins.in_errors():
+            catalog.precheck(self.algorithm, "algorithm")
+            for name, team in self.teams.items():  # a team's schedules are completed later
+                own = {k: v for k, v in (team.algorithm or {}).items() if not isinstance(v, dict)}
+                catalog.precheck({"name": self.algorithm_name, **own}, f"teams.{name}.algorithm")
 
     def to_yaml(self, in_full: bool = True) -> str:
         data = self.model_dump(exclude_defaults=not in_full) | {"format": self.format}
