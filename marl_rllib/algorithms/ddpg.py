@@ -94,7 +94,8 @@ class DDPG(WithCritic[D]):
 
     def next_actions(self, batch: Batch) -> Tensor:
         """Each agent's, from its own target actor."""
-        output = self.target["actor"](self.policy.inputs(batch), batch.memory, batch.acting)[:, 1:]
+        inputs = self.policy.inputs(batch)
+        output = self.target["actor"](inputs, batch.memory, batch.acting, slice(1, None))
         action = self.target_action(output, batch.legal[:, 1:])
         return self.policy.encode(action) * batch.choosing(self.central)[:, 1:, :, None]
 

@@ -59,13 +59,19 @@ class QLearning(Method[Q]):
 
     def utilities(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """[B, T, N] each: Q of the actions taken, and the target's value of what follows."""
-        x = self.policy.inputs(batch)
-        q = self.policy.network(x, batch.memory, batch.acting)  # [B, T+1, N, A]
+        inputs, network = (
+            (self.policy.inputs(batch), batch.memory, batch.acting),
+            self.policy.network,
+        )
+        # With single steps, half the frames need no gradient, which is worth a pass of their own.
+        apart = batch.steps == 1
+        q = network(*inputs, slice(1 if apart else None))  # [B, T or T+1, N, A]
         with torch.no_grad():
-            target_q = self.target["agents"](x, batch.memory, batch.acting)[:, 1:]
-            ranking = q[:, 1:] if self.settings.double_q else target_q
+            ranking = target_q = self.target["agents"](*inputs, slice(1, None))
+            if self.settings.double_q:
+                ranking = network(*inputs, slice(1, None)) if apart else q[:, 1:]
             next_q = self.next_value(target_q, ranking, batch.legal[:, 1:])
-        return chosen(q[:, :-1], batch.action), next_q
+        return chosen(q[:, : batch.steps], batch.action), next_q
 
     def next_value(self, target_q: Tensor, ranking: Tensor, legal: Tensor) -> Tensor:
         return chosen(target_q, greedy(ranking, legal))

@@ -55,6 +55,13 @@ class AgentNetwork(PerAgent):
         x = self.encode(x)
         return (x, memory) if self.recurrent is None else self.recurrent(x, memory, advance)
 
-    def forward(self, x: Tensor, memory: Tensor, advance: Tensor) -> Tensor:
-        output: Tensor = self.head(self.features(x, memory, advance)[0])
+    def forward(
+        self, x: Tensor, memory: Tensor, advance: Tensor, frames: slice = slice(None)
+    ) -> Tensor:
+        """The outputs at `frames`. Without memory, no others are worked out."""
+        if self.recurrent is None:
+            features = self.encode(x[:, frames].contiguous())
+        else:
+            features = self.features(x, memory, advance)[0][:, frames]
+        output: Tensor = self.head(features)
         return output
