@@ -2,10 +2,12 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +35,11 @@ def ask(command: str, run: Path, *arguments: object) -> Any:
     return json.loads(subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout)
 
 
+def rows(run: Path) -> list[dict[str, float]]:
+    texts = (file.read_text() for file in run.glob("trials/*/metrics.jsonl"))
+    return [json.loads(line) for text in texts for line in text.split("\n")[:-1]]
+
+
 class Table:
     """Markdown, printed row by row. The exit status is 1 if any target is missed."""
 
@@ -52,3 +59,28 @@ class Table:
 
     def exit(self) -> None:
         sys.exit(int(self._missed))
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Repeated readings, whose median should be at `least`, or at `most`, a target."""
+
+    name: str
+    readings: list[float]
+    unit: str
+    detail: str = ""
+    least: float | None = None
+    most: float | None = None
+
+    @property
+    def met(self) -> bool | None:
+        median = statistics.median(self.readings)
+        if self.least is not None:
+            return median >= self.least
+        return None if self.most is None else median <= self.most
+
+    def cells(self) -> list[str]:
+        median, low, high = (f"{of(self.readings):.3g}" for of in (statistics.median, min, max))
+        bounds = {"at least": self.least, "at most": self.most}
+        target = "".join(f"{word} {n:g}{self.unit}" for word, n in bounds.items() if n is not None)
+        return [self.name, median + self.unit, f"{low} to {high}", self.detail, target]

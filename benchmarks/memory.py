@@ -7,34 +7,51 @@ Without arguments it measures the default run against 3 GiB.
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
-from common import MARL, Table, runs_folder
+from common import MARL, Measure, Table, rows, runs_folder
 
 DEFAULT = ["3", "--algo", "qmix", "--env", "mpe2.simple_spread_v4", "--steps", "500k"]
+FULL_REPLAY = 200_000
 
 
-def peak_gib(arguments: list[str]) -> float:
-    """The largest sum of proportional set sizes, which counts shared pages once."""
-    command = [*MARL, "train", *arguments, "--out", str(runs_folder() / "run")]
-    process, peak = psutil.Popen(command, stdout=sys.stderr), 0
+def readings(run: Path, arguments: list[str], every: float) -> Iterator[float]:
+    """GiB while it trains: the sum of proportional set sizes, which counts shared pages once."""
+    command = [*MARL, "train", *arguments, "--out", str(run)]
+    process = psutil.Popen(command, stdout=sys.stderr)
     while process.poll() is None:
         total = 0
         with suppress(psutil.NoSuchProcess):
             for each in (process, *process.children(recursive=True)):
                 with suppress(psutil.NoSuchProcess):
                     total += each.memory_full_info().pss
-        peak = max(peak, total)
-        time.sleep(2)
+        yield total / 2**30
+        time.sleep(every)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
-    return peak / 2**30
+
+
+def growth() -> Iterator[Measure]:
+    """From when QMIX's replay is full, to ten times that many steps."""
+    run, held = runs_folder() / "run", []
+    arguments = ["--algo", "qmix", "--env", "batched/simple_spread", "--steps", "2200k"]
+    for gib in readings(run, arguments, every=1):
+        steps = max((row["env_steps"] for row in rows(run)), default=0)
+        if FULL_REPLAY <= steps <= 10 * FULL_REPLAY:
+            held.append(gib)
+    changes = [100 * abs(gib / held[0] - 1) for gib in held]
+    detail = f"{held[0]:.2f} GiB, then {min(held):.2f} to {max(held):.2f} in {len(held)} readings"
+    yield Measure(
+        "Largest change in memory after replay is full", [max(changes)], "%", detail, most=5
+    )
 
 
 def main() -> None:
     limit, *arguments = sys.argv[1:] or DEFAULT
-    peak = peak_gib(arguments)
+    peak = max(readings(runs_folder() / "run", arguments, every=2))
     table = Table("marl train", "Peak, GiB", "Limit")
     table.add(" ".join(arguments), f"{peak:.2f}", limit, met=peak < float(limit))
     table.exit()

@@ -1,0 +1,59 @@
+"""BenchMARL on VMAS's spread. Usage: peer_benchmarl.py ALGORITHM FOLDER"""
+
+import sys
+
+import torch
+import work
+from benchmarl.algorithms import MaddpgConfig, MappoConfig, QmixConfig
+from benchmarl.environments import VmasTask
+from benchmarl.experiment import Callback, Experiment, ExperimentConfig
+from benchmarl.models import MlpConfig
+
+algorithm, folder = sys.argv[1:]
+turns = work.Turns()
+
+
+class TakingTurns(Callback):
+    def on_train_end(self, training_td, group):
+        turns.did(work.BATCH_STEPS)
+
+
+config = ExperimentConfig.get_from_yaml()
+vars(config).update(
+    max_n_frames=100_000_000,
+    prefer_continuous_actions=algorithm == "maddpg",
+    on_policy_collected_frames_per_batch=work.BATCH_STEPS,
+    on_policy_n_envs_per_worker=work.COPIES,
+    on_policy_n_minibatch_iters=work.EPOCHS,
+    on_policy_minibatch_size=work.MINIBATCH_STEPS,
+    off_policy_collected_frames_per_batch=work.BATCH_STEPS,
+    off_policy_n_envs_per_worker=work.COPIES,
+    off_policy_n_optimizer_steps=work.UPDATES,
+    off_policy_train_batch_size=work.REPLAY_BATCH_STEPS,
+    off_policy_memory_size=work.REPLAY_STEPS,
+    evaluation=False,
+    render=False,
+    loggers=[],
+    create_json=False,
+    save_folder=folder,
+)
+task = VmasTask.SIMPLE_SPREAD.get_from_yaml()
+task.config["max_steps"] = work.EPISODE_STEPS
+method = {"mappo": MappoConfig, "qmix": QmixConfig, "maddpg": MaddpgConfig}[algorithm]
+
+
+def network():
+    return MlpConfig(
+        num_cells=work.HIDDEN, layer_class=torch.nn.Linear, activation_class=torch.nn.ReLU
+    )
+
+
+Experiment(
+    task=task,
+    algorithm_config=method.get_from_yaml(),
+    model_config=network(),
+    critic_model_config=network(),
+    seed=0,
+    config=config,
+    callbacks=[TakingTurns()],
+).run()
