@@ -60,3 +60,13 @@ def marl(monkeypatch, capsys):
         return (stop.value.code, *capsys.readouterr())
 
     return marl
+
+
+@pytest.fixture
+def traced_only(monkeypatch):
+    """Graphs run as they were traced, which takes no compiler. Gives the list of them."""
+    graphs = []
+    monkeypatch.setattr(
+        "marl_rllib.compiling.backends.inductor", lambda graph, _: graphs.append(graph) or graph
+    )
+    return graphs

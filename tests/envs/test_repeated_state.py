@@ -1,0 +1,32 @@
+"""A state() that only joins the observations is not called while training."""
+
+import pytest
+import torch
+from mpe2 import simple_spread_v4
+
+from tests.support.making import rig
+
+
+def counted(shift=0):
+    env = simple_spread_v4.parallel_env(N=2, max_cycles=5)
+    state, env.calls = env.state, 0
+
+    def counting():
+        env.calls += 1
+        return state() + shift
+
+    env.state = counting
+    return env
+
+
+@pytest.mark.parametrize(
+    ("shift", "choice", "skipped"), [(0, "auto", True), (1, "auto", False), (0, "env", False)]
+)
+def test_the_rows_hold_the_state_either_way(shift, choice, skipped):
+    env = {"id": counted, "kwargs": {"shift": shift}, "state": choice}
+    made = rig("qmix", trial={"env": env, "resources": {"envs": 1}})
+    (instance,) = made.collector.game.env.envs
+    before, batch = instance.calls, made.batch()
+    assert (instance.calls == before) == skipped
+    torch.testing.assert_close(batch.state, batch.obs.flatten(2) + shift)
+    assert batch.state[0, 0].tolist() != batch.state[0, -1].tolist()

@@ -1,0 +1,205 @@
+"""Each faster path, against the plain one."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from marl_rllib.algorithms.method import Phase
+from marl_rllib.algorithms.registry import method_class
+from marl_rllib.data.batch import map_tensors
+from marl_rllib.envs.settings import BUILT_IN
+from marl_rllib.training.optimizers import descend, make_optimizer
+from tests.support.envs import Cue
+from tests.support.making import VARIANTS, config, finish, rig, same, weights
+
+pytestmark = pytest.mark.filterwarnings("error:.*runs uncompiled")
+SPREAD, TAG = "batched/simple_spread", "batched/simple_tag"
+slow = pytest.mark.slow
+
+
+def trained(algorithm, env=SPREAD, kwargs=None, resources=None, **settings):
+    """Three collections of whole episodes: the last one's rows, and the weights after it."""
+    kwargs = {"max_cycles": 4} if kwargs is None else kwargs
+    trial = {"steps": 96, "resources": {"envs": 8, **(resources or {})}}
+    made = rig(algorithm, env, kwargs, trial, **{"batch_steps": 32, **settings})
+    rows = {team: vars(batch) for team, batch in made.train().batches.items()}
+    assert made.updater().updates > 1
+    return rows, made.league.weights()
+
+
+def cases():
+    for name, continuous in VARIANTS:
+        kwargs = {"max_cycles": 4, "N": 2, "continuous_actions": continuous}
+        quick = (name, continuous) == ("mappo", False)
+        yield pytest.param(name, SPREAD, kwargs, {}, marks=[] if quick else slow)
+    everything = {"memory": "gru", "window": 2, "last_action": True, "share_weights": False}
+    yield pytest.param("qmix", SPREAD, None, everything, marks=slow)
+    yield pytest.param("qmix", SPREAD, None, {"td_lambda": 0}, marks=slow)
+    yield pytest.param("matd3", TAG, None, {}, marks=slow)  # each team draws for the other
+    yield pytest.param("ippo", Cue, {}, {}, marks=slow)
+    sampled = {"neighborhood": "graph", "batch_agents": 4}
+    yield pytest.param("mfq", "batched/ising", {"size": 3, "max_cycles": 4}, sampled, marks=slow)
+
+
+@pytest.mark.parametrize(("algorithm", "env", "kwargs", "settings"), list(cases()))
+def test_traced_training_is_exactly_plain_training(traced_only, algorithm, env, kwargs, settings):
+    """Tracing fails at any read on the host, so this also shows that a GPU would not wait."""
+    traced = trained(algorithm, env, kwargs, {"compile": True}, **settings)
+    assert len(traced_only) >= 2
+    torch.testing.assert_close(traced, trained(algorithm, env, kwargs, **settings), rtol=0, atol=0)
+
+
+@slow
+@pytest.mark.parametrize("env", BUILT_IN)
+def test_each_built_in_environment_gives_the_same_rows_when_traced(traced_only, env):
+    def rows(compile):
+        made = rig("iql", env, {}, {"resources": {"envs": 2, "compile": compile}})
+        return [vars(made.batch()) for _ in range(2)]
+
+    torch.testing.assert_close(rows(True), rows(False), rtol=0, atol=0)
+    assert traced_only
+
+
+@slow
+@pytest.mark.parametrize("algorithm", ["mappo", "qmix", "maddpg"])
+def test_compiled_training_differs_only_by_rounding(algorithm):
+    compiled = trained(algorithm, resources={"compile": True})
+    torch.testing.assert_close(compiled, trained(algorithm), rtol=1e-3, atol=1e-4)
+
+
+@slow
+def test_without_a_compiler_it_says_so_and_trains(tmp_path):
+    variables = {"CXX": str(tmp_path / "none"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
+    arguments = f"train --algo vdn --env {SPREAD} --steps 4k --set resources.compile=true --debug"
+    command = [sys.executable, "-m", "marl_rllib", *arguments.split(), "--out", tmp_path / "run"]
+    ended = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    assert ended.returncode == 0 and "runs uncompiled" in ended.stderr, ended.stderr
+
+
+@pytest.mark.parametrize(
+    ("trial", "compiles"),
+    [
+        ({"steps": "2M"}, True),
+        ({"steps": "1M"}, False),
+        ({"steps": "2M", "resources": {"compile": False}}, False),
+        ({"steps": "2M", "resources": {"compile": "auto", "gpus": 1}}, False),
+        ({"steps": "2M", "env": "tests.support.envs:Skirmish"}, False),  # lengths vary
+    ],
+)
+def test_only_long_steady_runs_compile_unasked(trial, compiles):
+    assert rig("vdn", SPREAD, {}, trial).plan.speedups.compile == compiles
+
+
+def test_the_direct_step_is_adams():
+    generator = torch.Generator().manual_seed(0)
+    ours, theirs = ([torch.nn.Parameter(torch.ones(2, 3))] for _ in range(2))
+    direct = make_optimizer(Phase("q", None, ours, 0.1), method_class("vdn").Settings())
+    stock = torch.optim.Adam(theirs, 0.1, eps=1e-5)
+    for _ in range(4):
+        theirs[0].grad = torch.randn(3, 2, generator=generator).T
+        descend(direct, [theirs[0].grad])
+        stock.step()
+    torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize(("algorithm", "settings"), [("mappo", {"memory": "gru"}), ("qmix", {})])
+def test_bf16_gives_nearly_the_same_gradients(algorithm, settings):
+    def gradients(bf16):
+        made = rig(algorithm, trial={"resources": {"envs": 5, "bf16": bf16}}, **settings)
+        updater = made.updater()
+        return updater._differentiate(updater.phases[0], updater._prepare(made.batch())).flat
+
+    narrow, full = gradients(True), gradients(False)
+    assert narrow.dtype == torch.float32 and 0 < (narrow - full).norm() < 0.05 * full.norm()
+
+
+class Reads(TorchDispatchMode):
+    """Counts the operations that make the host wait for a device."""
+
+    count = 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        dynamic = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+        by_number = operation is torch.ops.aten.index.Tensor and not any(
+            each is not None and each.dtype == torch.bool for each in args[1]
+        )
+        self.count += bool(dynamic & set(operation.tags)) and not by_number
+        return operation(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("algorithm", ["mappo", "qmix", "maddpg"])
+def test_reads_on_the_host_do_not_grow_with_steps_or_updates(algorithm):
+    def reads(steps, **settings):
+        trial = {"resources": {"envs": 8}, "rollout": {"steps": steps}}
+        made = rig(algorithm, SPREAD, {"max_cycles": 4}, trial, batch_steps=32, **settings)
+        made.collector.game._on_cpu = False
+        made.league.learn(made.collector.collect().batches, range(10**5, 10**5 + 32))
+        before = made.updater().updates
+        with Reads() as counted:
+            made.league.learn(made.collector.collect().batches, range(2 * 10**5, 2 * 10**5 + 32))
+        return counted.count, made.updater().updates - before
+
+    few, many = (
+        {"epochs": n} if algorithm == "mappo" else {"steps_per_update": 32 / n} for n in (1, 3)
+    )
+    (first, updates), (second, more) = reads(4, **few), reads(12, **many)
+    assert 0 < first == second and more == 3 * updates > 0
+
+
+def test_a_rollout_stays_on_its_device():
+    """Meta tensors hold no data, so this fails at a stray CPU tensor or a read on the host."""
+    game = rig("mappo", TAG, {}, memory="gru").collector.game
+    for holder in (game, game.env, game.policy):
+        vars(holder).update(map_tensors(lambda each: each.to("meta"), _tensors(holder)))
+        holder.device = torch.device("meta")
+    for policy in game.policy.policies.values():
+        policy.to("meta")
+    game._on_cpu = False
+    assert [game.step(explore=True).reward.device.type for _ in range(2)] == ["meta"] * 2
+
+
+def _tensors(holder):
+    kinds = ("percepts", "carries")
+    return {k: v for k, v in vars(holder).items() if isinstance(v, torch.Tensor) or k in kinds}
+
+
+def on_a_gpu(build, algorithm, env=SPREAD, **resources):
+    made = config(algorithm, env, steps="20k").learners(num_gpus_per_learner=1)
+    trainer = build(made.resources(**resources).evaluation(episodes=0))
+    finish(trainer)
+    return trainer
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("algorithm", ["mappo", "qmix", "maddpg"])
+def test_cuda_graphs_match_plain_training(build, algorithm):
+    graphed, plain = on_a_gpu(build, algorithm, cuda_graphs=True), on_a_gpu(build, algorithm)
+    torch.testing.assert_close(weights(graphed), weights(plain), rtol=1e-2, atol=1e-3)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("env", [SPREAD, "mpe2.simple_spread_v4"])
+def test_all_speedups_together_train_on_a_gpu(build, env):
+    trainer = on_a_gpu(build, "mappo", env, compile=True, cuda_graphs=True, bf16=True)
+    before = weights(trainer)
+    trainer.train()
+    trainer.train()
+    after = weights(trainer)
+    assert not same(before, after) and all(each.isfinite().all() for each in after.values())
+
+
+@pytest.mark.cuda
+def test_a_gpu_is_not_waited_for_in_a_step_or_an_update(build):
+    trainer = on_a_gpu(build, "qmix")
+    updater = trainer.on_learner(lambda learner: learner.updaters["team"])
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        move = trainer.env_runner.collector.game.step(explore=True)
+        updater._step(updater.phases[0], updater.feed.replay.sample_rows(8))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert move.reward.is_cuda
