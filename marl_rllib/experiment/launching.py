@@ -16,9 +16,9 @@ import torch
 from ray import tune
 
 from marl_rllib.experiment import placement, searching, shipping, sweeps
+from marl_rllib.experiment.job import Job
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.experiment.trainable import Trainable
-from marl_rllib.experiment.trial import Job, Training
 from marl_rllib.experiment.watching import Report, Stopper, Watcher
 from marl_rllib.files import write_atomically
 from marl_rllib.rllib.local import LocalRay, environment
@@ -162,6 +162,8 @@ def _train_in_process(
     job: Job, run: Run, trials: list[Trial], watcher: Watcher, report: Report
 ) -> None:
     """No Tune and no workers, so that breakpoints and post-mortem debugging work."""
+    from marl_rllib.experiment.trial import Training
+
     proposals = searching.Proposals(job.experiment, run)
     for trial in trials:
         if watcher.stop.asked:

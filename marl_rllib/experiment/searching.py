@@ -10,8 +10,8 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining
 
 from marl_rllib.experiment import sweeps
+from marl_rllib.experiment.job import OBJECTIVE
 from marl_rllib.experiment.schema import Experiment
-from marl_rllib.experiment.trial import OBJECTIVE
 from marl_rllib.experiment.tune_settings import Distribution
 from marl_rllib.runs.folder import Run, Trial
 

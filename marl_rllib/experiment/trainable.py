@@ -3,15 +3,18 @@
 import traceback
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ray import tune
 from ray.exceptions import RayError, RayTaskError
 
+from marl_rllib.experiment.job import Job
 from marl_rllib.experiment.placement import bundles
-from marl_rllib.experiment.trial import Job, Training
 from marl_rllib.runs.checkpoints import Checkpoint, Damaged
 from marl_rllib.storage import RemotePath
+
+if TYPE_CHECKING:
+    from marl_rllib.experiment.trial import Training
 
 _LOST_PEER = ("Connection closed by peer", "Connection reset by peer", "NCCL", "gloo")
 
@@ -29,7 +32,9 @@ class Trainable(tune.Trainable):
         self._training: Training | None = None
         self._inherited: Checkpoint | None = None
 
-    def _started(self) -> Training:
+    def _started(self) -> "Training":
+        from marl_rllib.experiment.trial import Training
+
         if self._training is None:  # PBT copies another trial's config, but not Tune's name for it
             job, params = self.config["job"], self.config["trial"]["params"]
             self._training = Training(job, self.trial_name, params, self._storage)

@@ -2,48 +2,20 @@
 
 import secrets
 import time
-from dataclasses import dataclass
 from typing import Any
 
 from marl_rllib.errors import InputError
 from marl_rllib.experiment import sweeps
 from marl_rllib.experiment.configuring import build_config
-from marl_rllib.experiment.reading import with_changes
+from marl_rllib.experiment.job import OBJECTIVE, Job
 from marl_rllib.experiment.recording import Recorder
 from marl_rllib.experiment.resolving import initial_weights, resolve
-from marl_rllib.experiment.schema import Experiment
 from marl_rllib.files import write_atomically
 from marl_rllib.rllib import saving
 from marl_rllib.rllib.algorithm import MARLAlgorithm
 from marl_rllib.runs.checkpoints import Checkpoint, Checkpoints
 from marl_rllib.runs.folder import CONFIG, MANIFEST, Trial
-from marl_rllib.storage import Place
 from marl_rllib.tracking.progress import describe
-
-OBJECTIVE = "objective"  # the latest value of the metric that ranks trials
-
-
-@dataclass(frozen=True)
-class Job:
-    """What all of a run's trials share."""
-
-    experiment: Experiment
-    run: Place
-    last_step: int | None  # if the run was extended
-    gpus_at_hand: int
-    one_process: bool = False
-
-    def experiment_for(self, params: sweeps.Params, seed: int) -> Experiment:
-        """With `gpus: auto` settled."""
-        experiment = sweeps.of_setting(self.experiment, params)
-        changes: dict[str, Any] = {"seed": seed}
-        if self.one_process:
-            changes["resources"] = {"env_runners": 0, "learners": 0, "overlap": False}
-        if experiment.resources.gpus is None:
-            changes["resources.gpus"] = int(
-                self.gpus_at_hand >= max(experiment.resources.learners, 1)
-            )
-        return with_changes(experiment, changes)
 
 
 class Training:

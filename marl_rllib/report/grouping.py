@@ -26,6 +26,7 @@ _OF_THE_TASK = (
 _INCIDENTAL = (
     *("format", "name", "seed", "tune", "checkpoint", "wandb", "env.metrics", "env.processes"),
     *("resources.gpus", "resources.restarts", "resources.memory_gib"),
+    *("resources.compile", "resources.cuda_graphs"),
     *("evaluation.every", "evaluation.episodes"),
 )
 

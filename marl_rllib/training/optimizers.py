@@ -1,5 +1,6 @@
 """The optimisers, and a step without their per-call bookkeeping."""
 
+import inspect
 from collections.abc import Sequence
 
 import torch
@@ -9,11 +10,16 @@ from marl_rllib.algorithms.method import Phase
 from marl_rllib.algorithms.settings import MethodSettings
 
 
+class _Adam(torch.optim.Adam):
+    # torch's wrapper would import its whole compiler, and so delay every run's start by seconds.
+    add_param_group = inspect.unwrap(torch.optim.Adam.add_param_group)
+
+
 def make_optimizer(phase: Phase, settings: MethodSettings) -> torch.optim.Optimizer:
     eps = settings.optimizer_eps
     if settings.optimizer == "rmsprop":
         return torch.optim.RMSprop(phase.parameters, phase.lr, eps=eps, foreach=True)
-    return torch.optim.Adam(phase.parameters, phase.lr, eps=eps, fused=True)
+    return _Adam(phase.parameters, phase.lr, eps=eps, fused=True)
 
 
 @torch.no_grad()
@@ -23,10 +29,13 @@ def descend(optimizer: torch.optim.Optimizer, gradients: Sequence[Tensor]) -> No
     parameters = group["params"]
     for parameter, gradient in zip(parameters, gradients, strict=True):
         parameter.grad = gradient.contiguous()  # the fused kernel ignores strides
-    if not (isinstance(optimizer, torch.optim.Adam) and optimizer.state):
+    if not isinstance(optimizer, _Adam):
         optimizer.step()
         return
     states = [optimizer.state[parameter] for parameter in parameters]
+    for state, parameter in zip(states, parameters, strict=True) if not states[0] else ():
+        state.update({name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")})
+        state["step"] = parameter.new_zeros(())
     steps = [state["step"] for state in states]
     torch._foreach_add_(steps, [torch.ones_like(steps[0])] * len(steps))
     torch._fused_adam_(

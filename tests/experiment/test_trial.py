@@ -1,6 +1,7 @@
 """Which checkpoint a trial goes on from."""
 
-from marl_rllib.experiment.trial import Job, Training
+from marl_rllib.experiment.job import Job
+from marl_rllib.experiment.trial import Training
 from tests.support.tuning import created, experiment_of
 
 

@@ -3,9 +3,9 @@
 import yaml
 
 from marl_rllib.experiment import launching, sweeps
+from marl_rllib.experiment.job import Job
 from marl_rllib.experiment.reading import read_experiment
 from marl_rllib.experiment.resolving import resolve
-from marl_rllib.experiment.trial import Job
 from marl_rllib.runs.folder import Run
 
 
