@@ -6,6 +6,7 @@ algorithm:
   epsilon: {end: 0.02, anneal_fraction: 0.4}
   agent_id: false
   gamma: 0.95
+  td_lambda: 0.6
   normalize_rewards: false
   batch_steps: 128
   batch_agents: 4

@@ -1,6 +1,4 @@
-# The defaults were tuned on this task. Score it: marl evaluate RUN --env mpe2.simple_spread_v4
+extends: spread.yaml
 name: spread-coma
-env: batched/simple_spread
 algorithm: coma
-steps: 5M
-seed: [0, 1, 2]
+steps: 4M

@@ -1,6 +1,4 @@
-# The defaults were tuned on this task. Score it: marl evaluate RUN --env mpe2.simple_spread_v4
+extends: spread.yaml
 name: spread-ia2c
-env: batched/simple_spread
 algorithm: ia2c
-steps: 5M
-seed: [0, 1, 2]
+steps: 7M

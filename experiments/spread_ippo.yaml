@@ -1,6 +1,4 @@
-# The defaults were tuned on this task. Score it: marl evaluate RUN --env mpe2.simple_spread_v4
+extends: spread.yaml
 name: spread-ippo
-env: batched/simple_spread
 algorithm: ippo
-steps: 5M
-seed: [0, 1, 2]
+steps: 3M

@@ -1,6 +1,4 @@
-# The defaults were tuned on this task. Score it: marl evaluate RUN --env mpe2.simple_spread_v4
+extends: spread.yaml
 name: spread-mappo
-env: batched/simple_spread
 algorithm: mappo
 steps: 4M
-seed: [0, 1, 2]

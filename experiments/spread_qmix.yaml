@@ -1,6 +1,4 @@
-# The defaults were tuned on this task. Score it: marl evaluate RUN --env mpe2.simple_spread_v4
+extends: spread.yaml
 name: spread-qmix
-env: batched/simple_spread
 algorithm: qmix
 steps: 5M
-seed: [0, 1, 2]

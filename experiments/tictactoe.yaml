@@ -5,5 +5,5 @@ env: pettingzoo.classic.tictactoe_v3
 teams:
   player_1:
   player_2: random
-algorithm: iql
+algorithm: {name: iql, td_lambda: 0.6}
 steps: 100k

@@ -22,11 +22,11 @@ from marl_rllib.settings import NonNegative, Positive, Probability, Rate, Schedu
 
 
 class DDPGSettings(CriticSettings, ReplaySettings):
-    longest_interval: ClassVar[float] = 400.0
-    largest_batch: ClassVar[int] = 512
+    longest_interval: ClassVar[float] = 160.0
+    largest_batch: ClassVar[int] = 256
 
     steps_per_update: Positive | None = None
-    """Environment steps per update; null for a thousandth of the run, within 16 to 400."""
+    """Environment steps per update; null for a thousandth of the run, within 16 to 160."""
     noise: Schedule = Schedule(start=0.6, end=0.1, anneal_fraction=0.5)
     """Deviation of the noise on continuous actions, where a bounded range is 2 wide."""
     epsilon: Probability = Probability(start=0.5, end=0, anneal_fraction=0.2)

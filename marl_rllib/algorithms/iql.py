@@ -1,14 +1,14 @@
 """Independent Q-learning (Tan, 1993), with deep Q-networks (Tampuu et al., 2017).
 
-We add double Q and TD(λ) targets, and share weights by default.
+We add double Q, and share weights by default.
 """
 
-from marl_rllib.algorithms.q_learning import QLearning, QSettings
-from marl_rllib.algorithms.settings import Reward, SampledAgents
+from marl_rllib.algorithms.q_learning import IndependentQSettings, QLearning
+from marl_rllib.algorithms.settings import SampledAgents
 
 
-class IQLSettings(SampledAgents, QSettings):
-    reward: Reward = "own"
+class IQLSettings(SampledAgents, IndependentQSettings):
+    pass
 
 
 class IQL(QLearning[IQLSettings]):

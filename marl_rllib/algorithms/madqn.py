@@ -6,18 +6,13 @@ It sees them when acting too, so the policy cannot be split over separate machin
 from dataclasses import replace
 from typing import Any
 
-from marl_rllib.algorithms.q_learning import QLearning, QSettings
-from marl_rllib.algorithms.settings import Reward
+from marl_rllib.algorithms.q_learning import IndependentQSettings, QLearning
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.policy.team import Blueprint
 
 
-class MADQNSettings(QSettings):
-    reward: Reward = "own"
-
-
-class MADQN(QLearning[MADQNSettings]):
-    Settings = MADQNSettings
+class MADQN(QLearning[IndependentQSettings]):
+    Settings = IndependentQSettings
     summary = "DQN in which each agent sees the joint observation, also when acting"
 
     @classmethod

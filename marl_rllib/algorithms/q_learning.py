@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from marl_rllib.algorithms.method import Loss, Method, Phase
-from marl_rllib.algorithms.settings import ReplaySettings, TeamReward
+from marl_rllib.algorithms.settings import ReplaySettings, Reward, TeamReward
 from marl_rllib.data.batch import Batch
 from marl_rllib.data.masked import chosen, greedy
 from marl_rllib.data.returns import lambda_returns
@@ -29,6 +29,11 @@ class QSettings(ReplaySettings):
     @property
     def needs_sequences(self) -> bool:
         return super().needs_sequences or self.td_lambda > 0
+
+
+class IndependentQSettings(QSettings):
+    reward: Reward = "own"
+    td_lambda: Fraction = 0  # a longer return brings in the noise of team-mates' unseen choices
 
 
 class MixedQSettings(QSettings):

@@ -124,7 +124,7 @@ class ReplaySettings(TargetSettings):
     """Environment steps per gradient step; null for a thousandth of the run, within 16 to 200."""
     batch_steps: Count | None = None
     """Environment steps in a minibatch, drawn as whole rows where the method needs sequences; null
-    for 800 (512 in the DDPG family), or fewer if observations are large."""
+    for 800 (256 in the DDPG family), or fewer if observations are large."""
     replay_steps: Count | None = None
     """Environment steps that replay holds, if episodes stay as long as the first ones; null for
     200,000, or what fits in `replay_gib`."""

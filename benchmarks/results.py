@@ -1,0 +1,117 @@
+"""Trains the shipped experiments, scores them with `marl report`, and rewrites docs/results.md.
+
+Usage: python benchmarks/results.py [RUN...]
+Runs are kept in runs/results, so it can be stopped and started again. With names, such as
+spread-qmix, it only trains those.
+"""
+
+import csv
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from common import EXPERIMENTS, MARL, ask, train
+
+from marl_rllib.algorithms.registry import ALGORITHMS
+
+FOLDER, DOCS = Path("runs/results"), EXPERIMENTS.parent / "docs"
+THREE = " --seed 0,1,2"
+
+
+@dataclass(frozen=True)
+class Task:
+    runs: dict[str, str]  # by algorithm, what follows `marl train experiments/`
+    scoring: str  # the options of `marl report`
+    targets: dict[str, float] = field(default_factory=dict)
+
+
+def variants(file: str, *others: str, own: str) -> dict[str, str]:
+    return {own: file + THREE} | {name: f"{file} --algo {name}{THREE}" for name in others}
+
+
+TASKS = {
+    "spread": Task(
+        {name: f"spread_{name}.yaml" for name in ALGORITHMS},
+        "--env mpe2.simple_spread_v4 --episodes 200",
+        {"maddpg": -8.5, "matd3": -8.5, "qmix": -9, "mappo": -9, "iql": -12}
+        | dict.fromkeys(("coma", "vdn", "ippo", "maa2c", "ia2c"), -10),
+    ),
+    "speaker-listener": Task(
+        variants("speaker_listener.yaml", "iddpg", "matd3", own="maddpg"),
+        "--env mpe2.simple_speaker_listener_v4 --episodes 200",
+    ),
+    "tag": Task(
+        {"maddpg": "tag.yaml" + THREE, "mappo": "tag_mappo.yaml" + THREE},
+        "--env mpe2.simple_tag_v4 --episodes 100",
+    ),
+    "lbf": Task({"mappo": "lbf.yaml" + THREE}, "--episodes 300"),
+    "ising": Task({"mfq": "ising.yaml" + THREE}, "--episodes 20 --sample"),
+    "battle": Task({"mfq": "battle.yaml" + THREE}, "--episodes 20"),
+}
+RUNS = {f"{task}-{name}": line for task in TASKS for name, line in TASKS[task].runs.items()}
+
+
+def finished(name: str) -> Path:
+    run, (file, *options) = FOLDER / name, RUNS[name].split()
+    if not run.exists():
+        train(run, EXPERIMENTS / file, *options)
+    elif any(trial["state"] != "done" for trial in ask("status", run)):
+        subprocess.run([*MARL, "resume", run], check=True, stdout=sys.stderr)
+    return run
+
+
+def scores(name: str, task: Task) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each algorithm's row of the report, the best first."""
+    runs, out = [finished(f"{name}-{each}") for each in task.runs], FOLDER / f"report-{name}"
+    options = ["--checkpoint", "last", *task.scoring.split(), "--out", out]
+    subprocess.run([*MARL, "report", *runs, *options], check=True, stdout=sys.stderr)
+    with (out / "scores.csv").open() as file:
+        for row in csv.DictReader(file):
+            yield re.findall(r"\w+", row["method"])[0], row
+
+
+def table(name: str, task: Task) -> tuple[str, bool]:
+    """Markdown, and whether every target is met."""
+    headers = ["Algorithm", "Score", "95% interval", "Steps", "Time", "`marl train experiments/`"]
+    headers += ["Target"] * bool(task.targets)
+    lines, all_met = [headers, ["---"] * len(headers)], True
+    for algorithm, row in scores(name, task):
+        mean, low, high = (float(row[key]) for key in ("mean", "mean_low", "mean_high"))
+        steps, (minutes, seconds) = float(row["env_steps"]), divmod(int(float(row["seconds"])), 60)
+        cells = [f"`{algorithm}`", f"{mean:.2f}", f"{low:.2f} to {high:.2f}"]
+        cells.append(f"{steps / 1e6:.2g}M" if steps >= 1e6 else f"{steps / 1e3:.0f}k")
+        cells += [f"{minutes}:{seconds:02}", f"`{task.runs[algorithm]}`"]
+        if (target := task.targets.get(algorithm)) is not None:
+            all_met &= mean >= target
+            cells.append(f"{target:g}{'' if mean >= target else ', **missed**'}")
+        lines.append(cells + [""] * (len(headers) - len(cells)))
+    rows = "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+    return f"Scored with `{task.scoring}`.\n\n{rows}", all_met
+
+
+def main() -> None:
+    if strange := set(sys.argv[1:]) - RUNS.keys():
+        sys.exit(f"No run is called {', '.join(strange)}. Choose from: {', '.join(RUNS)}")
+    for name in sys.argv[1:]:
+        finished(name)
+    if sys.argv[1:]:
+        return
+    page, met = (DOCS / "results.md").read_text(), []
+    for name, task in TASKS.items():
+        text, all_met = table(name, task)
+        met.append(all_met)
+        before, _, after = re.split(f"(?s)(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", page)
+        page = before + text + after
+        print(text)
+    (DOCS / "results.md").write_text(page)
+    (curves,) = (FOLDER / "report-spread/figures").glob("*-steps.png")
+    shutil.copy(curves, DOCS / "spread.png")
+    sys.exit(not all(met))
+
+
+if __name__ == "__main__":
+    main()

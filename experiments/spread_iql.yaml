@@ -1,0 +1,4 @@
+extends: spread.yaml
+name: spread-iql
+algorithm: iql
+steps: 5M

@@ -1,0 +1,4 @@
+extends: spread.yaml
+name: spread-vdn
+algorithm: vdn
+steps: 4M
