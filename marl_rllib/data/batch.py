@@ -142,16 +142,19 @@ class Batch(Percept):
         """The rows `row` [B] with only their `agents` [B, N]. No other agent's data is read."""
         frames = torch.arange(self.steps + 1, device=row.device).unsqueeze(0)
         past = torch.arange(self.history.shape[1], device=row.device).unsqueeze(0)
-        return self._gathered(row, frames, agents, _pick(self.history, row, past, agents))
+        return self._gathered(row, frames, agents, _Picker(row, past)(self.history, agents))
 
     def single_steps(self, row: Tensor, time: Tensor, agents: Tensor | None = None) -> "Batch":
         """One row of T = 1 for each (row, time) pair. Only for networks without memory."""
         now = time.unsqueeze(1)
-        past = now + torch.arange(-self.history.shape[1], 0, device=now.device)  # [B, K]
-        history = _pick(self.history, row, past.clamp(max=-1), agents)
-        if history.shape[1]:
-            within = _pick(self.obs, row, past.clamp(min=0), agents)
-            history = torch.where((past < 0)[..., None, None], history, within)
+        history = self.history.new_empty(len(row), 0, *self.history.shape[2:])
+        if length := self.history.shape[1]:
+            past = now + torch.arange(-length, 0, device=now.device)  # [B, K]
+            before = _Picker(row, length + past.clamp(max=-1))(self.history, agents)
+            within = _Picker(row, past.clamp(min=0))(self.obs, agents)
+            history = torch.where((past < 0)[..., None, None], before, within)
+        elif agents is not None:
+            history = history[:, :, : agents.shape[1]]
         batch = self._gathered(row, torch.cat([now, now + 1], 1), agents, history)
         batch.others = tuple(other.single_steps(row, time) for other in self.others)
         return batch
@@ -159,27 +162,33 @@ class Batch(Percept):
     def _gathered(
         self, row: Tensor, frames: Tensor, agents: Tensor | None, history: Tensor
     ) -> "Batch":
+        pickers = {PERCEPT_FIELDS: _Picker(row, frames), STEP_FIELDS: _Picker(row, frames[:, :-1])}
         picked: dict[str, Any] = {
-            name: _pick(tensor, row, time, None if name in _WHOLE_TEAM else agents)
-            for names, time in ((PERCEPT_FIELDS, frames), (STEP_FIELDS, frames[:, :-1]))
+            name: pick(tensor, None if name in _WHOLE_TEAM else agents)
+            for names, pick in pickers.items()
             for name, tensor in self._fields(names).items()
         }
         memory = self.memory[row] if agents is None else self.memory[row.unsqueeze(1), agents]
         return Batch(**picked, history=history, memory=memory, agents=agents)
 
 
-def _pick(tensor: Tensor, row: Tensor, time: Tensor, agents: Tensor | None) -> Tensor:
-    """tensor[row, time, agents], for row [B], time [B or 1, T] and agents [B, N] or all."""
-    if agents is None and tensor.is_contiguous():  # copies whole frames, and not entry by entry
-        flat = row.unsqueeze(1) * tensor.shape[1] + time % max(tensor.shape[1], 1)
-        return (
-            tensor.flatten(0, 1)
-            .index_select(0, flat.flatten())
-            .view(*flat.shape, *tensor.shape[2:])
-        )
-    if agents is None:
-        return tensor[row.unsqueeze(1), time]
-    return tensor[row[:, None, None], time.unsqueeze(2), agents.unsqueeze(1)]
+class _Picker:
+    """tensor[row, time, agents], for row [B] and time [B or 1, T], in tensors of one length."""
+
+    def __init__(self, row: Tensor, time: Tensor) -> None:
+        self._row, self._time, self._shape = row.unsqueeze(1), time, (len(row), time.shape[1])
+        self._flat: Tensor | None = None
+
+    def __call__(self, tensor: Tensor, agents: Tensor | None) -> Tensor:
+        """`agents` is [B, N], or None for all."""
+        if agents is not None:
+            return tensor[self._row.unsqueeze(2), self._time.unsqueeze(2), agents.unsqueeze(1)]
+        shape = self._shape + tensor.shape[2:]
+        if not tensor.numel():
+            return tensor.new_empty(shape)
+        if self._flat is None:  # this copies whole frames, where indexing goes entry by entry
+            self._flat = (self._row * tensor.shape[1] + self._time).flatten()
+        return tensor.flatten(0, 1).index_select(0, self._flat).view(shape)
 
 
 def join(batches: Sequence[Batch]) -> Batch:
