@@ -1,4 +1,8 @@
 extends: spread.yaml
 name: spread-iql
-algorithm: iql
-steps: 5M
+algorithm:
+  name: iql
+  gamma: 0.85
+  tau: 0.04
+  epsilon: {end: 0.02}
+steps: 3M
