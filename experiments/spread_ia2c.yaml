@@ -1,4 +1,4 @@
 extends: spread.yaml
 name: spread-ia2c
 algorithm: ia2c
-steps: 7M
+steps: 5M

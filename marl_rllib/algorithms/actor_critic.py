@@ -11,7 +11,7 @@ from marl_rllib.data.batch import Batch
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.networks.critic import Critic
 from marl_rllib.networks.encoders import Part
-from marl_rllib.settings import Count, Fraction, Positive
+from marl_rllib.settings import Count, Positive, Widths
 
 
 class PPOSettings(PolicyGradientSettings):
@@ -24,7 +24,7 @@ class PPOSettings(PolicyGradientSettings):
 
 
 class A2CSettings(PPOSettings):
-    largest_batch: ClassVar[int] = 512
+    largest_batch: ClassVar[int] = 640
     fewest_batches: ClassVar[int] = 1_000
 
     critic_input: Literal["state", "state_action"] = "state"
@@ -33,9 +33,10 @@ class A2CSettings(PPOSettings):
     epochs: Count = 1
     minibatches: Count = 1
     batch_steps: Count | None = None
-    """Fresh environment steps per update; null for 512, or a thousandth of a short run."""
+    """Fresh environment steps per update; null for 640, or a thousandth of a short run."""
     lr: Positive = 2e-3
-    lr_final_fraction: Fraction = 0.3
+    critic_lr: Positive = 2e-3
+    critic_hidden: Widths = (128, 128)
 
     @property
     def values_actions(self) -> bool:

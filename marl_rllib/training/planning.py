@@ -107,9 +107,6 @@ def _settled(
     if limits and trial.resources.overlap:
         raise InputError("resources.overlap: every team that learns must do so from replay")
     row_steps = min([episode_steps if whole else CUT_ROW_STEPS, *limits])
-    if whole:  # rows that tile an episode need no padding, and all have one shape
-        tiling = range(row_steps, min(row_steps * 5 // 4, episode_steps) + 1)
-        row_steps = next((each for each in tiling if episode_steps % each == 0), row_steps)
     # A decision that is still open at a cut is learnt from in the next row's prefix.
     overlap = 2 * played.longest_wait
     row_steps = rollout.steps or max(row_steps, overlap)
