@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch.overrides import TorchFunctionMode
 
 from marl_rllib.compiling.trees import Rebuild, flatten, rebuilder
 
@@ -25,6 +26,15 @@ class Trace:
     rebuild: Rebuild  # from the graph's outputs to the function's result
 
 
+class _NoHostReads(TorchFunctionMode):
+    """Tracing refuses item() by itself. It would miss these, and freeze what they gave."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (Tensor.numpy, Tensor.tolist, Tensor.__array__):
+            raise TypeError(f"{func.__name__}() reads a tensor on the host")
+        return func(*args, **(kwargs or {}))
+
+
 def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Trace:
     """Runs `function` once. Raises if it reads a tensor's value on the host."""
     from torch.fx.experimental.proxy_tensor import make_fx
@@ -32,7 +42,8 @@ def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Trace:
     results: list[Rebuild] = []
 
     def flat(*tensors: Tensor) -> list[Tensor]:
-        result = (function(*rebuilder(arguments)(iter(tensors))),)
+        with _NoHostReads():
+            result = (function(*rebuilder(arguments)(iter(tensors))),)
         results.append(rebuilder(result[0]))
         return flatten(result, [])
 

@@ -43,12 +43,13 @@ def test_shapes_past_the_limit_run_as_written():
     assert len(compiled.graphs) == MOST_SHAPES
 
 
-def test_code_that_reads_a_value_runs_as_written_after_one_warning():
+@pytest.mark.parametrize("read", [torch.sum, lambda x: x.numpy()[0], lambda x: x.tolist()[0]])
+def test_code_that_reads_a_value_runs_as_written_after_one_warning(read):
     total = torch.zeros(())
 
     def function(x):
         total.add_(1)
-        return x * 2 if x.sum() > 0 else x
+        return x * 2 if read(x) > 0 else x
 
     compiled = Compiled("The loss", function, ON, [], [total])
     with pytest.warns(UserWarning, match="The loss runs uncompiled") as caught:
