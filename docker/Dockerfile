@@ -6,10 +6,10 @@ ARG USER_ID=1000
 
 FROM python:3.11-slim-bookworm AS base
 
-# Ray's launcher needs rsync and ssh, and KubeRay's probes wget. Debian drops old versions.
+# Compiling needs g++, Ray's launcher rsync and ssh, and KubeRay's probes wget. Debian drops old versions.
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends openssh-client rsync wget \
+    && apt-get install --yes --no-install-recommends g++ openssh-client rsync wget \
     && rm -rf /var/lib/apt/lists/*
 
 # Ray's head asks cloud metadata addresses where it runs, unless its home holds this file.
