@@ -29,6 +29,11 @@ def train(out: Path, *arguments: object) -> Path:
     return out
 
 
+def resume(run: Path) -> None:
+    debug = ["--debug"] * bool(os.environ.get("ONE_PROCESS"))
+    subprocess.run([*MARL, "resume", run, *debug], check=True, stdout=sys.stderr)
+
+
 def ask(command: str, run: Path, *arguments: object) -> Any:
     """The JSON of `marl status` or `marl evaluate`."""
     line = [*MARL, command, str(run), *map(str, arguments), "--json"]

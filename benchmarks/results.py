@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from common import EXPERIMENTS, MARL, ask, train
+from common import EXPERIMENTS, MARL, ask, resume, train
 
 from marl_rllib.algorithms.registry import ALGORITHMS
 
@@ -60,7 +60,7 @@ def finished(name: str) -> Path:
     if not run.exists():
         train(run, EXPERIMENTS / file, *options)
     elif any(trial["state"] != "done" for trial in ask("status", run)):
-        subprocess.run([*MARL, "resume", run], check=True, stdout=sys.stderr)
+        resume(run)
     return run
 
 
