@@ -83,12 +83,14 @@ def tensor() -> Iterator[Measure]:
 
 
 def mpe2() -> Iterator[Measure]:
-    ours, alone, stock = race(
-        [contender("ours", "mpe2", "mappo", "compile=false")],
+    ours, plain, alone, stock = race(
+        [contender("ours", "mpe2", "mappo")],
+        [contender("ours", "mpe2", "mappo", "compile=false", "copies=16")],
         [contender("environment", 3)],
         [contender("peer_rllib")],
     )
     yield ratio("MAPPO on mpe2, over stepping it alone", ours, alone, 0.85)
+    yield ratio("The same in the default 16 copies, uncompiled", plain, alone, None)
     yield ratio("MAPPO on mpe2, over stock RLlib's PPO", ours, stock, 1.6)
 
 

@@ -1,9 +1,12 @@
 """Finding users' code by name: `module`, `module:name` or `path/to/file.py:name`."""
 
+import gc
 import importlib
 import os
 import pkgutil
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -102,3 +105,15 @@ def _no_such_module(name: str) -> InputError:
     modules = pkgutil.iter_modules(getattr(sys.modules[parent], "__path__", []))
     names = [f"{parent}.{each.name}" for each in modules if each.name[0] != "_" and not each.ispkg]
     return unknown("module", name, names)
+
+
+@contextmanager
+def quickly() -> Iterator[None]:
+    """For importing torch or Ray, when the garbage collector would scan their objects many times."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()

@@ -7,12 +7,13 @@ import work
 from mpe2 import simple_spread_v4
 
 turns = work.Turns()
-env = simple_spread_v4.parallel_env(N=int(sys.argv[1]))
-episode = [
-    {agent: random.randrange(5) for agent in env.possible_agents} for _ in range(work.EPISODE_STEPS)
-]
+envs = [simple_spread_v4.parallel_env(N=int(sys.argv[1])) for _ in range(work.MPE_COPIES)]
+agents = envs[0].possible_agents
+episode = [{agent: random.randrange(5) for agent in agents} for _ in range(work.EPISODE_STEPS)]
 while True:
-    env.reset()
+    for env in envs:
+        env.reset()
     for actions in episode:
-        env.step(actions)
-    turns.did(len(episode))
+        for env in envs:
+            env.step(actions)
+    turns.did(len(episode) * len(envs))

@@ -35,7 +35,9 @@ if task == "tensor":
 else:
     agents = work.SLOW_AGENTS if task == "slow" else 3
     config.environment("mpe2.simple_spread_v4", env_config={"N": agents})
-    config.env_runners(envs=work.MPE_COPIES, num_env_runners=given.get("runners", 0))
+    config.env_runners(
+        envs=given.get("copies", work.MPE_COPIES), num_env_runners=given.get("runners", 0)
+    )
     config.training(
         batch_steps=work.MPE_BATCH_STEPS,
         epochs=work.MPE_EPOCHS,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from marl_rllib import imports
 from marl_rllib.cli.status import print_status
 from marl_rllib.cli.terminal import console, print_table
 from marl_rllib.errors import InputError
@@ -43,11 +44,12 @@ def check_experiment(
     experiment: "Experiment", address: str | None, debug: bool
 ) -> "list[tuple[Experiment, Any]]":
     """Resolves the experiment or, in a sweep, a few settings that differ."""
-    import torch
+    with imports.quickly():
+        import torch
 
-    from marl_rllib.experiment import sweeps
-    from marl_rllib.experiment.reading import with_changes
-    from marl_rllib.experiment.resolving import resolve
+        from marl_rllib.experiment import sweeps
+        from marl_rllib.experiment.reading import with_changes
+        from marl_rllib.experiment.resolving import resolve
 
     tune, resources = experiment.tune, experiment.resources
     with experiment.origins.in_errors():
@@ -92,8 +94,9 @@ def run_trials(
     """`opening` makes or changes the run, and so comes only once the cluster has been checked."""
     tracking = wandb_tracking(experiment)
 
-    from marl_rllib.experiment import launching, sweeps
-    from marl_rllib.tracking.progress import TrainingProgress
+    with imports.quickly():
+        from marl_rllib.experiment import launching, sweeps
+        from marl_rllib.tracking.progress import TrainingProgress
 
     screen, tune, run, interrupted = console(), experiment.tune, None, False
     screen.is_interactive &= not debug  # a live bar would paint over the debugger's prompt

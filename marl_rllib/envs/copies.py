@@ -81,12 +81,13 @@ class Copies(BatchedEnv):
 
     def step(self, action: Tensor) -> Step:
         dense, actions = self._dense, action.cpu().numpy()
-        reward = np.zeros((self.copies, self.spec.size), np.float32)
+        rows = actions if self.spec.continuous else actions.tolist()
+        reward = [[0.0] * self.spec.size for _ in range(self.copies)]
         info = {name: np.full(self.copies, np.nan, np.float32) for name in self.reductions}
         survivors, over = dense.acting | dense.waiting, np.zeros(self.copies, bool)
         stated: dict[int, NDArray[np.bool_]] = {}  # survivors, where the flags do not tell
         started = [
-            simulator.start_step(self._chosen(copy, actions[copy]))
+            simulator.start_step(dense.decode_all(copy, self._outcomes[copy].expected, rows[copy]))
             for copy, simulator in enumerate(self.simulators)
         ]
         for copy, finish in enumerate(started):
@@ -94,7 +95,7 @@ class Copies(BatchedEnv):
             try:
                 self._take_in(copy, outcome := finish())
                 for agent, value in outcome.rewards.items():
-                    reward[copy, dense.index(agent)] = _number(value, agent)
+                    reward[copy][dense.index(agent)] = _number(value, agent)
             except InputError as error:
                 raise self._with_step(error, copy) from None
             over[copy] = not outcome.playing
@@ -112,19 +113,12 @@ class Copies(BatchedEnv):
             survivors[copy] = mask
         return Step(
             observation=self._observe(),
-            reward=torch.from_numpy(reward),
+            reward=torch.tensor(reward, dtype=torch.float32),
             terminated=torch.from_numpy(over & ~goes_on),
             truncated=torch.from_numpy(over & goes_on),
             survivors=torch.from_numpy(survivors),
             info={name: torch.from_numpy(values) for name, values in info.items()},
         )
-
-    def _chosen(self, copy: int, actions: NDArray[Any]) -> dict[Any, Any]:
-        dense, chosen = self._dense, {}
-        for agent in self._outcomes[copy].expected:
-            index = dense.index(agent)
-            chosen[agent] = dense.decode(copy, index, actions[index])
-        return chosen
 
     def _mask(self, agents: Iterable[Any]) -> NDArray[np.bool_]:
         mask = np.zeros(self.spec.size, bool)

@@ -1,12 +1,12 @@
 """PettingZoo's dicts to dense arrays, the same way in training and in deployment."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from marl_rllib.envs.observations import find_mask
+from marl_rllib.envs.observations import MASK_KEY, find_mask
 from marl_rllib.envs.places import Places
 from marl_rllib.envs.protocol import Observation
 from marl_rllib.envs.spec import EnvSpec
@@ -19,6 +19,9 @@ class DenseObservations:
     def __init__(self, spec: EnvSpec, copies: int) -> None:
         self._spec = spec
         self._met: dict[Any, tuple[int, str]] = {}  # by the environment's own id: index and label
+        self._shape = (spec.obs_size,)
+        alike = all(codec.vector == self._shape for codec in spec.observation_codecs)
+        self._in_order: list[Any] | None = [] if alike else None  # the environment's own ids
         self._slots = spec.action_slots().numpy()
         self.obs = np.zeros((copies, spec.size, spec.obs_size), np.float32)
         self.legal = np.tile(self._slots, (copies, 1, 1))
@@ -52,6 +55,8 @@ class DenseObservations:
         keep: Sequence[int] = (),
     ) -> None:
         """Replaces a copy's observations, bar the agents in `keep`. Those given are alive."""
+        if not keep and self._write_alike(copy, observations, infos):
+            return
         obs, legal, alive, spec = self.obs[copy], self.legal[copy], self.alive[copy], self._spec
         gone = np.delete(np.arange(spec.size), keep) if keep else slice(None)
         obs[gone], legal[gone], alive[gone] = 0, self._slots[gone], False
@@ -67,12 +72,43 @@ class DenseObservations:
                     raise InputError(f"the action_mask of agent {agent!r} {error}") from None
         self.acting[copy] = alive
 
+    def _write_alike(
+        self, copy: int, observations: Mapping[Any, Any], infos: Mapping[Any, Any]
+    ) -> bool:
+        """The usual case in one go: a vector of floats from every agent, in order, and no mask."""
+        if self._in_order is None or len(observations) != self._spec.size:
+            return False
+        if (agents := [*observations]) != self._in_order:
+            if tuple(map(str, agents)) != self._spec.agents:
+                return False
+            self._in_order = agents
+        for value in (values := [*observations.values()]):
+            if (
+                type(value) is not np.ndarray
+                or value.shape != self._shape
+                or value.dtype.kind != "f"
+            ):
+                return False
+        for info in infos.values():
+            if type(info) is not dict or MASK_KEY in info:
+                return False
+        self.obs[copy], self.legal[copy] = values, self._slots
+        self.alive[copy] = self.acting[copy] = True
+        return True
+
     def decode(self, copy: int, index: int, action: Any) -> Any:
         """An agent's entry in the joint action, as a value of its own space."""
         codec = self._spec.action_codecs[index]
         if codec.start is not None and not self._spec.continuous:
             return codec.start + int(action)
         return codec.decode(action, self.legal[copy, index])
+
+    def decode_all(self, copy: int, agents: Iterable[Any], actions: Any) -> dict[Any, Any]:
+        chosen = {}
+        for agent in agents:
+            index = (self._met.get(agent) or self._meet(agent))[0]
+            chosen[agent] = self.decode(copy, index, actions[index])
+        return chosen
 
     def read(self, state: Any) -> Observation:
         """A copy of everything, since these arrays are written again."""

@@ -24,13 +24,13 @@ class ObservationCodec:
             span = slice(self.size, self.size + spaces.flatdim(leaf))
             self._parts.append((keys, leaf, span))
             self.size = int(span.stop)
-        self._vector = (
+        self.vector = (
             space.shape if isinstance(space, spaces.Box) and len(space.shape) == 1 else None
         )
 
     def write(self, value: Any, out: NDArray[Any], what: str) -> None:
         """Copies `value` into the start of `out`. `what` names it in an error."""
-        if type(value) is np.ndarray and value.shape == self._vector and value.dtype.kind == "f":
+        if type(value) is np.ndarray and value.shape == self.vector and value.dtype.kind == "f":
             out[: self.size] = value  # the usual case
             return
         for keys, leaf, span in self._parts:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ray import tune
 from ray.exceptions import RayError, RayTaskError
 
+from marl_rllib import imports
 from marl_rllib.experiment.job import Job
 from marl_rllib.experiment.placement import bundles
 from marl_rllib.runs.checkpoints import Checkpoint, Damaged
@@ -33,7 +34,8 @@ class Trainable(tune.Trainable):
         self._inherited: Checkpoint | None = None
 
     def _started(self) -> "Training":
-        from marl_rllib.experiment.trial import Training
+        with imports.quickly():
+            from marl_rllib.experiment.trial import Training
 
         if self._training is None:  # PBT copies another trial's config, but not Tune's name for it
             job, params = self.config["job"], self.config["trial"]["params"]

@@ -8,7 +8,6 @@ from torch import Tensor
 from marl_rllib.compiling.compiled import Compiled, Speedups
 from marl_rllib.data.batch import Percept
 from marl_rllib.envs.batched.base import FixedLengthEnv
-from marl_rllib.envs.copies import Copies
 from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
 from marl_rllib.policy.joint import JointPolicy
 
@@ -36,9 +35,9 @@ class Stepper:
         return observation, self._policy.perceive(observation)
 
     def speed_up(self, speedups: Speedups) -> None:
-        """From now on it always explores. Beside a Python environment, there is little to gain."""
+        """From now on it always explores."""
         env, policy = self._env, self._policy
-        if isinstance(env, Copies) or not speedups.trace_on(env.device):
+        if not speedups.trace_on(env.device):
             return
         built_in = env if isinstance(env, FixedLengthEnv) else None  # a user's may keep anything
         generators = [policy.generator, *([built_in.generator] if built_in else [])]

@@ -30,7 +30,7 @@ class About:
     won_by_survival: bool = False
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class Outcome:
     """What follows a reset or a step. The episode is over when nobody is `playing`."""
 
@@ -105,9 +105,18 @@ def by_agent(value: Any, what: str, *orders: Collection[Any]) -> Mapping[Any, An
     raise InputError(f"the {what} must be a dict by agent{either} (got {value!r:.60})")
 
 
+def none_raised(*flags: dict[Any, Any]) -> bool:
+    """Whether every flag is plainly False."""
+    for each in flags:
+        for flag in each.values():
+            if flag is not False:
+                return False
+    return True
+
+
 def flagged(flags: Any, what: str, *orders: Collection[Any]) -> list[Any]:
     """The agents for which a done flag holds. The last of the `orders` is what "all" means."""
-    if flags is False or (type(flags) is dict and all(each is False for each in flags.values())):
+    if flags is False or (type(flags) is dict and none_raised(flags)):
         return []
     raised = []
     for agent, flag in by_agent(flags, what, *orders).items():

@@ -1,6 +1,7 @@
 """PettingZoo's two interfaces."""
 
 import copy
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ from marl_rllib.envs.simulators.base import (
     agents_infos,
     by_agent,
     flagged,
+    none_raised,
     reset_seeded,
     spaces_of,
     unpacked,
@@ -23,6 +25,7 @@ from marl_rllib.envs.simulators.base import (
 from marl_rllib.errors import InputError
 
 STEP = ("observations", "rewards", "terminations", "truncations", "infos")
+_DICTS = {dict, defaultdict}
 
 
 class _PettingZoo(Simulator):
@@ -64,7 +67,18 @@ class Parallel(_PettingZoo):
         return self._outcome(observations, infos, {}, (), ())
 
     def step(self, actions: dict[Any, Any]) -> Outcome:
-        observations, rewards, ended, out, infos = unpacked(self.env.step(actions), "step", *STEP)
+        result = unpacked(self.env.step(actions), "step", *STEP)
+        observations, rewards, ended, out, infos = result
+        if not self._gone and set(map(type, result)) <= _DICTS and none_raised(ended, out):
+            listed = [*observations]  # most steps are like this, and need none of what follows
+            if listed == getattr(self.env, "agents", None) == [*infos]:
+                return Outcome(
+                    observations=observations,
+                    playing=listed,
+                    expected=listed,
+                    infos=infos,
+                    rewards=rewards,
+                )
         acted = without(actions, self._gone)
         orders = (
             self._possible,

@@ -1,4 +1,4 @@
-"""A state() that only joins the observations is not called while training."""
+"""Work that is spared on a Python environment, against doing it."""
 
 import pytest
 import torch
@@ -30,3 +30,14 @@ def test_the_rows_hold_the_state_either_way(shift, choice, skipped):
     assert (instance.calls == before) == skipped
     torch.testing.assert_close(batch.state, batch.obs.flatten(2) + shift)
     assert batch.state[0, 0].tolist() != batch.state[0, -1].tolist()
+
+
+def test_the_short_cuts_for_plain_steps_change_no_row(monkeypatch):
+    def rows():
+        made = rig("qmix", counted, trial={"rollout": {"steps": 7}})
+        return [vars(made.batch()) for _ in range(2)]
+
+    quick = rows()
+    monkeypatch.setattr("marl_rllib.envs.simulators.pettingzoo._DICTS", set())
+    monkeypatch.setattr("marl_rllib.envs.dicts.DenseObservations._write_alike", lambda *_: False)
+    torch.testing.assert_close(quick, rows(), rtol=0, atol=0)
