@@ -109,7 +109,7 @@ def _no_such_module(name: str) -> InputError:
 
 @contextmanager
 def quickly() -> Iterator[None]:
-    """For importing torch or Ray, when the garbage collector would scan their objects many times."""
+    """For importing torch or Ray, whose objects the garbage collector would scan many times."""
     collecting = gc.isenabled()
     gc.disable()
     try:

@@ -21,8 +21,7 @@ from marl_rllib.cli import (
     submit,
     train,
 )
-from marl_rllib.errors import InputError, NonFiniteError
-from marl_rllib.experiment.jobs import ClusterLost
+from marl_rllib.errors import ClusterLost, InputError, NonFiniteError
 
 app = typer.Typer(
     add_completion=False,

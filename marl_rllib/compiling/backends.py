@@ -17,7 +17,7 @@ def inductor(graph: fx.GraphModule, examples: list[Tensor]) -> Graph:
     """Fused kernels from torch.compile's backend, which keeps them on disk for later runs."""
     from torch import _inductor
 
-    compiled: Graph = _inductor.compile(graph, examples, _OPTIONS)
+    compiled: Graph = _inductor.compile(graph, [*examples], _OPTIONS)
     return compiled
 
 

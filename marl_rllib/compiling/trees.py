@@ -33,5 +33,6 @@ def rebuilder(tree: Any) -> Rebuild:
     if not (type(tree) is dict or is_dataclass(tree)):
         raise TypeError(f"a {type(tree).__name__} cannot pass through a graph")
     kind: Any = type(tree)
-    named = [(key, rebuilder(part)) for key, part in (tree if kind is dict else vars(tree)).items()]
+    fields = tree if isinstance(tree, dict) else vars(tree)
+    named = [(key, rebuilder(part)) for key, part in fields.items()]
     return lambda tensors: kind(**{key: part(tensors) for key, part in named})

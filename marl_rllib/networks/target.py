@@ -22,7 +22,7 @@ class Follower:
     def __call__(self, rate: float) -> None:
         """Parameters go `rate` of the way, and buffers are copied."""
         if self._parameters[0]:
-            torch._foreach_lerp_(*self._parameters, rate)  # type: ignore[call-overload]
+            torch._foreach_lerp_(*self._parameters, rate)  # type: ignore[arg-type]
         if self._with_buffers:
             for stale, fresh in zip(*(each.buffers() for each in self._with_buffers), strict=True):
                 stale.copy_(fresh)

@@ -58,6 +58,12 @@ class _Gradients:
     shown: dict[str, Any] | None  # the tensors of an Update, if a hook wants one
 
 
+def _tell(hooks: list[Hook], update: Update | None) -> None:
+    if update:
+        for hook in hooks:
+            hook(update)
+
+
 class Updater:
     def __init__(self, team: str, method: Method[Any], plan: Plan, device: torch.device) -> None:
         self.team, self.method, self._run_steps = team, method, plan.steps
@@ -135,16 +141,13 @@ class Updater:
 
     def _step(self, phase: Phase, batch: Batch) -> None:
         found = self._gradients[phase.name](batch)
-        update = found.shown and Update(
-            team=self.team, phase=phase.name, batch=batch, **found.shown
-        )
-        for hook in self.before_update if update else ():
-            hook(update)
+        shown = found.shown
+        update = Update(team=self.team, phase=phase.name, batch=batch, **shown) if shown else None
+        _tell(self.before_update, update)
         parts = found.flat.split_with_sizes([each.numel() for each in phase.parameters])
         descend(self.optimizers[phase.name], list(map(Tensor.view_as, parts, phase.parameters)))
         self._pending[phase.name].append(found.metrics)
-        for hook in self.after_update if update else ():
-            hook(update)
+        _tell(self.after_update, update)
 
     @torch.no_grad()
     def _summary(self, phase: str, loss: Loss, mean: Tensor) -> Tensor:
