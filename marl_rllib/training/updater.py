@@ -4,13 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from marl_rllib.algorithms.method import Loss, Method, Phase
+from marl_rllib.algorithms.method import Method, Phase
 from marl_rllib.algorithms.settings import MethodSettings
 from marl_rllib.compiling.compiled import Compiled
 from marl_rllib.data import replicas
@@ -19,6 +18,7 @@ from marl_rllib.errors import NonFiniteError
 from marl_rllib.networks.per_agent import only_agents
 from marl_rllib.seeds import generator, restore
 from marl_rllib.training.feeds import make_feed
+from marl_rllib.training.gradients import Differentiator
 from marl_rllib.training.optimizers import descend, make_optimizer
 from marl_rllib.training.plan import Plan
 
@@ -48,14 +48,6 @@ class Update:
 
 Hook = Callable[[Update], None]
 Result = TypeVar("Result")
-_SHOWN = ("mask", "agent_values", "values", "targets")
-
-
-@dataclass
-class _Gradients:
-    flat: Tensor  # clipped, and end to end
-    metrics: Tensor
-    shown: dict[str, Any] | None  # the tensors of an Update, if a hook wants one
 
 
 def _tell(hooks: list[Hook], update: Update | None) -> None:
@@ -75,7 +67,6 @@ class Updater:
         )
         self.phases = method.phases()
         self.optimizers = {each.name: make_optimizer(each, self._settings) for each in self.phases}
-        self._autocast = partial(torch.autocast, device.type, torch.bfloat16, plan.speedups.bf16)
 
         def faster(name: str, function: Callable[[Batch], Result]) -> Callable[[Batch], Result]:
             if replicas.count > 1 or not plan.speedups.trace_on(device):
@@ -87,15 +78,12 @@ class Updater:
         self.generators = generators = [method.generator]
         prepares = type(method).prepare is not Method.prepare
         self._prepare = faster("targets", self._prepared) if prepares else method.prepare
-        self._gradients = {
-            phase.name: faster(f"{phase.name} loss", partial(self._differentiate, phase))
-            for phase in self.phases
-        }
+        self._plain = {p.name: Differentiator(method, p, plan.speedups.bf16) for p in self.phases}
+        self._gradients = {name: faster(f"{name} loss", each) for name, each in self._plain.items()}
         self.before_update: list[Hook] = []
         self.after_update: list[Hook] = []
         self.updates = 0
         self._pending: dict[str, list[Tensor]] = defaultdict(list)  # per phase, not yet read
-        self._names: dict[str, list[str]] = {}
         self._totals: dict[str, tuple[float, int]] = {}
         self.follow_schedules(0)
 
@@ -122,24 +110,8 @@ class Updater:
         with torch.no_grad(), only_agents(self.method, batch.agents):
             return self.method.prepare(batch)
 
-    def _differentiate(self, phase: Phase, batch: Batch) -> _Gradients:
-        with only_agents(self.method, batch.agents), self._autocast():
-            loss = phase.loss(batch)
-        mean = loss.mean()
-        gradients = list(torch.autograd.grad(mean, phase.parameters, materialize_grads=True))
-        row = self._summary(phase.name, loss, mean.detach())
-        if replicas.count > 1:  # what one learner would find on the joined batch
-            counted = torch.broadcast_tensors(loss.mask, loss.entries)[0].sum()
-            row, *gradients = replicas.weighted_means([row, *gradients], counted)
-        flat = torch.cat([each.flatten() for each in gradients])
-        norm = torch.linalg.vector_norm(flat)
-        if (clip := self._settings.grad_clip) is not None:
-            flat = flat * (clip / (norm + 1e-6)).clamp(max=1)
-        shown = {"loss": mean.detach()} | {name: getattr(loss, name) for name in _SHOWN}
-        watched = self.before_update or self.after_update
-        return _Gradients(flat, torch.cat([norm.unsqueeze(0), row]), shown if watched else None)
-
     def _step(self, phase: Phase, batch: Batch) -> None:
+        self._plain[phase.name].watched = bool(self.before_update or self.after_update)
         found = self._gradients[phase.name](batch)
         shown = found.shown
         update = Update(team=self.team, phase=phase.name, batch=batch, **shown) if shown else None
@@ -148,17 +120,6 @@ class Updater:
         descend(self.optimizers[phase.name], list(map(Tensor.view_as, parts, phase.parameters)))
         self._pending[phase.name].append(found.metrics)
         _tell(self.after_update, update)
-
-    @torch.no_grad()
-    def _summary(self, phase: str, loss: Loss, mean: Tensor) -> Tensor:
-        """Metrics stay on the device, to be read once per call of learn()."""
-        row = mean.unsqueeze(0)
-        if loss.metrics:
-            mask, *metrics = torch.broadcast_tensors(loss.mask, *loss.metrics.values())
-            sums = torch.where(mask, torch.stack(metrics), 0).flatten(1).sum(1)
-            row = torch.cat([row, sums / mask.sum().clamp(min=1)])
-        self._names[phase] = ["grad_norm", "loss", *loss.metrics]
-        return row
 
     def _read_pending(self, env_steps: int) -> None:
         for phase, pending in self._pending.items():
@@ -170,7 +131,9 @@ class Updater:
                         f"The {phase} {source} of team {self.team!r} became non-finite by step "
                         f"{env_steps:,}. Try a lower lr, grad_clip, or normalised rewards."
                     )
-            for name, column in zip(self._names[phase], zip(*rows, strict=True), strict=True):
+            for name, column in zip(
+                self._plain[phase].metric_names, zip(*rows, strict=True), strict=True
+            ):
                 total, count = self._totals.get(f"{phase}/{name}", (0.0, 0))
                 self._totals[f"{phase}/{name}"] = total + sum(column), count + len(rows)
         self._pending.clear()

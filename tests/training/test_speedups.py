@@ -111,7 +111,7 @@ def test_bf16_gives_nearly_the_same_gradients(algorithm, settings):
     def gradients(bf16):
         made = rig(algorithm, trial={"resources": {"envs": 5, "bf16": bf16}}, **settings)
         updater = made.updater()
-        return updater._differentiate(updater.phases[0], updater._prepare(made.batch())).flat
+        return updater._gradients[updater.phases[0].name](updater._prepare(made.batch())).flat
 
     narrow, full = gradients(True), gradients(False)
     assert narrow.dtype == torch.float32 and 0 < (narrow - full).norm() < 0.05 * full.norm()
