@@ -1,8 +1,10 @@
 """Work that is spared on a Python environment, against doing it."""
 
+import numpy as np
 import pytest
 import torch
 from mpe2 import simple_spread_v4
+from pettingzoo.utils import BaseParallelWrapper
 
 from tests.support.making import rig
 
@@ -41,3 +43,13 @@ def test_the_short_cuts_for_plain_steps_change_no_row(monkeypatch):
     monkeypatch.setattr("marl_rllib.envs.simulators.pettingzoo._DICTS", set())
     monkeypatch.setattr("marl_rllib.envs.dicts.DenseObservations._write_alike", lambda *_: False)
     torch.testing.assert_close(quick, rows(), rtol=0, atol=0)
+
+
+class AgentsInAnArray(BaseParallelWrapper):
+    @property
+    def agents(self):
+        return np.array(self.env.agents)
+
+
+def test_agents_may_be_listed_in_an_array():
+    assert rig("vdn", lambda: AgentsInAnArray(counted())).batch().steps == 5

@@ -71,7 +71,7 @@ class Parallel(_PettingZoo):
         observations, rewards, ended, out, infos = result
         if not self._gone and set(map(type, result)) <= _DICTS and none_raised(ended, out):
             listed = [*observations]  # most steps are like this, and need none of what follows
-            if listed == getattr(self.env, "agents", None) == [*infos]:
+            if listed == [*getattr(self.env, "agents", listed)] == [*infos]:
                 return Outcome(
                     observations=observations,
                     playing=listed,
