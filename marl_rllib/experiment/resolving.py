@@ -30,9 +30,8 @@ def resolve(experiment: Experiment) -> tuple[Experiment, Plan]:
 
 def _resolved(experiment: Experiment, settings: MethodSettings) -> tuple[Experiment, Plan]:
     callback_classes(experiment)
-    plan = make_plan(
-        experiment, {"name": experiment.algorithm_name, **settings.model_dump()}, experiment.seed[0]
-    )
+    section = {"name": experiment.algorithm_name, **settings.model_dump()}
+    plan = make_plan(experiment, section, experiment.seed[0], bool(experiment.callbacks))
     users = [team for team in plan.teams.values() if team.algorithm == experiment.algorithm_name]
     if not users:
         raise InputError(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.utils.from_config import NotProvided
@@ -193,9 +194,11 @@ class MARLConfig(AlgorithmConfig):
 
     def make_plan(self) -> Plan:
         seed = secrets.randbits(31) if self.seed is None else self.seed
-        return make_plan(
-            self.trial(), {"name": self.algorithm, **self.settings().model_dump()}, seed
+        section = {"name": self.algorithm, **self.settings().model_dump()}
+        callbacks = self.callbacks_class is not RLlibCallback or any(
+            hook for name, hook in vars(self).items() if name.startswith("callbacks_on_")
         )
+        return make_plan(self.trial(), section, seed, callbacks)
 
     def get_default_learner_class(self) -> type[JointLearner]:
         return JointLearner

@@ -44,11 +44,16 @@ def most_copies(spec: EnvSpec, with_state: bool = False) -> int:
     return max(min(AGENTS_AT_ONCE // spec.size, VALUES_AT_ONCE // max(values, 1)), 1)
 
 
-def make_plan(trial: TrialSettings, algorithm: Mapping[str, Any], seed: int) -> Plan:
+def make_plan(
+    trial: TrialSettings, algorithm: Mapping[str, Any], seed: int, callbacks: bool = False
+) -> Plan:
     """Builds the environment, plays it at random, and settles what was left to choose.
 
     `algorithm` is the section, with its `name`, for teams that have none of their own.
     """
+    if callbacks and trial.resources.compile is None:  # a graph would not see what they change
+        resources = trial.resources.model_copy(update={"compile": False})
+        trial = trial.model_copy(update={"resources": resources})
     with seeded_globals(0, "probe"), closing(make_env(trial.env, copies=1)) as env:
         env.with_state = False
         played = probe(env)

@@ -39,7 +39,9 @@ class Stepper:
         env, policy = self._env, self._policy
         if not speedups.trace_on(env.device):
             return
-        built_in = env if isinstance(env, FixedLengthEnv) else None  # a user's may keep anything
+        # A user's may keep anything, even if it derives from one of ours.
+        ours = type(env).__module__.startswith("marl_rllib.envs.batched.")
+        built_in = env if ours and isinstance(env, FixedLengthEnv) else None
         generators = [policy.generator, *([built_in.generator] if built_in else [])]
 
         def save() -> tuple[Any, dict[str, Tensor]]:

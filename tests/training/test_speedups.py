@@ -11,7 +11,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from marl_rllib.algorithms.method import Phase
 from marl_rllib.algorithms.registry import method_class
 from marl_rllib.data.batch import map_tensors
+from marl_rllib.envs.batched.spread import SimpleSpread
 from marl_rllib.envs.settings import BUILT_IN
+from marl_rllib.rllib.callbacks import MARLCallback
 from marl_rllib.training.optimizers import descend, make_optimizer
 from tests.support.envs import Cue
 from tests.support.making import VARIANTS, config, finish, rig, same, weights
@@ -92,6 +94,28 @@ def test_without_a_compiler_it_says_so_and_trains(tmp_path):
 )
 def test_only_long_steady_runs_compile_unasked(trial, compiles):
     assert rig("vdn", SPREAD, {}, trial).plan.speedups.compile == compiles
+
+
+def test_callbacks_keep_a_run_from_compiling_unasked():
+    def compiles(*classes, compile=None, **hooks):
+        made = config("vdn", SPREAD, steps="2M").resources(compile=compile)
+        return made.callbacks(*classes, **hooks).make_plan().speedups.compile
+
+    assert compiles() and compiles(MARLCallback, compile=True)
+    assert not compiles(MARLCallback) and not compiles(on_sample_end=lambda **_: None)
+
+
+class Counting(SimpleSpread):
+    paid = 0
+
+    def rewards(self):
+        self.paid += 1
+        return super().rewards() * 0 + self.paid
+
+
+def test_a_subclass_of_a_built_in_environment_is_not_traced(traced_only):
+    made = rig("iql", Counting, {"max_cycles": 3}, {"resources": {"envs": 1, "compile": True}})
+    assert made.batch().reward[0, :, 0].tolist() == [1, 2, 3]
 
 
 def test_the_direct_step_is_adams():
