@@ -48,7 +48,7 @@ TASKS = {
         {"maddpg": "tag.yaml" + THREE, "mappo": "tag_mappo.yaml" + THREE},
         "--env mpe2.simple_tag_v4 --episodes 100",
     ),
-    "lbf": Task({"mappo": "lbf.yaml" + THREE}, "--episodes 300"),
+    "lbf": Task({"mappo": "lbf.yaml" + THREE}, "--episodes 300", {"mappo": 0.45}),
     "ising": Task({"mfq": "ising.yaml" + THREE}, "--episodes 20 --sample"),
     "battle": Task({"mfq": "battle.yaml" + THREE}, "--episodes 20"),
 }
@@ -74,6 +74,10 @@ def scores(name: str, task: Task) -> Iterator[tuple[str, dict[str, str]]]:
             yield re.findall(r"\w+", row["method"])[0], row
 
 
+def number(value: float, form: str = "#.3g") -> str:
+    return format(value, form).rstrip(".").replace("-", "\N{MINUS SIGN}")
+
+
 def table(name: str, task: Task) -> tuple[str, bool]:
     """Markdown, and whether every target is met."""
     headers = ["Algorithm", "Score", "95% interval", "Steps", "Time", "`marl train experiments/`"]
@@ -82,12 +86,12 @@ def table(name: str, task: Task) -> tuple[str, bool]:
     for algorithm, row in scores(name, task):
         mean, low, high = (float(row[key]) for key in ("mean", "mean_low", "mean_high"))
         steps, (minutes, seconds) = float(row["env_steps"]), divmod(int(float(row["seconds"])), 60)
-        cells = [f"`{algorithm}`", f"{mean:.2f}", f"{low:.2f} to {high:.2f}"]
+        cells = [f"`{algorithm}`", number(mean), f"{number(low)} to {number(high)}"]
         cells.append(f"{steps / 1e6:.2g}M" if steps >= 1e6 else f"{steps / 1e3:.0f}k")
         cells += [f"{minutes}:{seconds:02}", f"`{task.runs[algorithm]}`"]
         if (target := task.targets.get(algorithm)) is not None:
             all_met &= mean >= target
-            cells.append(f"{target:g}{'' if mean >= target else ', **missed**'}")
+            cells.append(f"{number(target, 'g')}{'' if mean >= target else ', **missed**'}")
         lines.append(cells + [""] * (len(headers) - len(cells)))
     rows = "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
     return f"Scored with `{task.scoring}`.\n\n{rows}", all_met
