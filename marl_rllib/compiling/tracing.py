@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, fx
 from torch.overrides import TorchFunctionMode
 
+from marl_rllib.compiling import products
 from marl_rllib.compiling.trees import Rebuild, flatten, rebuilder
 
 
@@ -48,7 +49,8 @@ def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Trace:
         return flatten(result, [])
 
     # Copies, because a tensor that is passed twice would become a single input.
-    traced = make_fx(flat)(*(each.contiguous().clone() for each in flatten(arguments, [])))
+    examples = [each.contiguous().clone() for each in flatten(arguments, [])]
+    traced = make_fx(flat, products.replacements())(*examples)
     graph = traced.graph
     graph.set_codegen(fx.graph.CodeGen())
 

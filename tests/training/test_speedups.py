@@ -10,9 +10,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from marl_rllib.algorithms.method import Phase
 from marl_rllib.algorithms.registry import method_class
+from marl_rllib.compiling import backends, products
+from marl_rllib.compiling.tracing import trace
 from marl_rllib.data.batch import map_tensors
 from marl_rllib.envs.batched.spread import SimpleSpread
 from marl_rllib.envs.settings import BUILT_IN
+from marl_rllib.networks.layers import mlp
 from marl_rllib.rllib.callbacks import MARLCallback
 from marl_rllib.training.optimizers import descend, make_optimizer
 from tests.support.envs import Cue
@@ -71,6 +74,26 @@ def test_each_built_in_environment_gives_the_same_rows_when_traced(traced_only, 
 def test_compiled_training_differs_only_by_rounding(algorithm):
     compiled = trained(algorithm, resources={"compile": True})
     torch.testing.assert_close(compiled, trained(algorithm), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")
+@pytest.mark.parametrize("fused", [False, pytest.param(True, marks=slow)])
+def test_large_products_through_onednn_match_torchs(monkeypatch, fused):
+    monkeypatch.setattr(products, "_mkl_is_slow", lambda: True)
+    torch.manual_seed(0)
+    network, rows = mlp([48, 64, 40, 1], "tanh"), torch.randn(600, 48)
+
+    def gradients(rows):
+        return torch.autograd.grad(network(rows).square().mean(), list(network.parameters()))
+
+    traced = trace(gradients, (rows,))
+    # Two layers' outputs and weight gradients, and one's input gradient. The last is too narrow.
+    assert traced.graph.code.count("marl_rllib.product") == 5
+    inputs = [rows, *traced.held]
+    with torch.no_grad():
+        graph = backends.inductor(traced.graph, inputs) if fused else traced.graph
+        found = graph(*inputs)
+    torch.testing.assert_close(tuple(found), gradients(rows))
 
 
 @slow
