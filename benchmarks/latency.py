@@ -1,5 +1,6 @@
 """How long a user waits: for an answer, for the first step, and for a good policy."""
 
+import compileall
 import statistics
 import subprocess
 import sys
@@ -8,6 +9,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from common import EXPERIMENTS, MARL, Measure, ask, rows, runs_folder
+
+import marl_rllib
 
 ROUNDS = 5
 GOOD = -10
@@ -27,6 +30,11 @@ tune.Tuner(Empty, param_space={"mark": sys.argv[1] + "/mark"}, run_config=run).f
 """
 
 
+def as_installed() -> None:
+    """pip writes a package's bytecode. A checkout has none under PYTHONDONTWRITEBYTECODE."""
+    compileall.compile_dir(Path(marl_rllib.__file__).parent, quiet=1)
+
+
 def seconds_until(command: list[object], seen: Callable[[], bool]) -> float:
     """From starting `command`, which is left to finish."""
     began = time.perf_counter()
@@ -40,6 +48,7 @@ def seconds_until(command: list[object], seen: Callable[[], bool]) -> float:
 
 
 def answers() -> Iterator[Measure]:
+    as_installed()
     commands = {
         "`marl --help`": (["--help"], 0),
         "An error in an algorithm's setting": (
@@ -60,6 +69,7 @@ def answers() -> Iterator[Measure]:
 
 
 def start() -> Iterator[Measure]:
+    as_installed()
     tiny = ["--algo", "mappo", "--env", "batched/simple_spread", "--steps", "1280"]
     ours, empty = [], []
     for _ in range(ROUNDS):
@@ -76,6 +86,7 @@ def start() -> Iterator[Measure]:
 
 
 def learning() -> Iterator[Measure]:
+    as_installed()
     times, scores = [], []
     for seed in range(ROUNDS):
         run = runs_folder() / "run"

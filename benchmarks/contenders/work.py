@@ -18,7 +18,7 @@ MPE_COPIES, MPE_BATCH_STEPS, MPE_EPOCHS, MPE_MINIBATCHES = 128, 3_200, 2, 8
 SLOW_AGENTS = 6  # in the slow environment, which is mpe2's spread with more of them
 
 WARM_UP_BATCHES = 2
-SECONDS_PER_TURN = 3
+SECONDS_PER_TURN = 1  # at least; short turns meet much the same machine, even a noisy one
 
 
 class Turns:

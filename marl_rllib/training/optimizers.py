@@ -11,8 +11,10 @@ from marl_rllib.algorithms.settings import MethodSettings
 
 
 class _Adam(torch.optim.Adam):
-    # torch's wrapper would import its whole compiler, and so delay every run's start by seconds.
+    # torch's wrappers would import its whole compiler, which takes seconds.
     add_param_group = inspect.unwrap(torch.optim.Adam.add_param_group)
+    state_dict = inspect.unwrap(torch.optim.Adam.state_dict)
+    load_state_dict = inspect.unwrap(torch.optim.Adam.load_state_dict)
 
 
 def make_optimizer(phase: Phase, settings: MethodSettings) -> torch.optim.Optimizer:
