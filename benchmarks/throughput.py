@@ -18,7 +18,7 @@ from common import Measure
 CONTENDERS = Path(__file__).with_name("contenders")
 PEERS = Path("runs/peers").absolute()  # VMAS is under the GPL, and pins its own libraries
 PEER_PACKAGES = ["benchmarl==1.5.2", "vmas==1.5.2"]
-ROUNDS = 15
+ROUNDS = 9
 Command = list[object]
 
 
