@@ -1,6 +1,5 @@
 """`marl render`"""
 
-import signal
 from typing import Annotated
 
 import typer
@@ -16,6 +15,7 @@ from marl_rllib.cli.playing import (
     open_trial,
     playing,
 )
+from marl_rllib.cli.running import exit_on_signals
 from marl_rllib.cli.terminal import CheckpointOption, RunArgument, TrialOption, console, print_table
 
 
@@ -41,7 +41,7 @@ def render(
 
     video = Video(out)
     opened, name, experiment = open_trial(run, trial, env, changes)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that nothing partial is left
+    exit_on_signals()  # so that nothing partial is left
     with video, playing():
         from marl_rllib.experiment.filming import cast, film
         from marl_rllib.runs.opening import open_saved
