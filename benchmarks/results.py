@@ -1,8 +1,8 @@
 """Trains the shipped experiments, scores them with `marl report`, and rewrites docs/results.md.
 
-Usage: python benchmarks/results.py [RUN...]
-Runs are kept in runs/results, so it can be stopped and started again. With names, such as
-spread-qmix, it only trains those.
+Usage: python benchmarks/results.py [NAME...]
+Runs are kept in runs/results, so it can be stopped and started again. A task's name, such as
+spread, makes only that table. A run's, such as spread-qmix, only trains that run.
 """
 
 import csv
@@ -97,23 +97,31 @@ def table(name: str, task: Task) -> tuple[str, bool]:
     return f"Scored with `{task.scoring}`.\n\n{rows}", all_met
 
 
+def publish(name: str) -> bool:
+    """Rewrites a task's part of the page. Returns whether every target is met."""
+    text, all_met = table(name, TASKS[name])
+    print(text)
+    page = DOCS / "results.md"
+    before, _, after = re.split(
+        f"(?s)(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", page.read_text()
+    )
+    page.write_text(before + text + after)
+    if name == "spread":
+        (curves,) = (FOLDER / "report-spread/figures").glob("*-steps.png")
+        shutil.copy(curves, DOCS / "spread.png")
+    return all_met
+
+
 def main() -> None:
-    if strange := set(sys.argv[1:]) - RUNS.keys():
-        sys.exit(f"No run is called {', '.join(strange)}. Choose from: {', '.join(RUNS)}")
-    for name in sys.argv[1:]:
-        finished(name)
-    if sys.argv[1:]:
-        return
-    page, met = (DOCS / "results.md").read_text(), []
-    for name, task in TASKS.items():
-        text, all_met = table(name, task)
-        met.append(all_met)
-        before, _, after = re.split(f"(?s)(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", page)
-        page = before + text + after
-        print(text)
-    (DOCS / "results.md").write_text(page)
-    (curves,) = (FOLDER / "report-spread/figures").glob("*-steps.png")
-    shutil.copy(curves, DOCS / "spread.png")
+    names, known = sys.argv[1:] or [*TASKS], [*TASKS, *RUNS]
+    if strange := set(names) - set(known):
+        sys.exit(f"Nothing is called {', '.join(strange)}. Choose from: {', '.join(known)}")
+    met = []
+    for name in names:
+        if name in RUNS:
+            finished(name)
+        else:
+            met.append(publish(name))
     sys.exit(not all(met))
 
 
