@@ -101,11 +101,9 @@ def publish(name: str) -> bool:
     """Rewrites a task's part of the page. Returns whether every target is met."""
     text, all_met = table(name, TASKS[name])
     print(text)
-    page = DOCS / "results.md"
-    before, _, after = re.split(
-        f"(?s)(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", page.read_text()
-    )
-    page.write_text(before + text + after)
+    page, start, end = DOCS / "results.md", f"<!-- {name} -->\n", "<!-- end -->"
+    before, rest = page.read_text().split(start)
+    page.write_text(before + start + text + rest[rest.index(end) :])
     if name == "spread":
         (curves,) = (FOLDER / "report-spread/figures").glob("*-steps.png")
         shutil.copy(curves, DOCS / "spread.png")
