@@ -1,4 +1,4 @@
 extends: spread.yaml
 name: spread-coma
 algorithm: coma
-steps: 4M
+steps: 5M
