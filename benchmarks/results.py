@@ -2,7 +2,8 @@
 
 Usage: python benchmarks/results.py [NAME...]
 Runs are kept in runs/results, so it can be stopped and started again. A task's name, such as
-spread, makes only that table. A run's, such as spread-qmix, only trains that run.
+spread, makes only that table, and a run's, such as spread-qmix, only that row. `curves` makes
+the picture.
 """
 
 import csv
@@ -20,6 +21,8 @@ from marl_rllib.algorithms.registry import ALGORITHMS
 
 FOLDER, DOCS = Path("runs/results"), EXPERIMENTS.parent / "docs"
 THREE = " --seed 0,1,2"
+MINUS, MISSED = "\N{MINUS SIGN}", ", **missed**"
+DRAWN = ("maddpg", "qmix", "ippo", "coma", "iql")  # few enough to tell apart
 
 
 @dataclass(frozen=True)
@@ -64,10 +67,11 @@ def finished(name: str) -> Path:
     return run
 
 
-def scores(name: str, task: Task) -> Iterator[tuple[str, dict[str, str]]]:
-    """Each algorithm's row of the report, the best first."""
-    runs, out = [finished(f"{name}-{each}") for each in task.runs], FOLDER / f"report-{name}"
-    options = ["--checkpoint", "last", *task.scoring.split(), "--out", out]
+def scores(name: str, algorithms: list[str]) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each algorithm's row of the report."""
+    runs, out = [finished(f"{name}-{each}") for each in algorithms], FOLDER / f"report-{name}"
+    shutil.rmtree(out, ignore_errors=True)
+    options = ["--checkpoint", "last", *TASKS[name].scoring.split(), "--out", out]
     subprocess.run([*MARL, "report", *runs, *options], check=True, stdout=sys.stderr)
     with (out / "scores.csv").open() as file:
         for row in csv.DictReader(file):
@@ -75,51 +79,61 @@ def scores(name: str, task: Task) -> Iterator[tuple[str, dict[str, str]]]:
 
 
 def number(value: float, form: str = "#.3g") -> str:
-    return format(value, form).rstrip(".").replace("-", "\N{MINUS SIGN}")
+    return format(value, form).rstrip(".").replace("-", MINUS)
 
 
-def table(name: str, task: Task) -> tuple[str, bool]:
-    """Markdown, and whether every target is met."""
+def cells(task: Task, algorithm: str, row: dict[str, str]) -> list[str]:
+    mean, low, high = (float(row[key]) for key in ("mean", "mean_low", "mean_high"))
+    steps, (minutes, seconds) = float(row["env_steps"]), divmod(int(float(row["seconds"])), 60)
+    made = [f"`{algorithm}`", number(mean), f"{number(low)} to {number(high)}"]
+    made.append(f"{steps / 1e6:.2g}M" if steps >= 1e6 else f"{steps / 1e3:.0f}k")
+    made += [f"{minutes}:{seconds:02}", f"`{task.runs[algorithm]}`"]
+    if (target := task.targets.get(algorithm)) is not None:
+        return [*made, number(target, "g") + MISSED * (mean < target)]
+    return made + [""] * bool(task.targets)
+
+
+def table(task: Task, old: str, new: list[list[str]]) -> str:
+    """The old table with the new rows in it, the best first."""
+    kept = [line[2:-2].split(" | ") for line in old.splitlines() if line.startswith("| `")]
+    rows = {row[0]: row for row in kept + new}.values()
     headers = ["Algorithm", "Score", "95% interval", "Steps", "Time", "`marl train experiments/`"]
     headers += ["Target"] * bool(task.targets)
-    lines, all_met = [headers, ["---"] * len(headers)], True
-    for algorithm, row in scores(name, task):
-        mean, low, high = (float(row[key]) for key in ("mean", "mean_low", "mean_high"))
-        steps, (minutes, seconds) = float(row["env_steps"]), divmod(int(float(row["seconds"])), 60)
-        cells = [f"`{algorithm}`", number(mean), f"{number(low)} to {number(high)}"]
-        cells.append(f"{steps / 1e6:.2g}M" if steps >= 1e6 else f"{steps / 1e3:.0f}k")
-        cells += [f"{minutes}:{seconds:02}", f"`{task.runs[algorithm]}`"]
-        if (target := task.targets.get(algorithm)) is not None:
-            all_met &= mean >= target
-            cells.append(f"{number(target, 'g')}{'' if mean >= target else ', **missed**'}")
-        lines.append(cells + [""] * (len(headers) - len(cells)))
-    rows = "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
-    return f"Scored with `{task.scoring}`.\n\n{rows}", all_met
+    lines = [headers, ["---"] * len(headers)]
+    lines += sorted(rows, key=lambda row: -float(row[1].replace(MINUS, "-")))
+    return f"Scored with `{task.scoring}`.\n\n" + "".join(f"| {' | '.join(x)} |\n" for x in lines)
 
 
-def publish(name: str) -> bool:
-    """Rewrites a task's part of the page. Returns whether every target is met."""
-    text, all_met = table(name, TASKS[name])
-    print(text)
+def publish(name: str, algorithms: list[str]) -> bool:
+    """Rewrites these algorithms' rows of a task's table. Returns whether they meet their targets."""
+    task = TASKS[name]
+    new = [cells(task, *each) for each in scores(name, algorithms)]
     page, start, end = DOCS / "results.md", f"<!-- {name} -->\n", "<!-- end -->"
     before, rest = page.read_text().split(start)
-    page.write_text(before + start + text + rest[rest.index(end) :])
-    if name == "spread":
-        (curves,) = (FOLDER / "report-spread/figures").glob("*-steps.png")
-        shutil.copy(curves, DOCS / "spread.png")
-    return all_met
+    old, after = rest.split(end, 1)
+    text = table(task, old, new)
+    print(text)
+    page.write_text(before + start + text + end + after)
+    return not any(row[-1].endswith(MISSED) for row in new)
+
+
+def draw_curves() -> None:
+    runs, out = [finished(f"spread-{each}") for each in DRAWN], FOLDER / "report-curves"
+    subprocess.run([*MARL, "report", *runs, "--episodes", "1", "--out", out], check=True)
+    (curves,) = (out / "figures").glob("*-steps.png")
+    shutil.copy(curves, DOCS / "spread.png")
 
 
 def main() -> None:
-    names, known = sys.argv[1:] or [*TASKS], [*TASKS, *RUNS]
+    names, known = sys.argv[1:] or [*TASKS, "curves"], [*TASKS, *RUNS, "curves"]
     if strange := set(names) - set(known):
         sys.exit(f"Nothing is called {', '.join(strange)}. Choose from: {', '.join(known)}")
     met = []
-    for name in names:
-        if name in RUNS:
-            finished(name)
-        else:
-            met.append(publish(name))
+    for name, task in TASKS.items():
+        if chosen := [each for each in task.runs if {name, f"{name}-{each}"} & set(names)]:
+            met.append(publish(name, chosen))
+    if "curves" in names:
+        draw_curves()
     sys.exit(not all(met))
 
 
