@@ -105,7 +105,7 @@ def table(task: Task, old: str, new: list[list[str]]) -> str:
 
 
 def publish(name: str, algorithms: list[str]) -> bool:
-    """Rewrites these algorithms' rows of a task's table. Returns whether they meet their targets."""
+    """Rewrites these algorithms' rows of a table. Returns whether they meet their targets."""
     task = TASKS[name]
     new = [cells(task, *each) for each in scores(name, algorithms)]
     page, start, end = DOCS / "results.md", f"<!-- {name} -->\n", "<!-- end -->"
