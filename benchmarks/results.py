@@ -53,7 +53,10 @@ TASKS = {
     ),
     "lbf": Task({"mappo": "lbf.yaml" + THREE}, "--episodes 300", {"mappo": 0.45}),
     "ising": Task({"mfq": "ising.yaml" + THREE}, "--episodes 20 --sample"),
-    "battle": Task({"mfq": "battle.yaml" + THREE}, "--episodes 20"),
+    "battle": Task(
+        {"mfq": "battle.yaml" + THREE} | {x: f"battle_{x}.yaml{THREE}" for x in ("mfac", "iql")},
+        "--episodes 20",
+    ),
 }
 RUNS = {f"{task}-{name}": line for task in TASKS for name, line in TASKS[task].runs.items()}
 
