@@ -30,9 +30,9 @@ def test_each_sampled_agent_has_the_loss_that_it_has_in_the_whole_team(
         index = agents[:, None].expand(-1, batch.steps, -1)
         mask = whole.mask.gather(2, index)
         assert sampled[name].mask.equal(mask)
-        torch.testing.assert_close(
-            sampled[name].entries[mask], whole.entries.gather(2, index)[mask]
-        )
+        expected = whole.entries.gather(2, index)[mask]
+        # Products of other shapes round differently, by 6e-6 through a wide critic.
+        torch.testing.assert_close(sampled[name].entries[mask], expected, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("shared", [True, False])
