@@ -22,6 +22,8 @@ from marl_rllib.algorithms.registry import ALGORITHMS
 FOLDER, DOCS = Path("runs/results"), EXPERIMENTS.parent / "docs"
 THREE = " --seed 0,1,2"
 MINUS, MISSED = "\N{MINUS SIGN}", ", **missed**"
+# Seeds 0 to 4 had a say in these files' settings, so others are reported.
+UNSEEN = dict.fromkeys(("mappo", "iql", "ia2c", "coma"), " --seed 5,6,7,8,9")
 DRAWN = ("maddpg", "qmix", "ippo", "coma", "iql")  # few enough to tell apart
 
 
@@ -38,7 +40,7 @@ def variants(file: str, *others: str, own: str) -> dict[str, str]:
 
 TASKS = {
     "spread": Task(
-        {name: f"spread_{name}.yaml" for name in ALGORITHMS},
+        {name: f"spread_{name}.yaml" + UNSEEN.get(name, "") for name in ALGORITHMS},
         "--env mpe2.simple_spread_v4 --episodes 200",
         {"maddpg": -8.5, "matd3": -8.5, "qmix": -9, "mappo": -9, "iql": -12}
         | dict.fromkeys(("coma", "vdn", "ippo", "maa2c", "ia2c"), -10),
