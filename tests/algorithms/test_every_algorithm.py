@@ -1,14 +1,18 @@
 """The suite that every algorithm passes, with each kind of action that it takes."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from torch import Tensor
 
 from marl_rllib import load_policy
-from marl_rllib.data.batch import PERCEPT_FIELDS, STEP_FIELDS, map_tensors
+from marl_rllib.data.batch import PERCEPT_FIELDS, STEP_FIELDS, Batch, map_tensors
+from marl_rllib.data.replay import Replay
 from marl_rllib.policy.deployed import Policy
+from marl_rllib.training.updater import Updater
 from tests.support.envs import Cue, Skirmish
 from tests.support.making import VARIANTS, config, finish, fix_noise, losses, rig, same, weights
 
@@ -134,6 +138,24 @@ def test_a_loss_stays_on_its_device_and_reads_no_value(algorithm, continuous):
     batch, method = made.batch().to("meta"), made.method.to("meta")
     method.observe(batch)
     assert {loss.mean().device.type for loss in losses(method, batch).values()} == {"meta"}
+
+
+def test_a_whole_update_stays_on_its_device_and_reads_no_value(algorithm, continuous, monkeypatch):
+    """From drawing a minibatch to the optimiser's step and the targets' update."""
+    monkeypatch.setattr(torch, "autocast", lambda *_: nullcontext())  # it refuses meta
+    made = rig(algorithm, kwargs={"continuous": continuous})
+    batch, method = made.batch(), made.method.to("meta")
+    replay = Replay(batch, 16, batch.steps, torch.Generator())
+    replay.add(batch)
+    held = {name: each for name, each in vars(replay).items() if isinstance(each, Tensor | Batch)}
+    vars(replay).update(map_tensors(lambda each: each.to("meta"), held), _device="meta")
+    updater = Updater(made.team, method, made.plan, torch.device("cpu"))
+    for drawn in (replay.sample_rows(4), replay.sample_steps(4)):
+        for phase in updater.phases:
+            updater._step(phase, updater._prepared(drawn))
+        method.after_update(0)
+    states = [state for each in updater.optimizers.values() for state in each.state.values()]
+    assert {tensor.device.type for state in states for tensor in state.values()} == {"meta"}
 
 
 @pytest.mark.cuda
