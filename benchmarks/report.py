@@ -40,7 +40,7 @@ def main() -> None:
         cpu, clock = cpu_seconds(), time.perf_counter()
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         cpu, clock = cpu_seconds() - cpu, time.perf_counter() - clock
-        table.add(name, f"{cpu:.1f}", f"{clock:.1f}", met=cpu < MOST_SECONDS)
+        table.add(name, f"{cpu:.1f}", f"{clock:.1f}", met=clock < MOST_SECONDS)
     table.exit()
 
 
