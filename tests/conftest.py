@@ -9,11 +9,13 @@ torch.set_num_threads(1)
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Each algorithm learns the toy task in `make test`; with continuous actions, two stand in."""
+    """One of each family learns the toy task in `make test`, and the rest in `make test-all`."""
+    quick = {("mappo", True), ("maddpg", True)}
+    quick |= {(name, False) for name in ("qmix", "mfq", "mappo", "coma")}
     for item in items:
         if item.originalname == "test_learns_a_toy_task_with_its_defaults":
             case = item.callspec.params
-            if case["continuous"] and case["algorithm"] not in ("mappo", "maddpg"):
+            if (case["algorithm"], case["continuous"]) not in quick:
                 item.add_marker(pytest.mark.slow)
 
 

@@ -110,7 +110,7 @@ def test_an_environment_file_is_found_beside_the_experiment_file(tmp_path):
 
 @pytest.mark.parametrize(
     "file",
-    map(slow_if_from_a_suite, sorted(EXPERIMENTS.glob("*.yaml"))),
+    [slow_if_from_a_suite(file) for file in sorted(EXPERIMENTS.glob("*.yaml"))],
     ids=lambda file: file.stem,
 )
 def test_a_shipped_experiment_resolves_and_its_resolved_form_reads_back(file, tmp_path):

@@ -230,6 +230,7 @@ def test_a_team_learns_against_random_then_plays_frozen_on_the_other_side(build,
     assert SavedPolicy.open(tmp_path / "second").policies.keys() == {"player_1", "player_2"}
 
 
+@pytest.mark.slow
 def test_self_play_with_a_remote_runner(build, tmp_path):
     teams = {"player_2": {"same_as": "player_1", "snapshots": 0.5}}
     trained = build(duel("mappo", teams).env_runners(num_env_runners=1))
