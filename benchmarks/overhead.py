@@ -13,8 +13,9 @@ from common import Table
 from marl_rllib import QMIXConfig
 
 MOST_OVERHEAD = 0.10
-# The environment, the run's length (which sets an iteration's), and the iterations to time.
-CASES = [("batched/simple_spread", "5M", 30), ("mpe2.simple_spread_v4", "500k", 4)]
+ITERATIONS = 30  # one alone can be off by 20%
+# The environment, and the run's length, which sets an iteration's.
+CASES = [("batched/simple_spread", "5M"), ("mpe2.simple_spread_v4", "500k")]
 
 
 def directly(algorithm: Any, start: int, stop: int) -> None:
@@ -28,12 +29,12 @@ def directly(algorithm: Any, start: int, stop: int) -> None:
 def main() -> None:
     torch.set_num_threads(1)
     table = Table("Environment", "Direct, steps/s", "Through RLlib", "Overhead: median (quartiles)")
-    for env, steps, iterations in CASES:
+    for env, steps in CASES:
         config = QMIXConfig().environment(env).training(steps=steps, warmup_steps=0)
         config.evaluation(episodes=0).debugging(seed=0)
         layered, bare = config.build_algo(), config.build_algo()
         times = []
-        for _ in range(iterations + 1):
+        for _ in range(ITERATIONS + 1):
             start, began = layered.env_steps, time.perf_counter()
             layered.train()
             middle = time.perf_counter()
