@@ -1,11 +1,13 @@
 """A2C and PPO for teams. They differ in their settings, and in whether the critic is central."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar, Literal, TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from marl_rllib.algorithms.method import Phase
 from marl_rllib.algorithms.policy_gradient import PolicyGradient, PolicyGradientSettings
 from marl_rllib.data.batch import Batch
 from marl_rllib.envs.spec import EnvSpec
@@ -62,19 +64,35 @@ class ActorCritic(PolicyGradient[A]):
     def columns(self) -> int:
         return self.spec.size if self.settings.share_trunk else super().columns
 
-    def critic_parameters(self) -> list[nn.Parameter]:
-        network = self.policy.network
-        trunk = [each for name, each in network.named_parameters() if not name.startswith("head.")]
-        return super().critic_parameters() + trunk * self.settings.share_trunk
+    def phases(self) -> Sequence[Phase]:
+        trunk = self._with_trunk if self.settings.share_trunk else None
+        return [replace(phase, shared_pass=trunk) for phase in super().phases()]
+
+    def _with_trunk(self, batch: Batch) -> Batch:
+        if not self.settings.share_trunk or "trunk" in batch.prepared:
+            return batch
+        trunk = self.policy.features(batch, self.policy.inputs(batch), dead=self.values_the_dead)
+        return batch.with_prepared(trunk=trunk)
+
+    def prepare(self, batch: Batch) -> Batch:
+        batch = super().prepare(self._with_trunk(batch))
+        batch.prepared.pop("trunk", None)  # it changes with every update
+        return batch
+
+    def outputs(self, batch: Batch, frames: slice = slice(None)) -> Tensor:
+        if not self.settings.share_trunk:
+            return super().outputs(batch, frames)
+        output: Tensor = self.policy.network.head(self._with_trunk(batch).prepared["trunk"])
+        return output[:, frames]
 
     def _recalled(self, batch: Batch) -> Tensor:
         state = self.state_normalizer(batch.state).unsqueeze(2)  # empty for a local critic
-        if self.settings.share_trunk:
-            inputs = self.policy.inputs(batch)
-            trunk, _ = self.policy.network.features(inputs, batch.memory, batch.acting)
-            seen = torch.cat([trunk, state.expand(-1, -1, trunk.shape[2], -1)], -1)
-        else:
+        if not self.settings.share_trunk:
             seen = state if self.central else self.policy.inputs(batch)
+        else:
+            seen = self._with_trunk(batch).prepared["trunk"]
+            if self.central:
+                seen = torch.cat([seen, state.expand(-1, -1, seen.shape[2], -1)], -1)
         return self.recall(self.critic, seen, batch)
 
     def _judge(self, recalled: Tensor, actions: Tensor | None) -> Tensor:
@@ -84,8 +102,11 @@ class ActorCritic(PolicyGradient[A]):
         return values
 
     def values(self, batch: Batch) -> Tensor:
+        recalled = self._recalled(batch)
+        if self.settings.share_trunk and not self.settings.values_actions:
+            return self._judge(recalled, None)[:, :-1]  # cutting the trunk would copy it, twice
         actions = self.policy.taken(batch) if self.settings.values_actions else None
-        return self._judge(self._recalled(batch)[:, :-1].contiguous(), actions)
+        return self._judge(recalled[:, :-1].contiguous(), actions)
 
     def estimate(self, batch: Batch, output: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         recalled, restore = self._recalled(batch), self.value_scaler.restore

@@ -36,6 +36,10 @@ class Counterfactual(PolicyGradient[F]):
     def action_values(self, critic: Critic, batch: Batch, actions: Tensor) -> Tensor:
         """Q [B, T', N, A] for the first T' frames, given everyone's `actions` [B, T', N, A]."""
 
+    def outputs(self, batch: Batch, frames: slice = slice(None)) -> Tensor:
+        """A value is a mean under the policy, so a dead agent's needs its policy too."""
+        return self.policy.unroll(batch, frames=frames, dead=self.values_the_dead)
+
     def values(self, batch: Batch) -> Tensor:
         return chosen(
             self.action_values(self.critic, batch, self.policy.taken(batch)), batch.action

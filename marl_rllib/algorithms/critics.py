@@ -56,6 +56,11 @@ class WithCritic(Method[C]):
         common = self.settings.reward != "own" and self.settings.critic_share_weights
         return 1 if self.central and common else self.spec.size
 
+    @property
+    def values_the_dead(self) -> bool:
+        """Whether an agent's return goes on after its death, as the team's does."""
+        return self.settings.reward != "own"
+
     def make_critic(self, seen: Sequence[Part], actions: int, outputs: int) -> Critic:
         settings = self.settings
         encoder = Encoder(seen, settings, None if settings.critic_share_weights else self.columns)
@@ -74,10 +79,10 @@ class WithCritic(Method[C]):
 
     def recall(self, critic: Critic, seen: Tensor, batch: Batch) -> Tensor:
         """The critic's features [B, T+1, K, F] of `seen` [B, T+1, 1 or K, F]."""
-        advance = batch.acting
+        advance, wanted = batch.acting, None if self.values_the_dead else batch.alive
         if self.central:
-            advance = advance.new_ones(*seen.shape[:2], self.columns)
-        return critic.recall(seen, advance)
+            advance, wanted = advance.new_ones(*seen.shape[:2], self.columns), None
+        return critic.recall(seen, advance, batch.played, wanted)
 
     def transitions(self, batch: Batch) -> Transitions:
         """[B, T, K]. An agent's own return ends with it; the team's goes on without it."""

@@ -94,8 +94,7 @@ class DDPG(WithCritic[D]):
 
     def next_actions(self, batch: Batch) -> Tensor:
         """Each agent's, from its own target actor."""
-        inputs = self.policy.inputs(batch)
-        output = self.target["actor"](inputs, batch.memory, batch.acting, slice(1, None))
+        output = self.policy.unroll(batch, network=self.target["actor"], frames=slice(1, None))
         action = self.target_action(output, batch.legal[:, 1:])
         return self.policy.encode(action) * batch.choosing(self.central)[:, 1:, :, None]
 
@@ -140,19 +139,18 @@ class DDPG(WithCritic[D]):
     def actor_loss(self, batch: Batch) -> Loss:
         """Each agent's Q with its own action redrawn, and the others' as they were (eq. 5)."""
         fixed, legal = batch.prepared, batch.legal[:, :-1]
-        x, acting = fixed["inputs"][:, :-1].contiguous(), batch.acting[:, :-1]
-        output = self.policy.network(x, batch.memory, acting)
+        output = self.policy.unroll(batch, fixed["inputs"], frames=slice(-1))
         actions = self._differentiable(output, legal)  # [B, T, N, A]
         if self.central:
             agents, width = self.spec.size, fixed["taken"].shape[-1]
-            slots = torch.arange(width, device=x.device) // self.spec.action_size
-            own = slots == torch.arange(agents, device=x.device).unsqueeze(1)  # [N, width]
+            slots = torch.arange(width, device=legal.device) // self.spec.action_size
+            own = slots == torch.arange(agents, device=legal.device).unsqueeze(1)  # [N, width]
             redrawn = torch.nn.functional.pad(_joined(actions), (0, width - actions[0, 0].numel()))
             actions = torch.where(own, redrawn, fixed["taken"])
         (q,) = self._judge([self.critics[0]], fixed["seen"], actions, batch)
         penalty = (output.square() * legal).sum(-1) / legal.sum(-1).clamp(min=1)
         entries = self.settings.logit_penalty * penalty - q
-        return Loss(entries=entries, mask=acting & fixed["counted"])
+        return Loss(entries=entries, mask=batch.acting[:, :-1] & fixed["counted"])
 
     def _differentiable(self, output: Tensor, legal: Tensor) -> Tensor:
         """A continuous action, or a one-hot one with a softmax's gradient (straight-through)."""

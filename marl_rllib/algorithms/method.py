@@ -48,6 +48,9 @@ class Phase:
     parameters: Sequence[nn.Parameter]  # the only ones that the loss moves
     lr: float
     period: int = 1  # runs in every period-th update
+    # Adjacent phases with the same shared pass take it once, with gradients, and their losses get
+    # the batch that it gives. Each then moves its parameters down the sum of their losses.
+    shared_pass: Callable[[Batch], Batch] | None = None
 
 
 class Rival(NamedTuple):
@@ -214,4 +217,4 @@ class Method(nn.Module, ABC, Generic[S]):
 
 def _waits(waiting: Tensor, batch: Batch) -> Tensor:
     """[B, T, K] the steps after which a decision is still open. A time limit closes all."""
-    return waiting[:, 1:] & ~batch.truncated.unsqueeze(-1)
+    return waiting[:, 1:] & (batch.played & ~batch.truncated).unsqueeze(-1)

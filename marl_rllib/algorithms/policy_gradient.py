@@ -56,13 +56,15 @@ class PolicyGradient(WithCritic[P]):
         return self.settings.epsilon.at(env_steps, run_steps)
 
     def phases(self) -> Sequence[Phase]:
+        settings = self.settings
         return [
-            Phase("critic", self.critic_loss, self.critic_parameters(), self.settings.critic_lr),
-            Phase("actor", self.actor_loss, list(self.policy.parameters()), self.settings.lr),
+            Phase("critic", self.critic_loss, list(self.critic.parameters()), settings.critic_lr),
+            Phase("actor", self.actor_loss, list(self.policy.parameters()), settings.lr),
         ]
 
-    def critic_parameters(self) -> list[nn.Parameter]:
-        return list(self.critic.parameters())
+    def outputs(self, batch: Batch, frames: slice = slice(None)) -> Tensor:
+        """The actor's, at `frames` of the rows."""
+        return self.policy.unroll(batch, frames=frames)
 
     @abstractmethod
     def values(self, batch: Batch) -> Tensor:
@@ -78,22 +80,21 @@ class PolicyGradient(WithCritic[P]):
         return lambda_returns(steps, next_value, self.settings.td_lambda)
 
     def joint_actions(self, batch: Batch, output: Tensor) -> Tensor:
-        """[B, T+1, N, A] the actions taken and, after a row's last step, ones the policy draws."""
+        """[B, T+1, N, A] the actions taken and, in frames where none was, ones the policy draws."""
         drawn = self.policy.head.sample(output, batch.legal, self.generator)
         taken = torch.cat([batch.action, drawn[:, -1:]], 1)
-        played = batch.valid.flip(1).cumsum(1).flip(1) > 0  # the prefix too
-        known = torch.nn.functional.pad(played, (0, 1))[..., None, None]
+        known = torch.nn.functional.pad(batch.played, (0, 1))[..., None, None]
         choosing = batch.choosing(self.central).unsqueeze(-1)
         encode = self.policy.encode
         return torch.where(known, encode(taken), encode(drawn)) * choosing
 
     def _assess(self, batch: Batch, output: Tensor) -> tuple[Tensor, Tensor]:
         assert isinstance(self.policy.head, StochasticHead)
-        return self.policy.head.assess(output[:, :-1], batch.legal[:, :-1], batch.action)
+        return self.policy.head.assess(output, batch.legal[:, :-1], batch.action)
 
     def prepare(self, batch: Batch) -> Batch:
         """Fixes targets, advantages and the old policy for all the epochs on this batch."""
-        output, mask = self.policy.unroll(batch), self.transitions(batch).mask
+        output, mask = self.outputs(batch), self.transitions(batch).mask
         values, returns, advantage = self.estimate(batch, output)
         if self.settings.normalize_advantages:
             mean, variance = masked_moments(advantage, batch.acting[:, :-1] & mask)
@@ -105,7 +106,7 @@ class PolicyGradient(WithCritic[P]):
         self.value_scaler.update(returns, mask)
         return batch.with_prepared(
             advantage=advantage,
-            old_log_prob=self._assess(batch, output)[0],
+            old_log_prob=self._assess(batch, output[:, :-1])[0],
             old_value=old_value,
             target=self.value_scaler(returns),
             counted=mask,
@@ -124,7 +125,7 @@ class PolicyGradient(WithCritic[P]):
     def actor_loss(self, batch: Batch) -> Loss:
         """The policy gradient, or its clipped surrogate (Schulman et al., 2017, eq. 7)."""
         advantage, clip = batch.prepared["advantage"], self.settings.clip
-        log_prob, entropy = self._assess(batch, self.policy.unroll(batch))
+        log_prob, entropy = self._assess(batch, self.outputs(batch, slice(-1)))
         log_ratio = (log_prob - batch.prepared["old_log_prob"]).clamp(-20, 20)
         ratio = log_ratio.exp()
         if clip is None:

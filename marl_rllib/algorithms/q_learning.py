@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -64,17 +65,14 @@ class QLearning(Method[Q]):
 
     def utilities(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """[B, T, N] each: Q of the actions taken, and the target's value of what follows."""
-        inputs, network = (
-            (self.policy.inputs(batch), batch.memory, batch.acting),
-            self.policy.network,
-        )
+        unroll = partial(self.policy.unroll, batch, self.policy.inputs(batch))
         # With single steps, half the frames need no gradient, which is worth a pass of their own.
         apart = batch.steps == 1
-        q = network(*inputs, slice(1 if apart else None))  # [B, T or T+1, N, A]
+        q = unroll(frames=slice(1 if apart else None))  # [B, T or T+1, N, A]
         with torch.no_grad():
-            ranking = target_q = self.target["agents"](*inputs, slice(1, None))
+            ranking = target_q = unroll(self.target["agents"], slice(1, None))
             if self.settings.double_q:
-                ranking = network(*inputs, slice(1, None)) if apart else q[:, 1:]
+                ranking = unroll(frames=slice(1, None)) if apart else q[:, 1:]
             next_q = self.next_value(target_q, ranking, batch.legal[:, 1:])
         return chosen(q[:, : batch.steps], batch.action), next_q
 

@@ -1,49 +1,88 @@
-"""Matrix products through oneDNN, on the processors where torch's own are slow.
+"""Matrix products through NumPy's OpenBLAS, on the processors where torch's own are slow.
 
-torch multiplies with MKL, which leaves AVX-512 unused on AMD's processors. oneDNN uses it, and
-takes half as long. The choice rests on shapes and never on timings, so that a run repeats exactly.
+torch multiplies with MKL, which leaves AVX-512 unused on AMD's processors. OpenBLAS uses it. The
+choice rests on shapes and never on timings, so that a run repeats exactly.
 """
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-LEAST_PRODUCTS = 1_000_000  # below this, oneDNN's cost per call outweighs what it saves
-LEAST_TRANSPOSED_WIDTH = 32  # of the result, to repay copying a transposed left side
+LEAST_PRODUCTS = 4_000_000  # below this, the cost of a call through Python outweighs the gain
 
 
-def replacements() -> dict[Any, Callable[..., Any]]:
-    """What to trace in place of torch's operations."""
-    return {torch.ops.aten.mm.default: _product} if _mkl_is_slow() else {}
-
-
+@cache
 def _mkl_is_slow() -> bool:
-    wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    if wide and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available():
+    if torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.backends.mkl.is_available():
         with suppress(OSError):
             return "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
     return False
 
 
-def _product(left: Tensor, right: Tensor) -> Any:
-    width = right.shape[1]
-    repays = left.numel() * width >= LEAST_PRODUCTS and (
-        left.is_contiguous() or width >= LEAST_TRANSPOSED_WIDTH
+def _repays(left: Tensor, right: Tensor) -> bool:
+    return (
+        type(left) is Tensor  # an exporter's tensors have no sizes to compare
+        and left.numel() * right.shape[1] >= LEAST_PRODUCTS
+        and min(right.shape) > 1  # NumPy multiplies a column by a row without BLAS
+        and left.is_cpu
+        and left.dtype == right.dtype == torch.float32
+        and _mkl_is_slow()
     )
-    if not (repays and left.is_cpu and left.dtype == torch.float32):
-        return NotImplemented
-    return torch.ops.marl_rllib.product(left.contiguous(), right)
 
 
-def _by_onednn(left: Tensor, right: Tensor) -> Any:
-    return torch.ops.mkldnn._linear_pointwise.default(left, right.mT, None, "none", [], "")
+@np.errstate(all="ignore")  # the trainer names the source of a non-finite value
+def _by_openblas(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
+    out = left.new_empty(len(left), right.shape[1]) if out is None else out
+    np.matmul(left.detach().numpy(), right.detach().numpy(), out=out.numpy())
+    return out
 
 
-# An operation of our own, because the compiler takes oneDNN's only with constant weights.
+# An operation of our own, so that tracing sees it.
 torch.library.define("marl_rllib::product", "(Tensor left, Tensor right) -> Tensor")
-torch.library.impl("marl_rllib::product", "cpu", _by_onednn)
+torch.library.impl("marl_rllib::product", "cpu", _by_openblas)
 torch.library.impl("marl_rllib::product", "meta", torch.mm)
+
+
+def multiply(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
+    """[M, K] times [K, N], inside an operation of our own: it has no gradient, and no trace."""
+    return (_by_openblas if _repays(left, right) else torch.mm)(left, right, out=out)
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, left: Tensor, right: Tensor) -> Any:
+        context.save_for_backward(left, right)
+        return torch.ops.marl_rllib.product.default(left, right)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        (left, right), needed = context.saved_tensors, context.needs_input_grad
+        return (
+            product(gradient, right.mT) if needed[0] else None,
+            product(gradient.mT, left).mT if needed[1] else None,  # laid out as weights are
+        )
+
+
+def product(left: Tensor, right: Tensor) -> Tensor:
+    """[..., K] times [K, N]."""
+    if not _repays(left, right) or torch.is_autocast_enabled("cpu"):
+        return torch.matmul(left, right)
+    result = _Product.apply(left.flatten(0, -2), right)
+    # Unlike a view, this can be changed in place at no cost to the backward pass.
+    shaped: Tensor = torch.ops.aten._unsafe_view(result, [*left.shape[:-1], right.shape[1]])
+    return shaped
+
+
+def replacements() -> dict[Any, Callable[..., Any]]:
+    """What to trace in place of torch's operations, so that users' own layers gain too."""
+
+    def replaced(left: Tensor, right: Tensor) -> Any:
+        return torch.ops.marl_rllib.product(left, right) if _repays(left, right) else NotImplemented
+
+    return {torch.ops.aten.mm.default: replaced}

@@ -46,23 +46,25 @@ class Percept:
 
 
 PERCEPT_FIELDS = tuple(each.name for each in fields(Percept))
-STEP_FIELDS = ("action", "reward", "terminated", "truncated", "valid", "team_reward")
-_WHOLE_TEAM = ("state", "terminated", "truncated", "valid", "team_reward")  # these have no N
+STEP_FIELDS = ("action", "reward", "terminated", "truncated", "valid", "played", "team_reward")
+_WHOLE_TEAM = ("state", *STEP_FIELDS[2:])  # these have no N
 
 
 @dataclass(kw_only=True)
 class Batch(Percept):
-    """B rows, each of up to T steps from inside one episode, with T+1 percepts.
+    """B rows, each of T+1 consecutive frames of one copy, which run on through episodes' ends.
 
-    A row's valid steps are consecutive. Steps before them are a burn-in prefix, which only warms
-    memories up; steps after them are padding, which holds finite values of no meaning.
+    An episode's final observation has a frame of its own, so `obs[:, 1:]` is each played step's
+    true next observation. The step from there to the next episode is not played, and resets
+    memory and history. Nor is padding, which holds finite values of no meaning.
     """
 
     action: Tensor  # [B, T, N] indices, or [B, T, N, A] in the policy's units
     reward: Tensor  # [B, T, N] as the environment paid it
     terminated: Tensor  # [B, T] the episode ended, and nothing follows
     truncated: Tensor  # [B, T] the episode met its time limit
-    valid: Tensor  # [B, T]
+    valid: Tensor  # [B, T] the steps that count
+    played: Tensor  # [B, T] those, and a burn-in prefix that only warms memories up
     history: Tensor  # [B, K, N, O] the K observations before the row
     memory: Tensor  # [B, N, H] the policy's memory before the row
     # Rows may hold a sample of a large team. These two keep what that would lose.
@@ -85,6 +87,11 @@ class Batch(Percept):
     def acted(self) -> Tensor:
         """[B, T, N] the decisions made in valid steps."""
         return self.acting[:, :-1] & self.valid.unsqueeze(-1)
+
+    @property
+    def episode(self) -> Tensor:
+        """[B, T+1] frames of one episode have the same number; the row's first has 0."""
+        return torch.nn.functional.pad(~self.played, (1, 0)).cumsum(1)
 
     def choosing(self, jointly: bool) -> Tensor:
         """[B, T+1, N] whose actions a frame's value is made of.
@@ -153,6 +160,9 @@ class Batch(Percept):
             before = _Picker(row, length + past.clamp(max=-1))(self.history, agents)
             within = _Picker(row, past.clamp(min=0))(self.obs, agents)
             history = torch.where((past < 0)[..., None, None], before, within)
+            episode = torch.nn.functional.pad(~self.played[row], (1, 0)).cumsum(1)
+            earlier = episode.gather(1, past.clamp(min=0)) < episode.gather(1, now)
+            history = history.masked_fill(earlier[..., None, None], 0)
         elif agents is not None:
             history = history[:, :, : agents.shape[1]]
         batch = self._gathered(row, torch.cat([now, now + 1], 1), agents, history)

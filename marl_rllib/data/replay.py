@@ -20,7 +20,7 @@ class Replay:
     def __init__(self, like: Batch, capacity: int, steps: int, generator: torch.Generator) -> None:
         """Allocates `capacity` rows of `steps` steps, with the types and shapes of `like`."""
         self.capacity = capacity
-        self.size = self.steps = 0  # the rows held, and the valid steps in them
+        self.size = 0  # in rows
         self._generator = generator
         self._cursor = 0
         self._longest = 0  # samples leave out the padding that every row has
@@ -28,8 +28,9 @@ class Replay:
             lambda tensor: tensor.new_zeros(capacity, *tensor.shape[1:]), like.resized(steps)
         )
         self._device = like.valid.device
-        self._first = torch.zeros(capacity, dtype=torch.long, device=self._device)
-        self._lengths = torch.zeros_like(self._first)
+        # Each row's valid steps: when they are, how many, and how many up to this row's last.
+        self._times = torch.zeros(capacity, steps, dtype=torch.int16, device=self._device)
+        self._lengths = torch.zeros(capacity, dtype=torch.long, device=self._device)
         self._ends = self._lengths
 
     @staticmethod
@@ -49,14 +50,19 @@ class Replay:
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], generator: torch.Generator) -> "Replay":
+    def from_state(cls, state: dict[str, Any], steps: int, generator: torch.Generator) -> "Replay":
+        """With room for rows of `steps` steps."""
         rows = state["rows"]
-        replay = cls(
-            map_tensors(lambda each: each[:1], rows), state["capacity"], rows.steps, generator
-        )
+        like = map_tensors(lambda each: each[:1], rows)
+        replay = cls(like, state["capacity"], max(steps, rows.steps), generator)
         replay.add(rows)
         replay._cursor, replay._longest = state["cursor"] % replay.capacity, state["longest"]
         return replay
+
+    @property
+    def steps(self) -> int:
+        """The valid ones."""
+        return int(self._ends[-1])
 
     @property
     def bytes(self) -> int:
@@ -68,15 +74,11 @@ class Replay:
         self._longest = max(self._longest, batch.steps)
         batch = map_tensors(lambda tensor: tensor[-self.capacity :], batch)
         slots = (self._cursor + torch.arange(batch.rows, device=self._device)) % self.capacity
-        self._rows = map_tensors(
-            lambda stored, new: _store(stored, slots, new),
-            self._rows,
-            batch.resized(self._rows.steps),
-        )
-        self._first[slots] = batch.valid.long().argmax(1)
+        batch = batch.resized(self._rows.steps)
+        self._rows = map_tensors(lambda stored, new: _store(stored, slots, new), self._rows, batch)
+        self._times[slots] = (~batch.valid).argsort(dim=1, stable=True).short()
         self._lengths[slots] = batch.valid.sum(1)
         self._ends = self._lengths.cumsum(0)
-        self.steps = int(self._ends[-1])
         self._cursor = (self._cursor + batch.rows) % self.capacity
         self.size = min(self.size + batch.rows, self.capacity)
 
@@ -90,7 +92,7 @@ class Replay:
         draw = torch.randint(2**62, (count,), generator=self._generator, device=self._device)
         step = draw % self._ends[-1]
         row = torch.searchsorted(self._ends, step, right=True)
-        time = step - self._ends[row] + self._lengths[row] + self._first[row]
+        time = self._times[row, step - self._ends[row] + self._lengths[row]].long()
         return _widened(self._rows.single_steps(row, time, agents(count) if agents else None))
 
 

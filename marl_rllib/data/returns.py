@@ -24,8 +24,8 @@ class Transitions(NamedTuple):
         return self.then(_next(self.mask))
 
 
-def _next(tensor: Tensor) -> Tensor:
-    return torch.cat([tensor[:, 1:], torch.zeros_like(tensor[:, :1])], 1)
+def _next(tensor: Tensor, steps: int = 1) -> Tensor:
+    return torch.nn.functional.pad(tensor[:, steps:], (0, 0, 0, steps))
 
 
 def by_turns(steps: Transitions, decides: Tensor, waits: Tensor) -> Transitions:
@@ -53,13 +53,19 @@ def lambda_returns(steps: Transitions, next_value: Tensor, lam: float) -> Tensor
         return steps.reward + steps.discount * next_value
     trace = steps.discount * steps.goes_on * lam
     now = steps.reward + (steps.discount - trace) * next_value
-    returns = list(now.unbind(1))
-    traces = trace.unbind(1)
-    for t in reversed(range(len(returns) - 1)):
-        returns[t] = torch.addcmul(returns[t], traces[t], returns[t + 1])
-        if steps.last is not None:  # a step between turns hands on the next decision's return
-            returns[t] = torch.where(steps.mask[:, t], returns[t], returns[t + 1])
-    return torch.stack(returns, 1)
+    if steps.last is not None:  # a step between turns hands on the next decision's return
+        now, trace = torch.where(steps.mask, now, 0), torch.where(steps.mask, trace, 1)
+    return _discounted_sums(now, trace)
+
+
+def _discounted_sums(values: Tensor, discount: Tensor) -> Tensor:
+    """G[t] = values[t] + discount[t] G[t+1], in log T passes that each double the reach."""
+    reach = 1
+    while reach < values.shape[1]:
+        values = torch.addcmul(values, discount, _next(values, reach))
+        discount = discount * _next(discount, reach)
+        reach *= 2
+    return values
 
 
 def n_step_returns(steps: Transitions, next_value: Tensor, n: int) -> Tensor:

@@ -1,6 +1,6 @@
 """Copies of a Python environment behind the batched protocol."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -21,6 +21,8 @@ from marl_rllib.seeds import derive
 
 class Copies(BatchedEnv):
     """The only place that loops over copies and agents in Python."""
+
+    can_pause = True
 
     def __init__(self, make: Callable[[], Simulator], copies: int, state: str = "auto") -> None:
         self.copies, self.device = copies, torch.device("cpu")
@@ -80,6 +82,12 @@ class Copies(BatchedEnv):
         return self._observe()
 
     def step(self, action: Tensor) -> Step:
+        return self._step(action, range(self.copies))
+
+    def step_only(self, action: Tensor, mask: Tensor) -> Step:
+        return self._step(action, mask.nonzero().flatten().tolist())
+
+    def _step(self, action: Tensor, copies: Sequence[int]) -> Step:
         dense, actions = self._dense, action.cpu().numpy()
         rows = actions if self.spec.continuous else actions.tolist()
         reward = [[0.0] * self.spec.size for _ in range(self.copies)]
@@ -87,10 +95,12 @@ class Copies(BatchedEnv):
         survivors, over = dense.acting | dense.waiting, np.zeros(self.copies, bool)
         stated: dict[int, NDArray[np.bool_]] = {}  # survivors, where the flags do not tell
         started = [
-            simulator.start_step(dense.decode_all(copy, self._outcomes[copy].expected, rows[copy]))
-            for copy, simulator in enumerate(self.simulators)
+            self.simulators[copy].start_step(
+                dense.decode_all(copy, self._outcomes[copy].expected, rows[copy])
+            )
+            for copy in copies
         ]
-        for copy, finish in enumerate(started):
+        for copy, finish in zip(copies, started, strict=True):
             self._steps[copy] += 1
             try:
                 self._take_in(copy, outcome := finish())

@@ -51,6 +51,7 @@ class BatchedEnv(ABC):
     with_state = True  # the trainer clears this when no method reads the state
     with_places = False  # and sets this when one reads positions or neighbours
     won_by_survival = False  # whether the team with more survivors wins, whatever the returns
+    can_pause = False  # whether it has step_only()
     reductions: Mapping[str, str] = {}  # an info's sum, mean or max is reported; else its last
 
     @abstractmethod
@@ -64,6 +65,10 @@ class BatchedEnv(ABC):
     @abstractmethod
     def step(self, action: Tensor) -> Step:
         """Takes indices [E, N], or values [E, N, A] within the action spaces' bounds."""
+
+    def step_only(self, action: Tensor, mask: Tensor) -> Step:
+        """Steps the copies where `mask` [E] holds. The others look as before, and pay nothing."""
+        raise NotImplementedError
 
     def get_state(self) -> Any:
         """All that its future depends on, as nested tensors and numbers; None if it cannot say."""

@@ -1,6 +1,7 @@
 """The network that every policy and critic is made of."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -50,18 +51,29 @@ class AgentNetwork(PerAgent):
         encoded: Tensor = self.body(x)
         return encoded
 
-    def features(self, x: Tensor, memory: Tensor, advance: Tensor) -> tuple[Tensor, Tensor]:
-        """What the head sees, and the memory [B, N, H] after the last step."""
-        x = self.encode(x)
-        return (x, memory) if self.recurrent is None else self.recurrent(x, memory, advance)
+    def step(self, x: Tensor, memory: Tensor, advance: Tensor) -> tuple[Tensor, Tensor]:
+        """The outputs [E, N, outputs] for one frame x [E, 1, N, inputs], and the next memory."""
+        x = self.encode(x)[:, 0]
+        if self.recurrent is not None:
+            x, memory = self.recurrent.step(x, memory, advance)
+        return self.head(x), memory
 
-    def forward(
-        self, x: Tensor, memory: Tensor, advance: Tensor, frames: slice = slice(None)
+    def features(
+        self,
+        x: Tensor,
+        memory: Tensor,
+        advance: Tensor,
+        frames: slice = slice(None),
+        played: Tensor | None = None,
+        wanted: Tensor | None = None,
     ) -> Tensor:
-        """The outputs at `frames`. Without memory, no others are worked out."""
+        """What the head sees at `frames`. Without memory, no others are worked out."""
         if self.recurrent is None:
-            features = self.encode(x[:, frames].contiguous())
-        else:
-            features = self.features(x, memory, advance)[0][:, frames]
-        output: Tensor = self.head(features)
+            return self.encode(x[:, frames].contiguous())
+        features: Tensor = self.recurrent(self.encode(x), memory, advance, played, wanted)
+        return features[:, frames]
+
+    def forward(self, *arguments: Any, **named: Any) -> Tensor:
+        """The head's outputs, from the arguments of features()."""
+        output: Tensor = self.head(self.features(*arguments, **named))
         return output

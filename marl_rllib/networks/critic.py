@@ -50,7 +50,9 @@ class Critic(nn.Module):
         recalled = seen if self.history is None else hidden[0]
         self.network = network(recalled + actions, outputs, hidden, "none")
 
-    def recall(self, seen: Tensor, advance: Tensor) -> Tensor:
+    def recall(
+        self, seen: Tensor, advance: Tensor, played: Tensor | None, wanted: Tensor | None
+    ) -> Tensor:
         """Memory starts blank in each row, and warms up over the row's burn-in prefix.
 
         `advance` is [B, T, K], and `seen` may have one entry for all K.
@@ -62,7 +64,7 @@ class Critic(nn.Module):
         if self.history is None:
             return seen
         blank = seen.new_zeros(seen.shape[0], seen.shape[2], self.history.memory_size)
-        recalled: Tensor = self.history(seen, blank, advance)
+        recalled: Tensor = self.history(seen, blank, advance, played=played, wanted=wanted)
         return recalled
 
     def forward(self, recalled: Tensor, actions: Tensor | None = None) -> Tensor:

@@ -8,7 +8,10 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from marl_rllib.compiling.products import product
+from marl_rllib.networks.cells import CELLS
 from marl_rllib.networks.per_agent import PerAgent
+from marl_rllib.networks.unrolling import Unrolled
 
 Activation = Literal["relu", "tanh", "elu", "gelu", "silu", "leaky_relu"]
 Memory = Literal["none", "gru", "lstm"]
@@ -35,7 +38,7 @@ class Linear(PerAgent):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.weight.ndim == 2:
-            return torch.matmul(x, self.weight.mT).to(self.bias.dtype).add_(self.bias)
+            return product(x, self.weight.mT).to(self.bias.dtype).add_(self.bias)
         by_agent = x.flatten(0, -3).transpose(0, 1)  # [N, rest, inputs]
         y = torch.baddbmm(self.stacked(self.bias)[:, None], by_agent, self.stacked(self.weight).mT)
         return y.to(self.bias.dtype).transpose(0, 1).reshape(*x.shape[:-1], -1)
@@ -50,37 +53,40 @@ def mlp(widths: Sequence[int], name: Activation, stack: int | None = None) -> nn
 
 
 class Recurrent(nn.Module):
-    """A GRU or LSTM with torch's equations, which unlike torch's can hold weights per agent."""
+    """A GRU or an LSTM, which unlike torch's can hold weights per agent."""
 
     def __init__(self, kind: Memory, width: int, stack: int | None = None) -> None:
         super().__init__()
-        gates, self.memory_size = (3, width) if kind == "gru" else (4, 2 * width)
-        self.kind = kind
-        self.from_input = Linear(width, gates * width, stack)
-        self.from_memory = Linear(width, gates * width, stack)
+        self.kind, cell = kind, CELLS[kind]
+        self.memory_size = cell.memories * width
+        self.from_input = Linear(width, cell.gates * width, stack)
+        self.from_memory = Linear(width, cell.gates * width, stack)
 
-    def forward(self, x: Tensor, memory: Tensor, advance: Tensor) -> tuple[Tensor, Tensor]:
-        """Unrolls x [B, T, N, W] from memory [B, N, H], which moves only where `advance` holds."""
-        cell = self._gru if self.kind == "gru" else self._lstm
-        outputs = []
-        moves = advance.unsqueeze(-1).unbind(1)
-        for gates, move in zip(self.from_input(x).unbind(1), moves, strict=True):
-            output, moved = cell(gates, memory)
-            memory = torch.where(move, moved, memory)
-            outputs.append(output)
-        return torch.stack(outputs, 1), memory
+    def step(self, x: Tensor, memory: Tensor, advance: Tensor) -> tuple[Tensor, Tensor]:
+        """The output for x [E, N, W], and the memory [E, N, H], moved where `advance` holds."""
+        width = x.shape[-1]
+        moved = CELLS[self.kind](self.from_input(x), self.from_memory(memory[..., :width]), memory)
+        return moved[..., :width], torch.where(advance.unsqueeze(-1), moved, memory)
 
-    def _gru(self, gates: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        sizes = [2 * self.memory_size, self.memory_size]
-        gate_x, new_x = gates.split_with_sizes(sizes, -1)
-        gate_h, new_h = self.from_memory(hidden).split_with_sizes(sizes, -1)
-        reset, keep = (gate_x + gate_h).sigmoid().chunk(2, -1)
-        hidden = torch.lerp(torch.addcmul(new_x, reset, new_h).tanh(), hidden, keep)
-        return hidden, hidden
+    def forward(
+        self,
+        x: Tensor,
+        memory: Tensor,
+        advance: Tensor,
+        played: Tensor | None = None,
+        wanted: Tensor | None = None,
+    ) -> Tensor:
+        """step() along x [B, T, N, W]. The memory is blank after a step not `played` [B, T-1].
 
-    def _lstm(self, gates: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        hidden, cell = memory.chunk(2, -1)
-        write, keep, new, read = (gates + self.from_memory(hidden)).chunk(4, -1)
-        cell = keep.sigmoid() * cell + write.sigmoid() * new.tanh()
-        hidden = read.sigmoid() * cell.tanh()
-        return hidden, torch.cat([hidden, cell], -1)
+        Outputs that neither advance nor are `wanted` [B, T, N] may be left out, and mean nothing.
+        """
+        everywhere = torch.ones_like(advance)
+        played = everywhere[:, 1:, 0] if played is None else played[:, : x.shape[1] - 1]
+        weights = [
+            each if layer.weight.ndim == 2 else layer.stacked(each)
+            for layer in (self.from_input, self.from_memory)
+            for each in (layer.weight, layer.bias)
+        ]
+        masks = [advance, played, everywhere if wanted is None else wanted]
+        output: Tensor = Unrolled.apply(self.kind, x, memory, masks, *weights)
+        return output

@@ -158,15 +158,19 @@ class NetworkPolicy(TeamPolicy):
 
     def inputs(self, batch: Batch) -> Tensor:
         """[B, T+1, N, inputs]"""
-        return self._inputs(batch, batch.obs, batch.history)
+        return self._inputs(batch, batch.obs, batch.history, batch.episode if self._past else None)
 
-    def _inputs(self, percept: Percept, obs: Tensor, history: Tensor) -> Tensor:
+    def _inputs(
+        self, percept: Percept, obs: Tensor, history: Tensor, episode: Tensor | None = None
+    ) -> Tensor:
         """`obs` is the percept's, with an axis of time."""
         x: Tensor = self.normalizer(torch.cat([history, obs], 1) if self._past else obs)
-        if self._past and self.spec.turn_based:
-            x = _with_own_turns(x, percept.acting.view(obs.shape[:3]), self._past)
-        elif self._past:
-            x = x.unfold(1, self._past + 1, 1).transpose(-1, -2).flatten(-2)  # oldest first
+        if self._past and episode is None:
+            x = x.transpose(1, 2).flatten(2).unsqueeze(1)  # oldest first
+        elif episode is not None:
+            counted = percept.acting if self.spec.turn_based else torch.ones_like(percept.acting)
+            blank = self.normalizer(torch.zeros_like(obs[0, 0]))
+            x = _windows(x, counted, episode, blank)
         parts = [x]
         if self.blueprint.joint_observation:
             parts.append(x.flatten(2).unsqueeze(2).expand(-1, -1, self.spec.size, -1))
@@ -175,9 +179,36 @@ class NetworkPolicy(TeamPolicy):
                 parts.append(actions.view(*obs.shape[:3], -1))
         return torch.cat(parts, -1) if len(parts) > 1 else x
 
-    def unroll(self, batch: Batch) -> Tensor:
-        """The network's outputs [B, T+1, N, A] along stored rows."""
-        output: Tensor = self.network(self.inputs(batch), batch.memory, batch.acting)
+    def features(
+        self,
+        batch: Batch,
+        inputs: Tensor,
+        network: Any = None,
+        frames: slice = slice(None),
+        dead: bool = False,
+    ) -> Tensor:
+        """What the head of `network`, the policy's own or a copy, sees at `frames` of stored rows.
+
+        A recurrent one leaves out the agents that are not alive, unless the `dead` are asked for.
+        """
+        wanted = None if dead else batch.alive
+        features: Tensor = (network or self.network).features(
+            inputs, batch.memory, batch.acting, frames, batch.played, wanted
+        )
+        return features
+
+    def unroll(
+        self,
+        batch: Batch,
+        inputs: Tensor | None = None,
+        network: Any = None,
+        frames: slice = slice(None),
+        dead: bool = False,
+    ) -> Tensor:
+        """The network's outputs [B, T+1, N, A] along stored rows. See features()."""
+        inputs = self.inputs(batch) if inputs is None else inputs
+        features = self.features(batch, inputs, network, frames, dead)
+        output: Tensor = (network or self.network).head(features)
         return output
 
     def next_actions(self, batch: Batch, generator: torch.Generator) -> Tensor:
@@ -187,8 +218,7 @@ class NetworkPolicy(TeamPolicy):
     def outputs(self, percept: Percept, carry: Carry) -> tuple[Tensor, Tensor]:
         """The network's outputs [E, N, A] for one moment, and its memory afterwards."""
         x = self._inputs(percept, percept.obs[:, None], carry.history)
-        features, memory = self.network.features(x, carry.memory, percept.acting[:, None])
-        return self.network.head(features)[:, 0], memory
+        return self.network.step(x, carry.memory, percept.acting)
 
     def step(
         self, percept: Percept, carry: Carry, explore: bool, generator: torch.Generator
@@ -208,11 +238,20 @@ class NetworkPolicy(TeamPolicy):
         return action, Carry(history=history, last_action=last_action, memory=memory)
 
 
-def _with_own_turns(x: Tensor, acting: Tensor, past: int) -> Tensor:
-    """Each frame of x [B, past + T, N, O] after those of the agent's `past` latest turns."""
-    turns = torch.nn.functional.pad(acting, (0, 0, past, 0), value=True).long()
+def _windows(x: Tensor, counted: Tensor, episode: Tensor, blank: Tensor) -> Tensor:
+    """Each of the last T frames of x [B, past + T, N, O], after the agent's `past` latest ones.
+
+    Those are taken from the `counted` [B, T, N], and are `blank` before the frame's `episode`.
+    """
+    past = x.shape[1] - counted.shape[1]
+    turns = torch.nn.functional.pad(counted, (0, 0, past, 0), value=True).long()
+    episode = torch.nn.functional.pad(episode, (past, 0)).unsqueeze(-1).expand_as(turns)
     frame_of_turn = (1 - turns).argsort(dim=1, stable=True)
     earlier = (turns.cumsum(1) - turns)[:, past:]
-    frames = (frame_of_turn.gather(1, earlier - back) for back in range(past, 0, -1))
-    seen = [x.gather(1, frame.unsqueeze(-1).expand(-1, -1, -1, x.shape[-1])) for frame in frames]
+    seen = []
+    for back in range(past, 0, -1):
+        frame = frame_of_turn.gather(1, earlier - back)
+        within = (episode.gather(1, frame) == episode[:, past:]).unsqueeze(-1)
+        frame = frame.unsqueeze(-1).expand(-1, -1, -1, x.shape[-1])
+        seen.append(torch.where(within, x.gather(1, frame), blank))
     return torch.cat([*seen, x[:, past:]], -1)

@@ -6,7 +6,7 @@ Opening one runs no code from it. docs/runs.md describes the format.
 import json
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, is_dataclass
 from typing import Any
 
@@ -19,7 +19,7 @@ from marl_rllib.files import write_atomically, write_json
 from marl_rllib.policy.store import header_of
 from marl_rllib.storage import Place, remove_tree
 
-FORMAT = 1
+FORMAT = 2  # in format 1, a row held part of one episode
 MANIFEST = "checkpoint.json"
 
 
@@ -50,9 +50,9 @@ def pack(state: Any) -> bytes:
     return safetensors.torch.save(tensors, header)
 
 
-def unpack(content: bytes, device: torch.device, *records: type) -> Any:
-    """What pack() was given, with its tensors on `device`. `records` are its dataclasses."""
-    tensors, by_name = safetensors.torch.load(content), {each.__name__: each for each in records}
+def unpack(content: bytes, device: torch.device, **records: Callable[..., Any]) -> Any:
+    """What pack() was given, with its tensors on `device`. `records` make its dataclasses."""
+    tensors = safetensors.torch.load(content)
 
     def built(value: Any) -> Any:
         match value:
@@ -65,7 +65,7 @@ def unpack(content: bytes, device: torch.device, *records: type) -> Any:
             case {"tuple": items}:
                 return tuple(map(built, items))
             case {"record": [name, fields]}:
-                return by_name[name](**built(fields))
+                return records[name](**built(fields))
         return value
 
     return built(json.loads(header_of(content)["state"]))

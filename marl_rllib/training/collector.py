@@ -1,21 +1,24 @@
-"""Exploring, and cutting what happened into rows."""
+"""Exploring, a row of each copy at a time."""
 
+from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
-from torch import Tensor
 
-from marl_rllib.data.batch import Batch, Percept, map_tensors
+from marl_rllib.data.batch import Batch, Percept
 from marl_rllib.envs.copies import Copies
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.errors import InputError
-from marl_rllib.policy.joint import JointPolicy, forget
+from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.policy.team import Carry, TeamPolicy
 from marl_rllib.runs.checkpoints import pack, unpack
 from marl_rllib.seeds import derive, generator, restore
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.playing import Episodes, Game, Move
+from marl_rllib.training.rows import Rows
+
+Carries = dict[str, Carry]  # by team
 
 
 @dataclass(kw_only=True)
@@ -26,7 +29,7 @@ class Sample:
 
 
 class Collector:
-    """Takes `row_steps` steps in every copy per call. No row stays open between calls."""
+    """Gives one row for every copy per call, so that all collections have one shape."""
 
     def __init__(
         self, plan: Plan, env: BatchedEnv, policies: Mapping[str, TeamPolicy], runner: int = 0
@@ -51,7 +54,7 @@ class Collector:
         self.game = Game(env, self.policy, derive(plan.seed, "runner", *stream))
         self.game.stepper.speed_up(plan.speedups)
         self._prefix: list[Move] = []  # the last call's final moves, for burn-in
-        self._carries = self.policy.carries  # as they were before the prefix
+        self._carries: list[Carries] = []  # as they were before each of those
 
     def save(self) -> bytes | None:
         """The episodes under way, if the environment can give its state."""
@@ -68,86 +71,67 @@ class Collector:
         )
 
     def load(self, saved: bytes, env_steps: int) -> None:
-        state = unpack(saved, self._env.device, Percept, Carry, Move)
+        state = unpack(saved, self._env.device, Percept=Percept, Carry=Carry, Move=Move)
         self.game.set_state(state["game"])
         self.policy.carries, self._prefix = state["carries"], state["prefix"]
         self._carries = state["prefix_carries"]
+        if isinstance(self._carries, dict):
+            # Format 1 has only the first. A row starts at a later one only if an episode ends in
+            # its prefix, and then the carry that it starts with bears on no valid step.
+            self._carries = [self._carries] * len(self._prefix)
         restore(self.policy.generator, state["generator"], env_steps)
 
     def collect(self) -> Sample:
-        steps, burn_in = self._plan.row_steps, self._plan.burn_in
-        prefix, carries = self._prefix, self._carries
-        moves = []
-        for step in range(1, steps + 1):
-            if step == steps - burn_in + 1:
-                self._carries = self.policy.carries
-            moves.append(self.game.step(explore=True))
-        if not burn_in:
-            self._carries = self.policy.carries
-        self._prefix = moves[steps - burn_in :]
+        plan, old, old_carries = self._plan, self._prefix, self._carries
+        # Rows that begin with their episodes need no prefix. Once one has not, all have one.
+        prefix = plan.burn_in if old or not plan.episodes_per_row else 0
+        first_carries = self.policy.carries
+        moves, carries, env_steps = self._play(plan.row_length - plan.burn_in)
+        rows = Rows(old, moves, prefix, plan.row_length - plan.burn_in)
+        last = moves[-1]
+        if plan.burn_in and (prefix or not (last.terminated | last.truncated).all()):
+            kept = plan.burn_in + sum(move.only is not None for move in moves)
+            self._prefix, self._carries = (old + moves)[-kept:], (old_carries + carries)[-kept:]
 
-        cut = _Cut(prefix + moves, len(prefix))
         batches = {}
-        for team, about in self._plan.teams.items():
-            carry = forget(map_tensors(lambda each: each[cut.copy], carries[team]), cut.start > 0)
-            percepts = cut.percepts(team, about.uses_state and not about.self_play)
+        for team, about in plan.teams.items():
+            carry = rows.at_start([each[team] for each in (*old_carries, first_carries)])
+            percepts = rows.percepts(team, about.uses_state and not about.self_play)
             if about.uses_state and about.self_play:
                 percepts.state = percepts.obs.flatten(2)
             batches[team] = Batch(
                 **vars(percepts),
-                action=cut.steps([move.actions[team] for move in cut.moves]),
-                reward=cut.reward[:, :, self.policy.columns[team]],
-                terminated=cut.terminated,
-                truncated=cut.truncated,
-                valid=cut.valid,
+                action=rows.steps([move.actions[team] for move in rows.moves]),
+                reward=rows.reward[:, :, self.policy.columns[team]],
+                terminated=rows.terminated,
+                truncated=rows.truncated,
+                valid=rows.valid,
+                played=rows.played,
                 history=carry.history,
                 memory=carry.memory,
             )
-        return Sample(
-            batches=batches, episodes=self.game.finished(), env_steps=steps * self.policy.copies
-        )
+        return Sample(batches=batches, episodes=self.game.finished(), env_steps=env_steps)
 
+    def _play(self, room: int) -> tuple[list[Move], list[Carries], int]:
+        """Moves that fill `room` steps, the carries before the last few, and the steps played.
 
-class _Cut:
-    """Splits L moves of E copies at the ends of episodes, into B rows."""
-
-    def __init__(self, moves: list[Move], prefix: int) -> None:
-        self.moves = moves
-        ends = torch.stack([move.terminated | move.truncated for move in moves], 1)  # [E, L]
-        ends[:, -1] = True
-        starts = ends.roll(1, 1)
-        copy, start = starts.nonzero().unbind(1)
-        last = ends.nonzero()[:, 1]
-        fresh = last >= prefix  # an episode that ended within the prefix is in earlier rows
-        self.copy, self.start, last = copy[fresh], start[fresh], last[fresh].unsqueeze(1)
-        length = int((last.squeeze(1) - self.start).max()) + 1
-        time = self.start.unsqueeze(1) + torch.arange(length, device=ends.device)  # [B, T]
-        self.valid = (time >= prefix) & (time <= last)
-        self._time = time.minimum(last)  # padding repeats the row's last step
-        self.reward = self.steps([move.reward for move in moves])
-        self.terminated = self.steps([move.terminated for move in moves])
-        self.truncated = self.steps([move.truncated for move in moves])
-
-        # A move's `after` is the next one's `before` unless a copy was reset, so stack each once.
-        frames = {id(each): each for move in moves for each in (move.before, move.after)}
-        position = {key: index for index, key in enumerate(frames)}
-        before, after = torch.tensor(
-            [[position[id(move.before)], position[id(move.after)]] for move in moves],
-            device=ends.device,
-        ).unbind(1)
-        self._frames = list(frames.values())
-        self._frame = torch.cat([before[self.start].unsqueeze(1), after[self._time]], 1)
-
-    def _gather(self, tensors: list[Tensor] | tuple[Tensor, ...], index: Tensor) -> Tensor:
-        """From tensors [E, ...] to [B, T, ...], where index [B, T] says which tensor."""
-        flat = index * len(tensors[0]) + self.copy.unsqueeze(1)
-        return torch.unflatten(torch.cat(tensors).index_select(0, flat.flatten()), 0, index.shape)
-
-    def steps(self, tensors: list[Tensor]) -> Tensor:
-        return self._gather(tensors, self._time)
-
-    def percepts(self, team: str, with_state: bool) -> Percept:
-        frames = [frame[team] for frame in self._frames]
-        if not with_state:
-            frames = [replace(frame, state=frame.state[:, :0]) for frame in frames]
-        return map_tensors(lambda *tensors: self._gather(tensors, self._frame), *frames)
+        An episode's end takes up one step more. The first copy to fill its row ends the
+        collection, unless the environment can pause it while the others fill theirs.
+        """
+        moves: list[Move] = []
+        carries: deque[Carries] = deque(maxlen=self._plan.burn_in)
+        filled = torch.zeros(self._env.copies, dtype=torch.long, device=self._env.device)
+        # So many steps fit whatever happens in them, so that a GPU is seldom asked.
+        while (safe := (room - int(filled.max()) + 1) // 2) > 0:
+            for _ in range(safe):
+                carries.append(self.policy.carries)
+                moves.append(self.game.step(explore=True))
+            ends = [flags for each in moves[-safe:] for flags in (each.terminated, each.truncated)]
+            filled = filled + safe + torch.stack(ends).sum(0)
+        latest, env_steps = list(carries), len(moves) * self._env.copies
+        while self._env.can_pause and (count := int((only := filled < room).sum())):
+            latest.append(self.policy.carries)
+            moves.append(move := self.game.step(explore=True, only=only))
+            filled = filled + only + (move.terminated | move.truncated)
+            env_steps += count
+        return moves, latest, env_steps

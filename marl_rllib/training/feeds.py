@@ -81,7 +81,7 @@ class ReplayFeed(Feed):
         """Takes this learner's `own` shard, or else its share of all the `shards`."""
         self._refilled_at = self._saved_refill
         if own:
-            self.replay = Replay.from_state(shards[0], self._generator)
+            self.replay = Replay.from_state(shards[0], self._plan.row_length, self._generator)
             return
         rows = join([shard["rows"] for shard in shards])
         share = torch.arange(rows.rows, device=rows.valid.device)[replicas.rank :: replicas.count]
@@ -91,18 +91,16 @@ class ReplayFeed(Feed):
             "cursor": len(share),
             "longest": max(shard["longest"] for shard in shards),
         }
-        self.replay = Replay.from_state(state, self._generator)
+        self.replay = Replay.from_state(state, self._plan.row_length, self._generator)
 
-    def _rows_for(self, steps: int, row_steps: float) -> int:
-        """Rows end with their episodes. Padding may cost up to four times the work, and no more."""
-        return math.ceil(steps / max(row_steps, self._plan.row_steps / 4))
+    def _rows_for(self, steps: int) -> int:
+        return math.ceil(steps / self._plan.row_steps)
 
     def _allocate(self, like: Batch) -> Replay:
-        settings, steps = self._settings, self._plan.row_steps + self._plan.burn_in
-        row_steps = int(like.valid.sum()) / like.rows
+        settings, steps = self._settings, self._plan.row_length
         specs = [self._plan.teams[n].spec for n in (self._team, *self._plan.watched_by(self._team))]
         like = narrowed(map_tensors(lambda tensor: tensor[:1], like), specs, settings)
-        rows = self._rows_for(settings.replay_steps or DEFAULT_REPLAY_STEPS, row_steps)
+        rows = self._rows_for(settings.replay_steps or DEFAULT_REPLAY_STEPS)
         if settings.replay_steps is None:
             rows = min(rows, int(settings.replay_gib * 2**30 / Replay.bytes_per_row(like, steps)))
         return Replay(like, max(rows // replicas.count, 1), steps, self._generator)
@@ -122,8 +120,7 @@ class ReplayFeed(Feed):
         size = math.ceil(size / replicas.count)
         for _ in range(self._due(span.stop) - self._due(max(span.start, self._refilled_at))):
             if self._whole_rows:
-                rows = self._rows_for(size, replay.steps / replay.size)
-                yield prepare(replay.sample_rows(rows, agents))
+                yield prepare(replay.sample_rows(self._rows_for(size), agents))
             else:
                 yield prepare(replay.sample_steps(size, agents))
 
@@ -141,7 +138,8 @@ class FreshFeed(Feed):
 
     def minibatches(self, fresh: Batch, span: range, prepare: Prepare) -> Iterator[Batch]:
         self._gathered.append(self._of_some_agents(fresh) if self._samples_agents else fresh)
-        self._steps += len(span)
+        # Episodes' ends count too, so that every batch has the same number of collections.
+        self._steps += self._plan.copies * self._plan.row_steps
         if self._steps < (self._settings.batch_steps or 0):
             return
         batch = prepare(join(self._gathered))

@@ -122,7 +122,7 @@ class League:
 
     def load(self, saved: bytes, replays: list[bytes], env_steps: int, own: bool) -> None:
         """Unless the files are this learner's `own`, `replays` are all the learners' shards."""
-        state, *shards = (unpack(each, self._device, Batch) for each in (saved, *replays))
+        state, *shards = (unpack(each, self._device, Batch=_stored) for each in (saved, *replays))
         for name, updater in self.updaters.items():
             updater.set_state(state["teams"][name], env_steps, own)
             if shards and name in shards[0] and isinstance(updater.feed, ReplayFeed):
@@ -161,6 +161,12 @@ class _Pool:
         self.snapshots = deque(state["snapshots"], self.snapshots.maxlen)
         self.playing = state["playing"]
         self._random.setstate(state["random"])
+
+
+def _stored(valid: Tensor, **fields: Any) -> Batch:
+    """In a row of format 1, all steps up to the last valid one were played."""
+    fields.setdefault("played", valid.flip(1).cumsum(1).flip(1) > 0)
+    return Batch(valid=valid, **fields)
 
 
 def _copied(state: State) -> State:

@@ -1,7 +1,8 @@
 """The optimisers, and a step without their per-call bookkeeping."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,6 +23,13 @@ def make_optimizer(phase: Phase, settings: MethodSettings) -> torch.optim.Optimi
     if settings.optimizer == "rmsprop":
         return torch.optim.RMSprop(phase.parameters, phase.lr, eps=eps, foreach=True)
     return _Adam(phase.parameters, phase.lr, eps=eps, fused=True)
+
+
+def load_moments(optimizer: torch.optim.Optimizer, moments: Mapping[int, Any]) -> None:
+    """By the parameters' indices. In format 1, a critic's go on to those of a shared trunk."""
+    count = len(optimizer.param_groups[0]["params"])
+    own = {index: each for index, each in moments.items() if index < count}
+    optimizer.load_state_dict({**optimizer.state_dict(), "state": own})
 
 
 @torch.no_grad()

@@ -32,6 +32,12 @@ class Plan:
     warnings: tuple[str, ...]
     speedups: Speedups
     state_repeats: bool = False  # state() is the joined observations, and so need not be called
+    episodes_per_row: int = 0  # if in random play they all had one length, which divides row_steps
+
+    @property
+    def row_length(self) -> int:
+        """T: burn-in, `row_steps`, and the steps between episodes that are known to fit exactly."""
+        return self.burn_in + self.row_steps + max(self.episodes_per_row - 1, 0)
 
     @property
     def learning(self) -> list[str]:

@@ -31,6 +31,7 @@ from marl_rllib.training.teams import Team, make_teams
 
 LONGEST_WHOLE_EPISODE = 64
 CUT_ROW_STEPS = 32
+BURN_IN = 8
 FEWEST_EPISODES = 8
 SHORTEST_COMPILED_RUN = 2_000_000
 TRAINING_EVALUATION_STEPS = 1_000
@@ -120,7 +121,8 @@ def _settled(
             f"rollout.steps: should be at least {played.longest_wait}, the steps that an agent "
             f"waits for its turn (got {row_steps})"
         )
-    recurrent = any(team.settings and team.settings.memories for team in teams.values())
+    lengths = played.episodes.lengths.unique().tolist()
+    fits = len(lengths) == 1 and row_steps % lengths[0] == 0
     every = evaluation.every or max(steps // 20, 4 * FEWEST_EPISODES * episode_steps)
     episodes = evaluation.episodes
     if episodes is None:
@@ -135,7 +137,8 @@ def _settled(
         copies=copies,
         time_limit=played.time_limit,
         row_steps=row_steps,
-        burn_in=min(max(rollout.burn_in * recurrent, overlap), row_steps),
+        burn_in=min(max(_burn_in(rollout.burn_in, teams), overlap), row_steps),
+        episodes_per_row=row_steps // lengths[0] if fits else 0,
         evaluate_every=every,
         evaluation_episodes=episodes,
         evaluation_samples=evaluation.sample,
@@ -145,6 +148,19 @@ def _settled(
         warnings=(*_warnings(spec, teams, played.reward, steps), *_unseen(trial.env, played)),
         speedups=_speedups(trial, teams, played),
     )
+
+
+def _burn_in(asked: int | None, teams: Mapping[str, Team]) -> int:
+    recurrent = [
+        team.settings for team in teams.values() if team.settings and team.settings.memories
+    ]
+    if asked is not None:
+        return asked * bool(recurrent)
+    stale = (
+        not isinstance(each, FreshSettings) or getattr(each, "critic_memory", "none") != "none"
+        for each in recurrent
+    )
+    return BURN_IN * any(stale)
 
 
 def _speedups(trial: TrialSettings, teams: Mapping[str, Team], played: Probe) -> Speedups:

@@ -52,6 +52,7 @@ class Move:
     reward: Tensor  # [E, N]
     terminated: Tensor  # [E]
     truncated: Tensor  # [E]
+    only: Tensor | None = None  # [E] the copies that took it, if not all did
 
 
 class Game:
@@ -77,10 +78,14 @@ class Game:
         self._take_in(*self.stepper.reset(None))
 
     @torch.no_grad()
-    def step(self, explore: bool) -> Move:
+    def step(self, explore: bool, only: Tensor | None = None) -> Move:
+        """`only` [E] leaves the other copies as they are, in an environment that can pause."""
         before = self.percepts
-        actions, step, after = self.stepper.step(before, explore)
-        self._lengths = self._lengths + 1
+        if only is None:
+            actions, step, after = self.stepper.step(before, explore)
+        else:
+            actions, step, after = self.stepper.step_only(before, explore, only)
+        self._lengths = self._lengths + (1 if only is None else only)
         self._watch("reward", step.reward.unsqueeze(-1))
         self._take_in(step.observation, after)
         self._returns = self._returns + step.reward
@@ -103,6 +108,7 @@ class Game:
             reward=step.reward,
             terminated=step.terminated,
             truncated=truncated,
+            only=only,
         )
 
     def finished(self) -> Episodes:

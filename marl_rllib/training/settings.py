@@ -54,10 +54,12 @@ class Resources(Settings):
 
 class RolloutSettings(Settings):
     steps: Annotated[Count, Field(le=10_000)] | None = None
-    """Steps that each copy takes per collection, and so the longest row; null for the episode's
-    length if that is at most 64, else 32, and no more than fills an on-policy batch."""
-    burn_in: Natural = 8
-    """Earlier steps that a row cut from mid-episode repeats, to warm up recurrent networks."""
+    """Steps in the row that each copy gives per collection, in which an episode's end takes up one;
+    null for the episode's length if that is at most 64, else 32, and no more than fills an
+    on-policy batch."""
+    burn_in: Natural | None = None
+    """Earlier steps that a row repeats, to warm up recurrent networks; null for 8, or for 0 if only
+    on-policy actors have memory, since they start from the memory that they acted with."""
 
 
 class EvaluationSettings(Settings):

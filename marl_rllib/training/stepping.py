@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 
 from marl_rllib.compiling.compiled import Compiled, Speedups
-from marl_rllib.data.batch import Percept
+from marl_rllib.data.batch import Percept, map_tensors
 from marl_rllib.envs.batched.base import FixedLengthEnv
 from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
 from marl_rllib.policy.joint import JointPolicy
@@ -27,6 +28,20 @@ class Stepper:
     def step(self, percepts: Percepts, explore: bool) -> tuple[dict[str, Tensor], Step, Percepts]:
         actions, joint = self.act(percepts, explore)
         step = self._env.step(joint)
+        return actions, step, self._policy.perceive(step.observation)
+
+    def step_only(
+        self, percepts: Percepts, explore: bool, mask: Tensor
+    ) -> tuple[dict[str, Tensor], Step, Percepts]:
+        """In the copies where `mask` [E] does not hold, the policies remember nothing new."""
+        held = self._policy.carries
+        actions, joint = self.act(percepts, explore)
+        self._policy.carries = map_tensors(
+            lambda new, old: torch.where(mask.view(-1, *[1] * (new.ndim - 1)), new, old),
+            self._policy.carries,
+            held,
+        )
+        step = self._env.step_only(joint, mask)
         return actions, step, self._policy.perceive(step.observation)
 
     def reset(self, mask: Tensor | None) -> tuple[Observation, Percepts]:

@@ -1,7 +1,7 @@
 """Gradient steps for one team."""
 
 import math
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from marl_rllib.algorithms.method import Method, Phase
+from marl_rllib.algorithms.method import Method
 from marl_rllib.algorithms.settings import MethodSettings
 from marl_rllib.compiling.compiled import Compiled
 from marl_rllib.data import replicas
@@ -18,8 +18,8 @@ from marl_rllib.errors import NonFiniteError
 from marl_rllib.networks.per_agent import only_agents
 from marl_rllib.seeds import generator, restore
 from marl_rllib.training.feeds import make_feed
-from marl_rllib.training.gradients import Differentiator
-from marl_rllib.training.optimizers import descend, make_optimizer
+from marl_rllib.training.gradients import Differentiator, in_groups
+from marl_rllib.training.optimizers import descend, load_moments, make_optimizer
 from marl_rllib.training.plan import Plan
 
 
@@ -78,8 +78,10 @@ class Updater:
         self.generators = generators = [method.generator]
         prepares = type(method).prepare is not Method.prepare
         self._prepare = faster("targets", self._prepared) if prepares else method.prepare
-        self._plain = {p.name: Differentiator(method, p, plan.speedups.bf16) for p in self.phases}
-        self._gradients = {name: faster(f"{name} loss", each) for name, each in self._plain.items()}
+        plain = [
+            Differentiator(method, each, plan.speedups.bf16) for each in in_groups(self.phases)
+        ]
+        self._gradients = {each: faster(f"{each.phases[-1].name} loss", each) for each in plain}
         self.before_update: list[Hook] = []
         self.after_update: list[Hook] = []
         self.updates = 0
@@ -98,11 +100,7 @@ class Updater:
         """Takes the rows of the environment steps in `span`, and runs the updates that fall due."""
         self.method.observe(fresh)
         for batch in self.feed.minibatches(fresh, span, self._prepare):
-            self.updates += 1
-            for phase in self.phases:
-                if self.updates % phase.period == 0:
-                    self._step(phase, batch)
-            self.method.after_update(self.updates)
+            self.update(batch)
         self.follow_schedules(span.stop)
         self._read_pending(span.stop)
 
@@ -110,18 +108,29 @@ class Updater:
         with torch.no_grad(), only_agents(self.method, batch.agents):
             return self.method.prepare(batch)
 
-    def _step(self, phase: Phase, batch: Batch) -> None:
-        self._plain[phase.name].watched = bool(self.before_update or self.after_update)
-        found = self._gradients[phase.name](batch)
-        shown = found.shown
-        update = Update(team=self.team, phase=phase.name, batch=batch, **shown) if shown else None
-        _tell(self.before_update, update)
-        parts = found.flat.split_with_sizes([each.numel() for each in phase.parameters])
-        descend(self.optimizers[phase.name], list(map(Tensor.view_as, parts, phase.parameters)))
-        self._pending[phase.name].append(found.metrics)
-        _tell(self.after_update, update)
+    def update(self, batch: Batch) -> None:
+        """The gradient steps of the phases that are due, on a prepared minibatch."""
+        self.updates += 1
+        for group in self._gradients:
+            if self.updates % group.phases[0].period == 0:
+                self._step(group, batch)
+        self.method.after_update(self.updates)
+
+    def _step(self, group: Differentiator, batch: Batch) -> None:
+        group.watched = bool(self.before_update or self.after_update)
+        for phase, found in zip(group.phases, self._gradients[group](batch), strict=True):
+            shown, weights = found.shown, phase.parameters
+            update = (
+                Update(team=self.team, phase=phase.name, batch=batch, **shown) if shown else None
+            )
+            _tell(self.before_update, update)
+            parts = found.flat.split_with_sizes([each.numel() for each in weights])
+            descend(self.optimizers[phase.name], list(map(Tensor.view_as, parts, weights)))
+            self._pending[phase.name].append(found.metrics)
+            _tell(self.after_update, update)
 
     def _read_pending(self, env_steps: int) -> None:
+        names = ChainMap(*(group.metric_names for group in self._gradients))
         for phase, pending in self._pending.items():
             rows = torch.stack(pending).tolist()
             for norm, loss, *_ in rows:
@@ -131,9 +140,7 @@ class Updater:
                         f"The {phase} {source} of team {self.team!r} became non-finite by step "
                         f"{env_steps:,}. Try a lower lr, grad_clip, or normalised rewards."
                     )
-            for name, column in zip(
-                self._plain[phase].metric_names, zip(*rows, strict=True), strict=True
-            ):
+            for name, column in zip(names[phase], zip(*rows, strict=True), strict=True):
                 total, count = self._totals.get(f"{phase}/{name}", (0.0, 0))
                 self._totals[f"{phase}/{name}"] = total + sum(column), count + len(rows)
         self._pending.clear()
@@ -160,9 +167,7 @@ class Updater:
         """If the state is not this learner's `own`, its random streams and data are not taken."""
         self.method.load_state_dict(state["weights"])
         for name, optimizer in self.optimizers.items():
-            optimizer.load_state_dict(
-                {**optimizer.state_dict(), "state": state["optimizers"][name]}
-            )
+            load_moments(optimizer, state["optimizers"][name])
         self.updates = state["updates"]
         restore(self.method.generator, state["generator"] if own else None, env_steps)
         self.feed.set_state(state["feed"] if own else {}, env_steps)

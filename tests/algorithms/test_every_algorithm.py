@@ -75,20 +75,19 @@ def test_acts_legally_and_the_same_after_save_and_load(build, tmp_path, algorith
 
 
 def with_junk(batch, extra):
-    """The batch with `extra` more steps, and all its padding overwritten."""
+    """The batch with `extra` more steps, and all that was not played overwritten."""
     batch = batch.resized(batch.steps + extra)
-    generator = torch.Generator().manual_seed(0)
-    padding = batch.valid.flip(1).cumsum(1).flip(1) == 0  # [B, T]
+    generator, pad = torch.Generator().manual_seed(0), torch.nn.functional.pad
+    idle = ~batch.played  # [B, T]
+    unused = pad(idle, (1, 0), value=True) & pad(idle, (0, 1), value=True)  # [B, T+1]
 
     def spoil(tensor):
-        where = (
-            padding if tensor.shape[1] == batch.steps else torch.nn.functional.pad(padding, (1, 0))
-        )
+        where = idle if tensor.shape[1] == batch.steps else unused
         junk = torch.randint(2, tensor.shape, generator=generator)
         junk = (junk * 40 - 20 if tensor.is_floating_point() else junk).to(tensor.dtype)
         return torch.where(where.view(*where.shape, *[1] * (tensor.ndim - 2)), junk, tensor)
 
-    names = [name for name in PERCEPT_FIELDS + STEP_FIELDS if name != "valid"]
+    names = [name for name in PERCEPT_FIELDS + STEP_FIELDS if name not in ("valid", "played")]
     return replace(batch, **map_tensors(spoil, {name: getattr(batch, name) for name in names}))
 
 
@@ -151,9 +150,7 @@ def test_a_whole_update_stays_on_its_device_and_reads_no_value(algorithm, contin
     vars(replay).update(map_tensors(lambda each: each.to("meta"), held), _device="meta")
     updater = Updater(made.team, method, made.plan, torch.device("cpu"))
     for drawn in (replay.sample_rows(4), replay.sample_steps(4)):
-        for phase in updater.phases:
-            updater._step(phase, updater._prepared(drawn))
-        method.after_update(0)
+        updater.update(updater._prepared(drawn))
     states = [state for each in updater.optimizers.values() for state in each.state.values()]
     assert {tensor.device.type for state in states for tensor in state.values()} == {"meta"}
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.distributions import Categorical, Normal
 
-from tests.support.making import fix_noise, losses, rig, shake
+from tests.support.making import fix_noise, losses, rig, shake, stretches
 
 PLAIN = {"gamma": 0.9, "normalize_rewards": False, "normalize_observations": False}
 
@@ -44,10 +44,8 @@ def assessed(method, output, batch, b, t, n):
 def expected_returns(method, batch, next_value):
     """By (row, time, agent), from the definitions: forwards, as sums of n-step returns."""
     settings, own, returns = method.settings, method.settings.reward == "own", {}
-    for b, n in itertools.product(range(batch.rows), range(3)):
-        times = [
-            t for t in range(batch.steps) if (batch.acted[b, t, n] if own else batch.valid[b, t])
-        ]
+    for (b, stretch), n in itertools.product(stretches(batch), range(3)):
+        times = [t for t in stretch if batch.acting[b, t, n] or not own]
         for t in times:
             n_step, total = [], 0.0
             for k, u in enumerate(range(t, times[-1] + 1)):
@@ -148,7 +146,7 @@ def test_actor_critic_losses(algorithm, settings):
 
 
 def one_hots(method, batch):
-    """The actions taken, and the policy's draws; after a row's last step both are the draws."""
+    """The actions taken, and the policy's draws; after an episode's or a row's last step both are the draws."""
     drawn = method.policy.head.sample(method.policy.unroll(batch), batch.legal, None)
     taken = drawn.clone()
     taken[:, :-1][batch.valid] = batch.action[batch.valid]
@@ -249,22 +247,24 @@ def test_the_actors_loss_reaches_no_critic_weight(algorithm):
 @pytest.mark.parametrize("algorithm", ["ia2c", "mappo"])
 @pytest.mark.parametrize("shared", [False, True])
 def test_only_a_shared_trunk_learns_from_the_critic(algorithm, shared):
-    made = rig(algorithm, share_trunk=shared, memory="gru", batch_steps=1, epochs=1, minibatches=1)
-    network, updater, moved = made.method.policy.network, made.updater(), []
-    before = network.first.weight.clone(), network.head.weight.clone()
+    settings = {"memory": "gru", "batch_steps": 1, "epochs": 1, "minibatches": 1, "grad_clip": None}
+    made = rig(algorithm, share_trunk=shared, **settings)
+    method, updater, expected = made.method, made.updater(), {}
+    weights = [*method.policy.parameters(), *method.critic.parameters()]
 
-    def look(update):
+    def predict(update):
+        """Each loss by itself, with a pass of its own through the trunk."""
         if update.phase == "critic":
-            moved.extend(
-                [
-                    not network.first.weight.equal(before[0]),
-                    not network.head.weight.equal(before[1]),
-                ]
-            )
+            for phase in updater.phases:
+                mean = phase.loss(update.batch).mean()
+                expected[phase.name] = torch.autograd.grad(mean, weights, materialize_grads=True)
 
-    updater.after_update.append(look)
+    updater.before_update.append(predict)
     updater.learn(made.batch(), range(45))
-    assert moved == [shared, False]
+    first = [each is method.policy.network.first.weight for each in weights].index(True)
+    assert expected["critic"][first].any() == shared
+    total = [sum(each) for each in zip(*expected.values(), strict=True)]
+    torch.testing.assert_close([each.grad for each in weights], total)
 
 
 def test_a_fresh_batch_is_gathered_then_used_once_per_epoch_with_frozen_advantages():
@@ -279,7 +279,8 @@ def test_a_fresh_batch_is_gathered_then_used_once_per_epoch_with_frozen_advantag
         parts = [batch.prepared[name][batch.valid].flatten() for batch in seen]
         epochs = [torch.cat(parts[start : start + 2]).sort().values for start in (0, 2, 4)]
         assert epochs[0].equal(epochs[1]) and epochs[0].equal(epochs[2])
-    assert len(epochs[0]) == 90 * 3
+    assert len(epochs[0]) == 3 * sum(batch.valid.sum() for batch in seen[:2]) > 3 * 70
+    assert {batch.valid.shape for batch in seen} == {(5, 9)}
 
 
 @torch.no_grad()
@@ -292,5 +293,5 @@ def test_a_burn_in_prefix_warms_the_critics_memory_and_adds_no_loss():
     )
     first, second = made.batch(), made.batch()
     assert second.valid[0].tolist() == [False] * 5 + [True] * 5
-    torch.testing.assert_close(made.method.values(second)[:, :5], made.method.values(first))
+    torch.testing.assert_close(made.method.values(second)[:, :5], made.method.values(first)[:, 5:])
     assert losses(made.method, second)["critic"].mask.sum() == 5 * 5

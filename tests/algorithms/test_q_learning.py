@@ -6,7 +6,7 @@ import math
 import pytest
 import torch
 
-from tests.support.making import rig, shake
+from tests.support.making import rig, shake, stretches
 
 PLAIN = {"gamma": 0.9, "normalize_rewards": False, "normalize_observations": False}
 CASES = [
@@ -19,18 +19,29 @@ CASES = [
 
 
 def prepared(algorithm, settings):
-    made = rig(algorithm, trial={"resources": {"envs": 12}}, **PLAIN | settings)
+    made = rig(
+        algorithm, trial={"resources": {"envs": 12}, "rollout": {"burn_in": 0}}, **PLAIN | settings
+    )
     batch = made.batch()
     shake(made.method.target)
-    # The awkward cases must all be there: both endings, padding, deaths and lone time-outs.
+    # The awkward cases must all be there: both endings, new episodes, deaths and lone time-outs.
     assert (batch.terminated & batch.valid).any() and (batch.truncated & batch.valid).any()
     assert not batch.valid.all() and (batch.alive & ~batch.acting).any()
     return made.method, batch
 
 
 def q_tables(method, batch):
-    inputs = (method.policy.inputs(batch), batch.memory, batch.acting)
-    return method.policy.network(*inputs).tolist(), method.target["agents"](*inputs).tolist()
+    """Each network stepped frame by frame, with its memory wiped after an episode's last."""
+    inputs, tables = method.policy.inputs(batch), []
+    for network in (method.policy.network, method.target["agents"]):
+        memory, outputs = batch.memory, []
+        for t in range(batch.steps + 1):
+            if t > 1:
+                memory = memory * ~(batch.terminated | batch.truncated)[:, t - 2, None, None]
+            output, memory = network.step(inputs[:, t, None], memory, batch.acting[:, t])
+            outputs.append(output)
+        tables.append(torch.stack(outputs, 1).tolist())
+    return tables
 
 
 def next_utility(settings, online, target, legal):
@@ -92,10 +103,10 @@ def mix(settings, mixer, utilities, state):
 def test_independent_loss(algorithm, settings):
     method, batch = prepared(algorithm, settings)
     (q, target_q), settings, errors = q_tables(method, batch), method.settings, []
-    for b, n in itertools.product(range(batch.rows), range(3)):
+    for (b, times), n in itertools.product(stretches(batch), range(3)):
         steps = []
-        for t in range(batch.steps):
-            if not (batch.valid[b, t] and batch.acting[b, t, n]):
+        for t in times:
+            if not batch.acting[b, t, n]:
                 continue
             timed_out = batch.truncated[b, t] or not batch.acting[b, t + 1, n]
             following = None
@@ -123,9 +134,9 @@ def test_independent_loss(algorithm, settings):
 def test_mixed_loss(algorithm, settings):
     method, batch = prepared(algorithm, settings)
     (q, target_q), settings, errors = q_tables(method, batch), method.settings, []
-    for b in range(batch.rows):
+    for b, times in stretches(batch):
         steps = []
-        for t in batch.valid[b].nonzero().flatten().tolist():
+        for t in times:
             now, after = [0.0] * 3, [0.0] * 3
             for n in range(3):
                 if batch.acting[b, t, n]:

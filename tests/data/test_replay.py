@@ -18,7 +18,7 @@ def replay_of(batch, capacity):
 
 
 def test_new_rows_replace_the_oldest_in_the_same_memory():
-    batch = numbered(rig("qmix").batch())
+    batch = numbered(rig("qmix", trial={"resources": {"envs": 6}}).batch())
     replay = replay_of(batch.take(torch.arange(3)), capacity=4)
     address = replay._rows.obs.data_ptr()
     replay.add(batch.take(torch.arange(3, 6)))
@@ -44,10 +44,11 @@ def test_single_steps_are_uniform_over_valid_steps():
 
 
 def test_a_single_step_has_the_inputs_that_it_had_in_its_row():
-    made = rig("qmix", window=3, last_action=True, trial={"rollout": {"steps": 4}})
+    made = rig("qmix", window=3, last_action=True, trial={"rollout": {"steps": 9}})
     made.batch()
     batch, policy = numbered(made.batch()), made.method.policy
     drawn = replay_of(batch, 100).sample_steps(60)
     whole = policy.inputs(batch)
+    assert not batch.played[:, :-2].all()  # some windows would reach into an earlier episode
     for inputs, place in zip(policy.inputs(drawn), drawn.reward[:, 0, 0].long(), strict=True):
         assert inputs.equal(whole[place // 100, place % 100 : place % 100 + 2])

@@ -26,14 +26,14 @@ def test_memory_matches_torchs(kind, theirs):
     theirs.weight_ih_l0, theirs.bias_ih_l0 = ours.from_input.weight, ours.from_input.bias
     theirs.weight_hh_l0, theirs.bias_hh_l0 = ours.from_memory.weight, ours.from_memory.bias
     x = torch.randn(2, 5, 1, 4)
-    output, _ = ours(x, torch.zeros(2, 1, ours.memory_size), torch.ones(2, 5, 1, dtype=torch.bool))
+    output = ours(x, torch.zeros(2, 1, ours.memory_size), torch.ones(2, 5, 1, dtype=torch.bool))
     torch.testing.assert_close(output[:, :, 0], theirs(x[:, :, 0])[0])
 
 
 def test_memory_stands_still_while_an_agent_does_not_act():
     cell, x, memory = Recurrent("gru", 4), torch.randn(1, 3, 1, 4), torch.zeros(1, 1, 4)
     acts = torch.tensor([True, False, True]).view(1, 3, 1)
-    torch.testing.assert_close(cell(x, memory, acts)[1], cell(x[:, ::2], memory, acts[:, ::2])[1])
+    torch.testing.assert_close(cell(x, memory, acts)[:, ::2], cell(x[:, ::2], memory, acts[:, ::2]))
 
 
 def network(agents=3, **options):

@@ -81,6 +81,19 @@ def shake(module, size=0.3):
         parameter += size * torch.randn(parameter.shape, generator=generator)
 
 
+def stretches(batch):
+    """(row, times) for the valid steps that a row holds of each episode."""
+    for row in range(batch.rows):
+        times = []
+        for time in batch.valid[row].nonzero().flatten().tolist():
+            times.append(time)
+            if batch.terminated[row, time] or batch.truncated[row, time]:
+                yield row, times
+                times = []
+        if times:
+            yield row, times
+
+
 def losses(method, batch):
     with torch.no_grad():
         batch = method.prepare(batch)

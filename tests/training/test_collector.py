@@ -37,14 +37,26 @@ class Diary(Skirmish):
         return observations, rewards, *rest
 
 
-@pytest.mark.parametrize(("steps", "burn_in"), [(9, 0), (1, 0), (4, 2), (3, 3)])
-def test_rows_hold_every_transition_once_with_its_true_next_observation(steps, burn_in):
+@pytest.mark.parametrize("pauses", [True, False])
+@pytest.mark.parametrize(("steps", "burn_in"), [(9, 0), (1, 0), (4, 2), (3, 3), (20, 5)])
+def test_rows_hold_every_transition_once_with_its_true_next_observation(steps, burn_in, pauses):
     made = rig("qmix", Diary, trial={"rollout": {"steps": steps, "burn_in": burn_in}}, memory="gru")
-    stored, returns = [], []
+    made.collector.game.env.can_pause = pauses
+    stored, returns, latest = [], [], None
     for _ in range(10):
         sample = made.collector.collect()
         batch = sample.batches[made.team]
-        assert batch.valid.sum() == sample.env_steps == 5 * steps
+        assert batch.valid.shape == (5, burn_in + steps) and batch.valid.sum() == sample.env_steps
+        ends = batch.terminated | batch.truncated
+        assert not batch.played[:, 1:][ends[:, :-1]].any()
+        if pauses:  # only the step after an episode's end is lost
+            assert batch.valid[:, burn_in + 1 :].equal(~ends[:, burn_in:-1])
+        for row in range(5) if latest else ():  # the prefix repeats the steps that came last
+            repeated = batch.obs[row, :burn_in][batch.played[row, :burn_in]]
+            earlier = latest.obs[row, :-1][latest.played[row]]
+            assert len(repeated) >= burn_in // 2
+            assert repeated.equal(earlier[len(earlier) - len(repeated) :])
+        latest = batch
         seen = batch.obs[..., 0].sum(-1)
         columns = (
             seen[:, :-1],
@@ -55,7 +67,7 @@ def test_rows_hold_every_transition_once_with_its_true_next_observation(steps, b
         stored += torch.stack(columns, -1)[batch.valid].tolist()
         returns += sample.episodes.returns.sum(1).tolist()
         clock = batch.state[..., 0]
-        # No row crosses into another episode. A terminal state is never asked for.
+        # No valid step crosses into another episode. A terminal state is never asked for.
         assert (clock.diff(dim=1)[batch.valid & ~batch.terminated] == 1).all()
         assert not batch.memory[clock[:, 0] == 0].any()
     copies = made.collector.game.env.envs
@@ -71,6 +83,14 @@ def test_a_time_limit_resets_memory_and_still_bootstraps():
     assert first.truncated[:, -1].all()
     assert (made.method.team_transitions(first).discount[:, -1] == 0.5).all()
     assert not second.memory.any()
+
+
+@pytest.mark.parametrize(("steps", "length"), [(4, 4), (12, 14)])
+def test_episodes_that_fit_a_row_exactly_need_no_burn_in_and_lose_no_step(steps, length):
+    trial = {"rollout": {"steps": steps}}
+    made = rig("qmix", "batched/simple_spread", {"max_cycles": 4}, trial, memory="gru")
+    for batch in (made.batch(), made.batch()):
+        assert batch.valid.shape == (5, length) and batch.valid.sum() == 5 * steps
 
 
 def test_runs_and_runners_share_no_stream():

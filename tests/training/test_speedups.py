@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -76,24 +77,27 @@ def test_compiled_training_differs_only_by_rounding(algorithm):
     torch.testing.assert_close(compiled, trained(algorithm), rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")
-@pytest.mark.parametrize("fused", [False, pytest.param(True, marks=slow)])
-def test_large_products_through_onednn_match_torchs(monkeypatch, fused):
-    monkeypatch.setattr(products, "_mkl_is_slow", lambda: True)
+@pytest.mark.parametrize("way", ["plain", "traced", pytest.param("fused", marks=slow)])
+def test_large_products_through_openblas_match_torchs(monkeypatch, way):
     torch.manual_seed(0)
-    network, rows = mlp([48, 64, 40, 1], "tanh"), torch.randn(600, 48)
+    network = torch.nn.Sequential(mlp([48, 64, 40], "tanh"), torch.nn.Linear(40, 64, bias=False))
+    rows, calls, matmul = torch.randn(10, 200, 48), [], np.matmul
 
     def gradients(rows):
         return torch.autograd.grad(network(rows).square().mean(), list(network.parameters()))
 
-    traced = trace(gradients, (rows,))
-    # Two layers' outputs and weight gradients, and one's input gradient. The last is too narrow.
-    assert traced.graph.code.count("marl_rllib.product") == 5
-    inputs = [rows, *traced.held]
-    with torch.no_grad():
-        graph = backends.inductor(traced.graph, inputs) if fused else traced.graph
-        found = graph(*inputs)
-    torch.testing.assert_close(tuple(found), gradients(rows))
+    monkeypatch.setattr(products, "_mkl_is_slow", lambda: False)
+    expected = gradients(rows)
+    monkeypatch.setattr(products, "_mkl_is_slow", lambda: True)
+    if way != "plain":
+        traced = trace(gradients, (rows,))
+        inputs = [rows, *traced.held]
+        graph = backends.inductor(traced.graph, inputs) if way == "fused" else traced.graph
+    monkeypatch.setattr(np, "matmul", lambda *a, **k: calls.append(matmul(*a, **k)))
+    found = gradients(rows) if way == "plain" else tuple(graph(*inputs))
+    # Our two layers' outputs and weight gradients, and one's input gradient. Then torch's layer.
+    assert len(calls) == (5 if way == "plain" else 8)
+    torch.testing.assert_close(found, expected)
 
 
 @slow
@@ -158,7 +162,8 @@ def test_bf16_gives_nearly_the_same_gradients(algorithm, settings):
     def gradients(bf16):
         made = rig(algorithm, trial={"resources": {"envs": 5, "bf16": bf16}}, **settings)
         updater = made.updater()
-        return updater._gradients[updater.phases[0].name](updater._prepare(made.batch())).flat
+        *_, last = updater._gradients.values()
+        return last(updater._prepare(made.batch()))[0].flat
 
     narrow, full = gradients(True), gradients(False)
     assert narrow.dtype == torch.float32 and 0 < (narrow - full).norm() < 0.05 * full.norm()
@@ -179,10 +184,10 @@ class Reads(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("algorithm", ["mappo", "qmix", "maddpg"])
-def test_reads_on_the_host_do_not_grow_with_steps_or_updates(algorithm):
+def test_reads_on_the_host_grow_with_the_log_of_the_steps_and_not_with_updates(algorithm):
     def reads(steps, **settings):
         trial = {"resources": {"envs": 8}, "rollout": {"steps": steps}}
-        made = rig(algorithm, SPREAD, {"max_cycles": 4}, trial, batch_steps=32, **settings)
+        made = rig(algorithm, SPREAD, {"max_cycles": steps}, trial, batch_steps=32, **settings)
         made.collector.game._on_cpu = False
         made.league.learn(made.collector.collect().batches, range(10**5, 10**5 + 32))
         before = made.updater().updates
@@ -193,8 +198,8 @@ def test_reads_on_the_host_do_not_grow_with_steps_or_updates(algorithm):
     few, many = (
         {"epochs": n} if algorithm == "mappo" else {"steps_per_update": 32 / n} for n in (1, 3)
     )
-    (first, updates), (second, more) = reads(4, **few), reads(12, **many)
-    assert 0 < first == second and more == 3 * updates > 0
+    (first, updates), (second, more) = reads(4, **few), reads(32, **many)
+    assert 0 < first < second <= first + 3 and more == 3 * updates > 0
 
 
 def test_a_rollout_stays_on_its_device():
@@ -246,7 +251,7 @@ def test_a_gpu_is_not_waited_for_in_a_step_or_an_update(build):
     torch.cuda.set_sync_debug_mode("error")
     try:
         move = trainer.env_runner.collector.game.step(explore=True)
-        updater._step(updater.phases[0], updater.feed.replay.sample_rows(8))
+        updater.update(updater.feed.replay.sample_rows(8))
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert move.reward.is_cuda

@@ -97,7 +97,7 @@ def test_a_non_finite_gradient_stops_training_and_is_named():
 
 
 @pytest.mark.parametrize(
-    ("settings", "rows"), [({"replay_steps": 90}, 45), ({"replay_gib": 1e-9}, 1)]
+    ("settings", "rows"), [({"replay_steps": 90}, 15), ({"replay_gib": 1e-9}, 1)]
 )
 def test_replay_takes_its_size_from_the_settings(settings, rows):
     made = rig("vdn", "batched/two_step", trial={"rollout": {"steps": 6}}, **settings)
