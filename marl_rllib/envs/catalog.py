@@ -4,6 +4,7 @@ import pkgutil
 import re
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 # By the start of a module's name or of a registry id.
 EXTRAS = {
@@ -15,21 +16,39 @@ EXTRAS = {
     "rware": "rware",
     "highway_env": "highway",
 }
-_SUITES = ("mpe2", "magent2.environments", *(name for name in EXTRAS if "." in name))
+_WITH_MODULES = ("mpe2", "magent2.environments", *(name for name in EXTRAS if "." in name))
+
+
+class Suite(NamedTuple):
+    """Its ids begin with its name, which is also its extra's."""
+
+    package: str
+    adapter: str  # a module in envs.suites, with names() and make(name, ...)
+    example: str
+    summary: str
+
+
+SUITES = {
+    "smax": Suite("jaxmarl", "jax.smax", "2s3z", "A SMAX map, against the scripted enemy"),
+}
+
+
+def install_extra(extra: str) -> str:
+    return f" Install the {extra} extra: pip install '.[{extra}]' in marl-rllib's folder."
 
 
 def installing(module: str) -> str:
     """A sentence that names the extra which `module` needs, or nothing."""
     for start, extra in EXTRAS.items():
         if f"{module}.".startswith(f"{start}."):
-            return f" Install the {extra} extra: pip install '.[{extra}]' in marl-rllib's folder."
+            return install_extra(extra)
     return ""
 
 
 def module_ids() -> list[str]:
     """Of the installed suites, without importing them."""
     ids = []
-    for suite in _SUITES:
+    for suite in _WITH_MODULES:
         top, *inside = suite.split(".")
         if (found := find_spec(top)) and found.origin:
             modules = pkgutil.iter_modules([str(Path(found.origin).parent.joinpath(*inside))])

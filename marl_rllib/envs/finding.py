@@ -12,6 +12,7 @@ from typing import Any
 from marl_rllib import imports
 from marl_rllib.envs import catalog
 from marl_rllib.envs.settings import BUILT_IN, EnvSettings
+from marl_rllib.envs.suites.ids import find_in_suite
 from marl_rllib.errors import InputError, nearest, unknown
 
 Factory = Callable[..., Any]
@@ -93,6 +94,8 @@ def _find(env_id: str) -> Any:
         return _find_in_module(source, name)
     if lower in BUILT_IN:
         return _find_in_module(*imports.split(f"marl_rllib.envs.batched.{BUILT_IN[lower][0]}"))
+    if "/" in env_id and lower.partition("/")[0] in catalog.SUITES:
+        return find_in_suite(env_id)
     if lower.startswith("batched/"):
         raise unknown("environment", env_id, BUILT_IN)
     if re.fullmatch(r"[\w.]+:[\w/-]+-v\d+", env_id):

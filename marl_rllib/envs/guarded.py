@@ -35,7 +35,7 @@ class Guarded(BatchedEnv):
         self._slots = self.spec.action_slots().to(device)
 
     def seed(self, seed: int) -> None:
-        self.env.seed(seed)
+        self.env.seed(seed % 2**32)  # the most that NumPy's legacy generator and JAX take
 
     def reset(self, mask: Tensor | None = None) -> Observation:
         self.env.with_state = self.with_state and not self.no_state

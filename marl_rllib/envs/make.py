@@ -14,6 +14,7 @@ from marl_rllib.envs.guarded import Guarded
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.simulators.process import InProcess
+from marl_rllib.envs.suites.base import SuiteEnv
 from marl_rllib.errors import InputError
 
 
@@ -50,6 +51,12 @@ def _batched(settings: EnvSettings, copies: int, device: torch.device) -> Batche
             raise InputError(f"env.{key}: {settings.name} is batched, and takes no {key}")
     env = call(find_factory(settings), settings.kwargs, "env.kwargs", copies=copies, device=device)
     if isinstance(env, FixedLengthEnv) and settings.state != "observations":
+        return env
+    if isinstance(env, SuiteEnv):
+        if settings.state == "env" and env.no_state:
+            raise InputError(f"env.state: {settings.name} has no state of its own")
+        if settings.state == "observations":
+            env.join_observations("env.state asks for it")
         return env
     return Guarded(env, copies, device, settings.state)
 
