@@ -8,6 +8,11 @@ from marl_rllib.envs.protocol import BatchedEnv
 class SuiteEnv(BatchedEnv):
     """Fills in every field, and never writes into a tensor that it has returned."""
 
+    offered: tuple[str, ...] = ()  # the numbers in the suite's infos, which env.metrics may name
+
+    def asked(self) -> list[str]:
+        return [name for name in self.reductions if name in self.offered]
+
     def join_observations(self, why: str) -> None:
         """Lets the joined observations stand in for a state."""
         self.spec, self.no_state = self.spec.with_joined_state(), why

@@ -2,8 +2,9 @@
 
 import importlib
 import io
-from collections.abc import Callable
-from contextlib import redirect_stderr, redirect_stdout
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -29,10 +30,20 @@ def _adapter(prefix: str) -> Any:
             f"{prefix}/ needs {suite.package!r}, which is not installed.{install_extra(prefix)}"
         )
     try:
-        # The suites print notices as they are imported, which would spoil --json.
-        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()), imports.quickly():
+        with _silence(), imports.quickly():
             return importlib.import_module(f"{__package__}.{suite.adapter}")
     except ImportError as error:
         raise imports.NotInstalled(
             f"{prefix}/ cannot be imported: {error}.{install_extra(prefix)}"
         ) from None
+
+
+@contextmanager
+def _silence() -> Iterator[None]:
+    """The suites print as they are imported, and jaxmarl first goes back to `sys.__stdout__`."""
+    streams = {name: vars(sys)[name] for name in ("stdout", "stderr", "__stdout__", "__stderr__")}
+    vars(sys).update(dict.fromkeys(streams, io.StringIO()))
+    try:
+        yield
+    finally:
+        vars(sys).update(streams)

@@ -29,6 +29,8 @@ class JaxEnv(SuiteEnv):
         self._jax_device = _jax_device(device)
         self._on_cpu = self._jax_device.platform == "cpu"
         self._home = torch.device("cpu") if self._on_cpu else device  # where the frame is kept
+        self._start, self._step = simulation.compiled(self._on_cpu, copies)
+        self.offered = simulation.offered
         each, slots = copies * self.spec.size, self.spec.action_size
         self._flag_sizes = [each * slots, each, each, each, copies, copies]
         self.seed(0)
@@ -52,12 +54,11 @@ class JaxEnv(SuiteEnv):
         return self._observe()
 
     def step(self, action: Tensor) -> Step:
-        simulation, shape = self.simulation, (self.copies, self.spec.size)
-        asked = (name for name in self.reductions if name in simulation.offered)
-        metrics = tuple(dict.fromkeys((*simulation.reported, *asked)))
+        shape = self.copies, self.spec.size
+        metrics = (*self.simulation.reported, *self.asked())
         action = action.to(self._home, torch.float32 if self.spec.continuous else torch.int32)
         with jax.default_device(self._jax_device):
-            results = simulation.step(
+            results = self._step(
                 self._to_jax(self._frame.rows),
                 self._to_jax(action),
                 self.with_state and not self.no_state,
@@ -87,9 +88,9 @@ class JaxEnv(SuiteEnv):
         self._frame = Frame(*(each.to(self._home) for each in state["frame"]))
         self._seed, self._episodes, self._spare = state["seed"], state["episodes"], None
 
-    def own_state(self, copy: int) -> Any:
-        """One copy's state, as jaxmarl has it."""
-        return self.simulation.codec.unpack(self._frame.rows[copy].cpu().numpy())[1]
+    def unpacked(self, copy: int) -> tuple[Any, Any]:
+        """One copy's random key, and its state as jaxmarl has it."""
+        return self.simulation.unpack(self._frame.rows[copy].cpu().numpy())
 
     def _starts(self, count: int) -> Frame:
         parts = [] if self._spare is None else [self._spare]
@@ -98,7 +99,7 @@ class JaxEnv(SuiteEnv):
             size = STARTS_AT_ONCE if self._on_cpu else self.copies
             episodes = (self._episodes + made + np.arange(size)).astype(np.uint32)
             with jax.default_device(self._jax_device):
-                starts = self.simulation.start(np.uint32(self._seed), episodes)
+                starts = self._start(np.uint32(self._seed), episodes)
             parts.append(Frame(*map(from_jax, starts)))
             made += size
         spare = parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))

@@ -14,6 +14,16 @@ from marl_rllib.envs.suites.jax import spaces
 from marl_rllib.envs.suites.jax.rows import RowCodec
 from marl_rllib.envs.suites.jax.rules import Rules
 
+GENERATOR = "philox4x32"  # JAX's default takes twice as long to compile for a CPU
+# For XLA on a CPU. YNNPACK's kernels are slow on small axes: without them SMAX is twice as fast.
+_FAST = {
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
+_SOON = {**_FAST, "xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+_SOONEST = {**_SOON, "xla_backend_optimization_level": 0}
+
 
 class Frame(NamedTuple):
     """Copies between two steps, as JAX's arrays or as torch's."""
@@ -31,8 +41,9 @@ class Simulation:
 
     def __init__(self, rules: Rules) -> None:
         self.rules, env = rules, rules.env
-        key = jax.ShapeDtypeStruct((2,), jnp.uint32)
+        key = jax.eval_shape(lambda: jax.random.key(0, impl=GENERATOR))
         obs, state = jax.eval_shape(env.reset, key)
+        bits = jax.eval_shape(jax.random.key_data, key)
         examples = zip(rules.agents, jax.eval_shape(rules.by_agent, obs), strict=True)
         self.spec = EnvSpec(
             tuple(rules.agents),
@@ -44,23 +55,38 @@ class Simulation:
         if world is not None:
             space = Box(-np.inf, np.inf, world.shape)
             self.spec = replace(self.spec, state_size=world.size, state_space=space)
-        self.codec = RowCodec((key, state))
-        self.start = jax.jit(self._start)
-        self.step = jax.jit(self._step, static_argnames="metrics")
+        self.codec = RowCodec((bits, state))
         self._advance = jax.jit(self._advance_one)  # traced once, whatever the number of copies
-        self.reported: tuple[str, ...] = ()  # the numbers that every step gives
-        self.offered: tuple[str, ...] = ()  # those that env.metrics may add
-        row = jax.eval_shape(self.codec.pack, (key, state))
+        self._starting = self._start  # one object, which JAX's caches are keyed by
+        self._compiled: dict[tuple[bool, bool], tuple[Any, Any]] = {}
+        row = jax.eval_shape(self.codec.pack, (bits, state))
         shape = (self.spec.size, self.spec.action_size)[: 1 + self.spec.continuous]
         action = jax.ShapeDtypeStruct(shape, jnp.float32 if self.spec.continuous else jnp.int32)
         *_, reported, offered = jax.eval_shape(self._advance, row, action)
-        self.reported, self.offered = tuple(reported), tuple(offered)
+        self.reported, self.offered = tuple(reported), tuple(offered)  # always, and on request
+
+    def compiled(self, on_cpu: bool, copies: int) -> tuple[Any, Any]:
+        """The start and the step. One copy plays too briefly to repay optimising its step."""
+        if (kind := (on_cpu, copies == 1)) not in self._compiled:
+            start, step = (_SOON, _SOONEST if copies == 1 else _FAST) if on_cpu else (None, None)
+            self._compiled[kind] = (
+                jax.jit(self._starting, compiler_options=start),
+                jax.jit(self._step, static_argnums=3, compiler_options=step),
+            )
+        return self._compiled[kind]
+
+    def unpack(self, row: Any) -> tuple[Array, Any]:
+        """One copy's random key, and its state as jaxmarl has it."""
+        bits, state = self.codec.unpack(row)
+        return jax.random.wrap_key_data(bits, impl=GENERATOR), state
 
     def _start(self, seed: Array, episodes: Array) -> Frame:
         """An episode's start depends on the seed and on its number, and on nothing else."""
 
         def one(episode: Array) -> Frame:
-            key, later = jax.random.split(jax.random.fold_in(jax.random.PRNGKey(seed), episode))
+            key, later = jax.random.split(
+                jax.random.fold_in(jax.random.key(seed, impl=GENERATOR), episode)
+            )
             obs, state = self.rules.env.reset(key)
             frame = self._frame(later, state, obs, jnp.array(False))
             return self._shown(frame._replace(state=self._world_state(frame.rows, frame.obs)))
@@ -90,7 +116,7 @@ class Simulation:
         )
 
     def _advance_one(self, row: Array, action: Array) -> tuple[Any, ...]:
-        rules, (key, before) = self.rules, self.codec.unpack(row)
+        rules, (key, before) = self.rules, self.unpack(row)
         key, later = jax.random.split(key)
         actions = [
             action[index, : space.low.size].reshape(space.shape)
@@ -114,7 +140,7 @@ class Simulation:
         masks = rules.masks(state) or [jnp.ones(codec.size) for codec in spec.action_codecs]
         alive = rules.living(state) & ~terminated
         return Frame(
-            rows=self.codec.pack((key, state)),
+            rows=self.codec.pack((jax.random.key_data(key), state)),
             obs=self._flattened(obs),
             state=None,
             legal=spaces.padded([mask.astype(bool) for mask in masks], spec.action_size),
@@ -127,7 +153,7 @@ class Simulation:
         return spaces.padded(list(each), self.spec.obs_size)
 
     def _world_state(self, row: Array, obs: Array) -> Array:
-        world = self.rules.world_state(self.codec.unpack(row)[1], obs)
+        world = self.rules.world_state(self.unpack(row)[1], obs)
         return jnp.zeros(0) if world is None else world.astype(jnp.float32).ravel()
 
     def _shown(self, frame: Frame) -> Frame:
