@@ -25,9 +25,10 @@ def is_reference(name: str) -> bool:
 
 
 def split(reference: str) -> tuple[str, str]:
-    """The module or file, and the name in it, which may be empty."""
+    """The module or file, and the name in it, which may be dotted or empty."""
     source, colon, name = reference.rpartition(":")
-    return (source, name) if colon and name.isidentifier() else (reference, "")
+    dotted = all(part.isidentifier() for part in name.split(".")) and not name.endswith(".py")
+    return (source, name) if colon and dotted else (reference, "")
 
 
 def anchored(reference: str, folder: Path) -> str:
@@ -92,10 +93,17 @@ def own_names(module: ModuleType) -> list[str]:
 
 
 def load_attribute(module: ModuleType, name: str, source: str) -> Any:
-    if not hasattr(module, name):
-        public = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
-        raise unknown("name", name, public, source)
-    return getattr(module, name)
+    """Dots in `name` reach into attributes."""
+    found: Any = module
+    for index, part in enumerate(parts := name.split(".")):
+        if not hasattr(found, part):
+            last = index == len(parts) - 1
+            public = [key for key in dir(found) if key[0] != "_"]
+            valid = [key for key in public if not last or callable(getattr(found, key, None))]
+            inside = f":{'.'.join(parts[:index])}" * (index > 0)
+            raise unknown("name", part, valid, source + inside)
+        found = getattr(found, part)
+    return found
 
 
 def _no_such_module(name: str) -> InputError:
