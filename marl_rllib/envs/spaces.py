@@ -15,6 +15,24 @@ Keys = tuple[Any, ...]  # the way to a part of a nested value
 _PLAIN = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
+def from_gym(space: Any) -> Any:
+    """A space of the old `gym` package as Gymnasium's. Anything else is returned as it is."""
+    of_gym = [kind.__name__ for kind in type(space).__mro__ if kind.__module__.startswith("gym.")]
+    if "Box" in of_gym:
+        return spaces.Box(space.low, space.high, space.shape, space.dtype)
+    if "Discrete" in of_gym:
+        return spaces.Discrete(space.n, start=getattr(space, "start", 0))
+    if "MultiDiscrete" in of_gym:
+        return spaces.MultiDiscrete(space.nvec, space.dtype)
+    if "MultiBinary" in of_gym:
+        return spaces.MultiBinary(space.n)
+    if "Tuple" in of_gym:
+        return spaces.Tuple(map(from_gym, space.spaces))
+    if "Dict" in of_gym:
+        return spaces.Dict([(key, from_gym(part)) for key, part in space.spaces.items()])
+    return space
+
+
 def keyed_leaves(space: Space, keys: Keys = ()) -> Iterator[tuple[Keys, Space]]:
     """The plain spaces inside `space`. A Dict's come sorted by key, whatever its own order."""
     if isinstance(space, spaces.Dict):

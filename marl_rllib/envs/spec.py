@@ -14,6 +14,7 @@ from marl_rllib.envs.actions import ActionCodec
 from marl_rllib.envs.observations import ObservationCodec
 from marl_rllib.envs.spaces import (
     Space,
+    from_gym,
     leaves,
     space_from_json,
     space_to_json,
@@ -42,6 +43,9 @@ class EnvSpec:
             raise InputError("two of the environment's agents have the same name")
         if not len(self.agents) == len(self.observation_spaces) == len(self.action_spaces):
             raise InputError("each agent needs one observation space and one action space")
+        for name in ("observation_spaces", "action_spaces"):
+            object.__setattr__(self, name, self._per_agent(from_gym, getattr(self, name)))
+        object.__setattr__(self, "state_space", from_gym(self.state_space))
         _ = self.observation_codecs, self.action_codecs  # which refuse unsupported spaces
 
     def _per_agent(self, make: Callable[[Space], Made], of: Sequence[Space]) -> tuple[Made, ...]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from marl_rllib.envs.observations import ObservationCodec, space_like
 from marl_rllib.envs.simulators.base import Simulator
+from marl_rllib.envs.spaces import from_gym
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError
 
@@ -51,7 +52,7 @@ class States:
             if choice == "env":
                 raise InputError(f"env.state: {self.lack}")
             return None
-        if isinstance(declared, gymnasium.Space):
+        if isinstance(declared := from_gym(declared), gymnasium.Space):
             with suppress(InputError):  # wrappers often leave the declared space behind
                 return _fitted(declared, state)
         try:

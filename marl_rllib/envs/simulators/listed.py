@@ -18,6 +18,7 @@ from marl_rllib.envs.simulators.base import (
     unpacked,
     without,
 )
+from marl_rllib.envs.spaces import from_gym
 from marl_rllib.errors import InputError
 
 
@@ -70,12 +71,14 @@ class Gymnasium(_Listed):
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
-        self._keyed = isinstance(env.action_space, spaces.Dict)
+        self._keyed = isinstance(from_gym(env.action_space), spaces.Dict)
         self.agents = list(env.action_space) if self._keyed else agent_names(len(env.action_space))
 
     @staticmethod
     def fits(env: Any) -> bool:
-        seen, done = getattr(env, "observation_space", None), getattr(env, "action_space", None)
+        seen, done = (
+            from_gym(getattr(env, f"{it}_space", None)) for it in ("observation", "action")
+        )
         if isinstance(seen, spaces.Dict) and isinstance(done, spaces.Dict):
             return set(seen) == set(done)
         lists = (spaces.Tuple, list, tuple)
