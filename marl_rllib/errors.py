@@ -16,9 +16,9 @@ class NonFiniteError(RuntimeError):
     """A NaN or an infinity appeared in training. The message names its source."""
 
 
-def nearest(name: object, valid: Iterable[object]) -> str | None:
+def nearest(name: object, valid: Iterable[object], likeness: float = 0.5) -> str | None:
     by_lower = {str(option).lower(): str(option) for option in valid}
-    close = difflib.get_close_matches(str(name).lower(), by_lower, n=1, cutoff=0.5)
+    close = difflib.get_close_matches(str(name).lower(), by_lower, n=1, cutoff=likeness)
     return by_lower[close[0]] if close else None
 
 

@@ -17,7 +17,8 @@ def list_(
         bool, typer.Option("--schema", help="Print the experiment file's JSON Schema, for editors.")
     ] = False,
 ) -> None:
-    """Show algorithms, settings and built-in environments."""
+    """Show algorithms, settings, built-in environments and suites."""
+    from marl_rllib.envs.catalog import SUITES
     from marl_rllib.envs.settings import BUILT_IN
     from marl_rllib.experiment.catalog import entry
     from marl_rllib.experiment.json_schema import json_schema
@@ -39,6 +40,9 @@ def list_(
     )
     screen.print()
     print_table(("built-in environment", ""), ((name, it[1]) for name, it in BUILT_IN.items()))
+    screen.print()
+    suites = ((f"{name}/{it.example}", name, it.summary) for name, it in SUITES.items())
+    print_table(("suite, by example", "extra", ""), suites)
     screen.print()
     general = (row for row in general_rows() if row[0] not in ("algorithm", "format"))
     print_table(("--set", "default", ""), general)

@@ -4,18 +4,17 @@ import importlib
 import inspect
 import re
 import sys
-import traceback
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from marl_rllib import imports
-from marl_rllib.envs.calling import as_typed, call, parameters
+from marl_rllib.envs.calling import as_typed, blaming_kwargs, call, parameters
 from marl_rllib.envs.finding import EnvConfig, Factory, Registered, find_factory
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.simulators.base import Simulator
 from marl_rllib.envs.simulators.listed import SMAC, Gymnasium
-from marl_rllib.envs.simulators.pettingzoo import AEC, Parallel
+from marl_rllib.envs.simulators.pettingzoo import AEC, Parallel, Restorable
 from marl_rllib.envs.simulators.rllib import MultiAgent
 from marl_rllib.errors import InputError, unknown
 
@@ -38,18 +37,10 @@ def _construct(factory: Factory, settings: EnvSettings) -> Any:
     modules = (imports.split(settings.name)[0], getattr(inner, "__module__", ""))
     makers = [inner, *(getattr(sys.modules.get(module), "raw_env", None) for module in modules)]
     makers += _enclosed(inner)
-    try:
+    with blaming_kwargs(settings.name, settings.kwargs, (AssertionError, TypeError, ValueError)):
         if _takes_a_config(factory, settings.kwargs):
             return factory(EnvConfig(settings.kwargs))
         return call(factory, as_typed(factory, settings.kwargs, *makers), "env.kwargs")
-    except (AssertionError, TypeError, ValueError) as error:
-        if isinstance(error, InputError) or not settings.kwargs:
-            raise
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        raise InputError(
-            f"env.kwargs: {settings.name} failed with {settings.kwargs}: "
-            f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
-        ) from error
 
 
 def _enclosed(function: Any, depth: int = 3) -> list[Any]:
@@ -99,6 +90,8 @@ def _simulator(env: Any, name: str) -> Simulator:
             f"env.id: {name} gave a {type(env).__name__}, which is not an environment: "
             f"it has no method {' or '.join(missing)}"
         )
+    if type(env).__module__ == "marl_rllib.envs.suites.mamujoco":  # with no wrapper's state to lose
+        return Restorable(env)
     if hasattr(env, "agent_iter"):
         return AEC(env)
     if "MultiAgentEnv" in kinds and hasattr(env, "get_action_space"):

@@ -2,8 +2,9 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from marl_rllib.errors import InputError, unknown
@@ -52,6 +53,21 @@ def call(
         if innermost and "argument" in str(error):
             raise InputError(f"{where}: {error}") from None
         raise
+
+
+@contextmanager
+def blaming_kwargs(name: str, kwargs: Mapping[str, Any], errors: Any = Exception) -> Iterator[None]:
+    """Reports `errors` in building the environment `name` as bad input, if it has arguments."""
+    try:
+        yield
+    except errors as error:
+        if isinstance(error, InputError) or not kwargs:
+            raise
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raise InputError(
+            f"env.kwargs: {name} failed with {kwargs}: "
+            f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
+        ) from error
 
 
 def _keywords(function: Callable[..., Any], error: TypeError) -> list[str]:

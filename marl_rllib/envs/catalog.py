@@ -26,10 +26,20 @@ class Suite(NamedTuple):
     adapter: str  # a module in envs.suites, with names() and make(name, ...)
     example: str
     summary: str
+    unlisted: str = ""  # a pattern for more names
 
 
 SUITES = {
     "smax": Suite("jaxmarl", "jax.smax", "2s3z", "A SMAX map, against the scripted enemy"),
+    "jaxmarl": Suite("jaxmarl", "jax.registry", "hanabi", "An environment in jaxmarl's registry"),
+    "vmas": Suite("vmas", "vmas.env", "navigation", "A VMAS scenario"),
+    "mamujoco": Suite(
+        "gymnasium_robotics",
+        "mamujoco",
+        "HalfCheetah-2x3",
+        "A MuJoCo robot, and how its joints are split among agents",
+        r"ManySegment(Ant|Swimmer)-[1-9]\d?x[1-9]\d?",
+    ),
 }
 
 

@@ -175,6 +175,15 @@ class Copies(BatchedEnv):
             observation.state = observation.obs.flatten(1)
         return observation
 
+    def get_state(self) -> Any:
+        states = [simulator.get_state() for simulator in self.simulators]
+        return None if None in states else {"simulators": states, "steps": list(self._steps)}
+
+    def set_state(self, state: Any) -> None:
+        self._steps = list(state["steps"])
+        for simulator, own in zip(self.simulators, state["simulators"], strict=True):
+            simulator.set_state(own)
+
     def close(self) -> None:
         self._closing.close()
 

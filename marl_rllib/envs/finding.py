@@ -18,7 +18,8 @@ from marl_rllib.errors import InputError, nearest, unknown
 Factory = Callable[..., Any]
 _ID_FORMS = (
     "An environment is a module with parallel_env or env (mpe2.simple_spread_v4), module:name, "
-    "path/to/file.py:name, gym:package:ID, a registry's id, or a built-in id (see `marl list`)."
+    "path/to/file.py:name, gym:package:ID, a registry's id, or a built-in or a suite's id "
+    "(see `marl list`)."
 )
 
 
@@ -118,6 +119,8 @@ def _find(env_id: str) -> Any:
         if any(advice in str(error) for advice in ("Did you mean", "Install", _ID_FORMS)):
             raise
         close = nearest(env_id, [*BUILT_IN, *known])
+        if "/" in env_id and (meant := nearest(lower.partition("/")[0], catalog.SUITES, 0.7)):
+            close = f"{meant}/{env_id.partition('/')[2]}"
         hint = f" Did you mean {close!r}?" if close else ""
         raise InputError(f"{str(error).rstrip('.')}.{hint} {_ID_FORMS}") from None
 

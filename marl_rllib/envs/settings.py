@@ -31,7 +31,7 @@ BUILT_IN = {
 class EnvSettings(Settings):
     id: Any
     """A module with parallel_env or env, `module:name`, `path/to/file.py:name`, `gym:package:ID`,
-    an id in PettingZoo's or Ray Tune's registry, or a built-in id."""
+    an id in PettingZoo's or Ray Tune's registry, a built-in id, or a suite's, such as smax/2s3z."""
     kwargs: dict[str, Any] = {}
     """Keyword arguments for the environment."""
     wrappers: Annotated[tuple[Any, ...], OneOrMore] = ()

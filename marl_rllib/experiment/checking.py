@@ -12,6 +12,7 @@ from marl_rllib.envs.copies import Copies
 from marl_rllib.envs.make import make_env, refuses_a_second
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.suites.base import SuiteEnv
 from marl_rllib.errors import InputError, NonFiniteError
 from marl_rllib.seeds import seeded_globals
 from marl_rllib.training.metrics import summary, team_returns
@@ -42,6 +43,7 @@ def check(settings: EnvSettings, teams: Mapping[str, TeamSettings]) -> dict[str,
         alone = isinstance(env, Copies) and (settings.processes or refuses_a_second(settings))
     no_state = env.no_state or (env.states.fault if isinstance(env, Copies) else "")
     spec, episodes = env.spec, played.episodes
+    offered = env.offered if isinstance(env, SuiteEnv) else ()
     members = members_of(spec, teams, first.reward)
     return {
         "env": settings.name,
@@ -57,7 +59,7 @@ def check(settings: EnvSettings, teams: Mapping[str, TeamSettings]) -> dict[str,
         "episode_steps": summary(episodes.lengths) if len(episodes) else None,
         "time_limit": played.time_limit is not None,
         "agents_die": not episodes.survivors.all(),
-        "info_numbers": played.numbers,
+        "info_numbers": tuple(dict.fromkeys((*played.numbers, *offered))),
         "processes": bool(alone),
         "steps_per_second": rate,
         "algorithms": fitting_algorithms(spec),

@@ -7,12 +7,16 @@ from contextlib import suppress
 from importlib import metadata
 from typing import Any
 
+from marl_rllib.envs.catalog import SUITES
+
 _PACKAGES = ("marl-rllib", "ray", "torch", "numpy", "gymnasium", "pettingzoo", "supersuit")
 
 
 def versions(env_id: str) -> dict[str, str]:
     found = {"python": platform.python_version()}
-    for package in (*_PACKAGES, re.split(r"[.:/]", env_id.removeprefix("gym:"))[0]):
+    source = re.split(r"[.:/]", env_id.removeprefix("gym:"))[0]
+    suite = SUITES.get(source.lower())
+    for package in (*_PACKAGES, suite.package if suite else source):
         with suppress(metadata.PackageNotFoundError, ValueError):
             found[package] = metadata.version(package)
     return found

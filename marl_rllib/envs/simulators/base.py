@@ -12,7 +12,7 @@ import numpy as np
 
 from marl_rllib.envs.calling import parameters
 from marl_rllib.envs.observations import MASK_KEY
-from marl_rllib.envs.spaces import Space
+from marl_rllib.envs.spaces import Space, from_gym
 from marl_rllib.errors import InputError
 
 ALL = "__all__"
@@ -61,6 +61,13 @@ class Simulator(ABC):
 
     @abstractmethod
     def step(self, actions: dict[Any, Any]) -> Outcome: ...
+
+    def get_state(self) -> Any:
+        """As a BatchedEnv's."""
+        return None
+
+    def set_state(self, state: Any) -> None:  # noqa: B027 - only for those with a get_state()
+        """Called after a reset."""
 
     def start_step(self, actions: dict[Any, Any]) -> Callable[[], Outcome]:
         """Lets a simulator in another process work while the next is started."""
@@ -172,7 +179,7 @@ def without(agents: Iterable[Any], *groups: Collection[Any]) -> list[Any]:
 
 def spaces_of(env: Any, kind: str, agents: Sequence[Any]) -> list[Space]:
     """From a method as in PettingZoo, a dict by agent, or one space that all share."""
-    single: Any = getattr(env, f"{kind}_space", None)
+    single = from_gym(getattr(env, f"{kind}_space", None))
     # PettingZoo's own default method only warns, and reads the dict.
     own = callable(single) and getattr(single, "__module__", "") != "pettingzoo.utils.env"
     many = None if own else getattr(env, f"{kind}_spaces", None)

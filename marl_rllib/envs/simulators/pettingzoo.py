@@ -131,6 +131,16 @@ class Parallel(_PettingZoo):
         return self._magent.positions() if self._magent else {}
 
 
+class Restorable(Parallel):
+    """It has snapshot() and restore(), and all its agents act at every step with no masks."""
+
+    def get_state(self) -> Any:
+        return self.env.snapshot()
+
+    def set_state(self, state: Any) -> None:
+        self.env.restore(state)
+
+
 class AEC(_PettingZoo):
     """A step is one agent's turn. The turns that only take dead agents away are not steps."""
 

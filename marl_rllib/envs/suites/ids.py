@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,8 +19,10 @@ def find_in_suite(env_id: str) -> Callable[..., Any]:
     prefix, _, name = env_id.partition("/")
     adapter = _adapter(prefix := prefix.lower())
     by_lower = {each.lower(): each for each in adapter.names()}
+    if name and re.fullmatch(SUITES[prefix].unlisted, name):
+        return partial(adapter.make, name)
     if name.lower() not in by_lower:
-        raise unknown("environment", env_id, (f"{prefix}/{each}" for each in by_lower.values()))
+        raise unknown(f"{prefix}/ name", name, by_lower.values())
     return partial(adapter.make, by_lower[name.lower()])
 
 

@@ -1,5 +1,6 @@
 """Copies of a jaxmarl environment behind the batched protocol."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +25,9 @@ class JaxEnv(SuiteEnv):
     def __init__(self, simulation: Simulation, copies: int, device: torch.device) -> None:
         self.simulation, self.spec = simulation, simulation.spec
         self.copies, self.device = copies, device
+        # Ray starts its processes with fork and then exec, which is safe beside JAX's threads.
+        warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning, "subprocess")
+        warnings.filterwarnings("ignore", "scatter inputs have", FutureWarning)  # from JaxNav
         if not self.spec.state_size:
             self.join_observations("the environment has none")
         self._jax_device = _jax_device(device)
@@ -87,6 +91,9 @@ class JaxEnv(SuiteEnv):
     def set_state(self, state: Any) -> None:
         self._frame = Frame(*(each.to(self._home) for each in state["frame"]))
         self._seed, self._episodes, self._spare = state["seed"], state["episodes"], None
+
+    def render(self) -> Any:
+        return self.simulation.rules.picture(jax.tree.map(np.asarray, self.unpacked(0)[1]))
 
     def unpacked(self, copy: int) -> tuple[Any, Any]:
         """One copy's random key, and its state as jaxmarl has it."""

@@ -1,5 +1,6 @@
 """How one copy of a jaxmarl environment is read. JAX traces these methods."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,8 +10,8 @@ import numpy as np
 from jax import Array
 
 
-class Rules:
-    """For agents that all act at every step. An episode that ends before `max_steps` is over."""
+class Rules(ABC):
+    """For agents that all act at every step."""
 
     turn_based = False
 
@@ -40,9 +41,13 @@ class Rules:
         """[N] whose action counts."""
         return jnp.ones(len(self.agents), bool)
 
+    @abstractmethod
     def terminal(self, before: Any, actions: list[Array], after: Any) -> Array:
         """For a step that ends an episode: whether it would have with no time limit."""
-        return jnp.asarray(after.step < self.env.max_steps)
+
+    @abstractmethod
+    def picture(self, state: Any) -> Any:
+        """An image or an array [H, W, 3], from a state of NumPy's arrays. It is not traced."""
 
     def numbers(self, state: Any, infos: Any) -> dict[str, Array]:
         """What every run reports."""
