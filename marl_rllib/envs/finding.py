@@ -12,12 +12,14 @@ from typing import Any
 from marl_rllib import imports
 from marl_rllib.envs import catalog
 from marl_rllib.envs.settings import BUILT_IN, EnvSettings
+from marl_rllib.envs.suites.ids import find_in_suite
 from marl_rllib.errors import InputError, nearest, unknown
 
 Factory = Callable[..., Any]
 _ID_FORMS = (
     "An environment is a module with parallel_env or env (mpe2.simple_spread_v4), module:name, "
-    "path/to/file.py:name, gym:package:ID, a registry's id, or a built-in id (see `marl list`)."
+    "path/to/file.py:name, gym:package:ID, a registry's id, or a built-in or a suite's id "
+    "(see `marl list`)."
 )
 
 
@@ -93,6 +95,8 @@ def _find(env_id: str) -> Any:
         return _find_in_module(source, name)
     if lower in BUILT_IN:
         return _find_in_module(*imports.split(f"marl_rllib.envs.batched.{BUILT_IN[lower][0]}"))
+    if "/" in env_id and lower.partition("/")[0] in catalog.SUITES:
+        return find_in_suite(env_id)
     if lower.startswith("batched/"):
         raise unknown("environment", env_id, BUILT_IN)
     if re.fullmatch(r"[\w.]+:[\w/-]+-v\d+", env_id):
@@ -115,6 +119,8 @@ def _find(env_id: str) -> Any:
         if any(advice in str(error) for advice in ("Did you mean", "Install", _ID_FORMS)):
             raise
         close = nearest(env_id, [*BUILT_IN, *known])
+        if "/" in env_id and (meant := nearest(lower.partition("/")[0], catalog.SUITES, 0.7)):
+            close = f"{meant}/{env_id.partition('/')[2]}"
         hint = f" Did you mean {close!r}?" if close else ""
         raise InputError(f"{str(error).rstrip('.')}.{hint} {_ID_FORMS}") from None
 

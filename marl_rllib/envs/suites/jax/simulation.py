@@ -1,0 +1,164 @@
+"""A jaxmarl environment's start and step for many copies, each as one compiled call."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Box
+from jax import Array
+
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.suites.jax import spaces
+from marl_rllib.envs.suites.jax.rows import RowCodec
+from marl_rllib.envs.suites.jax.rules import Rules
+
+GENERATOR = "philox4x32"  # JAX's default takes twice as long to compile for a CPU
+# For XLA on a CPU. YNNPACK's kernels are slow on small axes: without them SMAX is twice as fast.
+_FAST = {
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
+_SOON = {**_FAST, "xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+_SOONEST = {**_SOON, "xla_backend_optimization_level": 0}
+
+
+class Frame(NamedTuple):
+    """Copies between two steps, as JAX's arrays or as torch's."""
+
+    rows: Any  # [E, K] each copy's random key and the suite's own state
+    obs: Any  # [E, N, O]
+    state: Any  # [E, S]
+    legal: Any  # [E, N, A]
+    alive: Any  # [E, N]
+    acting: Any  # [E, N]
+
+
+class Simulation:
+    """Holds no copy itself, so instances of an environment share it and what it has compiled."""
+
+    def __init__(self, rules: Rules) -> None:
+        self.rules, env = rules, rules.env
+        key = jax.eval_shape(lambda: jax.random.key(0, impl=GENERATOR))
+        obs, state = jax.eval_shape(env.reset, key)
+        bits = jax.eval_shape(jax.random.key_data, key)
+        examples = zip(rules.agents, jax.eval_shape(rules.by_agent, obs), strict=True)
+        self.spec = EnvSpec(
+            tuple(rules.agents),
+            tuple(spaces.observation_space(env.observation_space(a), it) for a, it in examples),
+            tuple(spaces.action_space(env.action_space(agent)) for agent in rules.agents),
+            turn_based=rules.turn_based,
+        )
+        world = jax.eval_shape(rules.world_state, state, jax.eval_shape(self._flattened, obs))
+        if world is not None:
+            space = Box(-np.inf, np.inf, world.shape)
+            self.spec = replace(self.spec, state_size=world.size, state_space=space)
+        self.codec = RowCodec((bits, state))
+        self._advance = jax.jit(self._advance_one)  # traced once, whatever the number of copies
+        self._starting = self._start  # one object, which JAX's caches are keyed by
+        self._compiled: dict[tuple[bool, bool], tuple[Any, Any]] = {}
+        row = jax.eval_shape(self.codec.pack, (bits, state))
+        shape = (self.spec.size, self.spec.action_size)[: 1 + self.spec.continuous]
+        action = jax.ShapeDtypeStruct(shape, jnp.float32 if self.spec.continuous else jnp.int32)
+        *_, reported, offered = jax.eval_shape(self._advance, row, action)
+        self.reported, self.offered = tuple(reported), tuple(offered)  # always, and on request
+
+    def compiled(self, on_cpu: bool, copies: int) -> tuple[Any, Any]:
+        """The start and the step. One copy plays too briefly to repay optimising its step."""
+        if (kind := (on_cpu, copies == 1)) not in self._compiled:
+            start, step = (_SOON, _SOONEST if copies == 1 else _FAST) if on_cpu else (None, None)
+            self._compiled[kind] = (
+                jax.jit(self._starting, compiler_options=start),
+                jax.jit(self._step, static_argnums=3, compiler_options=step),
+            )
+        return self._compiled[kind]
+
+    def unpack(self, row: Any) -> tuple[Array, Any]:
+        """One copy's random key, and its state as jaxmarl has it."""
+        bits, state = self.codec.unpack(row)
+        return jax.random.wrap_key_data(bits, impl=GENERATOR), state
+
+    def _start(self, seed: Array, episodes: Array) -> Frame:
+        """An episode's start depends on the seed and on its number, and on nothing else."""
+
+        def one(episode: Array) -> Frame:
+            key, later = jax.random.split(
+                jax.random.fold_in(jax.random.key(seed, impl=GENERATOR), episode)
+            )
+            obs, state = self.rules.env.reset(key)
+            frame = self._frame(later, state, obs, jnp.array(False))
+            return self._shown(frame._replace(state=self._world_state(frame.rows, frame.obs)))
+
+        return jax.vmap(one)(episodes)
+
+    def _step(
+        self, rows: Array, action: Array, with_state: Array, metrics: tuple[str, ...]
+    ) -> tuple[Array, ...]:
+        """Small results are laid end to end, as each array costs time to hand over."""
+        frame, reward, flags, reported, offered = jax.vmap(self._advance)(rows, action)
+        # Decided as it runs: evaluation needs no state, and should not compile the step again.
+        state = jax.lax.cond(
+            with_state,
+            jax.vmap(self._world_state),
+            lambda *_: jnp.zeros((len(rows), self.spec.state_size)),
+            frame.rows,
+            frame.obs,
+        )
+        numbers = [reward, *((offered | reported)[name] for name in metrics)]
+        return (
+            frame.rows,
+            self._shown(frame).obs,
+            state,
+            jnp.concatenate([each.astype(jnp.float32).ravel() for each in numbers]),
+            jnp.concatenate([each.ravel() for each in (*frame[3:], *flags)]),
+        )
+
+    def _advance_one(self, row: Array, action: Array) -> tuple[Any, ...]:
+        rules, (key, before) = self.rules, self.unpack(row)
+        key, later = jax.random.split(key)
+        actions = [
+            action[index, : space.low.size].reshape(space.shape)
+            if isinstance(space, Box)
+            else action[index]
+            for index, space in enumerate(self.spec.action_spaces)
+        ]
+        obs, after, rewards, dones, infos = rules.step(key, before, actions)
+        over = jnp.reshape(dones["__all__"], ()).astype(bool)
+        terminated = over & rules.terminal(before, actions, after)
+        return (
+            self._frame(later, after, obs, terminated),
+            jnp.stack([jnp.reshape(reward, ()) for reward in rules.by_agent(rewards)]),
+            (rules.living(after), terminated, over & ~terminated),
+            rules.numbers(after, infos),
+            dict(rules.infos(infos)),
+        )
+
+    def _frame(self, key: Array, state: Any, obs: Any, terminated: Array) -> Frame:
+        rules, spec = self.rules, self.spec
+        masks = rules.masks(state) or [jnp.ones(codec.size) for codec in spec.action_codecs]
+        alive = rules.living(state) & ~terminated
+        return Frame(
+            rows=self.codec.pack((jax.random.key_data(key), state)),
+            obs=self._flattened(obs),
+            state=None,
+            legal=spaces.padded([mask.astype(bool) for mask in masks], spec.action_size),
+            alive=alive,
+            acting=alive & rules.in_turn(state),
+        )
+
+    def _flattened(self, obs: Any) -> Array:
+        each = map(spaces.flattened, self.spec.observation_spaces, self.rules.by_agent(obs))
+        return spaces.padded(list(each), self.spec.obs_size)
+
+    def _world_state(self, row: Array, obs: Array) -> Array:
+        world = self.rules.world_state(self.unpack(row)[1], obs)
+        return jnp.zeros(0) if world is None else world.astype(jnp.float32).ravel()
+
+    def _shown(self, frame: Frame) -> Frame:
+        """Between its turns an agent sees nothing, as when deployed."""
+        if not self.spec.turn_based:
+            return frame
+        waiting = frame.alive & ~frame.acting
+        return frame._replace(obs=jnp.where(waiting[..., None], 0, frame.obs))
