@@ -1,18 +1,30 @@
-"""Every speed and memory target, as medians with their range. Run it on a quiet machine.
+"""Every speed and memory target, as medians with their range. Run it on a quiet Linux machine.
 
 Usage: python benchmarks/speed.py [PART...]
-The first run installs BenchMARL and VMAS from PyPI into runs/peers.
+A part is a name or the start of some, such as `smax_ippo`, `tensor` or `compiling`.
+ROUNDS=1 makes the ratios quick and rough. The first run installs BenchMARL and VMAS from PyPI
+into runs/peers. For JaxMARL's side, set JAXMARL_COMMAND as peers.py says.
 """
 
 import sys
+from functools import partial
 
+import compiling
+import defaults
 import latency
 import memory
+import padding
 import throughput
 from common import Table
 
 PARTS = {
-    "tensor": throughput.tensor,
+    **{name: partial(throughput.beside_jaxmarl, name) for name in throughput.OVER_JAXMARL},
+    "navigation": throughput.navigation,
+    **{f"tensor_{name}": partial(throughput.tensor, name) for name in ("mappo", "qmix", "maddpg")},
+    "defaults": defaults.mpe2,
+    "padding": padding.invalid_steps,
+    "compiling_smax": partial(compiling.start_up, "smax_ippo"),
+    "compiling_spread": partial(compiling.start_up, "spread_ippo"),
     "mpe2": throughput.mpe2,
     "runners": throughput.runners,
     "answers": latency.answers,
@@ -22,11 +34,18 @@ PARTS = {
 }
 
 
+def _named(word: str) -> list[str]:
+    if word in PARTS:
+        return [word]
+    if parts := [part for part in PARTS if part.startswith(f"{word}_")]:
+        return parts
+    sys.exit(f"No part is called {word}. Choose from: {', '.join(PARTS)}")
+
+
 def main() -> None:
-    if strange := set(sys.argv[1:]) - PARTS.keys():
-        sys.exit(f"No part is called {', '.join(strange)}. Choose from: {', '.join(PARTS)}")
+    parts = [part for word in sys.argv[1:] for part in _named(word)]
     table = Table("Measure", "Median", "Range", "Detail", "Target")
-    for part in sys.argv[1:] or PARTS:
+    for part in parts or PARTS:
         for measure in PARTS[part]():
             table.add(*measure.cells(), met=measure.met)
     table.exit()

@@ -1,109 +1,74 @@
-"""Steps per second beside BenchMARL, stock RLlib and the bare environment.
+"""Steps per second beside JaxMARL, BenchMARL, stock RLlib, and what no trainer could beat."""
 
-Each contender is a process with one thread. They take turns, so that all meet the same machine.
-"""
-
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
-from importlib import metadata
-from pathlib import Path
 
+import peers
 from common import Measure
+from contenders.work import MPE_COPIES, SLOW_AGENTS, WORKS
+from racing import Command, contender, race, ratio
 
-CONTENDERS = Path(__file__).with_name("contenders")
-PEERS = Path("runs/peers").absolute()  # VMAS is under the GPL, and pins its own libraries
-PEER_PACKAGES = ["benchmarl==1.5.2", "vmas==1.5.2"]
-ROUNDS = 9
-Command = list[object]
+OVER_JAXMARL = {"smax_ippo": 1.0, "spread_ippo": 1.3, "smax_qmix": 1.0, "smax_qmix_512": 1.0}
 
 
-def peers_python() -> Path:
-    if not (PEERS / "installed").exists():
-        subprocess.run([sys.executable, "-m", "venv", PEERS], check=True)
-        torch = f"torch=={metadata.version('torch').partition('+')[0]}"
-        pip = [PEERS / "bin/pip", "install", "--quiet"]
-        subprocess.run([*pip, torch], check=True, stdout=sys.stderr)
-        subprocess.run([*pip, torch, *PEER_PACKAGES], check=True, stdout=sys.stderr)
-        (PEERS / "installed").touch()
-    return PEERS / "bin/python"
+def tensor(name: str) -> Iterator[Measure]:
+    with tempfile.TemporaryDirectory() as folder:
+        compiled, plain, peer = race(
+            [contender("ours", f"tensor_{name}")],
+            [contender("ours", f"tensor_{name}", "compile=false")],
+            [peers.benchmarl("spread", name, folder)],
+        )
+    yield ratio(f"{name.upper()} on tensor spread, over BenchMARL", compiled, peer, 4)
+    yield ratio(f"{name.upper()} uncompiled, over BenchMARL", plain, peer)
 
 
-def contender(script: str, *arguments: object, python: object = sys.executable) -> Command:
-    return [python, CONTENDERS / f"{script}.py", *arguments]
+def _suite(name: str, peer: str, command: Command | None, least: float) -> Iterator[Measure]:
+    """Beside a peer, and beside the limit: the simulator alone plus the bare matrix products."""
+    title = WORKS[name].title
+    sides = [[contender(script, name)] for script in ("ours", "simulator", "products")]
+    ours, simulator, products, *theirs = race(
+        *sides, *([[command]] if command else []), usual_rounds=9 if name == "spread_ippo" else 5
+    )
+    if theirs:
+        yield ratio(f"{title}, over {peer}", ours, theirs[0], least)
+    else:
+        yield Measure(title, [rate / 1_000 for rate in ours], "k steps/s", peers.NO_JAXMARL)
+    limit = [1 / (1 / a + 1 / b) for a, b in zip(simulator, products, strict=True)]
+    parts = "; the simulator does {:,.0f}, and the products {:,.0f}"
+    note = parts.format(*map(statistics.median, (simulator, products)))
+    yield ratio("The same over its limit", ours, limit, note=note)
 
 
-def race(*sides: list[Command]) -> list[list[float]]:
-    """Each side's rate in every round. The processes of one side run at once, and add up."""
-    variables = {**os.environ, "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
-    with ExitStack() as stack, tempfile.TemporaryFile("w+") as log:
-
-        def start(command: Command) -> subprocess.Popen[str]:
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
-            process = subprocess.Popen(list(map(str, command)), env=variables, text=True, **pipes)
-            return stack.enter_context(process)
-
-        def answer(process: subprocess.Popen[str]) -> float:
-            if not (line := process.stdout.readline()):
-                log.seek(0)
-                raise RuntimeError(f"{process.args} failed:\n{log.read()[-3_000:]}")
-            return float(line)
-
-        def turn(side: list[subprocess.Popen[str]]) -> float:
-            for process in side:
-                print(file=process.stdin, flush=True)
-            return sum(map(answer, side))
-
-        started = [list(map(start, side)) for side in sides]
-        for side in started:  # each answers once when it has warmed up
-            list(map(answer, side))
-        return list(map(list, zip(*(map(turn, started) for _ in range(ROUNDS)), strict=True)))
+def beside_jaxmarl(name: str) -> Iterator[Measure]:
+    yield from _suite(name, "JaxMARL", peers.jaxmarl(name), OVER_JAXMARL[name])
 
 
-def ratio(name: str, ours: list[float], theirs: list[float], least: float | None) -> Measure:
-    rates = " against ".join(f"{statistics.median(each):,.0f}" for each in (ours, theirs))
-    ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
-    return Measure(name, ratios, "×", f"{rates} steps/s", least=least)
-
-
-def tensor() -> Iterator[Measure]:
-    for name in ("mappo", "qmix", "maddpg"):
-        with tempfile.TemporaryDirectory() as folder:
-            compiled, plain, peer = race(
-                [contender("ours", "tensor", name)],
-                [contender("ours", "tensor", name, "compile=false")],
-                [contender("peer_benchmarl", name, folder, python=peers_python())],
-            )
-        yield ratio(f"{name.upper()} on tensor spread, over BenchMARL", compiled, peer, 3)
-        yield ratio(f"{name.upper()} uncompiled, over BenchMARL", plain, peer, None)
+def navigation() -> Iterator[Measure]:
+    with tempfile.TemporaryDirectory() as folder:
+        peer = peers.benchmarl("navigation", "mappo", folder)
+        yield from _suite("navigation", "BenchMARL", peer, 1.5)
 
 
 def mpe2() -> Iterator[Measure]:
-    ours, plain, alone, stock = race(
-        [contender("ours", "mpe2", "mappo")],
-        [contender("ours", "mpe2", "mappo", "compile=false", "copies=16")],
-        [contender("environment", 3)],
+    ours, alone, stock = race(
+        [contender("ours", "mpe2")],
+        [contender("environment", 3, MPE_COPIES)],
         [contender("peer_rllib")],
     )
-    yield ratio("MAPPO on mpe2, over stepping it alone", ours, alone, 0.85)
-    yield ratio("The same in the default 16 copies, uncompiled", plain, alone, None)
+    yield ratio(
+        f"MAPPO on {MPE_COPIES} copies of mpe2, over stepping them alone", ours, alone, 0.85
+    )
     yield ratio("MAPPO on mpe2, over stock RLlib's PPO", ours, stock, 1.6)
 
 
 def runners() -> Iterator[Measure]:
-    from contenders.work import SLOW_AGENTS
-
-    bare = contender("environment", SLOW_AGENTS)
+    bare = contender("environment", SLOW_AGENTS, MPE_COPIES)
     two, one, bare_two, bare_one = race(
-        *([contender("ours", "slow", "mappo", "compile=false", f"runners={n}")] for n in (2, 1)),
+        *([contender("ours", "slow", "compile=false", f"runners={n}")] for n in (2, 1)),
         [bare, bare],
         [bare],
+        pinned=False,
     )
     yield ratio("Two runners over one, on a slow environment", two, one, 1.7)
-    yield ratio(
-        "Two bare processes over one, which is the machine's limit", bare_two, bare_one, None
-    )
+    yield ratio("Two bare processes over one, which is the machine's limit", bare_two, bare_one)

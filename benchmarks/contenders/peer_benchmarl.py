@@ -1,4 +1,4 @@
-"""BenchMARL on VMAS's spread. Usage: peer_benchmarl.py ALGORITHM FOLDER"""
+"""BenchMARL on VMAS's spread or navigation. Usage: peer_benchmarl.py TASK ALGORITHM FOLDER"""
 
 import sys
 
@@ -9,25 +9,36 @@ from benchmarl.environments import VmasTask
 from benchmarl.experiment import Callback, Experiment, ExperimentConfig
 from benchmarl.models import MlpConfig
 
-algorithm, folder = sys.argv[1:]
+name, algorithm, folder = sys.argv[1:]
 turns = work.Turns()
+if name == "navigation":
+    given = work.WORKS[name]
+    task = VmasTask.NAVIGATION.get_from_yaml()
+    task.config.update(work.NAVIGATION)
+    copies, batch_steps, epochs = given.copies, given.batch_steps, given.epochs
+    minibatch_steps = given.update_rows * given.row_steps
+else:
+    task = VmasTask.SIMPLE_SPREAD.get_from_yaml()
+    task.config["max_steps"] = work.EPISODE_STEPS
+    copies, batch_steps, epochs = work.COPIES, work.BATCH_STEPS, work.EPOCHS
+    minibatch_steps = work.MINIBATCH_STEPS
 
 
 class TakingTurns(Callback):
     def on_train_end(self, training_td, group):
-        turns.did(work.BATCH_STEPS)
+        turns.did(batch_steps)
 
 
 config = ExperimentConfig.get_from_yaml()
 vars(config).update(
     max_n_frames=100_000_000,
-    prefer_continuous_actions=algorithm == "maddpg",
-    on_policy_collected_frames_per_batch=work.BATCH_STEPS,
-    on_policy_n_envs_per_worker=work.COPIES,
-    on_policy_n_minibatch_iters=work.EPOCHS,
-    on_policy_minibatch_size=work.MINIBATCH_STEPS,
-    off_policy_collected_frames_per_batch=work.BATCH_STEPS,
-    off_policy_n_envs_per_worker=work.COPIES,
+    prefer_continuous_actions=algorithm == "maddpg" or name == "navigation",
+    on_policy_collected_frames_per_batch=batch_steps,
+    on_policy_n_envs_per_worker=copies,
+    on_policy_n_minibatch_iters=epochs,
+    on_policy_minibatch_size=minibatch_steps,
+    off_policy_collected_frames_per_batch=batch_steps,
+    off_policy_n_envs_per_worker=copies,
     off_policy_n_optimizer_steps=work.UPDATES,
     off_policy_train_batch_size=work.REPLAY_BATCH_STEPS,
     off_policy_memory_size=work.REPLAY_STEPS,
@@ -37,8 +48,6 @@ vars(config).update(
     create_json=False,
     save_folder=folder,
 )
-task = VmasTask.SIMPLE_SPREAD.get_from_yaml()
-task.config["max_steps"] = work.EPISODE_STEPS
 method = {"mappo": MappoConfig, "qmix": QmixConfig, "maddpg": MaddpgConfig}[algorithm]
 
 

@@ -1,0 +1,35 @@
+"""The commands that start other trainers."""
+
+import os
+import shlex
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+from racing import Command, contender
+
+PEERS = Path("runs/peers").absolute()  # VMAS is under the GPL, and pins its own libraries
+PEER_PACKAGES = ["benchmarl==1.5.2", "vmas==1.5.2"]
+NO_JAXMARL = "ours alone, as JAXMARL_COMMAND is not set"
+
+
+def benchmarl(task: str, algorithm: str, folder: str) -> Command:
+    if not (PEERS / "installed").exists():
+        subprocess.run([sys.executable, "-m", "venv", PEERS], check=True)
+        torch = f"torch=={metadata.version('torch').partition('+')[0]}"
+        pip = [PEERS / "bin/pip", "install", "--quiet"]
+        subprocess.run([*pip, torch], check=True, stdout=sys.stderr)
+        subprocess.run([*pip, torch, *PEER_PACKAGES], check=True, stdout=sys.stderr)
+        (PEERS / "installed").touch()
+    return contender("peer_benchmarl", task, algorithm, folder, python=PEERS / "bin/python")
+
+
+def jaxmarl(*arguments: str) -> Command | None:
+    """JaxMARL's scripts are not in its wheel, so the user gives a command that runs them.
+
+    `$JAXMARL_COMMAND WORK` does that entry of `work.WORKS`, and answers as `work.Turns` does.
+    `$JAXMARL_COMMAND WORK compile` prints the seconds that it takes to trace, lower and compile.
+    """
+    command = shlex.split(os.environ.get("JAXMARL_COMMAND", ""))
+    return [*command, *arguments] if command else None
