@@ -20,7 +20,7 @@ class Schedule(NamedTuple):
 
 
 def schedule(advance: Tensor, played: Tensor, wanted: Tensor, packed: bool) -> Schedule:
-    """Memory moves where `advance` [B, T, N] holds, and is blank after a step not `played` [B, T-1].
+    """Memory moves where `advance` [B, T, N] holds, and is blank where not `played` [B, T-1].
 
     If `packed`, only the entries that advance or are `wanted` are worked out, and all episodes
     start in the first level. Else a level is one time, agent by agent, and no value is read.

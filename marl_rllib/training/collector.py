@@ -14,6 +14,7 @@ from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.policy.team import Carry, TeamPolicy
 from marl_rllib.runs.checkpoints import pack, unpack
 from marl_rllib.seeds import derive, generator, restore
+from marl_rllib.training.allocator import keep_freed_memory
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.playing import Episodes, Game, Move
 from marl_rllib.training.rows import Rows
@@ -39,6 +40,7 @@ class Collector:
                 f"env: one instance has the agents {plan.spec.listed_agents()}, and another "
                 f"{env.spec.listed_agents()}. List them in a fixed order, and not from a set."
             )
+        keep_freed_memory()
         self._plan, self._env, self._policies, self._runner = plan, env, policies, runner
         env.with_state = plan.reads_state
         if plan.state_repeats and isinstance(env, Copies):

@@ -15,6 +15,7 @@ from marl_rllib.data.replay import Replay
 from marl_rllib.policy.team import TeamPolicy
 from marl_rllib.runs.checkpoints import pack, unpack
 from marl_rllib.seeds import derive
+from marl_rllib.training.allocator import keep_freed_memory
 from marl_rllib.training.feeds import ReplayFeed
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.team_settings import Snapshots
@@ -32,6 +33,7 @@ class League:
         device: torch.device,
     ) -> None:
         """`methods` are the learning teams', and `fixed` the frozen and random teams' policies."""
+        keep_freed_memory()
         self._plan, self._methods, self._fixed, self._device = plan, methods, fixed, device
         self.updaters = {name: Updater(name, each, plan, device) for name, each in methods.items()}
         teams = plan.teams.values()

@@ -146,7 +146,7 @@ def test_actor_critic_losses(algorithm, settings):
 
 
 def one_hots(method, batch):
-    """The actions taken, and the policy's draws; after an episode's or a row's last step both are the draws."""
+    """The actions taken, and the policy's draws; where no step was played both are the draws."""
     drawn = method.policy.head.sample(method.policy.unroll(batch), batch.legal, None)
     taken = drawn.clone()
     taken[:, :-1][batch.valid] = batch.action[batch.valid]
