@@ -71,7 +71,7 @@ class ActorCritic(PolicyGradient[A]):
     def _with_trunk(self, batch: Batch) -> Batch:
         if not self.settings.share_trunk or "trunk" in batch.prepared:
             return batch
-        trunk = self.policy.features(batch, self.policy.inputs(batch), dead=self.values_the_dead)
+        trunk = self.policy.unroll(batch, dead=self.values_the_dead, head=False)
         return batch.with_prepared(trunk=trunk)
 
     def prepare(self, batch: Batch) -> Batch:
@@ -95,27 +95,30 @@ class ActorCritic(PolicyGradient[A]):
                 seen = torch.cat([seen, state.expand(-1, -1, seen.shape[2], -1)], -1)
         return self.recall(self.critic, seen, batch)
 
-    def _judge(self, recalled: Tensor, actions: Tensor | None) -> Tensor:
+    def _judge(self, batch: Batch, recalled: Tensor, actions: Tensor | None) -> Tensor:
         if actions is not None and self.central:
             actions = actions.flatten(2).unsqueeze(2)
-        values: Tensor = self.critic(recalled, actions).squeeze(-1)
+        wanted = None if self.values_the_dead else batch.alive[:, : recalled.shape[1]]
+        values: Tensor = self.critic(recalled, actions, wanted).squeeze(-1)
         return values
 
     def values(self, batch: Batch) -> Tensor:
         recalled = self._recalled(batch)
         if self.settings.share_trunk and not self.settings.values_actions:
-            return self._judge(recalled, None)[:, :-1]  # cutting the trunk would copy it, twice
+            return self._judge(batch, recalled, None)[
+                :, :-1
+            ]  # cutting the trunk would copy it, twice
         actions = self.policy.taken(batch) if self.settings.values_actions else None
-        return self._judge(recalled[:, :-1].contiguous(), actions)
+        return self._judge(batch, recalled[:, :-1].contiguous(), actions)
 
     def estimate(self, batch: Batch, output: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         recalled, restore = self._recalled(batch), self.value_scaler.restore
         actions = self.joint_actions(batch, output) if self.settings.values_actions else None
-        values = restore(self._judge(recalled, actions))
+        values = restore(self._judge(batch, recalled, actions))
         returns = self.returns(self.transitions(batch), values[:, 1:])
         if actions is None:
             return values[:, :-1], returns, returns - values[:, :-1]
         # A baseline must not depend on the action taken, so it is Q of a fresh draw.
         drawn = self.policy.encode(self.policy.head.sample(output, batch.legal, self.generator))
-        baseline = restore(self._judge(recalled, drawn * batch.acting[..., None]))
+        baseline = restore(self._judge(batch, recalled, drawn * batch.acting[..., None]))
         return values[:, :-1], returns, (values - baseline)[:, :-1]

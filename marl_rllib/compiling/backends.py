@@ -12,6 +12,8 @@ _OPTIONS = {
     "compile_threads": 1,  # keep to the trial's CPU, and leave no pool of processes behind
 }
 
+import os, json; _OPTIONS |= json.loads(os.environ.get('XOPT', '{}'))
+
 
 def inductor(graph: fx.GraphModule, examples: list[Tensor]) -> Graph:
     """Fused kernels from torch.compile's backend, which keeps them on disk for later runs."""

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-LEAST_PRODUCTS = 4_000_000  # below this, the cost of a call through Python outweighs the gain
+LEAST_PRODUCTS = 1_000_000  # below this, the cost of a call through Python outweighs the gain
 
 
 @cache
@@ -27,8 +27,7 @@ def _mkl_is_slow() -> bool:
 
 def _repays(left: Tensor, right: Tensor) -> bool:
     return (
-        type(left) is Tensor  # an exporter's tensors have no sizes to compare
-        and left.numel() * right.shape[1] >= LEAST_PRODUCTS
+        left.numel() * right.shape[1] >= LEAST_PRODUCTS
         and min(right.shape) > 1  # NumPy multiplies a column by a row without BLAS
         and left.is_cpu
         and left.dtype == right.dtype == torch.float32
@@ -54,33 +53,8 @@ def multiply(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
     return (_by_openblas if _repays(left, right) else torch.mm)(left, right, out=out)
 
 
-class _Product(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, left: Tensor, right: Tensor) -> Any:
-        context.save_for_backward(left, right)
-        return torch.ops.marl_rllib.product.default(left, right)
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        (left, right), needed = context.saved_tensors, context.needs_input_grad
-        return (
-            product(gradient, right.mT) if needed[0] else None,
-            product(gradient.mT, left).mT if needed[1] else None,  # laid out as weights are
-        )
-
-
-def product(left: Tensor, right: Tensor) -> Tensor:
-    """[..., K] times [K, N]."""
-    if not _repays(left, right) or torch.is_autocast_enabled("cpu"):
-        return torch.matmul(left, right)
-    result = _Product.apply(left.flatten(0, -2), right)
-    # Unlike a view, this can be changed in place at no cost to the backward pass.
-    shaped: Tensor = torch.ops.aten._unsafe_view(result, [*left.shape[:-1], right.shape[1]])
-    return shaped
-
-
 def replacements() -> dict[Any, Callable[..., Any]]:
-    """What to trace in place of torch's operations, so that users' own layers gain too."""
+    """What to trace in place of torch's operations."""
 
     def replaced(left: Tensor, right: Tensor) -> Any:
         return torch.ops.marl_rllib.product(left, right) if _repays(left, right) else NotImplemented

@@ -1,11 +1,12 @@
 """The network that every policy and critic is made of."""
 
 from collections.abc import Sequence
-from typing import Any
+from itertools import chain
 
 import torch
 from torch import Tensor, nn
 
+from marl_rllib.networks import dense
 from marl_rllib.networks.layers import Activation, Linear, Memory, Recurrent, activation, mlp
 from marl_rllib.networks.per_agent import PerAgent
 
@@ -28,7 +29,7 @@ class AgentNetwork(PerAgent):
     ) -> None:
         """With an `encoder`, `inputs` is the size of what that gives."""
         super().__init__()
-        self.encoder = encoder
+        self.encoder, self._name = encoder, nonlinearity
         stack = None if shared else agents
         self.first = Linear(inputs, hidden[0], stack)
         # Adding a vector per agent equals a one-hot input, without its N² entries. It starts
@@ -43,22 +44,34 @@ class AgentNetwork(PerAgent):
         self.memory_size = self.recurrent.memory_size if self.recurrent else 0
         self.head = Linear(hidden[-1], outputs, stack)
 
-    def encode(self, x: Tensor) -> Tensor:
-        """The layers before memory."""
-        x = self.first(x if self.encoder is None else self.encoder(x))
+    def encode(self, x: Tensor, wanted: Tensor | None = None, head: bool = False) -> Tensor:
+        """The layers before memory, and with `head` the last one too.
+
+        Entries that are not `wanted` [B, T, N] may be left out, and mean nothing.
+        """
+        x = x if self.encoder is None else self.encoder(x)
+        layers = [self.first, *[*self.body][1::2], *[self.head] * head]
+        weights = [each.weight for each in layers]
+        if self._name in dense.ACTIVATIONS and self.present is None and dense.repays(x, weights):
+            biases = [each.bias for each in layers]
+            if self.identity is not None:
+                biases[0] = biases[0] + self.identity
+            names = [self._name] * (len(layers) - head) + ["none"] * head
+            return dense.dense(x, [*chain(*zip(weights, biases, strict=True))], names, wanted)
+        x = self.first(x)
         if self.identity is not None:
             x = x.add_(self.per_row(self.identity))
-        encoded: Tensor = self.body(x)
+        encoded: Tensor = self.head(self.body(x)) if head else self.body(x)
         return encoded
 
     def step(self, x: Tensor, memory: Tensor, advance: Tensor) -> tuple[Tensor, Tensor]:
         """The outputs [E, N, outputs] for one frame x [E, 1, N, inputs], and the next memory."""
-        x = self.encode(x)[:, 0]
-        if self.recurrent is not None:
-            x, memory = self.recurrent.step(x, memory, advance)
+        if self.recurrent is None:
+            return self.encode(x, head=True)[:, 0], memory
+        x, memory = self.recurrent.step(self.encode(x)[:, 0], memory, advance)
         return self.head(x), memory
 
-    def features(
+    def forward(
         self,
         x: Tensor,
         memory: Tensor,
@@ -66,14 +79,13 @@ class AgentNetwork(PerAgent):
         frames: slice = slice(None),
         played: Tensor | None = None,
         wanted: Tensor | None = None,
+        head: bool = True,
     ) -> Tensor:
-        """What the head sees at `frames`. Without memory, no others are worked out."""
+        """The outputs at `frames`, or without `head` what that would see. See Recurrent."""
         if self.recurrent is None:
-            return self.encode(x[:, frames].contiguous())
-        features: Tensor = self.recurrent(self.encode(x), memory, advance, played, wanted)
-        return features[:, frames]
-
-    def forward(self, *arguments: Any, **named: Any) -> Tensor:
-        """The head's outputs, from the arguments of features()."""
-        output: Tensor = self.head(self.features(*arguments, **named))
-        return output
+            wanted = None if wanted is None else wanted[:, frames]
+            return self.encode(x[:, frames].contiguous(), wanted, head)
+        x = self.encode(x, None if wanted is None else wanted | advance)
+        features = self.recurrent(x, memory, advance, played, wanted)
+        output: Tensor = self.head(features) if head else features
+        return output[:, frames]

@@ -15,7 +15,7 @@ _sigmoid_backward = torch.ops.aten.sigmoid_backward.grad_input
 _MINUS_ONE = torch.tensor(-1.0)
 
 
-def _tanh_(x: Tensor) -> Tensor:
+def tanh_(x: Tensor) -> Tensor:
     """2 sigmoid(2x) - 1, since on AMD's processors torch's tanh takes seven times as long."""
     if not x.is_cpu:
         return x.tanh_()
@@ -69,7 +69,7 @@ class GRU(Cell):
         gate, new = gates.split_with_sizes(sizes, -1)
         gate_h, new_h = by_memory.split_with_sizes(sizes, -1)
         reset, keep = gate.add_(gate_h).sigmoid_().chunk(2, -1)
-        _tanh_(new.add_(torch.mul(reset, new_h, out=extra)))
+        tanh_(new.add_(torch.mul(reset, new_h, out=extra)))
         torch.lerp(new, memory, keep, out=out)
 
     def backward_(
@@ -101,8 +101,8 @@ class LSTM(Cell):
         write, keep, new, read = gates.add_(by_memory).chunk(4, -1)
         hidden, cell = out.chunk(2, -1)
         torch.mul(keep.sigmoid_(), memory.chunk(2, -1)[1], out=cell)
-        cell.addcmul_(write.sigmoid_(), _tanh_(new))
-        torch.mul(read.sigmoid_(), _tanh_(extra.copy_(cell)), out=hidden)
+        cell.addcmul_(write.sigmoid_(), tanh_(new))
+        torch.mul(read.sigmoid_(), tanh_(extra.copy_(cell)), out=hidden)
 
     def backward_(
         self, gradient: Tensor, gates: Tensor, memory: Tensor, extra: Tensor, out: Tensor

@@ -67,11 +67,12 @@ class Critic(nn.Module):
         recalled: Tensor = self.history(seen, blank, advance, played=played, wanted=wanted)
         return recalled
 
-    def forward(self, recalled: Tensor, actions: Tensor | None = None) -> Tensor:
+    def forward(
+        self, recalled: Tensor, actions: Tensor | None = None, wanted: Tensor | None = None
+    ) -> Tensor:
         """Either input may have one entry where the other has one for each agent."""
         if actions is not None:
             agents = max(recalled.shape[2], actions.shape[2])
             parts = [part.expand(-1, -1, agents, -1) for part in (recalled, actions)]
             recalled = torch.cat(parts, -1)
-        values: Tensor = self.network.head(self.network.encode(recalled))
-        return values
+        return self.network.encode(recalled, wanted, head=True)

@@ -8,7 +8,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from marl_rllib.compiling.products import product
+from marl_rllib.networks import dense
 from marl_rllib.networks.cells import CELLS
 from marl_rllib.networks.per_agent import PerAgent
 from marl_rllib.networks.unrolling import Unrolled
@@ -37,8 +37,10 @@ class Linear(PerAgent):
         self.bias = nn.Parameter(torch.empty(*lead, outputs).uniform_(-bound, bound))
 
     def forward(self, x: Tensor) -> Tensor:
+        if dense.repays(x, [self.weight]):
+            return dense.dense(x, [self.weight, self.bias], ["none"])
         if self.weight.ndim == 2:
-            return product(x, self.weight.mT).to(self.bias.dtype).add_(self.bias)
+            return torch.matmul(x, self.weight.mT).to(self.bias.dtype).add_(self.bias)
         by_agent = x.flatten(0, -3).transpose(0, 1)  # [N, rest, inputs]
         y = torch.baddbmm(self.stacked(self.bias)[:, None], by_agent, self.stacked(self.weight).mT)
         return y.to(self.bias.dtype).transpose(0, 1).reshape(*x.shape[:-1], -1)

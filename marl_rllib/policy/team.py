@@ -179,36 +179,25 @@ class NetworkPolicy(TeamPolicy):
                 parts.append(actions.view(*obs.shape[:3], -1))
         return torch.cat(parts, -1) if len(parts) > 1 else x
 
-    def features(
-        self,
-        batch: Batch,
-        inputs: Tensor,
-        network: Any = None,
-        frames: slice = slice(None),
-        dead: bool = False,
-    ) -> Tensor:
-        """What the head of `network`, the policy's own or a copy, sees at `frames` of stored rows.
-
-        A recurrent one leaves out the agents that are not alive, unless the `dead` are asked for.
-        """
-        wanted = None if dead else batch.alive
-        features: Tensor = (network or self.network).features(
-            inputs, batch.memory, batch.acting, frames, batch.played, wanted
-        )
-        return features
-
     def unroll(
         self,
         batch: Batch,
         inputs: Tensor | None = None,
-        network: Any = None,
+        network: nn.Module | None = None,
         frames: slice = slice(None),
+        *,
         dead: bool = False,
+        head: bool = True,
     ) -> Tensor:
-        """The network's outputs [B, T+1, N, A] along stored rows. See features()."""
+        """The outputs [B, T+1, N, A] along stored rows, of the policy's `network` or of a copy.
+
+        Those of agents that are not alive mean nothing, unless the `dead` are asked for.
+        """
         inputs = self.inputs(batch) if inputs is None else inputs
-        features = self.features(batch, inputs, network, frames, dead)
-        output: Tensor = (network or self.network).head(features)
+        wanted = None if dead else batch.alive
+        output: Tensor = (network or self.network)(
+            inputs, batch.memory, batch.acting, frames, batch.played, wanted, head
+        )
         return output
 
     def next_actions(self, batch: Batch, generator: torch.Generator) -> Tensor:
