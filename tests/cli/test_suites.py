@@ -6,10 +6,13 @@ import signal
 from pathlib import Path
 
 import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
 
 from marl_rllib.runs.folder import Run
 from tests.support import interfaces
-from tests.support.command import running
+from tests.support.command import running, succeeds
 from tests.support.paths import EXPERIMENTS, ROOT
 
 pytestmark = pytest.mark.slow
@@ -45,6 +48,8 @@ for env in (Mine, lambda: Mine()):
         "knights_archers_zombies",
         "tictactoe",
         "highway",
+        "hanabi",
+        "overcooked",
     ],
 )
 def test_a_public_suite_trains_and_is_scored(marl, tmp_path, name):
@@ -59,6 +64,29 @@ def test_a_public_suite_trains_and_is_scored(marl, tmp_path, name):
         json.loads(marl("evaluate", tmp_path / "run", "--episodes", 1, "--json")[1])["episodes"]
         == 1
     )
+
+
+@pytest.mark.parametrize("name", ["smax", "vmas_navigation", "mamujoco"])
+def test_a_suite_is_checked_trained_by_a_runner_resumed_exactly_scored_and_filmed(tmp_path, name):
+    file = EXPERIMENTS / f"{name}.yaml"
+    assert json.loads(succeeds("check", file, "--json", cwd=tmp_path))["steps"] > 0
+    changes = [
+        *SHORT,
+        "resources.env_runners=1",
+        "rollout.steps=16",
+        "algorithm.lr_final_fraction=1",
+    ]
+    sets = [word for change in changes for word in ("--set", change)]
+    succeeds("train", file, "--steps", 256, *sets, "--out", "whole", cwd=tmp_path)
+    succeeds("train", file, "--steps", 128, *sets, "--out", "parts", cwd=tmp_path)
+    succeeds("resume", "parts", "--steps", 256, cwd=tmp_path)
+    whole, parts = (next(tmp_path.glob(f"{run}/*/*/policy/last.*")) for run in ("whole", "parts"))
+    torch.testing.assert_close(load_file(parts), load_file(whole), rtol=0, atol=0)
+    scores = json.loads(succeeds("evaluate", "parts", "--episodes", 2, "--json", cwd=tmp_path))
+    assert scores["episodes"] == 2 and ("won" in scores["info"]) == (name == "smax")
+    succeeds("render", "parts", "--out", "film.gif", cwd=tmp_path)
+    with Image.open(tmp_path / "film.gif") as film:
+        assert film.n_frames > 5
 
 
 def test_a_class_or_factory_from_main_reaches_a_remote_runner():

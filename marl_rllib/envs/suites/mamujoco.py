@@ -34,6 +34,14 @@ _PLACES = ("xpos", "xipos")  # derived a substep ago, and read by the next step'
 class Robot(MultiAgentMujocoEnv):
     """The package's PettingZoo environment, which can also be saved, and drawn with no display."""
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # Pusher's joints share one label, so the package orders them differently in each instance.
+        for by_distance in self.k_dicts if self.agent_obsk is not None else ():
+            for joints in by_distance.values():
+                joints.sort(key=lambda joint: (joint.label, joint.act_ids or 0))
+        self.observation_factorization = self.create_observation_mapping()
+
     def render(self) -> NDArray[Any]:
         robot = self.single_agent_env.unwrapped
         return np.asarray(draw_robot(robot.model, robot.data))

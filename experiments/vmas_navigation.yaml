@@ -1,0 +1,6 @@
+# Four agents steer to their goals without colliding. Needs the vmas extra.
+name: vmas_navigation
+env: vmas/navigation
+algorithm: mappo
+steps: 3M
+resources: {envs: 512}
