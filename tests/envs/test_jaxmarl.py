@@ -195,7 +195,7 @@ def test_jaxnavs_robots_leave_when_they_crash_and_live_through_the_time_limit():
 
     ends = []
     for step, _, state, dones, infos in beside(env, own, 200, one_drives):
-        close(step.info["MapC"], [infos["MapC"]])
+        close(step.info["MapC"], [infos["MapC"].mean()])
         if state.step < 25:
             close(step.observation.alive[0], [not dones[agent] for agent in own.agents])
         elif step.truncated:

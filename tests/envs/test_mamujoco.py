@@ -38,7 +38,7 @@ def test_it_resumes_exactly(name, tmp_path, monkeypatch):
 def test_pushers_joints_are_observed_in_one_order_in_every_copy():
     env = made("mamujoco/Pusher-3p", 8)
     seen = play(env, env.reset(), 1)[1]
-    assert seen.obs[:, 0, :6:2].equal(seen.state[:, :3])  # the angles of the first agent's joints
+    assert seen.obs[:, 0, :6:2].equal(seen.state[:, [2, 0, 1]])  # the first agent's angles
 
 
 @pytest.mark.filterwarnings("ignore:The base environment")

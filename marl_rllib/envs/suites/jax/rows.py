@@ -10,7 +10,8 @@ import jax.numpy as jnp
 class RowCodec:
     def __init__(self, like: Any) -> None:
         """`like` is a tree with the shapes and types, none of them wider than 32 bits."""
-        self._leaves, self._tree = jax.tree.flatten(like)
+        self._leaves = jax.tree.leaves(like)
+        self._tree: Any = jax.tree.structure(like)
 
     def pack(self, tree: Any) -> jax.Array:
         parts = []
