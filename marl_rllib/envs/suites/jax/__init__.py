@@ -7,8 +7,11 @@ _CACHES = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # torch shares the GPU
 os.environ.setdefault("PJRT_NPROC", "1")  # a trial keeps to one CPU
-os.environ.setdefault("JAX_CPU_ENABLE_ASYNC_DISPATCH", "false")  # each result is needed at once
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(_CACHES / "marl-rllib" / "jax")
     # Importing jaxmarl compiles hundreds of small functions.
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+import jax  # noqa: E402
+
+jax.config.update("jax_cpu_enable_async_dispatch", False)  # each result is needed at once
