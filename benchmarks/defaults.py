@@ -11,15 +11,14 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from statistics import mean
 from typing import IO
 
-import psutil
 import yaml
 from common import MARL, Measure, rows, runs_folder
-from racing import Running, contender, failure, ratio, rounds, running, start, turn
+from racing import Running, contender, failure, paused, ratio, rounds, running, start, turn
 
 SECONDS_PER_TURN, SECONDS_PER_LOOK = 2, 0.02
 
@@ -43,19 +42,8 @@ class Training:
                 self._size = size
         return time.perf_counter() - began
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        command = psutil.Process(self._process.pid)
-        family = [command, *command.children(recursive=True)]
-        try:
-            for each in family:
-                with suppress(psutil.NoSuchProcess):
-                    each.suspend()
-            yield
-        finally:
-            for each in family:
-                with suppress(psutil.NoSuchProcess):
-                    each.resume()
+    def paused(self) -> AbstractContextManager[None]:
+        return paused(self._process)
 
 
 @contextmanager

@@ -6,11 +6,12 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+import psutil
 from common import Measure
 from contenders.work import RACING
 
@@ -45,18 +46,39 @@ def failure(process: subprocess.Popen[str], log: IO[str]) -> RuntimeError:
     return RuntimeError(f"{process.args} failed:\n{log.read()[-3_000:]}")
 
 
+@contextmanager
+def paused(process: subprocess.Popen[str]) -> Iterator[None]:
+    """With all that it started. Even an idle Ray would take a twentieth of another's turn."""
+    family = []
+    try:
+        with suppress(psutil.NoSuchProcess):
+            parent = psutil.Process(process.pid)
+            family = [parent, *parent.children(recursive=True)]
+        for each in family:
+            with suppress(psutil.NoSuchProcess):
+                each.suspend()
+        yield
+    finally:
+        for each in family:
+            with suppress(psutil.NoSuchProcess):
+                each.resume()
+
+
 class Running:
     """A process that prints a number when it has warmed up, and one for each line that it gets."""
 
     def __init__(self, process: subprocess.Popen[str], log: IO[str]) -> None:
         self._process, self._log = process, log
+        self.waiting = ExitStack()
 
     def go(self) -> None:
+        self.waiting.close()
         print(file=self._process.stdin, flush=True)
 
     def answer(self) -> float:
         if not (line := self._process.stdout.readline()):
             raise failure(self._process, self._log)
+        self.waiting.enter_context(paused(self._process))
         return float(line)
 
 
@@ -68,7 +90,9 @@ def running(command: Command, **options: Any) -> Iterator[Running]:
         tempfile.TemporaryFile("w+") as log,
         start(command, **options, **pipes, stderr=log) as process,
     ):
-        yield Running(process, log)
+        started = Running(process, log)
+        with started.waiting:
+            yield started
 
 
 def turn(*side: Running) -> float:
