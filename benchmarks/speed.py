@@ -32,6 +32,7 @@ PARTS = {
     "learning": latency.learning,
     "memory": memory.growth,
 }
+ONLY_BY_NAME = {"smax_qmix_512"}  # each side takes a minute or so for a batch
 
 
 def _named(word: str) -> list[str]:
@@ -45,7 +46,7 @@ def _named(word: str) -> list[str]:
 def main() -> None:
     parts = [part for word in sys.argv[1:] for part in _named(word)]
     table = Table("Measure", "Median", "Range", "Detail", "Target")
-    for part in parts or PARTS:
+    for part in parts or [part for part in PARTS if part not in ONLY_BY_NAME]:
         for measure in PARTS[part]():
             table.add(*measure.cells(), met=measure.met)
     table.exit()
