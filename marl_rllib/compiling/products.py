@@ -4,17 +4,21 @@ torch multiplies with MKL, which leaves AVX-512 unused on AMD's processors. Open
 choice rests on shapes and never on timings, so that a run repeats exactly.
 """
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-LEAST_PRODUCTS = 1_000_000  # below this, the cost of a call through Python outweighs the gain
+LEAST_PRODUCTS = 1_200_000  # below this, the cost of a call through Python outweighs the gain
+MOST_UNCOPIED = 1_000_000  # products, up to which OpenBLAS reads its operands where they lie
+LEAST_TILE = 96
 
 
 @cache
@@ -28,7 +32,7 @@ def _mkl_is_slow() -> bool:
 def _repays(left: Tensor, right: Tensor) -> bool:
     return (
         left.numel() * right.shape[1] >= LEAST_PRODUCTS
-        and min(right.shape) > 1  # NumPy multiplies a column by a row without BLAS
+        and right.shape[0] > 1  # NumPy multiplies a column by a row without BLAS
         and left.is_cpu
         and left.dtype == right.dtype == torch.float32
         and _mkl_is_slow()
@@ -37,9 +41,26 @@ def _repays(left: Tensor, right: Tensor) -> bool:
 
 @np.errstate(all="ignore")  # the trainer names the source of a non-finite value
 def _by_openblas(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
-    out = left.new_empty(len(left), right.shape[1]) if out is None else out
-    np.matmul(left.detach().numpy(), right.detach().numpy(), out=out.numpy())
+    """A long product with a small matrix is cut into tiles that OpenBLAS need not copy."""
+    (rows, inner), columns = left.shape, right.shape[1]
+    out = left.new_empty(rows, columns) if out is None else out
+    a, b, c = left.detach().numpy(), right.detach().numpy(), out.numpy()
+    tile = min(MOST_UNCOPIED // (min(rows, inner) * columns), 240) // 12 * 12
+    if not LEAST_TILE <= tile < max(rows, inner):
+        np.matmul(a, b, out=c)
+    elif rows > inner:
+        whole, b = rows - rows % tile, np.ascontiguousarray(b)
+        np.matmul(_tiles(a[:whole], tile), b, out=_tiles(c[:whole], tile))
+        np.matmul(a[whole:], b, out=c[whole:])
+    else:  # as for a weight's gradient
+        whole = inner - inner % tile
+        parts = _tiles(a.T[:whole], tile).transpose(0, 2, 1) @ _tiles(b[:whole], tile)
+        np.add(parts.sum(0), a[:, whole:] @ b[whole:], out=c)
     return out
+
+
+def _tiles(matrix: NDArray[Any], rows: int) -> NDArray[Any]:
+    return matrix.reshape(-1, rows, matrix.shape[1])  # a view, whatever the strides
 
 
 # An operation of our own, so that tracing sees it.
@@ -51,6 +72,21 @@ torch.library.impl("marl_rllib::product", "meta", torch.mm)
 def multiply(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
     """[M, K] times [K, N], inside an operation of our own: it has no gradient, and no trace."""
     return (_by_openblas if _repays(left, right) else torch.mm)(left, right, out=out)
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """For a while, torch and NumPy each take so many. On small tensors, more would only wait."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        with _libraries().limit(limits=count, user_api="blas"):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+_libraries = cache(ThreadpoolController)  # finding them takes milliseconds
 
 
 def replacements() -> dict[Any, Callable[..., Any]]:

@@ -26,6 +26,13 @@ def map_tensors(function: Callable[..., Any], first: Tree, *rest: Tree) -> Tree:
     return result  # type: ignore[no-any-return]
 
 
+def where(mask: Tensor, chosen: Tree, others: Tree) -> Tree:
+    """From trees of tensors [E, ...]: `chosen` where `mask` [E] holds, and elsewhere `others`."""
+    return map_tensors(
+        lambda new, old: new.where(mask.view(-1, *[1] * (new.ndim - 1)), old), chosen, others
+    )
+
+
 @dataclass(kw_only=True)
 class Percept:
     """What a team knows at a moment. Shapes start with [E] when acting, [B, T+1] in a Batch."""

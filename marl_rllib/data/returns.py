@@ -25,7 +25,7 @@ class Transitions(NamedTuple):
 
 
 def _next(tensor: Tensor, steps: int = 1) -> Tensor:
-    return torch.nn.functional.pad(tensor[:, steps:], (0, 0, 0, steps))
+    return torch.cat([tensor[:, steps:], torch.zeros_like(tensor[:, :steps])], 1)
 
 
 def by_turns(steps: Transitions, decides: Tensor, waits: Tensor) -> Transitions:

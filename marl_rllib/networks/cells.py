@@ -7,19 +7,20 @@ forms that work in place serve networks/unrolling.py, and are tested against the
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 _tanh_backward = torch.ops.aten.tanh_backward.grad_input
 _sigmoid_backward = torch.ops.aten.sigmoid_backward.grad_input
-_MINUS_ONE = torch.tensor(-1.0)
 
 
 def tanh_(x: Tensor) -> Tensor:
-    """2 sigmoid(2x) - 1, since on AMD's processors torch's tanh takes seven times as long."""
+    """On AMD's processors, torch's takes seven times as long as NumPy's."""
     if not x.is_cpu:
         return x.tanh_()
-    return torch.add(_MINUS_ONE, x.add_(x).sigmoid_(), alpha=2, out=x)
+    np.tanh(values := x.numpy(), out=values)
+    return x
 
 
 class Cell(ABC):

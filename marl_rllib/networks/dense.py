@@ -7,13 +7,14 @@ A traced graph holds it as one node, which leaves the compiler few kernels to bu
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from marl_rllib.compiling.products import multiply
 from marl_rllib.networks.cells import tanh_
 
-LEAST_PRODUCTS = 8_000_000  # below this, a call through Python costs more than it saves
+LEAST_PRODUCTS = 4_000_000  # below this, a call through Python costs more than it saves
 LEAST_LEFT_OUT = 0.1  # the share of entries that repays picking the others out
 _threshold_backward = torch.ops.aten.threshold_backward.grad_input
 _tanh_backward = torch.ops.aten.tanh_backward.grad_input
@@ -37,7 +38,7 @@ def repays(x: Tensor, weights: Sequence[Tensor]) -> bool:
 
 def _entries(wanted: Tensor | None) -> Tensor | None:
     """Those to work out, or None for all."""
-    if wanted is None or wanted.count_nonzero() > (1 - LEAST_LEFT_OUT) * len(wanted):
+    if wanted is None or np.count_nonzero(wanted.numpy()) > (1 - LEAST_LEFT_OUT) * wanted.numel():
         return None
     return wanted.nonzero().squeeze(1)
 
@@ -47,19 +48,22 @@ def _picked(values: Tensor, entries: Tensor | None) -> Tensor:
 
 
 def _blank_results(names: str, x: Tensor, wanted: Any, layers: list[Tensor]) -> list[Tensor]:
-    return [x.new_empty(len(x), len(weight)) for weight in layers[::2]]
+    return [x.new_empty(x.shape[0], weight.shape[0]) for weight in layers[::2]]
 
 
 def _forward(names: str, x: Tensor, wanted: Tensor | None, layers: list[Tensor]) -> list[Tensor]:
     """Each layer's outputs. All but the last have only the entries that were worked out."""
     results, entries = _blank_results(names, x, wanted, layers), _entries(wanted)
-    y = _picked(x, entries)
-    for name, weight, bias, result in zip(
-        names.split(), layers[::2], layers[1::2], results, strict=True
+    y, places = _picked(x, entries), results
+    if entries is not None:
+        places = [each[: y.shape[0]] for each in (*results[:-1], torch.empty_like(results[-1]))]
+    for name, weight, bias, out in zip(
+        names.split(), layers[::2], layers[1::2], places, strict=True
     ):
-        spread = entries is not None and result is results[-1]
-        y = multiply(y, weight.t(), None if spread else result[: len(y)])
-        if bias.ndim == 1 or entries is None:
+        y = multiply(y, weight.t(), out)
+        if bias.ndim == 1:
+            y.add_(bias)
+        elif entries is None:
             y.view(-1, *bias.shape).add_(bias)
         else:
             y.add_(bias.index_select(0, entries % len(bias)))
@@ -84,14 +88,17 @@ def _backward(
 ) -> list[Tensor]:
     """The gradients of `x`, which is empty unless `of_x`, and of the `layers`."""
     entries, found = _entries(wanted), []
-    g = _picked(gradient, entries)
-    values = [_picked(x, entries), *(each[: len(g)] for each in results[:-1])]
-    values.append(_picked(results[-1], entries) if len(results[-1]) else g)
+    g, values = _picked(gradient, entries), [x, *results]
+    if entries is not None:
+        last = _picked(results[-1], entries) if results[-1].numel() else g
+        values = [_picked(x, entries), *(each[: len(g)] for each in results[:-1]), last]
     for layer, name in reversed(list(enumerate(names.split()))):
         weight, bias = layers[2 * layer : 2 * layer + 2]
         out = torch.empty_like(g) if g is gradient else g
         g = ACTIVATIONS[name][1](g, values[layer + 1], out)
-        if bias.ndim == 1 or entries is None:
+        if bias.ndim == 1:
+            of_bias = g.sum(0)
+        elif entries is None:
             of_bias = g.reshape(-1, *bias.shape).sum(0)
         else:
             of_bias = torch.zeros_like(bias).index_add_(0, entries % len(bias), g)

@@ -21,6 +21,7 @@ from ray.rllib.utils.metrics import (
 )
 from ray.tune.utils import flatten_dict
 
+from marl_rllib.compiling.products import threads
 from marl_rllib.data.batch import Batch, join
 from marl_rllib.errors import InputError
 from marl_rllib.policy import store
@@ -141,13 +142,8 @@ class MARLAlgorithm(Algorithm):
 
     def step(self) -> dict[str, Any]:
         """RLlib's result, and beside it the metrics file's names as flat keys."""
-        # Keep to the CPUs that the trial asked for. On tensors this small, more threads only wait.
-        threads = torch.get_num_threads()
-        torch.set_num_threads(max(int(self.config.num_cpus_for_main_process), 1))
-        try:
+        with threads(max(int(self.config.num_cpus_for_main_process), 1)):  # as the trial asked
             return self._iterate()
-        finally:
-            torch.set_num_threads(threads)
 
     def _iterate(self) -> dict[str, Any]:
         before, plan = self.env_steps, self.plan

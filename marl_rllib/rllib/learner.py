@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
+from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 from torch import Tensor
 
 from marl_rllib.data import replicas
@@ -12,6 +13,7 @@ from marl_rllib.data.batch import Batch, map_tensors
 from marl_rllib.policy.store import Weights
 from marl_rllib.rllib.callbacks import Hooks
 from marl_rllib.training.league import League
+from marl_rllib.training.optimizers import load_moments
 from marl_rllib.training.updater import Hook
 
 
@@ -81,6 +83,14 @@ class JointLearner(TorchLearner):
     def follow_schedules(self, env_steps: int) -> None:
         for updater in self.updaters.values():
             updater.follow_schedules(env_steps)
+
+    def _set_optimizer_state(self, state: dict[str, Any]) -> None:
+        """Only the moments. Rates and schedules follow from the settings and the step."""
+        for team, updater in self.updaters.items():
+            for phase, optimizer in updater.optimizers.items():
+                if saved := state.get(f"{team}_{phase}"):
+                    moments = convert_to_torch_tensor(saved["state"]["state"], self.device)
+                    load_moments(optimizer, moments)
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)

@@ -25,6 +25,8 @@ Prepare = Callable[[Batch], Batch]
 
 
 class Feed(ABC):
+    updates_per_batch = 1  # for each that is prepared
+
     def __init__(
         self, settings: MethodSettings, plan: Plan, team: str, generator: torch.Generator
     ) -> None:
@@ -133,6 +135,7 @@ class FreshFeed(Feed):
     ) -> None:
         super().__init__(settings, plan, team, generator)
         self._settings = settings
+        self.updates_per_batch = settings.epochs * settings.minibatches
         self._gathered: list[Batch] = []
         self._steps = 0
 

@@ -10,9 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from marl_rllib.algorithms.registry import ALGORITHMS
 from marl_rllib.algorithms.settings import FreshSettings
-from marl_rllib.compiling.compiled import Speedups
 from marl_rllib.envs.copies import Copies
 from marl_rllib.envs.make import is_batched, make_env, refuses_a_second
 from marl_rllib.envs.protocol import BatchedEnv
@@ -27,13 +25,14 @@ from marl_rllib.training.plan import Plan
 from marl_rllib.training.playing import Game
 from marl_rllib.training.probe import PROBE_STEPS, Probe, probe
 from marl_rllib.training.settings import TrialSettings
+from marl_rllib.training.speedups import speedups
 from marl_rllib.training.teams import Team, make_teams
 
 LONGEST_WHOLE_EPISODE = 64
 CUT_ROW_STEPS = 32
 BURN_IN = 8
 FEWEST_EPISODES = 8
-SHORTEST_COMPILED_RUN = 2_000_000
+PYTHON_COPIES = 16
 TRAINING_EVALUATION_STEPS = 1_000
 # Over all copies, unless the user asks for more:
 AGENTS_AT_ONCE = 4_096
@@ -100,19 +99,25 @@ def _settled(
     with_state = any(team.uses_state for team in teams.values())
     max_episode_steps = evaluation.max_episode_steps or TRAINING_EVALUATION_STEPS
     episode_steps = played.episode_steps or max(max_episode_steps, PROBE_STEPS)
-    whole = episode_steps <= LONGEST_WHOLE_EPISODE
-    copies = min(
-        128 if batched else 4 if trial.env.processes else 16, most_copies(spec, with_state)
-    )
-    copies = trial.resources.envs or max(
-        copies, trial.resources.env_runners, trial.resources.learners
-    )
+    lengths = played.episodes.lengths.unique().tolist()
     # A collection is no larger than the smallest fresh batch, so that each team keeps its own pace.
     fresh = (team.settings for team in teams.values() if isinstance(team.settings, FreshSettings))
-    limits = [math.ceil(each.batch_steps / copies) for each in fresh if each.batch_steps]
-    if limits and trial.resources.overlap:
+    batch = min((each.batch_steps for each in fresh if each.batch_steps), default=None)
+    if batch and trial.resources.overlap:
         raise InputError("resources.overlap: every team that learns must do so from replay")
-    row_steps = min([episode_steps if whole else CUT_ROW_STEPS, *limits])
+    copies = 128 if batched else 4 if trial.env.processes else PYTHON_COPIES
+    row_steps = episode_steps if episode_steps <= LONGEST_WHOLE_EPISODE else CUT_ROW_STEPS
+    if len(lengths) > 1 and not env.can_pause:
+        # Every row then loses as many steps as the one with the most ends. In multiples of 20,
+        # that is at most one in 20 for episodes of 20 steps or more.
+        row_steps = 20 if batch else 40
+        copies = math.ceil(batch / 20 / math.ceil(batch / 3_200)) if batch else copies
+    copies = trial.resources.envs or max(
+        min(copies, most_copies(spec, with_state)),
+        trial.resources.env_runners,
+        trial.resources.learners,
+    )
+    row_steps = min(row_steps, math.ceil(batch / copies)) if batch else row_steps
     # A decision that is still open at a cut is learnt from in the next row's prefix.
     overlap = 2 * played.longest_wait
     row_steps = rollout.steps or max(row_steps, overlap)
@@ -121,7 +126,6 @@ def _settled(
             f"rollout.steps: should be at least {played.longest_wait}, the steps that an agent "
             f"waits for its turn (got {row_steps})"
         )
-    lengths = played.episodes.lengths.unique().tolist()
     fits = len(lengths) == 1 and row_steps % lengths[0] == 0
     every = evaluation.every or max(steps // 20, 4 * FEWEST_EPISODES * episode_steps)
     episodes = evaluation.episodes
@@ -146,7 +150,7 @@ def _settled(
         no_state=env.no_state,
         won_by_survival=env.won_by_survival,
         warnings=(*_warnings(spec, teams, played.reward, steps), *_unseen(trial.env, played)),
-        speedups=_speedups(trial, teams, played),
+        speedups=speedups(trial, env, teams, copies),
     )
 
 
@@ -161,22 +165,6 @@ def _burn_in(asked: int | None, teams: Mapping[str, Team]) -> int:
         for each in recurrent
     )
     return BURN_IN * any(stale)
-
-
-def _speedups(trial: TrialSettings, teams: Mapping[str, Team], played: Probe) -> Speedups:
-    asked = trial.resources
-    # A user's code may hold Python values that change, which a graph would freeze.
-    built_in = all(
-        team.algorithm in (None, *ALGORITHMS)
-        and ":" not in getattr(team.settings, "mixer", "")
-        and not (team.blueprint and ":" in team.blueprint.settings.encoder)
-        for team in teams.values()
-    )
-    steady = len(played.episodes.lengths.unique()) == 1  # so batches keep their shapes
-    repays = built_in and steady and trial.steps >= SHORTEST_COMPILED_RUN and not asked.gpus
-    return Speedups(
-        repays if asked.compile is None else asked.compile, asked.cuda_graphs, asked.bf16
-    )
 
 
 def _warnings(

@@ -29,7 +29,7 @@ class Resources(Settings):
     """A trial that is estimated to need more is refused; null for this machine's memory."""
     compile: bool | None = None
     """Compile losses, the policy and built-in environments; auto (or null) does so on a CPU, in
-    runs of 2M steps or more that have no callbacks, and whose episodes all have one length."""
+    runs that are long enough to repay it, and have no callbacks."""
     cuda_graphs: bool = False
     """On a GPU, launch each loss and each step of a batched environment as a CUDA graph."""
     bf16: bool = False

@@ -3,17 +3,22 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import torch
 from torch import Tensor
 
 from marl_rllib.compiling.compiled import Compiled, Speedups
-from marl_rllib.data.batch import Percept, map_tensors
+from marl_rllib.data.batch import Percept, where
 from marl_rllib.envs.batched.base import FixedLengthEnv
 from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
 from marl_rllib.policy.joint import JointPolicy
 
 Percepts = dict[str, Percept]
 Result = TypeVar("Result")
+
+
+def traceable(env: BatchedEnv) -> FixedLengthEnv | None:
+    """A built-in one. A user's may keep anything, even if it derives from one of ours."""
+    ours = type(env).__module__.startswith("marl_rllib.envs.batched.")
+    return env if ours and isinstance(env, FixedLengthEnv) else None
 
 
 class Stepper:
@@ -36,11 +41,7 @@ class Stepper:
         """In the copies where `mask` [E] does not hold, the policies remember nothing new."""
         held = self._policy.carries
         actions, joint = self.act(percepts, explore)
-        self._policy.carries = map_tensors(
-            lambda new, old: torch.where(mask.view(-1, *[1] * (new.ndim - 1)), new, old),
-            self._policy.carries,
-            held,
-        )
+        self._policy.carries = where(mask, self._policy.carries, held)
         step = self._env.step_only(joint, mask)
         return actions, step, self._policy.perceive(step.observation)
 
@@ -54,9 +55,7 @@ class Stepper:
         env, policy = self._env, self._policy
         if not speedups.trace_on(env.device):
             return
-        # A user's may keep anything, even if it derives from one of ours.
-        ours = type(env).__module__.startswith("marl_rllib.envs.batched.")
-        built_in = env if ours and isinstance(env, FixedLengthEnv) else None
+        built_in = traceable(env)
         generators = [policy.generator, *([built_in.generator] if built_in else [])]
 
         def save() -> tuple[Any, dict[str, Tensor]]:

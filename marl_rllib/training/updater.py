@@ -76,8 +76,11 @@ class Updater:
 
         # Another team's method, when asked for its next actions, draws from its own generator.
         self.generators = generators = [method.generator]
-        prepares = type(method).prepare is not Method.prepare
-        self._prepare = faster("targets", self._prepared) if prepares else method.prepare
+        self._prepare: Callable[[Batch], Batch] = method.prepare
+        if type(method).prepare is not Method.prepare:
+            # Once for several updates, it takes too small a share of the time to repay compiling.
+            often = self.feed.updates_per_batch < 4 or device.type != "cpu"
+            self._prepare = faster("targets", self._prepared) if often else self._prepared
         plain = [
             Differentiator(method, each, plan.speedups.bf16) for each in in_groups(self.phases)
         ]

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from marl_rllib.data.batch import where
 from marl_rllib.envs.protocol import Observation, Step
 from marl_rllib.envs.suites.base import SuiteEnv
 from marl_rllib.envs.suites.jax.simulation import Frame, Simulation
@@ -21,6 +22,7 @@ class JaxEnv(SuiteEnv):
     """Starts are made ahead, many at a time, so a reset only copies a few rows."""
 
     interface = "jaxmarl"
+    can_pause = True
 
     def __init__(self, simulation: Simulation, copies: int, device: torch.device) -> None:
         self.simulation, self.spec = simulation, simulation.spec
@@ -51,10 +53,7 @@ class JaxEnv(SuiteEnv):
             pairs = zip(self._frame, self._starts(len(index)), strict=True)
             self._frame = Frame(*(old.index_copy(0, index, new) for old, new in pairs))
         else:  # counting the mask would stall the GPU
-            pairs = zip(self._frame, self._starts(self.copies), strict=True)
-            self._frame = Frame(
-                *(new.where(mask.view(-1, *[1] * (new.ndim - 1)), old) for old, new in pairs)
-            )
+            self._frame = Frame(*where(mask, (*self._starts(self.copies),), (*self._frame,)))
         return self._observe()
 
     def step(self, action: Tensor) -> Step:
@@ -83,6 +82,19 @@ class JaxEnv(SuiteEnv):
             truncated=truncated,
             survivors=survivors.view(shape),
             info=dict(zip(metrics, info, strict=True)),
+        )
+
+    def step_only(self, action: Tensor, mask: Tensor) -> Step:
+        """All copies step, and the others are then put back."""
+        before, step = self._frame, self.step(action)
+        self._frame = Frame(*where(mask.to(self._home), (*self._frame,), (*before,)))
+        return Step(
+            observation=self._observe(),
+            reward=step.reward.where(mask.unsqueeze(1), 0),
+            terminated=step.terminated & mask,
+            truncated=step.truncated & mask,
+            survivors=step.survivors,
+            info={name: each.where(mask, torch.nan) for name, each in step.info.items()},
         )
 
     def get_state(self) -> Any:

@@ -1,0 +1,53 @@
+"""Whether compiling repays its start-up. It is reckoned and never timed, so that a run repeats."""
+
+from collections.abc import Mapping
+
+from marl_rllib.algorithms.registry import ALGORITHMS
+from marl_rllib.algorithms.settings import FreshSettings, ReplaySettings
+from marl_rllib.compiling.compiled import Speedups
+from marl_rllib.envs.protocol import BatchedEnv
+from marl_rllib.training.settings import TrialSettings
+from marl_rllib.training.stepping import traceable
+from marl_rllib.training.teams import Team
+
+# Seconds on one core: to compile with an empty cache, and what is then saved by each...
+START_UP = 25
+GRADIENT_STEP = 1e-3
+OBSERVED_VALUE, ACTION = 2e-9, 4e-8  # of an agent's step in a minibatch
+POLICY_STEP = 2e-4  # of all copies
+ENVIRONMENT_STEP = 8e-4  # of all copies, if it is traced with the policy
+
+
+def speedups(
+    trial: TrialSettings, env: BatchedEnv, teams: Mapping[str, Team], copies: int
+) -> Speedups:
+    asked = trial.resources
+    # A user's code may hold Python values that change, which a graph would freeze.
+    built_in = all(
+        team.algorithm in (None, *ALGORITHMS)
+        and ":" not in getattr(team.settings, "mixer", "")
+        and not (team.blueprint and ":" in team.blueprint.settings.encoder)
+        for team in teams.values()
+    )
+    learning = [team for team in teams.values() if team.learns]
+    per_step = (POLICY_STEP * len(teams) + ENVIRONMENT_STEP * bool(traceable(env))) / copies
+    if asked.learners <= 1:
+        per_step += sum(map(_saved_in_learning, learning))
+    repays = built_in and not asked.gpus and per_step * trial.steps >= START_UP * len(learning)
+    return Speedups(
+        repays if asked.compile is None else asked.compile, asked.cuda_graphs, asked.bf16
+    )
+
+
+def _saved_in_learning(team: Team) -> float:
+    """Per environment step."""
+    settings, spec = team.settings, team.spec
+    assert isinstance(settings, FreshSettings | ReplaySettings) and settings.batch_steps
+    if isinstance(settings, FreshSettings):
+        size = settings.batch_steps / settings.minibatches
+        interval = size / settings.epochs
+    else:
+        size, interval = settings.batch_steps, settings.steps_per_update or 1
+    each = OBSERVED_VALUE * spec.obs_size + ACTION * spec.action_size
+    phases = 2 if hasattr(settings, "critic_lr") else 1
+    return phases * (GRADIENT_STEP + size * settings.agents_per_row(spec) * each) / interval
