@@ -13,6 +13,7 @@ from marl_rllib.envs.dicts import DenseObservations
 from marl_rllib.envs.infos import numbers_in
 from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
 from marl_rllib.envs.simulators.base import Outcome, Simulator
+from marl_rllib.envs.simulators.pettingzoo import Parallel
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.envs.states import States
 from marl_rllib.errors import InputError
@@ -63,6 +64,13 @@ class Copies(BatchedEnv):
     def join_observations(self) -> None:
         """For an environment whose state() only repeats them, and takes as long again."""
         self.no_state = "state() gives the same"
+
+    def take_turns(self, itself: bool = True) -> bool:
+        """Of environments that PettingZoo made parallel, which is faster. False for any other."""
+        converted = [it for it in self.simulators if isinstance(it, Parallel) and it.converted]
+        for simulator in converted:
+            simulator.by_turns = itself
+        return bool(converted)
 
     def seed(self, seed: int) -> None:
         # 31 bits, because some environments hand the seed to C or to numpy's legacy generator.

@@ -22,7 +22,7 @@ class _Affine:
         self._weight, self._bias, self._rows, self._kind = weight.to(kind), bias, rows, kind
 
     def _by_agent(self, x: Tensor) -> Tensor:
-        return x.unflatten(0, (-1, len(self._weight), self._rows))
+        return torch.unflatten(x, 0, (-1, len(self._weight), self._rows))
 
     def _times(self, x: Tensor, matrix: Tensor, out: Tensor | None) -> Tensor:
         if matrix.ndim == 2 and x.dtype == self._kind:
@@ -107,10 +107,10 @@ def _backward(
     table[:starts] = table[:, width:] = 0
     torch.index_select(gradient.flatten(0, 2), 0, plan.order[:count], out=table[starts:, :width])
     of_gates = torch.empty_like(gates[:count])
-    for source, of_next, *kept, out in reversed(
+    for source, of_next, gate, held, more, out in reversed(
         _levels(sizes, plan.source, table[starts:], gates, before, extra, of_gates)
     ):
-        of_held = cell.backward_(of_next, *kept, out)
+        of_held = cell.backward_(of_next, gate, held, more, out)
         of_held[:, :width].add_(from_memory.backward(out))
         table.index_add_(0, source, of_held)
     of_memory_map = from_memory.gradients(of_gates, before[:count, :width])

@@ -56,6 +56,7 @@ class LocalRay:
             "HOME": str(self.folder),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # which keeps Ray on loopback, on Linux too
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_enable_metrics_collection": "false",  # there is no dashboard to show them
             "RAY_CHDIR_TO_TRIAL_DIR": "0",  # users' relative paths stay valid
         }
         # This process read the loopback switch on importing Ray, so it is set directly as well.

@@ -45,6 +45,8 @@ class Collector:
         env.with_state = plan.reads_state
         if plan.state_repeats and isinstance(env, Copies):
             env.join_observations()
+        if plan.by_turns and isinstance(env, Copies):
+            env.take_turns()
         self.restart(0)
 
     def restart(self, env_steps: int) -> None:

@@ -77,7 +77,7 @@ def _share(loss: Loss) -> Tensor | int:
     """This learner's share of the entries that count."""
     if replicas.count == 1:
         return 1
-    counted = torch.broadcast_tensors(loss.mask, loss.entries)[0].sum()
+    counted: Tensor = torch.broadcast_tensors(loss.mask, loss.entries)[0].sum()
     return counted / replicas.summed(counted).clamp(min=1)
 
 

@@ -32,6 +32,7 @@ class Plan:
     warnings: tuple[str, ...]
     speedups: Speedups
     state_repeats: bool = False  # state() is the joined observations, and so need not be called
+    by_turns: bool = False  # Copies.take_turns() changed nothing in random play
     episodes_per_row: int = 0  # if in random play they all had one length, which divides row_steps
 
     @property

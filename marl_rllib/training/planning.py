@@ -23,7 +23,7 @@ from marl_rllib.training.footprint import require_memory
 from marl_rllib.training.grouping import opponents
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.playing import Game
-from marl_rllib.training.probe import PROBE_STEPS, Probe, probe
+from marl_rllib.training.probe import PROBE_STEPS, Probe, probe, same_by_turns
 from marl_rllib.training.settings import TrialSettings
 from marl_rllib.training.speedups import speedups
 from marl_rllib.training.teams import Team, make_teams
@@ -32,7 +32,7 @@ LONGEST_WHOLE_EPISODE = 64
 CUT_ROW_STEPS = 32
 BURN_IN = 8
 FEWEST_EPISODES = 8
-PYTHON_COPIES = 16
+SHORTEST_RUN_BY_TURNS = 100 * PROBE_STEPS  # to repay a second probe
 TRAINING_EVALUATION_STEPS = 1_000
 # Over all copies, unless the user asks for more:
 AGENTS_AT_ONCE = 4_096
@@ -61,6 +61,8 @@ def make_plan(
             trial = _with_env(trial, processes=True)
         teams = make_teams(env.spec, trial.teams, algorithm, played, trial.steps)
         plan = _settled(trial, env, played, teams, seed)
+        if trial.steps >= SHORTEST_RUN_BY_TURNS and same_by_turns(env, played):
+            plan = replace(plan, by_turns=True)
         require_memory(plan, trial.resources.memory_gib)
         with warnings.catch_warnings(action="ignore"):
             _rehearse(plan, env, min(played.episode_steps or 2, PROBE_STEPS))
@@ -105,7 +107,7 @@ def _settled(
     batch = min((each.batch_steps for each in fresh if each.batch_steps), default=None)
     if batch and trial.resources.overlap:
         raise InputError("resources.overlap: every team that learns must do so from replay")
-    copies = 128 if batched else 4 if trial.env.processes else PYTHON_COPIES
+    copies = 128 if batched else 4 if trial.env.processes else 32 if batch else 16
     row_steps = episode_steps if episode_steps <= LONGEST_WHOLE_EPISODE else CUT_ROW_STEPS
     if len(lengths) > 1 and not env.can_pause:
         # Every row then loses as many steps as the one with the most ends. In multiples of 20,
@@ -130,7 +132,8 @@ def _settled(
     every = evaluation.every or max(steps // 20, 4 * FEWEST_EPISODES * episode_steps)
     episodes = evaluation.episodes
     if episodes is None:
-        episodes = min(max(every // (20 * episode_steps), FEWEST_EPISODES), 512)
+        share = 20 if batched else 40  # a Python environment's steps are most of a run's time
+        episodes = min(max(every // (share * episode_steps), FEWEST_EPISODES), 512)
     return Plan(
         env=trial.env,
         spec=spec,

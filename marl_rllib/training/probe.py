@@ -20,10 +20,20 @@ class Probe:
     episode_steps: int | None  # the longest episode seen; None if none ended
     time_limit: int | None  # the same, but None unless an episode was truncated
     reward: Tensor  # [steps, N]
+    seen: Tensor  # [steps, N] a checksum of each observation
     longest_wait: int  # the most steps between one agent's turns
     episodes: Episodes
     masked: bool  # whether an action was ever illegal
     numbers: tuple[str, ...]  # the keys of those in the infos
+
+
+def same_by_turns(env: BatchedEnv, played: Probe) -> bool:
+    """Whether Copies.take_turns() changes nothing, as it would if observing had an effect."""
+    if not (isinstance(env, Copies) and env.take_turns()):
+        return False
+    again = probe(env)
+    env.take_turns(False)
+    return again.seen.equal(played.seen) and again.reward.equal(played.reward)
 
 
 def probe(
@@ -33,6 +43,8 @@ def probe(
     generator = torch.Generator().manual_seed(0)
     game = Game(env, JointPolicy(env.spec, {"all": RandomPolicy(env.spec)}, 1, generator), seed=0)
     rewards: list[Tensor] = []
+    seen: list[Tensor] = []
+    weights = torch.rand(env.spec.obs_size, generator=torch.Generator().manual_seed(0))
     truncated, masked, ended = False, False, 0
     waited, longest_wait = torch.zeros(env.spec.size, dtype=torch.long), 0
     slots = env.spec.action_slots()
@@ -41,6 +53,7 @@ def probe(
     while len(rewards) < steps and not enough(ended):
         move = game.step(explore=True)
         rewards.append(move.reward[0])
+        seen.append(move.after["all"].obs[0] @ weights)
         truncated |= bool(move.truncated)
         ended += bool(move.terminated | move.truncated)
         before = move.before["all"]
@@ -53,4 +66,13 @@ def probe(
     longest = max(*lengths, len(rewards) - sum(lengths)) if lengths else None
     numbers = tuple(env.numbers_met or () if isinstance(env, Copies) else game.info.read())
     limit = longest if truncated else None
-    return Probe(longest, limit, torch.stack(rewards), longest_wait, episodes, masked, numbers)
+    return Probe(
+        longest,
+        limit,
+        torch.stack(rewards),
+        torch.stack(seen),
+        longest_wait,
+        episodes,
+        masked,
+        numbers,
+    )

@@ -15,8 +15,9 @@ class Resources(Settings):
     env_runners: Annotated[Natural, Field(le=10_000)] = 0
     """Processes that sample; 0 samples in the trial's own."""
     envs: Annotated[Count, Field(le=1_000_000)] | None = None
-    """Copies of the environment, divided among the runners; null for 128 if batched and else 16,
-    or fewer if they would hold over 4,096 agents or a million observed values."""
+    """Copies of the environment, divided among the runners; null for 128 if batched, and else 32
+    on-policy and 16 with replay; or fewer if they would hold over 4,096 agents or a million
+    observed values."""
     learners: Annotated[Natural, Field(le=64)] = 0
     """Processes that learn, and average their gradients; 0 learns in the trial's own."""
     gpus: Annotated[NonNegative, Field(le=1)] | None = None
@@ -67,7 +68,8 @@ class EvaluationSettings(Settings):
     """Environment steps between greedy evaluations; null for a twentieth of the run, or more if
     episodes are long."""
     episodes: Annotated[Natural, Field(le=1_000_000)] | None = None
-    """Episodes per evaluation; 0 for none; null for about 5% of the training steps, 8 to 512."""
+    """Episodes per evaluation; 0 for none; null for 8 to 512 that take about 5% as many steps as
+    training, or 2.5% in a Python environment."""
     max_episode_steps: Count | None = None
     """Where an episode that has not ended is cut; null for 1,000, or 10,000 in `marl evaluate`."""
     sample: bool = False

@@ -11,7 +11,7 @@ from marl_rllib.training.stepping import traceable
 from marl_rllib.training.teams import Team
 
 # Seconds on one core: to compile with an empty cache, and what is then saved by each...
-START_UP = 25
+START_UP = 30
 GRADIENT_STEP = 1e-3
 OBSERVED_VALUE, ACTION = 2e-9, 4e-8  # of an agent's step in a minibatch
 POLICY_STEP = 2e-4  # of all copies

@@ -95,8 +95,8 @@ def test_large_products_through_openblas_match_torchs(monkeypatch, way):
         graph = backends.inductor(traced.graph, inputs) if way == "fused" else traced.graph
     monkeypatch.setattr(np, "matmul", lambda *a, **k: calls.append(matmul(*a, **k)))
     found = gradients(rows) if way == "plain" else tuple(graph(*inputs))
-    # Our two layers' outputs and weight gradients, and one's input gradient. Then torch's layer.
-    assert len(calls) == (5 if way == "plain" else 8)
+    # In two parts each: our two layers' outputs, and one's input gradient. Traced, torch's too.
+    assert len(calls) == (6 if way == "plain" else 10)
     torch.testing.assert_close(found, expected)
 
 
@@ -112,20 +112,21 @@ def test_without_a_compiler_it_says_so_and_trains(tmp_path):
 @pytest.mark.parametrize(
     ("trial", "compiles"),
     [
-        ({"steps": "2M"}, True),
+        ({"steps": "3M"}, True),
         ({"steps": "1M"}, False),
-        ({"steps": "2M", "resources": {"compile": False}}, False),
-        ({"steps": "2M", "resources": {"compile": "auto", "gpus": 1}}, False),
-        ({"steps": "2M", "env": "tests.support.envs:Skirmish"}, False),  # lengths vary
+        ({"steps": "1M", "resources": {"envs": 8}}, True),  # many more, and smaller, operations
+        ({"steps": "3M", "resources": {"compile": False}}, False),
+        ({"steps": "3M", "resources": {"compile": "auto", "gpus": 1}}, False),
+        ({"steps": "3M", "env": "tests.support.envs:Skirmish"}, True),  # though lengths vary
     ],
 )
-def test_only_long_steady_runs_compile_unasked(trial, compiles):
-    assert rig("vdn", SPREAD, {}, trial).plan.speedups.compile == compiles
+def test_runs_that_repay_it_compile_unasked(trial, compiles):
+    assert rig("vdn", SPREAD, {}, {"resources": {}} | trial).plan.speedups.compile == compiles
 
 
 def test_callbacks_keep_a_run_from_compiling_unasked():
     def compiles(*classes, compile=None, **hooks):
-        made = config("vdn", SPREAD, steps="2M").resources(compile=compile)
+        made = config("vdn", SPREAD, steps="3M").resources(compile=compile)
         return made.callbacks(*classes, **hooks).make_plan().speedups.compile
 
     assert compiles() and compiles(MARLCallback, compile=True)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
+from pettingzoo.utils.conversions import aec_to_parallel_wrapper
 
 from marl_rllib.envs.magent import MAgent
 from marl_rllib.envs.simulators.base import (
@@ -53,6 +54,11 @@ class Parallel(_PettingZoo):
         super().__init__(env)
         self._magent = MAgent.inside(env)
         self._gone: set[Any] = set()
+        self.converted = type(env) is aec_to_parallel_wrapper
+        self.by_turns = False  # whether to take a converted environment's turns here
+
+    def _step(self, actions: dict[Any, Any]) -> Any:
+        return _cycle(self.env, actions) if self.by_turns else self.env.step(actions)
 
     def about(self) -> About:
         about = super().about()
@@ -67,7 +73,7 @@ class Parallel(_PettingZoo):
         return self._outcome(observations, infos, {}, (), ())
 
     def step(self, actions: dict[Any, Any]) -> Outcome:
-        result = unpacked(self.env.step(actions), "step", *STEP)
+        result = unpacked(self._step(actions), "step", *STEP)
         observations, rewards, ended, out, infos = result
         if not self._gone and set(map(type, result)) <= _DICTS and none_raised(ended, out):
             listed = [*observations]  # most steps are like this, and need none of what follows
@@ -139,6 +145,27 @@ class Restorable(Parallel):
 
     def set_state(self, state: Any) -> None:
         self.env.restore(state)
+
+
+def _cycle(converted: Any, actions: dict[Any, Any]) -> tuple[dict[Any, Any], ...]:
+    """What PettingZoo's conversion from turns gives, with each observation made once, not twice."""
+    env = converted.aec_env
+    rewards: dict[Any, Any] = defaultdict(int)
+    for agent in env.agents:
+        if env.agent_selection != agent:
+            raise InputError(f"agent {env.agent_selection!r} has the turn of agent {agent!r}")
+        env.step(actions[agent])
+        paid = env.rewards
+        for each in env.agents:
+            rewards[each] += paid[each]
+    terminated, truncated, infos = dict(env.terminations), dict(env.truncations), dict(env.infos)
+    observations = {agent: env.observe(agent) for agent in env.agents}
+    while (agents := env.agents) and not none_raised(terminated, truncated):
+        if not (env.terminations[env.agent_selection] or env.truncations[env.agent_selection]):
+            break
+        env.step(None)
+    converted.agents = agents
+    return observations, rewards, terminated, truncated, infos
 
 
 class AEC(_PettingZoo):
