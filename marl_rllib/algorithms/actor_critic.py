@@ -18,7 +18,8 @@ from marl_rllib.settings import Count, Positive, Widths
 
 class PPOSettings(PolicyGradientSettings):
     share_trunk: bool = False
-    """The critic builds on the actor's last hidden layer, and trains the layers below it too."""
+    """The critic builds on the actor's last hidden layer, which takes one pass for both, and learns
+    from the sum of their losses."""
 
     @property
     def values_actions(self) -> bool:

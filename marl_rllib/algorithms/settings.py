@@ -101,7 +101,7 @@ class FreshSettings(MethodSettings):
     epochs: Count = 2
     """Passes over each fresh batch."""
     minibatches: Count = 8
-    """Gradient steps in each pass."""
+    """Gradient steps in each pass, and at most one for each row."""
 
     def for_run(self, steps: int, time_limit: int | None, spec: EnvSpec) -> Self:
         largest = min(self.largest_batch, self._steps_within(2**25, spec))
@@ -126,7 +126,7 @@ class ReplaySettings(TargetSettings):
     """Environment steps in a minibatch, drawn as whole rows where the method needs sequences; null
     for 800 (256 in the DDPG family), or fewer if observations are large."""
     replay_steps: Count | None = None
-    """Environment steps that replay holds, if episodes stay as long as the first ones; null for
+    """Environment steps that replay holds, in which an episode's end takes up one; null for
     200,000, or what fits in `replay_gib`."""
     replay_gib: Positive = 1.5
     """Memory that replay may take, when `replay_steps` is null."""

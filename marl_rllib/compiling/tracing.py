@@ -5,6 +5,7 @@ its guards on every call. On tensors this small, that costs much of what compili
 """
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,6 +16,8 @@ from torch.overrides import TorchFunctionMode
 
 from marl_rllib.compiling import products
 from marl_rllib.compiling.trees import Rebuild, flatten, rebuilder
+
+under_way = ContextVar("tracing", default=False)
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,12 @@ def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Trace:
     results: list[Rebuild] = []
 
     def flat(*tensors: Tensor) -> list[Tensor]:
-        with _NoHostReads():
-            result = (function(*rebuilder(arguments)(iter(tensors))),)
+        outside = under_way.set(True)
+        try:
+            with _NoHostReads():
+                result = (function(*rebuilder(arguments)(iter(tensors))),)
+        finally:
+            under_way.reset(outside)
         results.append(rebuilder(result[0]))
         return flatten(result, [])
 

@@ -1,7 +1,8 @@
 """One team's experience, joint and dense."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
+from operator import itemgetter
 from typing import Any, Self, TypeVar
 
 import torch
@@ -115,6 +116,12 @@ class Batch(Percept):
 
     def take(self, rows: Tensor) -> Self:
         return map_tensors(lambda tensor: tensor.index_select(0, rows), self)
+
+    def split(self, parts: int) -> Iterator[Self]:
+        """Views of so many equal parts."""
+        size = self.rows // parts
+        for start in range(0, self.rows, size):
+            yield map_tensors(itemgetter(slice(start, start + size)), self)
 
     def to(self, device: torch.device) -> Self:
         """From the host to a GPU, rows go through pinned memory, and nothing waits for them."""

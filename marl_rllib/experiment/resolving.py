@@ -17,7 +17,7 @@ from marl_rllib.policy.store import Weights
 from marl_rllib.runs.opening import open_saved
 from marl_rllib.training.grouping import prefix
 from marl_rllib.training.plan import Plan
-from marl_rllib.training.planning import make_plan
+from marl_rllib.training.planning import burn_in, make_plan
 from marl_rllib.training.teams import Team
 
 
@@ -53,7 +53,10 @@ def _resolved(experiment: Experiment, settings: MethodSettings) -> tuple[Experim
         }
     data["env"] = plan.env.model_dump()
     data["resources"]["envs"] = plan.copies
-    data["rollout"]["steps"] = plan.row_steps
+    data["rollout"] = {
+        "steps": plan.row_steps,
+        "burn_in": burn_in(experiment.rollout.burn_in, plan.teams),
+    }
     data["evaluation"] |= {"every": plan.evaluate_every, "episodes": plan.evaluation_episodes}
     return Experiment.parse(data), plan
 

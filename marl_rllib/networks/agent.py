@@ -52,7 +52,7 @@ class AgentNetwork(PerAgent):
         x = x if self.encoder is None else self.encoder(x)
         layers = [self.first, *[*self.body][1::2], *[self.head] * head]
         weights = [each.weight for each in layers]
-        if self._name in dense.ACTIVATIONS and self.present is None and dense.repays(x, weights):
+        if self.present is None and dense.repays(x, weights, self._name):
             biases = [each.bias for each in layers]
             if self.identity is not None:
                 biases[0] = biases[0] + self.identity

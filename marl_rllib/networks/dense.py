@@ -11,10 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from marl_rllib.compiling import tracing
 from marl_rllib.compiling.products import multiply
 from marl_rllib.networks.cells import tanh_
 
 LEAST_PRODUCTS = 4_000_000  # below this, a call through Python costs more than it saves
+LEAST_TRACED_PRODUCTS = 24_000_000  # and below this a compiler does better, bar with tanh
 LEAST_LEFT_OUT = 0.1  # the share of entries that repays picking the others out
 _threshold_backward = torch.ops.aten.threshold_backward.grad_input
 _tanh_backward = torch.ops.aten.tanh_backward.grad_input
@@ -26,11 +28,14 @@ ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Any], Callable[..., Any]]] = {
 }
 
 
-def repays(x: Tensor, weights: Sequence[Tensor]) -> bool:
+def repays(x: Tensor, weights: Sequence[Tensor], activation: str = "none") -> bool:
+    fused = tracing.under_way.get() and activation != "tanh"
+    least = LEAST_TRACED_PRODUCTS if fused else LEAST_PRODUCTS
     return (
         type(x) is Tensor  # an exporter's tensors have no sizes to compare
+        and activation in ACTIVATIONS
         and weights[0].ndim == 2
-        and x.shape[:-1].numel() * sum(map(Tensor.numel, weights)) >= LEAST_PRODUCTS
+        and x.shape[:-1].numel() * sum(map(Tensor.numel, weights)) >= least
         and x.is_cpu
         and not torch.is_autocast_enabled("cpu")
     )

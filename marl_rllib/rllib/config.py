@@ -22,7 +22,7 @@ from marl_rllib.rllib.module import TeamModule, module_spec
 from marl_rllib.rllib.runner import JointEnvRunner
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.planning import make_plan
-from marl_rllib.training.settings import DEFAULT_STEPS, EvaluationSettings, TrialSettings
+from marl_rllib.training.settings import EvaluationSettings, TrialSettings
 
 # Keys that Tune adds, and RLlib's second names for its own attributes.
 _OTHER_KEYS = {"callbacks", "create_env_on_driver", "custom_eval_function", "framework", "input"}
@@ -177,7 +177,7 @@ class MARLConfig(AlgorithmConfig):
                     "kwargs": self.env_config,
                     **self.env_options,
                 },
-                "steps": DEFAULT_STEPS if self.steps is None else self.steps,
+                **({} if self.steps is None else {"steps": self.steps}),
                 "teams": self.team_settings,
                 "resources": {
                     "env_runners": self.num_env_runners,

@@ -21,6 +21,7 @@ from marl_rllib.seeds import restore
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.storage import narrowed
 
+DRAWN_VALUES = 2**19  # observed ones, in the minibatches that replay gives at once
 Prepare = Callable[[Batch], Batch]
 
 
@@ -120,11 +121,15 @@ class ReplayFeed(Feed):
         )
         assert size  # by for_run()
         size = math.ceil(size / replicas.count)
-        for _ in range(self._due(span.stop) - self._due(max(span.start, self._refilled_at))):
-            if self._whole_rows:
-                yield prepare(replay.sample_rows(self._rows_for(size), agents))
-            else:
-                yield prepare(replay.sample_steps(size, agents))
+        due = self._due(span.stop) - self._due(max(span.start, self._refilled_at))
+        draw = replay.sample_rows if self._whole_rows else replay.sample_steps
+        rows = self._rows_for(size) if self._whole_rows else size
+        # Small minibatches are drawn several at a time, which takes the operations of one.
+        values = size * self._agents * max(fresh.obs.shape[-1], 1)
+        most = 1 if agents else max(DRAWN_VALUES // values, 1)
+        for first in range(0, due, most):
+            count = min(most, due - first)
+            yield from map(prepare, draw(rows * count, agents).split(count))
 
 
 class FreshFeed(Feed):

@@ -128,6 +128,7 @@ def _settled(
             f"rollout.steps: should be at least {played.longest_wait}, the steps that an agent "
             f"waits for its turn (got {row_steps})"
         )
+    recurrent = any(team.settings and team.settings.memories for team in teams.values())
     fits = len(lengths) == 1 and row_steps % lengths[0] == 0
     every = evaluation.every or max(steps // 20, 4 * FEWEST_EPISODES * episode_steps)
     episodes = evaluation.episodes
@@ -144,7 +145,7 @@ def _settled(
         copies=copies,
         time_limit=played.time_limit,
         row_steps=row_steps,
-        burn_in=min(max(_burn_in(rollout.burn_in, teams), overlap), row_steps),
+        burn_in=min(max(burn_in(rollout.burn_in, teams) * recurrent, overlap), row_steps),
         episodes_per_row=row_steps // lengths[0] if fits else 0,
         evaluate_every=every,
         evaluation_episodes=episodes,
@@ -157,17 +158,16 @@ def _settled(
     )
 
 
-def _burn_in(asked: int | None, teams: Mapping[str, Team]) -> int:
-    recurrent = [
-        team.settings for team in teams.values() if team.settings and team.settings.memories
-    ]
+def burn_in(asked: int | None, teams: Mapping[str, Team]) -> int:
+    """What `rollout.burn_in` comes to. An on-policy actor's stored memory is not stale."""
     if asked is not None:
-        return asked * bool(recurrent)
-    stale = (
-        not isinstance(each, FreshSettings) or getattr(each, "critic_memory", "none") != "none"
-        for each in recurrent
-    )
-    return BURN_IN * any(stale)
+        return asked
+    fresh = [
+        isinstance(each, FreshSettings) and getattr(each, "critic_memory", "none") == "none"
+        for each in (team.settings for team in teams.values())
+        if each and each.memories
+    ]
+    return 0 if fresh and all(fresh) else BURN_IN
 
 
 def _warnings(

@@ -33,7 +33,9 @@ def speedups(
     per_step = (POLICY_STEP * len(teams) + ENVIRONMENT_STEP * bool(traceable(env))) / copies
     if asked.learners <= 1:
         per_step += sum(map(_saved_in_learning, learning))
-    repays = built_in and not asked.gpus and per_step * trial.steps >= START_UP * len(learning)
+    # Without `steps`, a caller in Python may stop at any time.
+    saved = per_step * trial.steps * ("steps" in trial.model_fields_set)
+    repays = built_in and not asked.gpus and saved >= START_UP * len(learning)
     return Speedups(
         repays if asked.compile is None else asked.compile, asked.cuda_graphs, asked.bf16
     )

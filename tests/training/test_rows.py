@@ -71,7 +71,12 @@ def noisy_spread():
 def test_turns_are_taken_directly_only_where_that_changes_nothing():
     assert not rig("iql", noisy_spread).plan.by_turns
     direct, plain = (
-        rig("qmix", "mpe2.simple_spread_v4", {"max_cycles": 5}, {"steps": steps})
+        rig(
+            "qmix",
+            "mpe2.simple_spread_v4",
+            {"max_cycles": 5},
+            {"steps": steps, "resources": {"envs": 3, "compile": False}},
+        )
         for steps in ("1M", 100)
     )
     assert [each.collector.game.env.simulators[0].by_turns for each in (direct, plain)] == [1, 0]
