@@ -147,7 +147,7 @@ class FreshFeed(Feed):
     def minibatches(self, fresh: Batch, span: range, prepare: Prepare) -> Iterator[Batch]:
         self._gathered.append(self._of_some_agents(fresh) if self._samples_agents else fresh)
         # Episodes' ends count too, so that every batch has the same number of collections.
-        self._steps += self._plan.copies * self._plan.row_steps
+        self._steps += max(len(span), self._plan.copies * self._plan.row_steps)
         if self._steps < (self._settings.batch_steps or 0):
             return
         batch = prepare(join(self._gathered))

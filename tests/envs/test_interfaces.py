@@ -77,12 +77,15 @@ def test_a_window_and_memory_move_only_with_the_agents_own_turns():
     trial = ONE_TEAM | {"rollout": {"steps": 5}, "resources": {"envs": 1}}
     made = rig("iql", TurnCues, {}, trial, window=3, memory="gru", normalize_observations=False)
     network, acted = made.method.policy.network, []
-    hook = network.head.register_forward_hook(lambda _, x, output: acted.append(output[0, 0]))
+    hook = network.head.register_forward_hook(lambda _, x, output: acted.append(output[0]))
     first, second = made.batch(), made.batch()
     hook.remove()
     inputs = made.method.policy.inputs(first)[0, 4, 0].view(3, -1)  # the first agent's third turn
     assert inputs.equal(first.obs[0, [0, 2, 4], 0])
-    torch.testing.assert_close(made.method.policy.unroll(second)[0, 5:8], torch.stack(acted[5:8]))
+    torch.testing.assert_close(
+        made.method.policy.unroll(second)[0, :-1][second.valid[0]],
+        torch.stack(acted[int(first.valid.sum()) :]),
+    )
 
 
 @pytest.mark.parametrize("factory", [SMACCues, SMACLiteCues])

@@ -77,11 +77,14 @@ def test_each_agent_gets_exactly_its_own_transitions(schedule, row_steps, sloppy
         "iql", lambda: Scheduled(schedule, sloppy), {}, trial, gamma=0.5, normalize_rewards=False
     )
     found, returns = [], []
-    for _ in range(end):  # as many whole episodes as `row_steps`
+    played, wanted = 0, end * row_steps  # as many whole episodes as `row_steps`
+    while played < wanted:
         sample = made.collector.collect()
         batch, steps = sample.batches["all"], made.method.agent_transitions(sample.batches["all"])
         returns += sample.episodes.returns.tolist()
-        for b, t, n in steps.mask.nonzero().tolist():
+        in_time = batch.valid.cumsum(1) <= wanted - played
+        played += sample.env_steps
+        for b, t, n in (steps.mask & in_time[..., None]).nonzero().tolist():
             discount = float(steps.discount[b, t, n])
             following = batch.obs[b, t + 1, n].tolist() if discount else None
             found.append(
@@ -97,4 +100,4 @@ def test_each_agent_gets_exactly_its_own_transitions(schedule, row_steps, sloppy
     assert sorted(found, key=lambda each: each[0]) == sorted(
         expected * row_steps, key=lambda each: each[0]
     )
-    assert returns == [totals] * row_steps
+    assert returns[:row_steps] == [totals] * row_steps

@@ -1,6 +1,7 @@
-"""What release 0.1.0 saved in mid-training must go on training, and its users' code must run.
+"""What a release saved in mid-training must go on training, and its users' code must run.
 
-The samples were made with commit 4ccf4fe. Only their paths were changed, to relative ones.
+The samples of format 1 were made with commit 4ccf4fe. In all, only the paths were changed, to
+relative ones.
 """
 
 import json
@@ -61,7 +62,7 @@ def resume(shared_ray, marl, tmp_path, monkeypatch):
         status, out, err = marl("resume", run, "--steps", steps, "--debug")
         assert status == 0, out + err
         after = json.loads(metrics.read_text().splitlines()[-1])
-        assert after["env_steps"] == steps and after["episodes"] > before["episodes"]
+        assert after["env_steps"] >= steps and after["episodes"] > before["episodes"]
         saved, trained = (
             load_file(each / "trials/seed-0/policy/last.safetensors")
             for each in (SAMPLES / sample, run)
@@ -89,24 +90,33 @@ def errands_between(first, last):
     return {(copy, age) for copy in range(COPIES) for age in range(first, last)}
 
 
-def test_recurrent_replay_comes_back_and_episodes_go_on(resume):
-    seen, before, after = resume("recurrent-replay-format-1", 320)
-    assert seen.first_replay_steps == 240 + 40  # with the first new collection
-    assert after["loss/team/updates"] == before["loss/team/updates"] + 80 // 5  # no new warm-up
-    assert errands_in(seen.collections) == errands_between(SAVED_AGE, SAVED_AGE + 10)
-    assert errands_in(seen.minibatches) >= errands_between(0, SAVED_AGE)
+def due(before, after, steps_per_update):
+    """The updates so far, if there was no new warm-up."""
+    more = after["env_steps"] // steps_per_update - before["env_steps"] // steps_per_update
+    return before["loss/team/updates"] + more
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_recurrent_replay_comes_back_and_episodes_go_on(resume, version):
+    seen, before, after = resume(f"recurrent-replay-format-{version}", 320)
+    first, last = (each["env_steps"] // COPIES for each in (before, after))
+    assert seen.first_replay_steps == before["env_steps"] + seen.collections[0].valid.sum()
+    assert after["loss/team/updates"] == due(before, after, 5)
+    assert errands_in(seen.collections) == errands_between(first, last)
+    assert errands_in(seen.minibatches) >= errands_between(0, first)
 
 
 def test_rows_gathered_before_the_checkpoint_finish_their_batch(resume):
-    seen, _, _ = resume("gathered-rows-format-1", 320)
-    assert errands_in(seen.collections) == errands_between(SAVED_AGE, SAVED_AGE + 10)
-    assert errands_in(seen.minibatches) == errands_between(SAVED_AGE - 10, SAVED_AGE + 10)
+    seen, _, after = resume("gathered-rows-format-1", 320)
+    assert errands_in(seen.collections) == errands_between(SAVED_AGE, after["env_steps"] // COPIES)
+    gathered = errands_between(SAVED_AGE - 10, SAVED_AGE)
+    assert errands_in(seen.minibatches) == gathered | errands_in(seen.collections[:2])
 
 
 def test_turn_based_replay_comes_back(resume):
     seen, before, after = resume("turn-based-replay-format-1", 200)
     assert seen.first_replay_steps == 120 + int(seen.collections[0].valid.sum())
-    assert after["loss/team/updates"] == before["loss/team/updates"] + 80 // 10
+    assert after["loss/team/updates"] == due(before, after, 10)
 
 
 @pytest.mark.slow
@@ -114,7 +124,7 @@ def test_a_sample_resumes_as_a_tune_trial_too(tmp_path):
     run = shutil.copytree(SAMPLES / "recurrent-replay-format-1", tmp_path / "run")
     succeeds("resume", run, "--steps", 320, cwd=shutil.copytree(USER_CODE, tmp_path / "code"))
     last = json.loads((run / "trials/seed-0/metrics.jsonl").read_text().splitlines()[-1])
-    assert (last["env_steps"], last["loss/team/updates"]) == (320, (320 - 200) // 5)
+    assert last["env_steps"] >= 320 and last["loss/team/updates"] == (last["env_steps"] - 200) // 5
 
 
 def goes_on_from_the_rllib_sample(algorithm, folder):
@@ -148,7 +158,8 @@ def test_an_rllib_checkpoint_builds_its_own_algorithm(tmp_path):
 def test_a_users_script_learns_with_its_own_parts(tmp_path, monkeypatch):
     monkeypatch.setattr("sys.dont_write_bytecode", True)
     results = runpy.run_path(str(USER_CODE / "script.py"))["main"](tmp_path)
+    # Greedy's batches of 80 hold 64 steps of the environment, and the ends of its short episodes.
     assert results == {
         "Hopeful": {"env_steps": 1_600, "watched": 39, "actions": [0, 1]},
-        "Greedy": {"env_steps": 1_600, "watched": 40, "actions": [0, 1]},
+        "Greedy": {"env_steps": 1_600, "watched": 50, "actions": [0, 1]},
     }

@@ -77,7 +77,10 @@ def test_without_replay_it_warms_up_again_in_new_episodes(build, tmp_path):
         for each in (second, fresh)
     ]
     assert not starts[0].equal(starts[1])
-    assert [second.train()["loss/team/updates"] for _ in range(5)] == [12, 12, 12, 16, 20]
+    stopped, results = first.env_steps, [second.train() for _ in range(5)]
+    since = [max(each["env_steps"] // 4 - (stopped + 48) // 4, 0) for each in results]
+    assert [each["loss/team/updates"] - (stopped - 48) // 4 for each in results] == since
+    assert since[1] == 0 < since[-1]
 
 
 def test_new_settings_reach_the_optimiser_and_the_schedules(build, tmp_path):
@@ -140,7 +143,7 @@ def test_a_damaged_one_falls_back_to_the_one_before_and_says_so(tmp_path, file, 
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("{", "To train afresh"), ('{"format": 2}', "Upgrade")]
+    ("text", "message"), [("{", "To train afresh"), ('{"format": 3}', "Upgrade")]
 )
 def test_with_none_to_fall_back_on_nothing_is_overwritten(tmp_path, text, message):
     checkpoints = stored(tmp_path, 10)
