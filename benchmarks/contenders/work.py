@@ -110,7 +110,8 @@ MIXER_WIDTH, HYPERNET_WIDTH, REPLAY_ROWS, TARGET_BATCHES = 64, 256, 1_024, 10  #
 NAVIGATION = {"max_steps": 100, "n_agents": 3, "shared_rew": False}  # as in BenchMARL's task
 
 WARM_UP_BATCHES = 2
-SECONDS_PER_TURN = 1  # at least; short turns meet much the same machine, even a noisy one
+# At least. Short turns meet much the same machine, but Ray's timers all fire after each pause.
+SECONDS_PER_TURN = 3
 TURNS_ALONE = 3
 RACING = "TAKING_TURNS"  # the environment variable that is set in a race
 

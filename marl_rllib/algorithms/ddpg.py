@@ -94,7 +94,9 @@ class DDPG(WithCritic[D]):
 
     def next_actions(self, batch: Batch) -> Tensor:
         """Each agent's, from its own target actor."""
-        output = self.policy.unroll(batch, network=self.target["actor"], frames=slice(1, None))
+        output = self.policy.unroll(
+            batch, network=self.target["actor"], frames=slice(1, None), dead=False
+        )
         action = self.target_action(output, batch.legal[:, 1:])
         return self.policy.encode(action) * batch.choosing(self.central)[:, 1:, :, None]
 
@@ -139,7 +141,7 @@ class DDPG(WithCritic[D]):
     def actor_loss(self, batch: Batch) -> Loss:
         """Each agent's Q with its own action redrawn, and the others' as they were (eq. 5)."""
         fixed, legal = batch.prepared, batch.legal[:, :-1]
-        output = self.policy.unroll(batch, fixed["inputs"], frames=slice(-1))
+        output = self.policy.unroll(batch, fixed["inputs"], frames=slice(-1), dead=False)
         actions = self._differentiable(output, legal)  # [B, T, N, A]
         if self.central:
             agents, width = self.spec.size, fixed["taken"].shape[-1]

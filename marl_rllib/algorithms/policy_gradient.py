@@ -58,13 +58,16 @@ class PolicyGradient(WithCritic[P]):
     def phases(self) -> Sequence[Phase]:
         settings = self.settings
         return [
-            Phase("critic", self.critic_loss, list(self.critic.parameters()), settings.critic_lr),
+            Phase("critic", self.critic_loss, self.critic_parameters(), settings.critic_lr),
             Phase("actor", self.actor_loss, list(self.policy.parameters()), settings.lr),
         ]
 
+    def critic_parameters(self) -> list[nn.Parameter]:
+        return list(self.critic.parameters())
+
     def outputs(self, batch: Batch, frames: slice = slice(None)) -> Tensor:
         """The actor's, at `frames` of the rows."""
-        return self.policy.unroll(batch, frames=frames)
+        return self.policy.unroll(batch, frames=frames, dead=False)
 
     @abstractmethod
     def values(self, batch: Batch) -> Tensor:

@@ -65,7 +65,7 @@ class QLearning(Method[Q]):
 
     def utilities(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """[B, T, N] each: Q of the actions taken, and the target's value of what follows."""
-        unroll = partial(self.policy.unroll, batch, self.policy.inputs(batch))
+        unroll = partial(self.policy.unroll, batch, self.policy.inputs(batch), dead=False)
         # With single steps, half the frames need no gradient, which is worth a pass of their own.
         apart = batch.steps == 1
         q = unroll(frames=slice(1 if apart else None))  # [B, T or T+1, N, A]

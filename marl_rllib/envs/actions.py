@@ -56,7 +56,12 @@ class ActionCodec:
     def decode(self, action: Any, legal: Any = True) -> Any:
         """A choice's index, or a padded vector in the environment's units, as a space's value."""
         space = self.space
-        if type(space) is spaces.Box and space.low.dtype.kind == "f" and np.ndim(action):
+        if (
+            type(space) is spaces.Box
+            and space.shape
+            and space.low.dtype.kind == "f"
+            and np.ndim(action)
+        ):
             values = np.asarray(action)[: self.size].reshape(space.shape)  # the usual vector
             if math.isfinite(values.sum()):
                 return np.minimum(np.maximum(values, space.low), space.high).astype(space.dtype)

@@ -1,7 +1,9 @@
 """Layers over [..., N, features] whose weights the agents share, or hold one stack of each."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import pairwise
 from typing import Literal
 
@@ -54,6 +56,19 @@ def mlp(widths: Sequence[int], name: Activation, stack: int | None = None) -> nn
     return nn.Sequential(*layers[:-1])
 
 
+_played: ContextVar[Tensor | None] = ContextVar("played", default=None)
+
+
+@contextmanager
+def along_rows(played: Tensor) -> Iterator[None]:
+    """For a while, recurrent layers reset by `played` [B, T], even if a loss does not pass it."""
+    outside = _played.set(played)
+    try:
+        yield
+    finally:
+        _played.reset(outside)
+
+
 class Recurrent(nn.Module):
     """A GRU or an LSTM, which unlike torch's can hold weights per agent."""
 
@@ -83,6 +98,7 @@ class Recurrent(nn.Module):
         Outputs that neither advance nor are `wanted` [B, T, N] may be left out, and mean nothing.
         """
         everywhere = torch.ones_like(advance)
+        played = _played.get() if played is None else played
         played = everywhere[:, 1:, 0] if played is None else played[:, : x.shape[1] - 1]
         weights = [
             each if layer.weight.ndim == 2 else layer.stacked(each)

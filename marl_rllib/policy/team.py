@@ -186,12 +186,12 @@ class NetworkPolicy(TeamPolicy):
         network: nn.Module | None = None,
         frames: slice = slice(None),
         *,
-        dead: bool = False,
+        dead: bool = True,
         head: bool = True,
     ) -> Tensor:
         """The outputs [B, T+1, N, A] along stored rows, of the policy's `network` or of a copy.
 
-        Those of agents that are not alive mean nothing, unless the `dead` are asked for.
+        Without the `dead` it is faster, and the outputs of agents that are not alive mean nothing.
         """
         inputs = self.inputs(batch) if inputs is None else inputs
         wanted = None if dead else batch.alive
@@ -201,7 +201,7 @@ class NetworkPolicy(TeamPolicy):
         return output
 
     def next_actions(self, batch: Batch, generator: torch.Generator) -> Tensor:
-        best = self.head.best(self.unroll(batch), batch.legal)
+        best = self.head.best(self.unroll(batch, dead=False), batch.legal)
         return (self.encode(best) * batch.acting[..., None])[:, 1:]
 
     def outputs(self, percept: Percept, carry: Carry) -> tuple[Tensor, Tensor]:

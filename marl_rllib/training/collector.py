@@ -80,8 +80,8 @@ class Collector:
         self.policy.carries, self._prefix = state["carries"], state["prefix"]
         self._carries = state["prefix_carries"]
         if isinstance(self._carries, dict):
-            # Format 1 has only the first. A row starts at a later one only if an episode ends in
-            # its prefix, and then the carry that it starts with bears on no valid step.
+            # Format 1 has only the first, which stands in for the others. A row that starts at a
+            # later one, as only the next few can, starts from a memory that is some steps old.
             self._carries = [self._carries] * len(self._prefix)
         restore(self.policy.generator, state["generator"], env_steps)
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from marl_rllib.algorithms.method import Loss, Method, Phase
 from marl_rllib.data import replicas
 from marl_rllib.data.batch import Batch
+from marl_rllib.networks.layers import along_rows
 from marl_rllib.networks.per_agent import only_agents
 
 _SHOWN = ("mask", "agent_values", "values", "targets")
@@ -48,7 +49,7 @@ class Differentiator:
 
     def __call__(self, batch: Batch) -> tuple[Gradients, ...]:
         precision = torch.autocast(batch.valid.device.type, torch.bfloat16, self._bf16)
-        with only_agents(self._method, batch.agents), precision:
+        with only_agents(self._method, batch.agents), along_rows(batch.played), precision:
             if shared_pass := self.phases[0].shared_pass:
                 batch = shared_pass(batch)
             losses = [phase.loss(batch) for phase in self.phases]

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from marl_rllib.algorithms.settings import FreshSettings
+from marl_rllib.envs.batched.base import FixedLengthEnv
 from marl_rllib.envs.copies import Copies
 from marl_rllib.envs.make import is_batched, make_env, refuses_a_second
 from marl_rllib.envs.protocol import BatchedEnv
@@ -109,7 +110,8 @@ def _settled(
         raise InputError("resources.overlap: every team that learns must do so from replay")
     copies = 128 if batched else 4 if trial.env.processes else 32 if batch else 16
     row_steps = episode_steps if episode_steps <= LONGEST_WHOLE_EPISODE else CUT_ROW_STEPS
-    if len(lengths) > 1 and not env.can_pause:
+    whole = lengths == [row_steps] and (not batch or row_steps <= math.ceil(batch / copies))
+    if not (whole or env.can_pause or isinstance(env, FixedLengthEnv)):
         # Every row then loses as many steps as the one with the most ends. In multiples of 20,
         # that is at most one in 20 for episodes of 20 steps or more.
         row_steps = 20 if batch else 40

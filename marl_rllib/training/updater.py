@@ -15,6 +15,7 @@ from marl_rllib.compiling.compiled import Compiled
 from marl_rllib.data import replicas
 from marl_rllib.data.batch import Batch
 from marl_rllib.errors import NonFiniteError
+from marl_rllib.networks.layers import along_rows
 from marl_rllib.networks.per_agent import only_agents
 from marl_rllib.seeds import generator, restore
 from marl_rllib.training.feeds import make_feed
@@ -108,7 +109,7 @@ class Updater:
         self._read_pending(span.stop)
 
     def _prepared(self, batch: Batch) -> Batch:
-        with torch.no_grad(), only_agents(self.method, batch.agents):
+        with torch.no_grad(), only_agents(self.method, batch.agents), along_rows(batch.played):
             return self.method.prepare(batch)
 
     def update(self, batch: Batch) -> None:

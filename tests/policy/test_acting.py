@@ -58,10 +58,10 @@ def test_unrolling_a_stored_row_gives_what_stepping_gave(algorithm, memory, shar
         batch = made.batch()
         keys = batch.obs[:, :-1].sum((2, 3))[batch.valid].tolist()
         expected = torch.stack([stepped[key] for key in keys])
-        torch.testing.assert_close(policy.unroll(batch, dead=True)[:, :-1][batch.valid], expected)
+        torch.testing.assert_close(policy.unroll(batch)[:, :-1][batch.valid], expected)
         living = batch.alive[:, :-1][batch.valid]
         torch.testing.assert_close(
-            policy.unroll(batch)[:, :-1][batch.valid][living], expected[living]
+            policy.unroll(batch, dead=False)[:, :-1][batch.valid][living], expected[living]
         )
 
 

@@ -1,9 +1,11 @@
 import pytest
 import torch
 
+from marl_rllib.algorithms.method import Phase
 from marl_rllib.data.masked import masked_mean
 from marl_rllib.errors import NonFiniteError
 from marl_rllib.settings import Schedule
+from marl_rllib.training.gradients import Differentiator
 from tests.support.making import rig
 
 EAGER = {"warmup_steps": 0, "steps_per_update": 10, "batch_steps": 40}
@@ -104,3 +106,16 @@ def test_replay_takes_its_size_from_the_settings(settings, rows):
     updater = made.updater()
     updater.learn(made.batch(), range(45))
     assert updater.feed.replay.capacity == rows
+
+
+def test_a_loss_that_calls_the_network_itself_resets_memory_between_episodes():
+    made = rig("iql", memory="gru", **EAGER)
+    method, batch, outputs = made.method, made.batch(), []
+
+    def loss(batch):
+        inputs = method.policy.inputs(batch), batch.memory, batch.acting
+        outputs.append(method.policy.network(*inputs))
+        return method.loss(batch)
+
+    Differentiator(method, [Phase("q", loss, [*method.policy.parameters()], 0.1)], False)(batch)
+    assert batch.episode.max() > 1 and outputs[0].equal(method.policy.unroll(batch))
