@@ -52,8 +52,11 @@ def cases():
 
 
 @pytest.mark.parametrize(("algorithm", "env", "kwargs", "settings"), list(cases()))
-def test_traced_training_is_exactly_plain_training(traced_only, algorithm, env, kwargs, settings):
+def test_traced_training_is_exactly_plain_training(
+    traced_only, monkeypatch, algorithm, env, kwargs, settings
+):
     """Tracing fails at any read on the host, so this also shows that a GPU would not wait."""
+    monkeypatch.setattr(products, "_mkl_is_slow", lambda: False)  # OpenBLAS rounds otherwise
     traced = trained(algorithm, env, kwargs, {"compile": True}, **settings)
     assert len(traced_only) >= 2
     torch.testing.assert_close(traced, trained(algorithm, env, kwargs, **settings), rtol=0, atol=0)
