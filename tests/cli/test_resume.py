@@ -83,12 +83,13 @@ def test_stopped_moved_damaged_and_resumed_it_ends_as_an_unbroken_run(tmp_path, 
     assert steps == sorted(set(steps)) and len(list(run.glob("trials/*/checkpoints/*"))) == 2
 
     assert "has finished" in marl("resume", run)[1]
-    assert "above the 12,000 steps done" in marl("resume", run, "--steps", "5k")[2]
+    assert f"above the {steps[-1]:,} steps done" in marl("resume", run, "--steps", "5k")[2]
     succeeds(
         "resume", run, "--steps", "13k", "--set", "resources={env_runners: 1, envs: 4}", cwd=ROOT
     )
     last = Run(run).trial().latest()
-    assert (last["env_steps"], last["loss/team/q/lr"]) == (13_000, pytest.approx(2e-4))
+    assert 13_000 <= last["env_steps"] < 13_000 + 4 * 5  # within a collection
+    assert last["loss/team/q/lr"] == pytest.approx(2e-4)
 
 
 @pytest.mark.slow
