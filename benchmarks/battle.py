@@ -21,8 +21,8 @@ def main() -> None:
     for name, run in runs.items():
         minutes = ask("status", run)[0]["seconds"] / 60
         later = list(runs)[list(runs).index(name) + 1 :]
-        for rival in ("random", *later):
-            play = ["--checkpoint", "last", "--against", runs.get(rival, rival)]
+        for opponent in ("random", *later):
+            play = ["--checkpoint", "last", "--against", runs.get(opponent, opponent)]
             sides = [  # half the games on each side of the map
                 list(
                     ask("evaluate", run, *play, "--team", team, "--episodes", GAMES // 2)[
@@ -36,11 +36,11 @@ def main() -> None:
                 for key in ("win_rate", "survivors")
                 for index in (0, 1)
             )
-            judged = (name, rival) == ("mfq", "random")
+            judged = (name, opponent) == ("mfq", "random")
             table.add(
                 name,
                 f"{minutes:.1f}",
-                rival,
+                opponent,
                 f"{won:.0%}",
                 f"{lost:.0%}",
                 f"{ours:.1f} to {theirs:.1f}",

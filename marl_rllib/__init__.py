@@ -19,8 +19,8 @@ _HOMES = {
     "method_class": "algorithms.registry",
     # For training and deploying:
     "MARLCallback": "rllib.callbacks",
-    "joint_q_table": "experiment.loading",
-    "load_policy": "experiment.loading",
+    "joint_q_table": "play.policies",
+    "load_policy": "play.policies",
     "start_ray": "rllib.local",
     **{f"{name.upper()}Config": "rllib.classes" for name in ALGORITHMS},
 }

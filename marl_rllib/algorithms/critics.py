@@ -13,7 +13,7 @@ from marl_rllib.data.returns import Transitions
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.networks.critic import Critic
 from marl_rllib.networks.encoders import Encoder, Part
-from marl_rllib.networks.layers import Memory
+from marl_rllib.networks.layers import MemoryKind
 from marl_rllib.settings import Positive, Widths
 
 
@@ -24,13 +24,13 @@ class CriticSettings(MethodSettings):
     """The critic's learning rate at the start."""
     critic_hidden: Widths = (64, 64)
     """Widths of the critic's layers."""
-    critic_memory: Memory = "none"
+    critic_memory: MemoryKind = "none"
     """A recurrent layer in the critic, over what it observes."""
     critic_share_weights: bool = True
     """One critic for the team, instead of one for each agent."""
 
     @property
-    def memories(self) -> set[Memory]:
+    def memories(self) -> set[MemoryKind]:
         return {self.memory, self.critic_memory} - {"none"}
 
     @property

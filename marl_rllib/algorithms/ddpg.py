@@ -32,7 +32,7 @@ class DDPGSettings(CriticSettings, ReplaySettings):
     epsilon: Probability = Probability(start=0.5, end=0, anneal_fraction=0.2)
     """Chance of a uniform legal action, instead of one from the softmax. For discrete actions."""
     gumbel_temperature: Positive = 1.0
-    """Temperature of the Gumbel-softmax that carries gradients through discrete actions."""
+    """Temperature of the Gumbel-softmax that memories gradients through discrete actions."""
     logit_penalty: NonNegative = 1e-3
     """Weight of the actor's mean squared output in its loss, which keeps it from saturating."""
     critic_hidden: Widths = (128, 128)
@@ -107,11 +107,11 @@ class DDPG(WithCritic[D]):
         seen, taken = self.policy.inputs(batch), self.policy.taken(batch)
         inputs, following = seen, self.next_actions(batch)
         if self.central:
-            others = list(zip(batch.others, self.other_normalizers, self.rivals, strict=True))
+            others = list(zip(batch.others, self.other_normalizers, self.opponents, strict=True))
             seen = _joined(seen, *(normalize(other.obs) for other, normalize, _ in others))
-            taken = _joined(taken, *(rival.taken(other) for other, _, rival in others))
+            taken = _joined(taken, *(opponent.taken(other) for other, _, opponent in others))
             following = _joined(
-                following, *(rival.next_actions(other) for other, _, rival in others)
+                following, *(opponent.next_actions(other) for other, _, opponent in others)
             )
         next_q = self._judge(self.target["critics"], seen, following, batch, slice(1, None))
         steps = self.transitions(batch)

@@ -53,7 +53,7 @@ class Phase:
     shared_pass: Callable[[Batch], Batch] | None = None
 
 
-class Rival(NamedTuple):
+class Opponent(NamedTuple):
     """How a critic asks about another team, given that team's Batch. Both give [B, T, N, A]."""
 
     taken: Callable[[Batch], Tensor]
@@ -79,9 +79,9 @@ class Method(nn.Module, ABC, Generic[S]):
         self.state_part = Part.state(spec) if self.uses_state else Part(0)
         self.state_normalizer = settings.standardizer(self.state_part)
         self.target = nn.ModuleDict()
-        # The learner sets these two: noise for losses, and one Rival for each of `others`.
+        # The learner sets these two: noise for losses, and one Opponent for each of `others`.
         self.generator = torch.Generator()
-        self.rivals: Sequence[Rival] = ()
+        self.opponents: Sequence[Opponent] = ()
         self._followers: list[Follower] = []
 
     @classmethod

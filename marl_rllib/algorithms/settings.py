@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import ClassVar, Literal, Self
 
 from marl_rllib.envs.spec import EnvSpec
-from marl_rllib.networks.layers import Memory
+from marl_rllib.networks.layers import MemoryKind
 from marl_rllib.policy.settings import PolicySettings
 from marl_rllib.settings import Count, Fraction, Natural, Positive, Rate, Settings
 
@@ -46,7 +46,7 @@ class MethodSettings(PolicySettings):
     """Largest gradient norm; null for no clipping."""
 
     @property
-    def memories(self) -> set[Memory]:
+    def memories(self) -> set[MemoryKind]:
         """The kinds of memory in the method's networks."""
         return {self.memory} - {"none"}
 

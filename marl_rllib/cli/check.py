@@ -23,7 +23,7 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Play an environment at random, and say how it is understood."""
-    from marl_rllib.experiment.reading import parse_change, read_experiment
+    from marl_rllib.experiment.reader import parse_change, read_experiment
 
     file = Path(env) if env.lower().endswith((".yaml", ".yml")) else None
     given = [("env", env)] * (file is None) + list(map(parse_change, changes or []))
@@ -31,11 +31,11 @@ def check(
 
     import torch
 
-    from marl_rllib.experiment import checking
+    from marl_rllib.experiment import env_report
 
     torch.set_num_threads(1)
     with redirect_stdout(sys.stderr), experiment.origins.in_errors():  # an environment may print
-        found = checking.check(experiment.env, experiment.teams)
+        found = env_report.check(experiment.env, experiment.teams)
     chosen = [env] if file else ["--algo", _suggestion(found), "--env", env]
     sets = [word for change in changes or [] for word in ("--set", change)]
     found["command"] = shlex.join(["marl", "train", *chosen, *sets])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from marl_rllib.cli.playing import (
+from marl_rllib.cli.players import (
     EnvChangesOption,
     EpisodeSeedOption,
     EpisodesOption,
@@ -45,7 +45,7 @@ def evaluate(
     """Score a trained policy on fresh episodes."""
     opened, name, experiment = open_trial(run, trial, env, changes)
     with playing():
-        from marl_rllib.experiment.scoring import score_run
+        from marl_rllib.play.scores import score_run
 
         result = score_run(
             opened,

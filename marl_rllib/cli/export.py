@@ -18,7 +18,7 @@ def export(
     checkpoint: CheckpointOption = "best",
 ) -> None:
     """Write a trained policy as a bundle, to deploy or to share."""
-    from marl_rllib.experiment.exporting import export_bundle
+    from marl_rllib.play.export import export_bundle
     from marl_rllib.policy import manifest
 
     out = out.expanduser()

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from marl_rllib.cli.terminal import JsonOption, console, print_json, print_table
-from marl_rllib.experiment.jobs import JobServer
+from marl_rllib.launch.ray_jobs import JobServer
 
 app = typer.Typer(no_args_is_help=True, help="List, follow and stop a cluster's jobs.")
 

@@ -9,11 +9,11 @@ from typing import Annotated
 import typer
 
 from marl_rllib.cli import (
+    algorithms,
     check,
     evaluate,
     export,
     jobs,
-    listing,
     render,
     report,
     resume,
@@ -40,7 +40,7 @@ app.command()(report.report)
 app.command()(check.check)
 app.command()(submit.submit)
 app.add_typer(jobs.app, name="jobs")
-app.command("list")(listing.list_)
+app.command("list")(algorithms.list_)
 
 
 def _print_version(asked: bool) -> None:

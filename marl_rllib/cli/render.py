@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from marl_rllib.cli.playing import (
+from marl_rllib.cli.players import (
     EnvChangesOption,
     EpisodeSeedOption,
     EpisodesOption,
@@ -15,8 +15,8 @@ from marl_rllib.cli.playing import (
     open_trial,
     playing,
 )
-from marl_rllib.cli.running import exit_on_signals
 from marl_rllib.cli.terminal import CheckpointOption, RunArgument, TrialOption, console, print_table
+from marl_rllib.cli.trials import exit_on_signals
 
 
 def render(
@@ -37,14 +37,14 @@ def render(
     seed: EpisodeSeedOption = 0,
 ) -> None:
     """Film a trained policy as a GIF or an MP4, with no display."""
-    from marl_rllib.experiment.video import Video
+    from marl_rllib.play.video import Video
 
     video = Video(out)
     opened, name, experiment = open_trial(run, trial, env, changes)
     exit_on_signals()  # so that nothing partial is left
     with video, playing():
-        from marl_rllib.experiment.filming import cast, film
-        from marl_rllib.runs.opening import open_saved
+        from marl_rllib.play.film import cast, film
+        from marl_rllib.runs.policies import open_saved
 
         saved = open_saved(opened.path, name, checkpoint)
         policies = cast(saved, name, checkpoint, against, team)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from marl_rllib.cli.playing import EpisodesOption, OtherEnvOption, SampleOption, playing
+from marl_rllib.cli.players import EpisodesOption, OtherEnvOption, SampleOption, playing
 from marl_rllib.cli.terminal import console, print_table
 from marl_rllib.errors import unknown
 
@@ -45,10 +45,10 @@ def report(
     given = [run for run in runs if not folder.is_report_at(locate(run))]
     opened = [Run(run) for run in given or runs]
 
-    from marl_rllib.report.building import PAGE, build
-    from marl_rllib.report.referee import Rules
+    from marl_rllib.report.contents import PAGE, build
+    from marl_rllib.report.referee import Terms
 
-    rules = Rules(episodes, checkpoint, sample, env, against)
+    rules = Terms(episodes, checkpoint, sample, env, against)
     with playing(), console(stderr=True).status("Reading") as status:
         sections = build(opened, folder, rules, lambda text: status.update(Text(text)))
     for section in sections:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from marl_rllib.cli.running import check_experiment, exit_on_signals, run_trials, wandb_tracking
 from marl_rllib.cli.terminal import AddressOption, DebugOption, RunArgument, console
+from marl_rllib.cli.trials import check_experiment, exit_on_signals, run_trials, wandb_tracking
 from marl_rllib.errors import InputError
 
 if TYPE_CHECKING:
@@ -39,8 +39,8 @@ def resume(
     debug: DebugOption = False,
 ) -> None:
     """Continue a run or a sweep from its checkpoints, or extend a finished one."""
-    from marl_rllib.experiment.reading import parse_change, read_stored, with_changes
-    from marl_rllib.runs import locking
+    from marl_rllib.experiment.reader import parse_change, read_stored, with_changes
+    from marl_rllib.runs import lock
     from marl_rllib.runs.folder import CONFIG, Run
 
     exit_on_signals()
@@ -51,7 +51,7 @@ def resume(
     opened = Run(run)
     experiment = read_stored(opened.path / CONFIG, given)
     total = with_changes(experiment, {"steps": steps}).steps if steps else None
-    with locking.held(opened.path):
+    with lock.held(opened.path):
         trials = _unfinished(opened, total, "tune.target" in dict(given))
         over = [trial for trial in opened.trials if trial not in trials]
         retracked = any(key.partition(".")[0] == "wandb" for key, _ in given)

@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 
 from marl_rllib.cli.jobs import AddressOption, next_steps, print_output
-from marl_rllib.cli.running import WandbOption, flag_changes
 from marl_rllib.cli.terminal import (
     AlgoOption,
     EnvOption,
@@ -17,8 +16,9 @@ from marl_rllib.cli.terminal import (
     StepsOption,
     console,
 )
+from marl_rllib.cli.trials import WandbOption, flag_changes
 from marl_rllib.errors import InputError
-from marl_rllib.experiment.jobs import JobServer, server_url
+from marl_rllib.launch.ray_jobs import JobServer, server_url
 
 _EXPERIMENT = Path(".marl", "experiment.yaml")  # hidden, so that no file of the user's is there
 
@@ -50,8 +50,8 @@ def submit(
     detach: Annotated[bool, typer.Option("--detach", help="Return once the job is sent.")] = False,
 ) -> None:
     """Send an experiment and your code to a Ray cluster, as a job."""
-    from marl_rllib.experiment import shipping
-    from marl_rllib.experiment.reading import parse_change, read_experiment
+    from marl_rllib.experiment.reader import parse_change, read_experiment
+    from marl_rllib.launch import working_dir
 
     server_url(address)
     root = code or (file.parent if file else Path.cwd())
@@ -67,12 +67,12 @@ def submit(
         given = flag_changes(algo, env, steps, seed, wandb)
         experiment = read_experiment(file, [*given, *parsed])
         run, text = _reachable("--out", out), experiment.to_yaml()
-        shipping.require_inside(experiment.model_dump(), root)
+        working_dir.require_inside(experiment.model_dump(), root)
         experiment.settings()
         arguments = ["train", str(_EXPERIMENT), "--out", run]
 
     with tempfile.TemporaryDirectory() as scratch:
-        runtime_env = shipping.runtime_env(root, Path(scratch))
+        runtime_env = working_dir.runtime_env(root, Path(scratch))
         if text:
             staged = Path(runtime_env["working_dir"]) / _EXPERIMENT
             staged.parent.mkdir()

@@ -8,13 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from marl_rllib.cli.running import (
-    WandbOption,
-    check_experiment,
-    exit_on_signals,
-    flag_changes,
-    run_trials,
-)
 from marl_rllib.cli.terminal import (
     AddressOption,
     AlgoOption,
@@ -24,6 +17,13 @@ from marl_rllib.cli.terminal import (
     SetOption,
     StepsOption,
     console,
+)
+from marl_rllib.cli.trials import (
+    WandbOption,
+    check_experiment,
+    exit_on_signals,
+    flag_changes,
+    run_trials,
 )
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def train(
     debug: DebugOption = False,
 ) -> None:
     """Train one seed, several, or a sweep. --algo and --env alone are enough."""
-    from marl_rllib.experiment.reading import parse_change, read_experiment, read_stored
+    from marl_rllib.experiment.reader import parse_change, read_experiment, read_stored
     from marl_rllib.storage import is_uri, locate
 
     exit_on_signals()
@@ -73,7 +73,7 @@ def train(
     if out:
         require_unused(locate(out))
 
-    from marl_rllib.experiment.sweeps import trial_names
+    from marl_rllib.launch.sweeps import trial_names
 
     (resolved, plan), *_ = check_experiment(experiment, address, debug)
     if experiment.tune.space:  # each trial resolves its own setting

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from marl_rllib.compiling import backends
-from marl_rllib.compiling.tracing import trace
+from marl_rllib.compiling.tracer import trace
 from marl_rllib.compiling.trees import flatten
 
 MOST_SHAPES = 4  # each takes seconds to compile; any further ones run as written

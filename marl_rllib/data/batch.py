@@ -35,7 +35,7 @@ def where(mask: Tensor, chosen: Tree, others: Tree) -> Tree:
 
 
 @dataclass(kw_only=True)
-class Percept:
+class TeamObservation:
     """What a team knows at a moment. Shapes start with [E] when acting, [B, T+1] in a Batch."""
 
     obs: Tensor  # [..., N, O] flattened, and zero-padded for unlike agents
@@ -53,13 +53,13 @@ class Percept:
         return self.acting if self.waiting is None else self.acting | self.waiting
 
 
-PERCEPT_FIELDS = tuple(each.name for each in fields(Percept))
+FRAME_FIELDS = tuple(each.name for each in fields(TeamObservation))
 STEP_FIELDS = ("action", "reward", "terminated", "truncated", "valid", "played", "team_reward")
 _WHOLE_TEAM = ("state", *STEP_FIELDS[2:])  # these have no N
 
 
 @dataclass(kw_only=True)
-class Batch(Percept):
+class Batch(TeamObservation):
     """B rows, each of T+1 consecutive frames of one copy, which run on through episodes' ends.
 
     An episode's final observation has a frame of its own, so `obs[:, 1:]` is each played step's
@@ -147,7 +147,7 @@ class Batch(Percept):
 
         return replace(
             self,
-            **map_tensors(resize, self._fields(PERCEPT_FIELDS + STEP_FIELDS)),
+            **map_tensors(resize, self._fields(FRAME_FIELDS + STEP_FIELDS)),
             others=tuple(other.resized(steps) for other in self.others),
             prepared=map_tensors(resize, self.prepared),
         )
@@ -186,7 +186,7 @@ class Batch(Percept):
     def _gathered(
         self, row: Tensor, frames: Tensor, agents: Tensor | None, history: Tensor
     ) -> "Batch":
-        pickers = {PERCEPT_FIELDS: _Picker(row, frames), STEP_FIELDS: _Picker(row, frames[:, :-1])}
+        pickers = {FRAME_FIELDS: _Picker(row, frames), STEP_FIELDS: _Picker(row, frames[:, :-1])}
         picked: dict[str, Any] = {
             name: pick(tensor, None if name in _WHOLE_TEAM else agents)
             for names, pick in pickers.items()

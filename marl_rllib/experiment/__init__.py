@@ -1,1 +1,1 @@
-"""The experiment file, launching it on Ray Tune, and the run folder."""
+"""The experiment file: its schema, reading it, and checking it."""

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from marl_rllib.errors import InputError, nearest
-from marl_rllib.experiment.yaml_text import Keys, folded
+from marl_rllib.experiment.yaml_file import Keys, folded
 from marl_rllib.settings import Count, Positive, Settings, read_count
 
 MOST_TRIALS = 10_000

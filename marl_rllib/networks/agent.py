@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from marl_rllib.networks import dense
-from marl_rllib.networks.layers import Activation, Linear, Memory, Recurrent, activation, mlp
+from marl_rllib.networks.layers import Activation, Linear, MemoryKind, Recurrent, activation, mlp
 from marl_rllib.networks.per_agent import PerAgent
 
 
@@ -22,7 +22,7 @@ class AgentNetwork(PerAgent):
         agents: int,
         hidden: Sequence[int],
         nonlinearity: Activation,
-        memory: Memory,
+        memory: MemoryKind,
         shared: bool,
         agent_id: bool,
         encoder: nn.Module | None = None,

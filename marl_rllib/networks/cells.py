@@ -1,7 +1,7 @@
 """The GRU and the LSTM with torch's equations: plainly, and in place with their gradients.
 
 `by_input` and `by_memory` [M, gates · W] are the two affine maps that go into the gates. The
-forms that work in place serve networks/unrolling.py, and are tested against the plain ones.
+forms that work in place serve networks/recurrence.py, and are tested against the plain ones.
 """
 
 from abc import ABC, abstractmethod

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from marl_rllib.networks.agent import AgentNetwork
-from marl_rllib.networks.layers import Activation, Memory
+from marl_rllib.networks.layers import Activation, MemoryKind
 
 
 class Critic(nn.Module):
@@ -25,7 +25,7 @@ class Critic(nn.Module):
         agents: int,
         hidden: Sequence[int],
         nonlinearity: Activation,
-        memory: Memory,
+        memory: MemoryKind,
         shared: bool,
         agent_id: bool,
         encoder: nn.Module | None = None,
@@ -34,7 +34,9 @@ class Critic(nn.Module):
         super().__init__()
         self.encoder, self._shared = encoder, shared
 
-        def network(inputs: int, outputs: int, widths: Sequence[int], kind: Memory) -> AgentNetwork:
+        def network(
+            inputs: int, outputs: int, widths: Sequence[int], kind: MemoryKind
+        ) -> AgentNetwork:
             return AgentNetwork(
                 inputs,
                 outputs,

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marl_rllib.compiling import tracing
+from marl_rllib.compiling import tracer
 from marl_rllib.compiling.products import multiply
 from marl_rllib.networks.cells import tanh_
 
@@ -29,7 +29,7 @@ ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Any], Callable[..., Any]]] = {
 
 
 def repays(x: Tensor, weights: Sequence[Tensor], activation: str = "none") -> bool:
-    fused = tracing.under_way.get() and activation != "tanh"
+    fused = tracer.under_way.get() and activation != "tanh"
     least = LEAST_TRACED_PRODUCTS if fused else LEAST_PRODUCTS
     return (
         type(x) is Tensor  # an exporter's tensors have no sizes to compare

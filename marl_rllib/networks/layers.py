@@ -13,10 +13,10 @@ from torch import Tensor, nn
 from marl_rllib.networks import dense
 from marl_rllib.networks.cells import CELLS
 from marl_rllib.networks.per_agent import PerAgent
-from marl_rllib.networks.unrolling import Unrolled
+from marl_rllib.networks.recurrence import Unrolled
 
 Activation = Literal["relu", "tanh", "elu", "gelu", "silu", "leaky_relu"]
-Memory = Literal["none", "gru", "lstm"]
+MemoryKind = Literal["none", "gru", "lstm"]
 
 
 def activation(name: Activation) -> nn.Module:
@@ -72,7 +72,7 @@ def along_rows(played: Tensor) -> Iterator[None]:
 class Recurrent(nn.Module):
     """A GRU or an LSTM, which unlike torch's can hold weights per agent."""
 
-    def __init__(self, kind: Memory, width: int, stack: int | None = None) -> None:
+    def __init__(self, kind: MemoryKind, width: int, stack: int | None = None) -> None:
         super().__init__()
         self.kind, cell = kind, CELLS[kind]
         self.memory_size = cell.memories * width

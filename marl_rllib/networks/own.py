@@ -8,7 +8,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from marl_rllib import imports
-from marl_rllib.envs.calling import call
+from marl_rllib.envs.arguments import call
 from marl_rllib.envs.spaces import Space
 from marl_rllib.errors import InputError
 from marl_rllib.networks.per_agent import PerAgent

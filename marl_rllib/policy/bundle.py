@@ -14,7 +14,7 @@ from torch import Tensor
 from marl_rllib import imports
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError
-from marl_rllib.policy import manifest, vetting, withholding
+from marl_rllib.policy import bundle_checks, manifest, redaction
 from marl_rllib.policy.store import (
     NAME_THE_ENCODER,
     Encoders,
@@ -53,7 +53,7 @@ def pack(saved: SavedPolicy) -> tuple[dict[str, Any], dict[str, bytes]]:
         for name, tensor in policy.state_dict().items()
     }
     try:
-        vetting.require_usable(tensors)
+        bundle_checks.require_usable(tensors)
     except ValueError as error:
         raise InputError(f"This policy cannot act: {error}. Try another --checkpoint.") from None
     spec = {key: each for key, each in saved.spec.to_json().items() if not key.startswith("state")}
@@ -68,8 +68,8 @@ def _described(policy: TeamPolicy) -> dict[str, Any]:
     described = policy.blueprint.to_json()
     del described["spec"]
     settings = described["settings"]
-    settings["encoder"] = withholding.without_folders(settings["encoder"])
-    settings["encoder_kwargs"] = withholding.encoder_arguments(settings["encoder_kwargs"])
+    settings["encoder"] = redaction.without_folders(settings["encoder"])
+    settings["encoder_kwargs"] = redaction.encoder_arguments(settings["encoder_kwargs"])
     return agents | described
 
 
@@ -98,13 +98,13 @@ def open_bundle(
 def _unpacked(
     content: Mapping[str, Any], stored: bytes, folder: Place, encoder: Encoders
 ) -> SavedPolicy:
-    vetting.require_modest_spaces(content["spec"]["spaces"])
+    bundle_checks.require_modest_spaces(content["spec"]["spaces"])
     spec = EnvSpec.from_json({**content["spec"], "state_size": 0, "state_space": None})
     members = [agent for team in content["teams"].values() for agent in team["agents"]]
     if sorted(members) != sorted(spec.agents):
         raise ValueError("each agent should be in one team")
     tensors = safetensors.torch.load(stored)
-    vetting.require_usable(tensors)
+    bundle_checks.require_usable(tensors)
     held: dict[str, dict[str, Tensor]] = {team: {} for team in content["teams"]}
     for key, tensor in tensors.items():
         team, _, name = key.rpartition("/")
@@ -113,9 +113,9 @@ def _unpacked(
     for team, described in content["teams"].items():
         policy = {**described, "spec": spec.subset(described["agents"]).to_json()}
         blueprint = None if policy["head"] == "random" else Blueprint.from_json(policy)
-        vetting.require_modest_inputs(spec, blueprint)
+        bundle_checks.require_modest_inputs(spec, blueprint)
         if blueprint:
-            vetting.require_fit(blueprint, held[team])
+            bundle_checks.require_fit(blueprint, held[team])
         teams[team] = {"policy": policy}
         weights[team] = {f"policy.{name}": tensor for name, tensor in held[team].items()}
         if blueprint and ":" in blueprint.settings.encoder:
@@ -137,7 +137,7 @@ def _with_encoder(
             f"unasked. {NAME_THE_ENCODER}"
         )
     arguments = settings["encoder_kwargs"]
-    kept = {key: each for key, each in arguments.items() if each != withholding.WITHHELD}
+    kept = {key: each for key, each in arguments.items() if each != redaction.WITHHELD}
     reference = imports.anchored(given, Path.cwd())
     policy["settings"] = {**settings, "encoder": reference, "encoder_kwargs": kept}
     try:

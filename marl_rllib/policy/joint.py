@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from marl_rllib.data.batch import Percept, Tree, map_tensors
+from marl_rllib.data.batch import TeamObservation, Tree, map_tensors
 from marl_rllib.envs.protocol import Observation
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.policy.team import TeamPolicy
@@ -49,19 +49,19 @@ class JointPolicy:
     def reset(self, mask: Tensor | None = None) -> None:
         """Forgets the episode in the copies where `mask` [E] holds, or in all."""
         if mask is None:
-            self.carries = {
+            self.memories = {
                 team: policy.start(self.copies, self.device)
                 for team, policy in self.policies.items()
             }
         else:
-            self.carries = forget(self.carries, mask)
+            self.memories = forget(self.memories, mask)
 
-    def perceive(self, observation: Observation) -> dict[str, Percept]:
+    def by_team(self, observation: Observation) -> dict[str, TeamObservation]:
         """Each team's share of an observation."""
-        percepts = {}
+        observations = {}
         for team, policy in self.policies.items():
-            agents, last_action = self.columns[team], self.carries[team].last_action
-            percepts[team] = percept = Percept(
+            agents, last_action = self.columns[team], self.memories[team].last_action
+            observations[team] = own = TeamObservation(
                 obs=observation.obs[:, agents, : policy.spec.obs_size],
                 state=observation.state,
                 legal=observation.legal[:, agents, : policy.spec.action_size],
@@ -71,10 +71,10 @@ class JointPolicy:
                 waiting=None if observation.waiting is None else observation.waiting[:, agents],
             )
             if policy.neighborhood:
-                percept.mean_action = policy.neighborhood.mean_action(
-                    last_action, percept.in_play, *self._places(team, observation)
+                own.mean_action = policy.neighborhood.mean_action(
+                    last_action, own.in_play, *self._places(team, observation)
                 )
-        return percepts
+        return observations
 
     def _places(self, team: str, observation: Observation) -> tuple[Tensor | None, Tensor | None]:
         """A team's positions, and its neighbours by their index in it."""
@@ -91,14 +91,14 @@ class JointPolicy:
         )
 
     @torch.no_grad()
-    def act(self, percepts: Mapping[str, Percept], explore: bool) -> dict[str, Tensor]:
+    def act(self, observations: Mapping[str, TeamObservation], explore: bool) -> dict[str, Tensor]:
         """Each team's actions, in its policy's units."""
-        actions, carries = {}, {}
+        actions, memories = {}, {}
         for team, policy in self.policies.items():
-            actions[team], carries[team] = policy.step(
-                percepts[team], self.carries[team], explore, self.generator
+            actions[team], memories[team] = policy.step(
+                observations[team], self.memories[team], explore, self.generator
             )
-        self.carries = carries
+        self.memories = memories
         return actions
 
     def for_env(self, actions: Mapping[str, Tensor]) -> Tensor:
@@ -116,8 +116,8 @@ class JointPolicy:
         return torch.addcmul(self._centre, joint, self._half_range).clamp_(self._low, self._high)
 
 
-def forget(carries: Tree, mask: Tensor) -> Tree:
-    """`carries` with zeros in the copies where `mask` holds."""
+def forget(memories: Tree, mask: Tensor) -> Tree:
+    """`memories` with zeros in the copies where `mask` holds."""
     return map_tensors(
-        lambda tensor: tensor.masked_fill(mask.view(-1, *[1] * (tensor.ndim - 1)), 0), carries
+        lambda tensor: tensor.masked_fill(mask.view(-1, *[1] * (tensor.ndim - 1)), 0), memories
     )

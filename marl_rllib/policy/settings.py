@@ -5,14 +5,14 @@ from typing import Annotated
 from pydantic import Field
 
 from marl_rllib.networks.encoders import EncoderSettings
-from marl_rllib.networks.layers import Memory
+from marl_rllib.networks.layers import MemoryKind
 from marl_rllib.settings import Count, Widths
 
 
 class PolicySettings(EncoderSettings):
     hidden: Widths = (64, 64)
     """Widths of the agent network's layers."""
-    memory: Memory = "none"
+    memory: MemoryKind = "none"
     """A recurrent layer after the others, as wide as the last."""
     share_weights: bool = True
     """One network for the team, instead of one for each agent."""

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from marl_rllib.envs.protocol import Observation
-from marl_rllib.policy.decoding import Decoder
+from marl_rllib.policy.decoder import Decoder
 from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.policy.mean_field import Neighborhood
-from marl_rllib.policy.team import Carry, NetworkPolicy
+from marl_rllib.policy.team import Memory, NetworkPolicy
 
 _TEAM = "team"
 
@@ -33,7 +33,7 @@ class StatelessStep(nn.Module):
         self._slots = policy.spec.action_slots()
         self.carried = [name for name, each in vars(self._blank(1)).items() if each.numel()]
 
-    def _blank(self, rows: int) -> Carry:
+    def _blank(self, rows: int) -> Memory:
         return self.policy.start(rows, self._joint.device)
 
     def example(self, rows: int) -> dict[str, Tensor]:
@@ -61,10 +61,10 @@ class StatelessStep(nn.Module):
         obs, legal, acting = inputs["obs"], inputs["legal"] & self._slots, inputs["acting"]
         joint = copy(self._joint)
         joint.copies = obs.shape[0]
-        carry = vars(self._blank(joint.copies)) | {name: inputs[name] for name in self.carried}
-        joint.carries = {_TEAM: Carry(**carry)}
+        memory = vars(self._blank(joint.copies)) | {name: inputs[name] for name in self.carried}
+        joint.memories = {_TEAM: Memory(**memory)}
         rest = {n: inputs[n] for n in ("waiting", "position", "neighbors") if n in inputs}
         seen = Observation(obs=obs, legal=legal, alive=acting, acting=acting, **rest)
-        action = joint.for_env(joint.act(joint.perceive(seen), explore=False))
-        after = (getattr(joint.carries[_TEAM], name) for name in self.carried)
+        action = joint.for_env(joint.act(joint.by_team(seen), explore=False))
+        after = (getattr(joint.memories[_TEAM], name) for name in self.carried)
         return self.decoder(action, legal), *after

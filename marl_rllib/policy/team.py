@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from marl_rllib.data.batch import Batch, Percept
+from marl_rllib.data.batch import Batch, TeamObservation
 from marl_rllib.data.masked import greedy
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.networks.agent import AgentNetwork
@@ -19,7 +19,7 @@ from marl_rllib.policy.settings import PolicySettings
 
 
 @dataclass(kw_only=True)
-class Carry:
+class Memory:
     """What a team remembers within an episode: zeros at its start, and empty where unused."""
 
     history: Tensor  # [E, K, N, O] the observations before this one
@@ -67,14 +67,14 @@ class TeamPolicy(nn.Module, ABC):
         super().__init__()
         self.spec = spec
 
-    def start(self, copies: int, device: torch.device) -> Carry:
+    def start(self, copies: int, device: torch.device) -> Memory:
         return self._blank(copies, device, past=0, action=0, memory=0)
 
     def _blank(
         self, copies: int, device: torch.device, past: int, action: int, memory: int
-    ) -> Carry:
+    ) -> Memory:
         agents = self.spec.size
-        return Carry(
+        return Memory(
             history=torch.zeros(copies, past, agents, self.spec.obs_size, device=device),
             last_action=torch.zeros(copies, agents, action, device=device),
             memory=torch.zeros(copies, agents, memory, device=device),
@@ -82,9 +82,13 @@ class TeamPolicy(nn.Module, ABC):
 
     @abstractmethod
     def step(
-        self, percept: Percept, carry: Carry, explore: bool, generator: torch.Generator
-    ) -> tuple[Tensor, Carry]:
-        """Actions [E, N], or [E, N, A] with bounded dimensions in -1..1, and the next carry."""
+        self,
+        observation: TeamObservation,
+        memory: Memory,
+        explore: bool,
+        generator: torch.Generator,
+    ) -> tuple[Tensor, Memory]:
+        """Actions [E, N], or [E, N, A] with bounded dimensions in -1..1, and the next memory."""
 
     @abstractmethod
     def next_actions(self, batch: Batch, generator: torch.Generator) -> Tensor:
@@ -106,9 +110,13 @@ class RandomPolicy(TeamPolicy):
     """Uniform over the legal actions, or between the bounds."""
 
     def step(
-        self, percept: Percept, carry: Carry, explore: bool, generator: torch.Generator
-    ) -> tuple[Tensor, Carry]:
-        return self._draw(percept.legal, generator), carry
+        self,
+        observation: TeamObservation,
+        memory: Memory,
+        explore: bool,
+        generator: torch.Generator,
+    ) -> tuple[Tensor, Memory]:
+        return self._draw(observation.legal, generator), memory
 
     def next_actions(self, batch: Batch, generator: torch.Generator) -> Tensor:
         return self.encode(self._draw(batch.legal[:, 1:], generator)) * batch.acting[:, 1:, :, None]
@@ -153,7 +161,7 @@ class NetworkPolicy(TeamPolicy):
         with torch.random.fork_rng(devices=[]):
             return cls(blueprint).requires_grad_(False)
 
-    def start(self, copies: int, device: torch.device) -> Carry:
+    def start(self, copies: int, device: torch.device) -> Memory:
         return self._blank(copies, device, self._past, self._held_actions, self.network.memory_size)
 
     def inputs(self, batch: Batch) -> Tensor:
@@ -161,20 +169,26 @@ class NetworkPolicy(TeamPolicy):
         return self._inputs(batch, batch.obs, batch.history, batch.episode if self._past else None)
 
     def _inputs(
-        self, percept: Percept, obs: Tensor, history: Tensor, episode: Tensor | None = None
+        self,
+        observation: TeamObservation,
+        obs: Tensor,
+        history: Tensor,
+        episode: Tensor | None = None,
     ) -> Tensor:
-        """`obs` is the percept's, with an axis of time."""
+        """`obs` is the observation's, with an axis of time."""
         x: Tensor = self.normalizer(torch.cat([history, obs], 1) if self._past else obs)
         if self._past and episode is None:
             x = x.transpose(1, 2).flatten(2).unsqueeze(1)  # oldest first
         elif episode is not None:
-            counted = percept.acting if self.spec.turn_based else torch.ones_like(percept.acting)
+            counted = (
+                observation.acting if self.spec.turn_based else torch.ones_like(observation.acting)
+            )
             blank = self.normalizer(torch.zeros_like(obs[0, 0]))
             x = _windows(x, counted, episode, blank)
         parts = [x]
         if self.blueprint.joint_observation:
             parts.append(x.flatten(2).unsqueeze(2).expand(-1, -1, self.spec.size, -1))
-        for actions in (percept.last_action, percept.mean_action):
+        for actions in (observation.last_action, observation.mean_action):
             if actions is not None and actions.shape[-1]:
                 parts.append(actions.view(*obs.shape[:3], -1))
         return torch.cat(parts, -1) if len(parts) > 1 else x
@@ -204,27 +218,33 @@ class NetworkPolicy(TeamPolicy):
         best = self.head.best(self.unroll(batch, dead=False), batch.legal)
         return (self.encode(best) * batch.acting[..., None])[:, 1:]
 
-    def outputs(self, percept: Percept, carry: Carry) -> tuple[Tensor, Tensor]:
+    def outputs(self, observation: TeamObservation, memory: Memory) -> tuple[Tensor, Tensor]:
         """The network's outputs [E, N, A] for one moment, and its memory afterwards."""
-        x = self._inputs(percept, percept.obs[:, None], carry.history)
-        return self.network.step(x, carry.memory, percept.acting)
+        x = self._inputs(observation, observation.obs[:, None], memory.history)
+        return self.network.step(x, memory.memory, observation.acting)
 
     def step(
-        self, percept: Percept, carry: Carry, explore: bool, generator: torch.Generator
-    ) -> tuple[Tensor, Carry]:
-        output, memory = self.outputs(percept, carry)
+        self,
+        observation: TeamObservation,
+        memory: Memory,
+        explore: bool,
+        generator: torch.Generator,
+    ) -> tuple[Tensor, Memory]:
+        output, hidden = self.outputs(observation, memory)
         if explore and self.explores:
-            action = self.head.sample(output, percept.legal, generator)
+            action = self.head.sample(output, observation.legal, generator)
         else:
-            action = self.head.best(output, percept.legal)
-        history, last_action = carry.history, carry.last_action
+            action = self.head.best(output, observation.legal)
+        history, last_action = memory.history, memory.last_action
         if self._past:
-            history = torch.cat([history[:, 1:], percept.obs[:, None]], 1)
+            history = torch.cat([history[:, 1:], observation.obs[:, None]], 1)
             if self.spec.turn_based:
-                history = torch.where(percept.acting[:, None, :, None], history, carry.history)
+                history = torch.where(observation.acting[:, None, :, None], history, memory.history)
         if self._held_actions:
-            last_action = torch.where(percept.acting[..., None], self.encode(action), last_action)
-        return action, Carry(history=history, last_action=last_action, memory=memory)
+            last_action = torch.where(
+                observation.acting[..., None], self.encode(action), last_action
+            )
+        return action, Memory(history=history, last_action=last_action, memory=hidden)
 
 
 def _windows(x: Tensor, counted: Tensor, episode: Tensor, blank: Tensor) -> Tensor:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from marl_rllib.report import stats
-from marl_rllib.report.grouping import Method, Task
 from marl_rllib.report.records import Record
 from marl_rllib.report.stats import Array, Band
+from marl_rllib.report.tasks import Task, Variant
 
 MOST_POINTS = 200
 
@@ -39,7 +39,7 @@ def points(record: Record, metric: str) -> Array:
     return np.array(rows, dtype=float).reshape(-1, 3).T
 
 
-def curve_of(method: Method, metric: str) -> Curve | None:
+def curve_of(method: Variant, metric: str) -> Curve | None:
     """Seeds are interpolated onto the same steps, and never carried beyond their own last."""
     logged = [each for record in method.records if (each := points(record, metric)).size]
     if not logged:

@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from marl_rllib.report import stats
-from marl_rllib.report.comparing import Comparison
+from marl_rllib.report.comparison import Comparison
 from marl_rllib.report.curves import Curve
-from marl_rllib.report.drawing import GREY, Look, legend, panels, wrapped
 from marl_rllib.report.stats import Array, Band
+from marl_rllib.report.style import GREY, Look, legend, panels, wrapped
 from marl_rllib.tracking.progress import short
 
 MOST_ROWS = 30
@@ -125,11 +125,11 @@ def improvements(comparison: Comparison) -> Figure:
     return figure
 
 
-def cross_play(names: Sequence[str], returns: Array, team: str, rivals: str) -> Figure:
+def cross_play(names: Sequence[str], returns: Array, team: str, opponents: str) -> Figure:
     digits = int(np.clip(2 - np.floor(np.log10(np.abs(returns).max() or 1)), 0, 3))
     cells = {(i, j): f"{value:.{digits}f}" for (i, j), value in np.ndenumerate(returns)}
     figure, axes = _matrix(names, returns, cells, cmap="Blues")
-    axes.set(title=wrapped(f"Return of {team}"), ylabel=wrapped(team), xlabel=wrapped(rivals))
+    axes.set(title=wrapped(f"Return of {team}"), ylabel=wrapped(team), xlabel=wrapped(opponents))
     return figure
 
 

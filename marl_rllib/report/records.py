@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from marl_rllib.errors import InputError
-from marl_rllib.experiment.reading import read_stored
+from marl_rllib.experiment.reader import read_stored
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.experiment.tune_settings import TuneSettings
 from marl_rllib.runs.folder import CONFIG, Row, Run, Trial

@@ -14,19 +14,19 @@ import safetensors.torch
 from marl_rllib import imports
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spec import EnvSpec
-from marl_rllib.experiment.reading import with_changes
+from marl_rllib.experiment.reader import with_changes
 from marl_rllib.experiment.schema import Experiment
-from marl_rllib.experiment.scoring import MOST_EPISODE_STEPS, rivals_from, score
 from marl_rllib.files import write_atomically
+from marl_rllib.play.scores import MOST_EPISODE_STEPS, opponents_from, score
 from marl_rllib.policy.store import SavedPolicy
 from marl_rllib.policy.team import NetworkPolicy, TeamPolicy
-from marl_rllib.report.naming import identity
+from marl_rllib.report.names import identity
 from marl_rllib.report.records import Record
 from marl_rllib.storage import Place
 
 
 @dataclass(frozen=True)
-class Rules:
+class Terms:
     """How trials are scored: the command's options."""
 
     episodes: int
@@ -47,11 +47,11 @@ class Result(NamedTuple):
 
 
 class Referee:
-    def __init__(self, rules: Rules, cache: Place) -> None:
+    def __init__(self, rules: Terms, cache: Place) -> None:
         self.rules, self._cache = rules, cache
         self._version = metadata.version("marl-rllib")
         self._opened: dict[Record, SavedPolicy] = {}
-        self._rivals: dict[str, dict[str, TeamPolicy]] = {}
+        self._opponents: dict[str, dict[str, TeamPolicy]] = {}
 
     def open(self, record: Record) -> SavedPolicy:
         """Once, since a trial that is running replaces its files."""
@@ -60,12 +60,12 @@ class Referee:
             self._opened[record] = SavedPolicy.open(folder, self.rules.checkpoint)
         return self._opened[record]
 
-    def rivals(self, against: str, teams: Mapping[str, EnvSpec]) -> dict[str, TeamPolicy]:
+    def opponents(self, against: str, teams: Mapping[str, EnvSpec]) -> dict[str, TeamPolicy]:
         """Also once, so that every trial meets the same ones if their run is still training."""
         key = identity([against, {name: spec.to_json() for name, spec in teams.items()}])
-        if key not in self._rivals:
-            self._rivals[key] = rivals_from(against, None, self.rules.checkpoint, teams)
-        return self._rivals[key]
+        if key not in self._opponents:
+            self._opponents[key] = opponents_from(against, None, self.rules.checkpoint, teams)
+        return self._opponents[key]
 
     def forget(self) -> None:
         self._opened.clear()

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from marl_rllib.report import figures, tabulating
-from marl_rllib.report.comparing import Comparison
+from marl_rllib.report import figures, score_tables
+from marl_rllib.report.comparison import Comparison
 from marl_rllib.report.curves import Curve, metric_of
-from marl_rllib.report.drawing import Look, Picture
-from marl_rllib.report.grouping import Task
-from marl_rllib.report.judging import CrossPlay
+from marl_rllib.report.final_scores import CrossPlay
 from marl_rllib.report.records import Record
 from marl_rllib.report.stats import FEWEST_SEEDS
+from marl_rllib.report.style import Look, Picture
 from marl_rllib.report.sweeps import score_by_key
 from marl_rllib.report.tables import Table
+from marl_rllib.report.tasks import Task
 
 Looks = Mapping[str, Look]
 _BARS = "Lines are estimates, bars their 95% intervals, and dots trials."
@@ -40,12 +40,12 @@ def of_task(
 ) -> Section:
     given = {k: v for k, v in task.settings.items() if v not in (None, []) and ".agents" not in k}
     text = f"Trained on {given.pop('env.id')}"
-    text += f", with {tabulating.listed(given)}." if given else "."
+    text += f", with {score_tables.listed(given)}." if given else "."
     text += f" Scored on {task.scored_on}." * bool(task.scored_on)
     text += f" Returns are those of the team {task.side[0]}." if task.side else ""
-    table = tabulating.scores({task: comparison}).without("task", "scored_on")
+    table = score_tables.scores({task: comparison}).without("task", "scored_on")
     section = Section(task.name, text, table, notes=list(_notes(task, sample)))
-    section.details["How these methods differ"] = tabulating.differences(task)
+    section.details["How these methods differ"] = score_tables.differences(task)
     section.pictures += _curves(task, curves, looks) if curves else ()
     if len(task.ranked) > 1 or any(len(method.scored) > 1 for method in task.ranked):
         label = "Return per agent" + f" against {task.against}" * bool(task.against)
@@ -55,9 +55,9 @@ def of_task(
         section.pictures.append(Picture.of(figure, f"{task.slug}-scores", caption))
     section.pictures += _improvement(comparison, task.slug)
     if matrix:
-        rivals = ", ".join(task.learning_rivals)
-        figure = figures.cross_play(matrix.names, np.array(matrix.returns), task.side[0], rivals)
-        caption = f"Cross-play: each row's {task.side[0]} against each column's {rivals}. " + (
+        opponents = ", ".join(task.learning_opponents)
+        figure = figures.cross_play(matrix.names, np.array(matrix.returns), task.side[0], opponents)
+        caption = f"Cross-play: each row's {task.side[0]} against each column's {opponents}. " + (
             "Those on the diagonal trained together."
             if matrix.by_seed
             else "Each seed meets the other side's next seed."
@@ -115,7 +115,7 @@ def _notes(task: Task, sample: bool) -> Iterator[str]:
             f"Scored greedily, though evaluations in training drew their actions: {_some(drawn)}. "
             "Add --sample to score like those."
         )
-    if task.learning_rivals and task.against:
+    if task.learning_opponents and task.against:
         yield (
             "Opponents learnt too, so each curve is against a different and changing opponent, "
             f"and ranks nothing. Final scores are against the same one: {task.against}."
@@ -131,7 +131,7 @@ def across(tasks: Sequence[Task], comparison: Comparison, looks: Looks) -> Secti
         "On each task, scores are normalised so that its worst trial in this report has 0 and its "
         "best has 1. Tasks weigh the same, and seeds are resampled within each."
     )
-    section = Section("Across tasks", text, tabulating.aggregate(comparison))
+    section = Section("Across tasks", text, score_tables.aggregate(comparison))
     names = dict.fromkeys(method.name for task in tasks for method in task.ranked)
     if missing := [name for name in names if name not in comparison.scores]:
         section.notes.append(f"Left out for lack of a score on some task: {_some(missing)}.")

@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from marl_rllib.experiment.tune_settings import Distribution
-from marl_rllib.report.drawing import GREY, legend, panels, wrapped
-from marl_rllib.report.naming import in_words, one_line, public
+from marl_rllib.report.names import in_words, one_line, public
 from marl_rllib.report.records import Record
+from marl_rllib.report.style import GREY, legend, panels, wrapped
 
 _DOT = {"linestyle": "", "marker": "o"}
 _LOOKS: dict[str, dict[str, Any]] = {

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from marl_rllib.report.naming import one_line
+from marl_rllib.report.names import one_line
 from marl_rllib.report.stats import Estimate
 from marl_rllib.tracking.progress import clock, short
 

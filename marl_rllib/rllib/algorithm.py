@@ -30,12 +30,12 @@ from marl_rllib.rllib.config import MARLConfig
 from marl_rllib.rllib.learner import JointLearner
 from marl_rllib.rllib.local import start_ray
 from marl_rllib.rllib.runner import JointEnvRunner
-from marl_rllib.rllib.stopping import StopRequest
+from marl_rllib.rllib.stop_request import StopRequest
 from marl_rllib.rllib.workers import Workers
 from marl_rllib.training.collector import Sample
+from marl_rllib.training.game import Episodes
 from marl_rllib.training.metrics import return_metrics
 from marl_rllib.training.plan import Plan
-from marl_rllib.training.playing import Episodes
 
 Result = TypeVar("Result")
 LONGEST_ITERATION_STEPS = 10_000

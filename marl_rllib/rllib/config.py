@@ -14,14 +14,14 @@ from ray.rllib.utils.from_config import NotProvided
 from marl_rllib import imports
 from marl_rllib.algorithms.registry import method_class
 from marl_rllib.algorithms.settings import MethodSettings
-from marl_rllib.envs.finding import Registered, registered
+from marl_rllib.envs.lookup import Registered, registered
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.rllib.learner import JointLearner
 from marl_rllib.rllib.module import TeamModule, module_spec
 from marl_rllib.rllib.runner import JointEnvRunner
 from marl_rllib.training.plan import Plan
-from marl_rllib.training.planning import make_plan
+from marl_rllib.training.planner import make_plan
 from marl_rllib.training.settings import EvaluationSettings, TrialSettings
 
 # Keys that Tune adds, and RLlib's second names for its own attributes.

@@ -19,8 +19,8 @@ from marl_rllib.training.teams import Team
 class TeamModule(TorchRLModule, InferenceOnlyAPI):
     """Holds the team's `policy` and, on a learner, the `method` that trains it, if any does.
 
-    The acting passes take a Percept under "obs" and a Carry under "state_in"; the training pass
-    takes a Batch under "batch", and gives each phase's Loss.
+    The acting passes take a TeamObservation under "obs" and a Memory under "state_in"; the
+    training pass takes a Batch under "batch", and gives each phase's Loss.
     """
 
     policy: TeamPolicy
@@ -37,14 +37,14 @@ class TeamModule(TorchRLModule, InferenceOnlyAPI):
         return ["method"]
 
     def _act(self, batch: dict[str, Any], explore: bool) -> dict[str, Any]:
-        percept = batch[Columns.OBS]
-        device = percept.obs.device
-        carry = batch.get(Columns.STATE_IN) or self.policy.start(len(percept.obs), device)
+        observation = batch[Columns.OBS]
+        device = observation.obs.device
+        memory = batch.get(Columns.STATE_IN) or self.policy.start(len(observation.obs), device)
         generator = torch.Generator(device)
         generator.seed()
         with torch.no_grad():
-            actions, carry = self.policy.step(percept, carry, explore, generator)
-        return {Columns.ACTIONS: actions, Columns.STATE_OUT: carry}
+            actions, memory = self.policy.step(observation, memory, explore, generator)
+        return {Columns.ACTIONS: actions, Columns.STATE_OUT: memory}
 
     def _forward_inference(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         return self._act(batch, explore=False)

@@ -20,8 +20,8 @@ from marl_rllib.rllib.module import module_spec, team_spaces
 from marl_rllib.seeds import derive, seed_globals
 from marl_rllib.training.collector import Collector, Sample
 from marl_rllib.training.evaluation import play_episodes
+from marl_rllib.training.game import Episodes
 from marl_rllib.training.plan import Plan
-from marl_rllib.training.playing import Episodes
 
 
 class JointEnvRunner(EnvRunner, Checkpointable):

@@ -21,6 +21,7 @@ from marl_rllib.storage import Place, remove_tree
 
 FORMAT = 2  # in format 1, a row held part of one episode
 MANIFEST = "checkpoint.json"
+_STORED_AS = {"TeamObservation": "Percept", "Memory": "Carry"}  # the format's names for classes
 
 
 class Damaged(Exception):
@@ -43,7 +44,8 @@ def pack(state: Any) -> bytes:
         if isinstance(value, list | tuple):
             return {"list" if isinstance(value, list) else "tuple": list(map(described, value))}
         if is_dataclass(value):
-            return {"record": [type(value).__name__, described(vars(value))]}
+            name = type(value).__name__
+            return {"record": [_STORED_AS.get(name, name), described(vars(value))]}
         return value
 
     header = {"state": json.dumps(described(state))}
@@ -53,6 +55,7 @@ def pack(state: Any) -> bytes:
 def unpack(content: bytes, device: torch.device, **records: Callable[..., Any]) -> Any:
     """What pack() was given, with its tensors on `device`. `records` make its dataclasses."""
     tensors = safetensors.torch.load(content)
+    records = {_STORED_AS.get(name, name): make for name, make in records.items()}
 
     def built(value: Any) -> Any:
         match value:

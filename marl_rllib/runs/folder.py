@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.files import read_versioned, write_atomically, write_json
-from marl_rllib.runs import locking, provenance
+from marl_rllib.runs import lock, provenance
 from marl_rllib.storage import Place, RemotePath, Source, locate
 
 FORMAT = 1
@@ -133,7 +133,7 @@ class Run:
             path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"Cannot make the run folder {path}: {error.strerror}.") from None
-        with locking.held(path):
+        with lock.held(path):
             require_unused(path)  # another process may have had the lock first
             write_atomically(path / CONFIG, config)
             manifest = {
@@ -175,7 +175,7 @@ class Run:
 
     def status(self) -> list[dict[str, Any]]:
         """One row per trial. `return` is the latest evaluation's, or else training's."""
-        alive, rows = locking.is_held(self.path), []
+        alive, rows = lock.is_held(self.path), []
         for trial in self.trials:
             latest, state = trial.latest(), trial.state
             rows.append(
@@ -201,7 +201,7 @@ def _is_run(place: Place) -> bool:
 
 
 def require_unused(path: Place) -> None:
-    if path.exists() and (not path.is_dir() or any(f.name != locking.LOCK for f in path.iterdir())):
+    if path.exists() and (not path.is_dir() or any(f.name != lock.LOCK for f in path.iterdir())):
         advice = "Continue it with `marl resume`, or choose" if _is_run(path) else "Choose"
         raise InputError(
             f"{path} already exists, and is never overwritten. {advice} another --out."

@@ -14,10 +14,10 @@ import wandb
 from filelock import FileLock
 
 from marl_rllib.runs.folder import State, Trial
-from marl_rllib.tracking.following import Follower
+from marl_rllib.tracking.follower import RunFollower
 from marl_rllib.tracking.processes import kill_descendants
 from marl_rllib.tracking.tracker import SECONDS_TO_FINISH, Assignment
-from marl_rllib.tracking.videos import Camera
+from marl_rllib.tracking.videos import VideoMaker
 
 
 def main() -> None:
@@ -32,13 +32,13 @@ def main() -> None:
             os.write(screen, f"W&B: {line}\n".encode())
 
     assignment: Assignment = pickle.load(sys.stdin.buffer)
-    camera, followers = Camera(assignment.run), dict[str, Follower]()
+    camera, followers = VideoMaker(assignment.run), dict[str, RunFollower]()
     with FileLock(assignment.folder / ".lock"):  # that of a killed command may still be finishing
         wandb.setup()
         for name, state in _changes():
             if name not in followers:
                 trial = Trial.of(assignment.run.path, name)
-                followers[name] = Follower(assignment, trial, camera, say)
+                followers[name] = RunFollower(assignment, trial, camera, say)
                 followers[name].start()
             if state != "running":
                 followers[name].end(state)

@@ -20,7 +20,7 @@ class NoVideo(Exception):
     """With the reason."""
 
 
-class Camera:
+class VideoMaker:
     def __init__(self, run: Run) -> None:
         self._run, self._in_use = run, threading.Lock()
         self.closes_at = inf

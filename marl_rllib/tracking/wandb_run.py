@@ -7,7 +7,7 @@ from typing import Any
 import wandb
 import yaml
 
-from marl_rllib.policy.withholding import without_secrets
+from marl_rllib.policy.redaction import without_secrets
 from marl_rllib.runs.folder import CONFIG, State, Trial
 from marl_rllib.tracking import wandb_files
 from marl_rllib.tracking.tracker import Assignment, Mode

@@ -6,20 +6,20 @@ from dataclasses import dataclass
 
 import torch
 
-from marl_rllib.data.batch import Batch, Percept
+from marl_rllib.data.batch import Batch, TeamObservation
 from marl_rllib.envs.copies import Copies
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.errors import InputError
 from marl_rllib.policy.joint import JointPolicy
-from marl_rllib.policy.team import Carry, TeamPolicy
+from marl_rllib.policy.team import Memory, TeamPolicy
 from marl_rllib.runs.checkpoints import pack, unpack
 from marl_rllib.seeds import derive, generator, restore
 from marl_rllib.training.allocator import keep_freed_memory
+from marl_rllib.training.game import Episodes, Game, Move
 from marl_rllib.training.plan import Plan
-from marl_rllib.training.playing import Episodes, Game, Move
 from marl_rllib.training.rows import Rows
 
-Carries = dict[str, Carry]  # by team
+Memories = dict[str, Memory]  # by team
 
 
 @dataclass(kw_only=True)
@@ -58,7 +58,7 @@ class Collector:
         self.game = Game(env, self.policy, derive(plan.seed, "runner", *stream))
         self.game.stepper.speed_up(plan.speedups)
         self._prefix: list[Move] = []  # the last call's final moves, for burn-in
-        self._carries: list[Carries] = []  # as they were before each of those
+        self._memories: list[Memories] = []  # as they were before each of those
 
     def save(self) -> bytes | None:
         """The episodes under way, if the environment can give its state."""
@@ -67,74 +67,76 @@ class Collector:
         return pack(
             {
                 "game": game,
-                "carries": self.policy.carries,
+                "carries": self.policy.memories,
                 "generator": self.policy.generator.get_state(),
                 "prefix": self._prefix,
-                "prefix_carries": self._carries,
+                "prefix_carries": self._memories,
             }
         )
 
     def load(self, saved: bytes, env_steps: int) -> None:
-        state = unpack(saved, self._env.device, Percept=Percept, Carry=Carry, Move=Move)
+        state = unpack(
+            saved, self._env.device, TeamObservation=TeamObservation, Memory=Memory, Move=Move
+        )
         self.game.set_state(state["game"])
-        self.policy.carries, self._prefix = state["carries"], state["prefix"]
-        self._carries = state["prefix_carries"]
-        if isinstance(self._carries, dict):
+        self.policy.memories, self._prefix = state["carries"], state["prefix"]
+        self._memories = state["prefix_carries"]
+        if isinstance(self._memories, dict):
             # Format 1 has only the first, which stands in for the others. A row that starts at a
             # later one, as only the next few can, starts from a memory that is some steps old.
-            self._carries = [self._carries] * len(self._prefix)
+            self._memories = [self._memories] * len(self._prefix)
         restore(self.policy.generator, state["generator"], env_steps)
 
     def collect(self) -> Sample:
-        plan, old, old_carries = self._plan, self._prefix, self._carries
+        plan, old, old_memories = self._plan, self._prefix, self._memories
         # Rows that begin with their episodes need no prefix. Once one has not, all have one.
         prefix = plan.burn_in if old or not plan.episodes_per_row else 0
-        first_carries = self.policy.carries
-        moves, carries, env_steps = self._play(plan.row_length - plan.burn_in)
+        first_memories = self.policy.memories
+        moves, memories, env_steps = self._play(plan.row_length - plan.burn_in)
         rows = Rows(old, moves, prefix, plan.row_length - plan.burn_in)
         last = moves[-1]
         if plan.burn_in and (prefix or not (last.terminated | last.truncated).all()):
             kept = plan.burn_in + sum(move.only is not None for move in moves)
-            self._prefix, self._carries = (old + moves)[-kept:], (old_carries + carries)[-kept:]
+            self._prefix, self._memories = (old + moves)[-kept:], (old_memories + memories)[-kept:]
 
         batches = {}
         for team, about in plan.teams.items():
-            carry = rows.at_start([each[team] for each in (*old_carries, first_carries)])
-            percepts = rows.percepts(team, about.uses_state and not about.self_play)
+            memory = rows.at_start([each[team] for each in (*old_memories, first_memories)])
+            observations = rows.observations(team, about.uses_state and not about.self_play)
             if about.uses_state and about.self_play:
-                percepts.state = percepts.obs.flatten(2)
+                observations.state = observations.obs.flatten(2)
             batches[team] = Batch(
-                **vars(percepts),
+                **vars(observations),
                 action=rows.steps([move.actions[team] for move in rows.moves]),
                 reward=rows.reward[:, :, self.policy.columns[team]],
                 terminated=rows.terminated,
                 truncated=rows.truncated,
                 valid=rows.valid,
                 played=rows.played,
-                history=carry.history,
-                memory=carry.memory,
+                history=memory.history,
+                memory=memory.memory,
             )
         return Sample(batches=batches, episodes=self.game.finished(), env_steps=env_steps)
 
-    def _play(self, room: int) -> tuple[list[Move], list[Carries], int]:
-        """Moves that fill `room` steps, the carries before the last few, and the steps played.
+    def _play(self, room: int) -> tuple[list[Move], list[Memories], int]:
+        """Moves that fill `room` steps, the memories before the last few, and the steps played.
 
         An episode's end takes up one step more. The first copy to fill its row ends the
         collection, unless the environment can pause it while the others fill theirs.
         """
         moves: list[Move] = []
-        carries: deque[Carries] = deque(maxlen=self._plan.burn_in)
+        memories: deque[Memories] = deque(maxlen=self._plan.burn_in)
         filled = torch.zeros(self._env.copies, dtype=torch.long, device=self._env.device)
         # So many steps fit whatever happens in them, so that a GPU is seldom asked.
         while (safe := (room - int(filled.max()) + 1) // 2) > 0:
             for _ in range(safe):
-                carries.append(self.policy.carries)
+                memories.append(self.policy.memories)
                 moves.append(self.game.step(explore=True))
             ends = [flags for each in moves[-safe:] for flags in (each.terminated, each.truncated)]
             filled = filled + safe + torch.stack(ends).sum(0)
-        latest, env_steps = list(carries), len(moves) * self._env.copies
+        latest, env_steps = list(memories), len(moves) * self._env.copies
         while self._env.can_pause and (count := int((only := filled < room).sum())):
-            latest.append(self.policy.carries)
+            latest.append(self.policy.memories)
             moves.append(move := self.game.step(explore=True, only=only))
             filled = filled + only + (move.terminated | move.truncated)
             env_steps += count

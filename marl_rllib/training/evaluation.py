@@ -8,7 +8,7 @@ from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.policy.team import TeamPolicy
 from marl_rllib.seeds import derive, generator, seeded_globals
-from marl_rllib.training.playing import Episodes, Game
+from marl_rllib.training.game import Episodes, Game
 
 
 def play_episodes(

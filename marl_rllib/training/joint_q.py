@@ -32,10 +32,10 @@ def joint_q_table(
     if method.uses_state and state.size != spec.state_size:
         raise InputError(f"Pass the environment's `state`, which has {spec.state_size} values.")
     acting = JointPolicy(spec, {"team": method.policy}, 1, torch.Generator())
-    percept = acting.perceive(dense.read(state))["team"]
-    q, _ = method.policy.outputs(percept, acting.carries["team"])  # [1, N, A]
+    observation = acting.by_team(dense.read(state))["team"]
+    q, _ = method.policy.outputs(observation, acting.memories["team"])  # [1, N, A]
     joint = torch.cartesian_prod(*map(torch.arange, sizes)).view(-1, spec.size)
-    utilities = chosen(q.expand(len(joint), -1, -1), joint) * percept.acting
-    states = method.state_normalizer(percept.state).expand(len(joint), -1)
+    utilities = chosen(q.expand(len(joint), -1, -1), joint) * observation.acting
+    states = method.state_normalizer(observation.state).expand(len(joint), -1)
     team_q = method.mixer(utilities[None], states[None]) / method.reward_scaler.factor
     return np.asarray(team_q.view(sizes))

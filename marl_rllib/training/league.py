@@ -9,14 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from marl_rllib.algorithms.method import Method, Rival
+from marl_rllib.algorithms.method import Method, Opponent
 from marl_rllib.data.batch import Batch, join
 from marl_rllib.data.replay import Replay
 from marl_rllib.policy.team import TeamPolicy
 from marl_rllib.runs.checkpoints import pack, unpack
 from marl_rllib.seeds import derive
 from marl_rllib.training.allocator import keep_freed_memory
-from marl_rllib.training.feeds import ReplayFeed
+from marl_rllib.training.buffers import ReplayBuffer
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.team_settings import Snapshots
 from marl_rllib.training.updater import Updater
@@ -46,15 +46,15 @@ class League:
             if team.given.snapshots.probability
         }
         for name, method in methods.items():
-            method.rivals = [self._rival(other, method) for other in plan.watched_by(name)]
+            method.opponents = [self._opponent(other, method) for other in plan.watched_by(name)]
             self.updaters[name].generators += [each.generator for each in methods.values()]
 
-    def _rival(self, name: str, watcher: Method[Any]) -> Rival:
+    def _opponent(self, name: str, watcher: Method[Any]) -> Opponent:
         if name in self._main:
             method = self._methods[self._main[name]]
-            return Rival(method.policy.taken, method.next_actions)
+            return Opponent(method.policy.taken, method.next_actions)
         policy = self._fixed[name]
-        return Rival(policy.taken, lambda batch: policy.next_actions(batch, watcher.generator))
+        return Opponent(policy.taken, lambda batch: policy.next_actions(batch, watcher.generator))
 
     def _policy_state(self, name: str) -> State:
         return self._methods[self._main[name]].policy.state_dict()
@@ -109,8 +109,8 @@ class League:
             pool.snapshots[0] = _copied(self._policy_state(name))
 
     def _replays(self) -> dict[str, Replay]:
-        feeds = {name: updater.feed for name, updater in self.updaters.items()}
-        return {n: f.replay for n, f in feeds.items() if isinstance(f, ReplayFeed) and f.replay}
+        buffers = {name: updater.buffer for name, updater in self.updaters.items()}
+        return {n: f.replay for n, f in buffers.items() if isinstance(f, ReplayBuffer) and f.replay}
 
     def replay_bytes(self) -> int:
         return sum(replay.bytes for replay in self._replays().values())
@@ -127,8 +127,8 @@ class League:
         state, *shards = (unpack(each, self._device, Batch=_stored) for each in (saved, *replays))
         for name, updater in self.updaters.items():
             updater.set_state(state["teams"][name], env_steps, own)
-            if shards and name in shards[0] and isinstance(updater.feed, ReplayFeed):
-                updater.feed.load_replay([shard[name] for shard in shards], own)
+            if shards and name in shards[0] and isinstance(updater.buffer, ReplayBuffer):
+                updater.buffer.load_replay([shard[name] for shard in shards], own)
         for name, pool in self._pools.items():
             pool.set_state(state["pools"][name])
 

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.policy.joint import columns
+from marl_rllib.training.game import Episodes
 from marl_rllib.training.plan import Plan
-from marl_rllib.training.playing import Episodes
 
 MOST_AGENTS_LISTED = 32
 
@@ -31,7 +31,7 @@ def team_returns(episodes: Episodes, spec: EnvSpec, team: EnvSpec) -> Tensor:
 def contest(
     episodes: Episodes, spec: EnvSpec, teams: Mapping[str, EnvSpec], by_survival: bool
 ) -> dict[str, dict[str, float]]:
-    """Each team's `win_rate` if it has rivals, and its mean `survivors` if agents can die.
+    """Each team's `win_rate` if it has opponents, and its mean `survivors` if agents can die.
 
     A team wins by beating all others' return per agent, or their share of survivors.
     """

@@ -10,7 +10,7 @@ from marl_rllib.envs.copies import Copies
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.policy.team import RandomPolicy
-from marl_rllib.training.playing import Episodes, Game
+from marl_rllib.training.game import Episodes, Game
 
 PROBE_STEPS = 200
 

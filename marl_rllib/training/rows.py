@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from marl_rllib.data.batch import Percept, Tree, map_tensors
-from marl_rllib.training.playing import Move
+from marl_rllib.data.batch import TeamObservation, Tree, map_tensors
+from marl_rllib.training.game import Move
 
 
 class Rows:
@@ -49,7 +49,7 @@ class Rows:
         """[E, T, ...] from a tensor [E, ...] for each move."""
         return _gathered(tensors, self._move)
 
-    def percepts(self, team: str, with_state: bool) -> Percept:
+    def observations(self, team: str, with_state: bool) -> TeamObservation:
         """[E, T+1, ...]"""
         frames = [frame[team] for frame in self._frames]
         if not with_state:

@@ -7,7 +7,7 @@ from marl_rllib.algorithms.settings import FreshSettings, ReplaySettings
 from marl_rllib.compiling.compiled import Speedups
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.training.settings import TrialSettings
-from marl_rllib.training.stepping import traceable
+from marl_rllib.training.stepper import traceable
 from marl_rllib.training.teams import Team
 
 # Seconds on one core: to compile with an empty cache, and what is then saved by each...

@@ -16,10 +16,10 @@ from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.policy.store import SavedPolicy
 from marl_rllib.policy.team import Blueprint, NetworkPolicy, RandomPolicy, TeamPolicy
-from marl_rllib.runs.opening import open_saved
+from marl_rllib.runs.policies import open_saved
 from marl_rllib.seeds import derive
-from marl_rllib.training.grouping import ONLY_TEAM, infer_teams, prefix
 from marl_rllib.training.probe import Probe
+from marl_rllib.training.team_inference import ONLY_TEAM, infer_teams, prefix
 from marl_rllib.training.team_settings import Frozen, TeamSettings
 
 

@@ -18,7 +18,7 @@ from marl_rllib.errors import NonFiniteError
 from marl_rllib.networks.layers import along_rows
 from marl_rllib.networks.per_agent import only_agents
 from marl_rllib.seeds import generator, restore
-from marl_rllib.training.feeds import make_feed
+from marl_rllib.training.buffers import make_buffer
 from marl_rllib.training.gradients import Differentiator, in_groups
 from marl_rllib.training.optimizers import descend, load_moments, make_optimizer
 from marl_rllib.training.plan import Plan
@@ -63,7 +63,7 @@ class Updater:
         self._settings: MethodSettings = method.settings
         own = (team, replicas.rank) if replicas.rank else (team,)
         method.generator = generator(device, plan.seed, "losses", *own)
-        self.feed = make_feed(
+        self.buffer = make_buffer(
             self._settings, plan, team, generator(device, plan.seed, "replay", *own)
         )
         self.phases = method.phases()
@@ -80,7 +80,7 @@ class Updater:
         self._prepare: Callable[[Batch], Batch] = method.prepare
         if type(method).prepare is not Method.prepare:
             # Once for several updates, it takes too small a share of the time to repay compiling.
-            often = self.feed.updates_per_batch < 4 or device.type != "cpu"
+            often = self.buffer.updates_per_batch < 4 or device.type != "cpu"
             self._prepare = faster("targets", self._prepared) if often else self._prepared
         plain = [
             Differentiator(method, each, plan.speedups.bf16) for each in in_groups(self.phases)
@@ -103,7 +103,7 @@ class Updater:
     def learn(self, fresh: Batch, span: range) -> None:
         """Takes the rows of the environment steps in `span`, and runs the updates that fall due."""
         self.method.observe(fresh)
-        for batch in self.feed.minibatches(fresh, span, self._prepare):
+        for batch in self.buffer.minibatches(fresh, span, self._prepare):
             self.update(batch)
         self.follow_schedules(span.stop)
         self._read_pending(span.stop)
@@ -164,7 +164,7 @@ class Updater:
             "optimizers": {name: it.state_dict()["state"] for name, it in self.optimizers.items()},
             "updates": self.updates,
             "generator": self.method.generator.get_state(),
-            "feed": self.feed.get_state(),
+            "feed": self.buffer.get_state(),
         }
 
     def set_state(self, state: dict[str, Any], env_steps: int, own: bool) -> None:
@@ -174,5 +174,5 @@ class Updater:
             load_moments(optimizer, state["optimizers"][name])
         self.updates = state["updates"]
         restore(self.method.generator, state["generator"] if own else None, env_steps)
-        self.feed.set_state(state["feed"] if own else {}, env_steps)
+        self.buffer.set_state(state["feed"] if own else {}, env_steps)
         self.follow_schedules(env_steps)

@@ -12,8 +12,8 @@ PAPER = {"share_weights": False, "critic_share_weights": False, "reward": "own"}
 NOISE = ((torch.arange(12) * 0.37 + 0.2) % 1).view(3, 4)  # what fix_noise draws for [N, A]
 
 
-def two_teams(algorithm, continuous, rival="iddpg", **settings):
-    trial = {"teams": {"red": None, "blue": {"algorithm": rival}}}
+def two_teams(algorithm, continuous, opponent="iddpg", **settings):
+    trial = {"teams": {"red": None, "blue": {"algorithm": opponent}}}
     kwargs = {"continuous": continuous, "teams": ["red", "blue"]}
     made = rig(algorithm, kwargs=kwargs, trial=trial, critic_hidden=[8], **PLAIN | settings)
     for method in made.methods.values():
@@ -78,7 +78,7 @@ CASES = [
 @pytest.mark.parametrize(("algorithm", "settings"), CASES, ids=str)
 @torch.no_grad()
 def test_critic_loss(algorithm, settings, continuous, monkeypatch):
-    method, rival, red, blue = two_teams(algorithm, continuous, **settings)
+    method, opponent, red, blue = two_teams(algorithm, continuous, **settings)
     fix_noise(monkeypatch)
     own, errors = method.settings.reward == "own", []
     for b, t, n in (
@@ -87,7 +87,7 @@ def test_critic_loss(algorithm, settings, continuous, monkeypatch):
         target = red.reward[b, t, n] if own else red.reward[b, t].mean()
         if not red.terminated[b, t] and (red.alive[b, t + 1, n] or not own):
             ours = following(method, method.target["actor"], red, b, t + 1, algorithm == "matd3")
-            theirs = following(rival, rival.target["actor"], blue, b, t + 1)
+            theirs = following(opponent, opponent.target["actor"], blue, b, t + 1)
             after = (n, red.obs[b, t + 1], blue.obs[b, t + 1], ours, theirs)
             target = target + 0.9 * min(
                 q(method, each, *after) for each in method.target["critics"]
@@ -101,7 +101,7 @@ def test_critic_loss(algorithm, settings, continuous, monkeypatch):
 @pytest.mark.parametrize("continuous", [False, True])
 @pytest.mark.parametrize(("algorithm", "settings"), CASES, ids=str)
 def test_actor_loss_and_its_gradient(algorithm, settings, continuous, monkeypatch):
-    """Only the agent's own action is redrawn, so only it carries gradient."""
+    """Only the agent's own action is redrawn, so only it memories gradient."""
     options = {"logit_penalty": 0.1, "gumbel_temperature": 2, **settings}
     method, _, red, blue = two_teams(algorithm, continuous, **options)
     fix_noise(monkeypatch)
@@ -129,10 +129,10 @@ def test_actor_loss_and_its_gradient(algorithm, settings, continuous, monkeypatc
 
 
 @torch.no_grad()
-def test_a_rival_without_a_target_actor_is_asked_for_its_policys_action():
-    method, rival, red, blue = two_teams("maddpg", False, rival="qmix")
-    expected = following(rival, rival.policy.network, blue, 0, 1)
-    assert method.rivals[0].next_actions(blue)[0, 0].equal(expected)
+def test_an_opponent_without_a_target_actor_is_asked_for_its_policys_action():
+    method, opponent, red, blue = two_teams("maddpg", False, opponent="qmix")
+    expected = following(opponent, opponent.policy.network, blue, 0, 1)
+    assert method.opponents[0].next_actions(blue)[0, 0].equal(expected)
     assert method.prepare(red).prepared["seen"].shape[-1] == 2 * 3 * 4
 
 
@@ -169,4 +169,4 @@ def test_both_teams_are_sampled_at_the_same_steps(memory, steps):
     made.updater().learn(made.batch(), range(125))
     predator, prey = seen[0].obs[:, :, 0], seen[0].others[0].obs[:, :, 0]
     torch.testing.assert_close(predator[..., 2:4] + predator[..., 12:14], prey[..., 2:4])
-    assert seen[0].steps == steps  # a recurrent rival needs whole rows
+    assert seen[0].steps == steps  # a recurrent opponent needs whole rows

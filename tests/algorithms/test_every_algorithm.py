@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from marl_rllib import load_policy
-from marl_rllib.data.batch import PERCEPT_FIELDS, STEP_FIELDS, Batch, map_tensors
+from marl_rllib.data.batch import FRAME_FIELDS, STEP_FIELDS, Batch, map_tensors
 from marl_rllib.data.replay import Replay
 from marl_rllib.policy.deployed import Policy
 from marl_rllib.training.updater import Updater
@@ -87,7 +87,7 @@ def with_junk(batch, extra):
         junk = (junk * 40 - 20 if tensor.is_floating_point() else junk).to(tensor.dtype)
         return torch.where(where.view(*where.shape, *[1] * (tensor.ndim - 2)), junk, tensor)
 
-    names = [name for name in PERCEPT_FIELDS + STEP_FIELDS if name not in ("valid", "played")]
+    names = [name for name in FRAME_FIELDS + STEP_FIELDS if name not in ("valid", "played")]
     return replace(batch, **map_tensors(spoil, {name: getattr(batch, name) for name in names}))
 
 

@@ -37,7 +37,7 @@ class Env(ParallelEnv):
 
 @pytest.fixture(autouse=True)
 def briefly(monkeypatch):
-    monkeypatch.setattr("marl_rllib.experiment.checking.SECONDS", 0.3)
+    monkeypatch.setattr("marl_rllib.experiment.env_report.SECONDS", 0.3)
 
 
 def test_it_describes_an_environment_and_suggests_a_command_that_works(marl):

@@ -155,7 +155,7 @@ def test_a_long_film_keeps_no_frames_and_can_be_interrupted(tmp_path, number):
 def test_filming_imports_no_ray_and_training_no_drawing(tmp_path):
     film = (
         "import sys; from marl_rllib.cli.main import app;"
-        "import marl_rllib.experiment.scoring, marl_rllib.training.collector;"
+        "import marl_rllib.play.scores, marl_rllib.training.collector;"
         "assert not {'PIL', 'imageio_ffmpeg'} & set(sys.modules);"
         "app(sys.argv[1:], standalone_mode=False); assert 'ray' not in sys.modules"
     )

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from marl_rllib.experiment import jobs
+from marl_rllib.launch import ray_jobs
 
 
 class Breaking:
@@ -27,10 +27,10 @@ class Breaking:
 
 @pytest.fixture
 def follow(marl, monkeypatch):
-    monkeypatch.setattr(jobs, "time", SimpleNamespace(sleep=lambda seconds: None))
+    monkeypatch.setattr(ray_jobs, "time", SimpleNamespace(sleep=lambda seconds: None))
 
     def follow(client):
-        monkeypatch.setattr(jobs, "_client", lambda url: client)
+        monkeypatch.setattr(ray_jobs, "_client", lambda url: client)
         return marl("jobs", "follow", "a", "--address", "127.0.0.1:8265")
 
     return follow

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from marl_rllib import InputError
-from marl_rllib.experiment.shipping import MOST_BYTES, require_inside, runtime_env
+from marl_rllib.launch.working_dir import MOST_BYTES, require_inside, runtime_env
 
 
 @pytest.fixture

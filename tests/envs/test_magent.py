@@ -11,8 +11,8 @@ from marl_rllib.envs.make import make_env
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.policy.team import RandomPolicy
+from marl_rllib.training.game import Game
 from marl_rllib.training.metrics import contest
-from marl_rllib.training.playing import Game
 from tests.support.command import running
 from tests.support.making import config, finish, rig
 from tests.support.paths import EXPERIMENTS
@@ -29,9 +29,9 @@ class Scripted(RandomPolicy):
         super().__init__(spec)
         self.hunts = hunts
 
-    def step(self, percept, carry, explore, generator):
-        views = percept.obs[0].view(-1, 13, 13, 5)
-        return torch.tensor([[self.choose(view[..., 3]) for view in views]]), carry
+    def step(self, observation, memory, explore, generator):
+        views = observation.obs[0].view(-1, 13, 13, 5)
+        return torch.tensor([[self.choose(view[..., 3]) for view in views]]), memory
 
     def choose(self, enemies):
         spots = [(x - 6, y - 6) for y, x in enemies.nonzero().tolist()] or [(2, 0)]

@@ -7,7 +7,7 @@ import pytest
 
 from marl_rllib import InputError, load_policy
 from marl_rllib.files import write_json
-from marl_rllib.runs import locking
+from marl_rllib.runs import lock
 from marl_rllib.storage import locate
 from tests.support.cluster import s3_server
 from tests.support.command import succeeds
@@ -45,13 +45,13 @@ def test_the_query_stays_after_the_whole_path():
 @pytest.mark.slow
 def test_a_lease_keeps_a_second_writer_out_until_it_lapses(s3):
     run = locate(s3("leased"))
-    with locking.held(run), pytest.raises(InputError, match="is writing"), locking.held(run):
+    with lock.held(run), pytest.raises(InputError, match="is writing"), lock.held(run):
         pass
-    for age, held in ((5, True), (locking.LEASE_SECONDS + 5, False)):
+    for age, held in ((5, True), (lock.LEASE_SECONDS + 5, False)):
         write_json(
             run / ".lock", {"host": "elsewhere", "pid": 1, "id": "x", "time": time.time() - age}
         )
-        assert locking.is_held(run) == held
+        assert lock.is_held(run) == held
 
 
 @pytest.mark.slow

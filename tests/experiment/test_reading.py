@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from marl_rllib.envs.finding import find_factory
+from marl_rllib.envs.lookup import find_factory
 from marl_rllib.errors import InputError
-from marl_rllib.experiment.reading import parse_change, read_experiment
-from marl_rllib.experiment.resolving import resolve
+from marl_rllib.experiment.reader import parse_change, read_experiment
+from marl_rllib.experiment.resolution import resolve
 from tests.support.paths import EXPERIMENTS
 
 CLEAN = (

@@ -48,7 +48,7 @@ class Watch(MARLCallback):
 def resume(shared_ray, marl, tmp_path, monkeypatch):
     """Extends a copy of a sample. Gives what a callback saw, and the metrics before and after."""
     lent = SimpleNamespace(stop=lambda: None, worker_output=str)  # saves starting a Ray each time
-    monkeypatch.setattr("marl_rllib.experiment.launching.LocalRay", lambda **_: lent)
+    monkeypatch.setattr("marl_rllib.launch.tuner.LocalRay", lambda **_: lent)
     monkeypatch.chdir(USER_CODE)
     monkeypatch.setattr("sys.dont_write_bytecode", True)
     monkeypatch.setattr(Watch, "seen", Seen())

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from marl_rllib import InputError, load_policy
-from marl_rllib.experiment.reading import read_experiment
+from marl_rllib.experiment.reader import read_experiment
 from marl_rllib.files import write_atomically
 from marl_rllib.runs.checkpoints import Checkpoints
 from marl_rllib.runs.folder import Run

@@ -7,8 +7,8 @@ import pytest
 from rich.console import Console
 
 from marl_rllib import InputError
-from marl_rllib.experiment import searching, sweeps
-from marl_rllib.experiment.reading import parse_change, read_experiment, read_stored
+from marl_rllib.experiment.reader import parse_change, read_experiment, read_stored
+from marl_rllib.launch import searchers, sweeps
 from marl_rllib.tracking.progress import TrainingProgress
 from tests.support.tuning import created, experiment_of
 
@@ -94,7 +94,7 @@ def test_a_bad_space_is_refused_before_any_trial(tmp_path, space, more, message)
 def test_settings_rank_by_their_mean_over_seeds_and_not_by_the_luckiest(tmp_path, mode, best):
     experiment = sweep(tmp_path, {"algorithm.lr": [0.1, 0.2, 0.3]}, seed=[4, 5], mode=mode)
     with created(experiment, tmp_path / "run") as run:
-        proposals = searching.Proposals(experiment, run)
+        proposals = searchers.Proposals(experiment, run)
         for trial, score in zip(run.trials, [10, 0, 6, 7, 50, 50], strict=True):
             proposals.params(trial)
             ended(trial, 99, score, state="stopped" if score == 50 else "done")
@@ -110,7 +110,7 @@ def test_optuna_learns_from_the_means_of_finished_settings(tmp_path):
     with created(experiment, tmp_path / "run") as run:
         for trial in run.trials:
             chosen.append(
-                tau := searching.Proposals(experiment, run).params(trial)["algorithm.tau"]
+                tau := searchers.Proposals(experiment, run).params(trial)["algorithm.tau"]
             )
             # Alone, either seed would point to an end of the range.
             ended(trial, -abs(tau - 0.3) + (5 * tau if trial.seed else -5 * tau))
@@ -124,7 +124,7 @@ def test_after_a_resume_asha_remembers_each_trials_rungs(tmp_path):
         ended(run.trials[0], 5, 5, 5)
         ended(run.trials[1], 5, state="interrupted")
         for trial, score, decision in ((2, 4, "STOP"), (2, 6, "CONTINUE"), (1, 0, "CONTINUE")):
-            asha, name = searching.scheduler(experiment, run, 900), run.trials[trial].name
+            asha, name = searchers.scheduler(experiment, run, 900), run.trials[trial].name
             asha.on_trial_add(None, name)
             assert (
                 asha.on_trial_result(None, name, {"env_steps": 310, "objective": score}) == decision

@@ -1,7 +1,7 @@
 """Which checkpoint a trial goes on from."""
 
-from marl_rllib.experiment.job import Job
-from marl_rllib.experiment.trial import Training
+from marl_rllib.launch.job import Job
+from marl_rllib.launch.trial import Training
 from tests.support.tuning import created, experiment_of
 
 

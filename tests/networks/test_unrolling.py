@@ -5,10 +5,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from marl_rllib.compiling.tracing import trace
-from marl_rllib.networks import unrolling
+from marl_rllib.compiling.tracer import trace
+from marl_rllib.networks import recurrence
 from marl_rllib.networks.layers import Recurrent
-from marl_rllib.networks.schedule import schedule
+from marl_rllib.networks.timetable import schedule
 
 
 def stepped(layer, x, memory, advance, played):
@@ -54,7 +54,7 @@ def test_a_gpus_schedule_gives_the_same(kind, monkeypatch):
         return output, torch.autograd.grad(output.square().sum(), [x, *layer.parameters()])
 
     expected = outcome()
-    monkeypatch.setattr(unrolling, "schedule", lambda *masks, packed: schedule(*masks, False))
+    monkeypatch.setattr(recurrence, "schedule", lambda *masks, packed: schedule(*masks, False))
     torch.testing.assert_close(outcome(), expected)
 
 

@@ -48,9 +48,9 @@ def test_unrolling_a_stored_row_gives_what_stepping_gave(algorithm, memory, shar
     policy, stepped = made.method.policy, {}
     outputs = policy.outputs
 
-    def record(percept, carry):
-        result = outputs(percept, carry)
-        stepped.update(zip(percept.obs.sum((1, 2)).tolist(), result[0], strict=True))
+    def record(observation, memory):
+        result = outputs(observation, memory)
+        stepped.update(zip(observation.obs.sum((1, 2)).tolist(), result[0], strict=True))
         return result
 
     monkeypatch.setattr(policy, "outputs", record)
@@ -78,11 +78,11 @@ def test_inputs_are_the_window_then_the_last_action():
 @pytest.mark.parametrize(("algorithm", "sees_others"), [("iql", False), ("madqn", True)])
 def test_only_madqn_acts_on_the_others_observations(algorithm, sees_others):
     made = rig(algorithm)
-    percept = made.collector.game.percepts[made.team]
-    carry = made.collector.policy.carries[made.team]
-    before = made.method.policy.outputs(percept, carry)[0][:, 0]
-    percept.obs[:, 1] += 1
-    assert made.method.policy.outputs(percept, carry)[0][:, 0].equal(before) != sees_others
+    observation = made.collector.game.observations[made.team]
+    memory = made.collector.policy.memories[made.team]
+    before = made.method.policy.outputs(observation, memory)[0][:, 0]
+    observation.obs[:, 1] += 1
+    assert made.method.policy.outputs(observation, memory)[0][:, 0].equal(before) != sees_others
 
 
 def test_a_bounded_softmax_samples_as_its_probabilities_say():

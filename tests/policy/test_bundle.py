@@ -11,7 +11,7 @@ import torch
 import yaml
 
 from marl_rllib import InputError, joint_q_table, load_policy
-from marl_rllib.experiment.exporting import export_bundle
+from marl_rllib.play.export import export_bundle
 from marl_rllib.policy.store import SavedPolicy
 from tests.support.deploying import (
     BUNDLE,
@@ -34,7 +34,7 @@ SIDES = {"red": {"agents": "red*"}, "blue": {"agents": "blue*", "same_as": "red"
 def test_exporting_and_acting_need_neither_ray_nor_the_environment(tmp_path):
     program = (
         "import sys, pathlib; sys.modules.update(ray=None, wandb=None, pettingzoo=None, onnx=None);"
-        "import marl_rllib, marl_rllib.experiment.exporting as exporting;"
+        "import marl_rllib, marl_rllib.play.export as exporting;"
         "exporting.export_bundle(sys.argv[1], pathlib.Path('bundle'));"
         "marl_rllib.load_policy(sys.argv[2]).act({'red_2': [1, 0]})"
     )

@@ -7,9 +7,9 @@ from gymnasium import spaces
 
 from marl_rllib.envs.batched.base import FixedLengthEnv
 from marl_rllib.envs.spec import EnvSpec
-from marl_rllib.experiment import sweeps
-from marl_rllib.experiment.resolving import resolve
+from marl_rllib.experiment.resolution import resolve
 from marl_rllib.experiment.schema import Experiment
+from marl_rllib.launch import sweeps
 from marl_rllib.policy import store
 from marl_rllib.runs.folder import CONFIG, Run
 

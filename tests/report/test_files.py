@@ -6,9 +6,9 @@ import json
 import pytest
 
 from marl_rllib import InputError
-from marl_rllib.report import drawing, tabulating
+from marl_rllib.report import score_tables, style
 from marl_rllib.report.folder import OWN, Folder
-from marl_rllib.report.naming import in_words, slugs
+from marl_rllib.report.names import in_words, slugs
 from marl_rllib.report.stats import Estimate
 from marl_rllib.report.tables import Table
 
@@ -37,9 +37,9 @@ def test_markdown_and_latex_hold_no_markup():
 
 def test_a_legend_shows_any_name_as_it_is():
     names = ["_hidden", r"$\nonsense{$"]
-    with drawing.styled():
-        figure, (axes,) = drawing.panels(1, 1, 1)
-        drawing.legend(axes, drawing.looks_of([names])[0])
+    with style.styled():
+        figure, (axes,) = style.panels(1, 1, 1)
+        style.legend(axes, style.looks_of([names])[0])
         figure.draw_without_rendering()  # would raise if it parsed the second
     assert [text.get_text() for text in axes.get_legend().get_texts()] == names
 
@@ -70,7 +70,7 @@ def test_a_changed_list_removes_nothing_outside_the_folder(tmp_path):
     assert (tmp_path / "a").exists()
 
 
-@pytest.mark.parametrize("show", [in_words, tabulating.listed])
+@pytest.mark.parametrize("show", [in_words, score_tables.listed])
 def test_settings_are_shown_without_secrets(show):
     text = show(
         {

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from marl_rllib import InputError
-from marl_rllib.experiment import scoring
-from marl_rllib.report import judging, referee, sections
-from marl_rllib.report.comparing import Comparison
+from marl_rllib.play.scores import score, score_run
+from marl_rllib.report import final_scores, referee, sections
+from marl_rllib.report.comparison import Comparison
 from marl_rllib.report.curves import curve_of, metric_of
-from marl_rllib.report.grouping import tasks_of
 from marl_rllib.report.records import read_records
+from marl_rllib.report.tasks import tasks_of
 from marl_rllib.runs.folder import Run
 from tests.report.making import env, made_run
 from tests.support.paths import SAMPLES
@@ -27,11 +27,11 @@ def judge(tmp_path):
 
     def judge(*runs, **options):
         rules = {"episodes": 4, "checkpoint": "best", "sample": False, "env": None, "against": None}
-        made = referee.Referee(referee.Rules(**rules | options), tmp_path)
+        made = referee.Referee(referee.Terms(**rules | options), tmp_path)
         tasks = tasks_of(read_records(runs))
         for task in tasks:
-            judging.require_playable(task, made)
-            judging.score_task(task, made, lambda record: None)
+            final_scores.require_playable(task, made)
+            final_scores.score_task(task, made, lambda record: None)
         return tasks, made
 
     return judge
@@ -91,9 +91,7 @@ def test_another_environment_must_fit(run, judge):
 
 def test_only_new_policies_and_new_rules_are_played(run, judge, monkeypatch):
     played = []
-    monkeypatch.setattr(
-        referee, "score", lambda *a, **k: played.append(1) or scoring.score(*a, **k)
-    )
+    monkeypatch.setattr(referee, "score", lambda *a, **k: played.append(1) or score(*a, **k))
 
     def plays(*runs, **options):
         played.clear()
@@ -110,7 +108,7 @@ def test_a_score_is_what_evaluate_gives_with_the_trials_seed(run, judge):
     made = run([1, 1], env=env(noise=1))
     first, second = judge(made)[0][0].records
     play = {"episodes": 4, "seed": 1}
-    same = scoring.score_run(made, second.config, "seed-1", "best", None, None, **play)
+    same = score_run(made, second.config, "seed-1", "best", None, None, **play)
     assert first.score != second.score == pytest.approx(same["return"]["mean"])
 
 
@@ -121,12 +119,12 @@ def test_learning_opponents_are_replaced_for_the_score_and_met_in_cross_play(run
     (task,), made = judge(first, second, episodes=2_000)
     assert task.against == "random" and metric_of(task) == "evaluation/return/teams/red/mean"
     assert [it.score for it in task.records] == pytest.approx([3.5, 1.5, -0.5, -2.5], abs=0.2)
-    matrix = judging.cross_play(task, made)
+    matrix = final_scores.cross_play(task, made)
     assert matrix.names == ["iql", "iql self-play"] and matrix.returns == [[5, 4], [1, 0]]
     assert matrix.win_rates == [[1, 1], [1, 0.5]]  # a seed's own opponent would give 0 for 0.5
     (task,), made = judge(first, against=str(second.path))
     assert [it.score for it in task.records] == [4, 2]
-    assert judging.cross_play(task, made).returns == [[7, 5], [5, 3]]
+    assert final_scores.cross_play(task, made).returns == [[7, 5], [5, 3]]
 
 
 @pytest.mark.slow
@@ -134,11 +132,11 @@ def test_a_fixed_opponent_makes_another_task_and_allies_are_no_opponents(run, ju
     duels = [
         run([(5, 1)], env=env("Duel"), teams={"red": None, "blue": it}) for it in ("random", None)
     ]
-    assert [task.learning_rivals for task in judge(*duels)[0]] == [[], ["blue"]]
+    assert [task.learning_opponents for task in judge(*duels)[0]] == [[], ["blue"]]
     allies = run([3], teams={"a": {"agents": "a_0"}, "b": {"agents": "a_1", "algorithm": "ippo"}})
     (task,), made = judge(allies)
     assert scores([task]) == {"Dial": {"iql + ippo": [3]}} and not task.against
-    assert judging.cross_play(task, made) is None
+    assert final_scores.cross_play(task, made) is None
 
 
 @pytest.mark.slow
@@ -176,7 +174,7 @@ def test_an_opponent_that_is_still_training_is_the_same_for_every_trial(run, jud
     (task,), made = judge(ours, against=str(theirs.path))
     now, later = (trial.policy_folder / "best.safetensors" for trial in theirs.trials)
     now.write_bytes(later.read_bytes())
-    judging.score_task(task, made, lambda record: None)
+    final_scores.score_task(task, made, lambda record: None)
     assert [it.score for it in task.records] == [4, 2]
 
 

@@ -15,8 +15,8 @@ from ray.rllib.env.env_runner import EnvRunner
 
 import marl_rllib
 from marl_rllib import InputError, MARLCallback, QMIXConfig, joint_q_table
-from marl_rllib.experiment.configuring import build_config
-from marl_rllib.experiment.reading import read_experiment
+from marl_rllib.experiment.reader import read_experiment
+from marl_rllib.launch.rllib_config import build_config
 from tests.support.envs import Cue, Faulty
 from tests.support.making import config, finish, same, weights
 from tests.support.paths import EXPERIMENTS
@@ -45,10 +45,10 @@ def test_the_parts_are_rllibs(build):
 
 def test_the_modules_forward_passes_act_and_give_losses(build):
     algorithm = build(small(memory="gru"))
-    percept = algorithm.env_runner.collector.game.percepts["team"]
-    output = algorithm.get_module().forward_inference({"obs": percept})
+    observation = algorithm.env_runner.collector.game.observations["team"]
+    output = algorithm.get_module().forward_inference({"obs": observation})
     q, memory = algorithm.get_module().policy.outputs(
-        percept, algorithm.env_runner.collector.policy.carries["team"]
+        observation, algorithm.env_runner.collector.policy.memories["team"]
     )
     assert output["actions"].equal(q.argmax(-1)) and output["state_out"].memory.equal(memory)
     batch = algorithm.env_runner.sample().batches["team"]

@@ -7,7 +7,7 @@ from marl_rllib import InputError
 from marl_rllib.algorithms.registry import ALGORITHMS
 from marl_rllib.envs.make import make_env
 from marl_rllib.envs.settings import BUILT_IN, EnvSettings
-from marl_rllib.rllib import saving
+from marl_rllib.rllib.checkpoint import capture, restore
 from marl_rllib.runs.checkpoints import Checkpoint, Checkpoints, pack, unpack
 from tests.support.envs import Cue, Skirmish
 from tests.support.making import CPU, config, finish, same, weights
@@ -27,7 +27,7 @@ def until(algorithm, steps):
 
 
 def through_files(algorithm, folder, replay=True):
-    saving.capture(algorithm, replay).write(folder)
+    capture(algorithm, replay).write(folder)
     return Checkpoint.read(folder)
 
 
@@ -48,7 +48,7 @@ def through_files(algorithm, folder, replay=True):
 )
 def test_a_resumed_run_ends_with_exactly_the_weights_of_an_unbroken_one(build, tmp_path, made):
     unbroken, resumed = build(made), build(made)
-    saving.restore(resumed, through_files(until(unbroken, 150), tmp_path))  # in mid-episode
+    restore(resumed, through_files(until(unbroken, 150), tmp_path))  # in mid-episode
     halfway = weights(resumed)
     results = finish(unbroken), finish(resumed)
     assert same(weights(unbroken), weights(resumed)) and not same(halfway, weights(resumed))
@@ -71,7 +71,7 @@ def test_without_replay_it_warms_up_again_in_new_episodes(build, tmp_path):
     first, second, fresh = build(made), build(made), build(made)
     checkpoint = through_files(until(first, 96), tmp_path, replay=False)
     assert sorted(checkpoint.files) == ["learner-0"]
-    saving.restore(second, checkpoint)
+    restore(second, checkpoint)
     starts = [
         each.env_runner.sample(env_steps=each.env_steps).batches["team"].obs[0, 0]
         for each in (second, fresh)
@@ -87,7 +87,7 @@ def test_new_settings_reach_the_optimiser_and_the_schedules(build, tmp_path):
     """As after PBT copies a trial, through our checkpoint or RLlib's."""
     donor = until(build(small("qmix", lr=0.01, epsilon=0.5, lr_final_fraction=1)), 100)
     for restore in (
-        lambda taker: saving.restore(taker, through_files(donor, tmp_path / "ours")),
+        lambda taker: restore(taker, through_files(donor, tmp_path / "ours")),
         lambda taker: taker.restore_from_path(donor.save_to_path(tmp_path / "rllib")),
     ):
         restore(taker := build(small("qmix", lr=0.002, epsilon=0.25, lr_final_fraction=1)))
@@ -102,14 +102,14 @@ def test_a_gpus_random_state_gives_way_on_a_cpu(build, tmp_path):
     for holder in (state["teams"]["team"], state["teams"]["team"]["feed"]):
         holder["generator"] = torch.zeros(16, dtype=torch.uint8)  # CUDA's seed and offset
     checkpoint.files["learner-0"] = pack(state)
-    saving.restore(restored := build(small("maddpg")), checkpoint)
+    restore(restored := build(small("maddpg")), checkpoint)
     assert same(weights(restored), weights(trained)) and finish(restored)["done"]
 
 
 @pytest.mark.cuda
 def test_a_gpu_checkpoint_opens_on_a_cpu(build, tmp_path):
     trained = until(build(small("qmix").learners(num_gpus_per_learner=1)), 100)
-    saving.restore(restored := build(small("qmix")), through_files(trained, tmp_path))
+    restore(restored := build(small("qmix")), through_files(trained, tmp_path))
     assert same(weights(restored), {key: each.cpu() for key, each in weights(trained).items()})
     assert finish(restored)["done"]
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from marl_rllib import InputError
-from marl_rllib.rllib import saving
+from marl_rllib.rllib.checkpoint import capture, restore
 from tests.support.command import running
 from tests.support.envs import Cue, Skirmish
 from tests.support.making import VARIANTS, config, finish, same, weights
@@ -60,10 +60,10 @@ def test_replicas_stay_identical_and_resume_with_another_number(build):
     )
 
     def held(algorithm):
-        return algorithm.learners.each(lambda learner: learner.updaters["red"].feed.replay.steps)
+        return algorithm.learners.each(lambda learner: learner.updaters["red"].buffer.replay.steps)
 
     for source, taker in ((two, one), (one, two)):
-        saving.restore(taker, saving.capture(source, replay=True))
+        restore(taker, capture(source, replay=True))
         assert same(weights(taker), weights(source)) and sum(held(taker)) == sum(held(source))
         assert (
             min(held(taker)) > 0 and taker.train()["loss/red/updates"] > result["loss/red/updates"]

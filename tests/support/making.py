@@ -10,7 +10,7 @@ from marl_rllib.rllib.classes import config_class
 from marl_rllib.training.collector import Collector
 from marl_rllib.training.league import League
 from marl_rllib.training.plan import Plan
-from marl_rllib.training.planning import make_plan
+from marl_rllib.training.planner import make_plan
 from marl_rllib.training.settings import TrialSettings
 from tests.support.envs import Skirmish
 

@@ -2,10 +2,10 @@
 
 import yaml
 
-from marl_rllib.experiment import launching, sweeps
-from marl_rllib.experiment.job import Job
-from marl_rllib.experiment.reading import read_experiment
-from marl_rllib.experiment.resolving import resolve
+from marl_rllib.experiment.reader import read_experiment
+from marl_rllib.experiment.resolution import resolve
+from marl_rllib.launch import sweeps, tuner
+from marl_rllib.launch.job import Job
 from marl_rllib.runs.folder import Run
 
 
@@ -21,8 +21,6 @@ def created(experiment, path):
 def tuned(file, path):
     experiment, _ = resolve(read_experiment(file))
     with created(experiment, path) as run:
-        cluster = launching.Cluster(None, path.parent)
-        launching.train(
-            cluster, Job(experiment, path, None, 0), run, run.trials, lambda *args: None
-        )
+        cluster = tuner.Cluster(None, path.parent)
+        tuner.train(cluster, Job(experiment, path, None, 0), run, run.trials, lambda *args: None)
     return run

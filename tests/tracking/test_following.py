@@ -9,7 +9,8 @@ import pytest
 import wandb
 
 from marl_rllib.runs.folder import Run
-from marl_rllib.tracking import following, videos, wandb_files, wandb_run
+from marl_rllib.tracking import videos, wandb_files, wandb_run
+from marl_rllib.tracking.follower import RunFollower
 from marl_rllib.tracking.settings import WandbSettings
 from marl_rllib.tracking.tracker import Assignment
 from tests.support.wandb import KEY, offline_logs, wandb_server
@@ -20,8 +21,8 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_API_KEY", KEY)
-    monkeypatch.setattr(following, "SECONDS_BETWEEN_READS", 0.05)
-    monkeypatch.setattr(following, "SECONDS_BETWEEN_VIDEOS", 0)
+    monkeypatch.setattr("marl_rllib.tracking.follower.SECONDS_BETWEEN_READS", 0.05)
+    monkeypatch.setattr("marl_rllib.tracking.follower.SECONDS_BETWEEN_VIDEOS", 0)
     wandb.teardown()  # so that it reads this test's environment
     with Run.create(tmp_path / "run", "{name: made, steps: 100}", ["seed-0"], "test") as run:
         run.trial().set_state("running")
@@ -46,7 +47,7 @@ def followed(run, mode, camera=None):
     """Gives what it says. The trial is done when the block is."""
     said, settings = [], WandbSettings(videos=4 if camera else 0)
     assignment = Assignment(run, settings, mode, export=None)
-    follower = following.Follower(assignment, run.trial(), camera, said.append)
+    follower = RunFollower(assignment, run.trial(), camera, said.append)
     follower.start()
     try:
         yield said
@@ -61,7 +62,7 @@ def port():
 
 def test_a_server_that_comes_late_gets_every_row(run, monkeypatch):
     monkeypatch.setattr(wandb_run, "SECONDS_TO_CONNECT", 3)
-    monkeypatch.setattr(following, "SECONDS_BETWEEN_TRIES", 0.1)
+    monkeypatch.setattr("marl_rllib.tracking.follower.SECONDS_BETWEEN_TRIES", 0.1)
     reach(run, 5)
     with ExitStack() as later, followed(run, "online") as said:
         wait_for(lambda: said)
@@ -101,7 +102,7 @@ def test_rows_that_a_kill_cut_from_an_offline_log_are_sent_again(run):
 
 
 def test_videos_are_spread_out_until_one_fails(run):
-    class Camera:
+    class VideoMaker:
         asked = []
 
         def film(self, trial, file):
@@ -112,13 +113,13 @@ def test_videos_are_spread_out_until_one_fails(run):
             return file
 
     reach(run, 30)
-    with followed(run, "offline", Camera()) as said:
-        wait_for(lambda: Camera.asked)
+    with followed(run, "offline", VideoMaker()) as said:
+        wait_for(lambda: VideoMaker.asked)
         reach(run, 60)
         wait_for(lambda: "no video: the lens cracked" in said)
         reach(run, 100)
     (log,) = offline_logs(run.path / "wandb")
-    assert Camera.asked == [30, 60] and list(log.history) == list(range(1, 101))
+    assert VideoMaker.asked == [30, 60] and list(log.history) == list(range(1, 101))
     assert sum("evaluation/video/path" in row for row in log.history.values()) == 1
 
 
@@ -126,5 +127,5 @@ def test_filming_is_ended_at_its_time_limit(run, monkeypatch, tmp_path):
     monkeypatch.setattr(videos, "SECONDS_PER_VIDEO", 0)
     before = psutil.Process().children()
     with pytest.raises(videos.NoVideo, match="too long"):
-        videos.Camera(run).film(run.trial(), tmp_path / "it.mp4")
+        videos.VideoMaker(run).film(run.trial(), tmp_path / "it.mp4")
     assert psutil.Process().children() == before

@@ -5,8 +5,8 @@ import re
 import pytest
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
-from marl_rllib.experiment.job import Job
-from marl_rllib.experiment.trial import Training
+from marl_rllib.launch.job import Job
+from marl_rllib.launch.trial import Training
 from marl_rllib.runs.folder import Trial
 from marl_rllib.storage import locate
 from marl_rllib.tracking.events import EventFile

@@ -44,7 +44,7 @@ def holds_the_key(folder):
 
 
 def test_no_key_is_an_error_before_ray_or_the_run(marl, tmp_path, monkeypatch):
-    monkeypatch.setattr("marl_rllib.experiment.launching.opened", None)
+    monkeypatch.setattr("marl_rllib.launch.tuner.opened", None)
     arguments = ["--algo", "iql", "--env", "batched/matrix", "--out", tmp_path / "run"]
     status, _, errors = marl("train", *arguments, "--wandb", "mine")
     assert status == 2 and "Set WANDB_API_KEY" in errors and not (tmp_path / "run").exists()
@@ -74,7 +74,7 @@ def test_submit_sends_the_project_and_neither_needs_nor_sends_the_key(
             files = Path(job["runtime_env"]["working_dir"]).rglob("*.yaml")
             sent.extend([repr(job), *(file.read_text() for file in files)])
 
-    monkeypatch.setattr("marl_rllib.experiment.jobs._client", lambda url: Client())
+    monkeypatch.setattr("marl_rllib.launch.ray_jobs._client", lambda url: Client())
     monkeypatch.setenv("WANDB_API_KEY", key)
     arguments = ["--algo", "iql", "--env", "batched/matrix", "--out", "/run", "--code", tmp_path]
     assert (

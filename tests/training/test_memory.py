@@ -18,7 +18,7 @@ def filled(algorithm, env, kwargs=None, **settings):
     made = rig(algorithm, env, kwargs, **{"replay_steps": 500, **settings})
     batch = made.batch()
     made.updater().learn(batch, range(1))
-    return made, batch, made.updater().feed.replay
+    return made, batch, made.updater().buffer.replay
 
 
 def bytes_of(tree):

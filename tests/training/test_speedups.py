@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from marl_rllib.algorithms.method import Phase
 from marl_rllib.algorithms.registry import method_class
 from marl_rllib.compiling import backends, products
-from marl_rllib.compiling.tracing import trace
+from marl_rllib.compiling.tracer import trace
 from marl_rllib.data.batch import map_tensors
 from marl_rllib.envs.batched.spread import SimpleSpread
 from marl_rllib.envs.settings import BUILT_IN
@@ -219,7 +219,7 @@ def test_a_rollout_stays_on_its_device():
 
 
 def _tensors(holder):
-    kinds = ("percepts", "carries")
+    kinds = ("observations", "memories")
     return {k: v for k, v in vars(holder).items() if isinstance(v, torch.Tensor) or k in kinds}
 
 
@@ -255,7 +255,7 @@ def test_a_gpu_is_not_waited_for_in_a_step_or_an_update(build):
     torch.cuda.set_sync_debug_mode("error")
     try:
         move = trainer.env_runner.collector.game.step(explore=True)
-        updater.update(updater.feed.replay.sample_rows(8))
+        updater.update(updater.buffer.replay.sample_rows(8))
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert move.reward.is_cuda

@@ -10,9 +10,9 @@ from pettingzoo.utils.conversions import turn_based_aec_to_parallel
 
 from marl_rllib import InputError, load_policy
 from marl_rllib.policy.store import SavedPolicy
-from marl_rllib.training.grouping import infer_teams, prefix
+from marl_rllib.training.game import Episodes
 from marl_rllib.training.metrics import return_metrics
-from marl_rllib.training.playing import Episodes
+from marl_rllib.training.team_inference import infer_teams, prefix
 from tests.support.making import config, finish, rig, same, weights
 from tests.support.tuning import tuned
 

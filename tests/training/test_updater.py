@@ -105,7 +105,7 @@ def test_replay_takes_its_size_from_the_settings(settings, rows):
     made = rig("vdn", "batched/two_step", trial={"rollout": {"steps": 6}}, **settings)
     updater = made.updater()
     updater.learn(made.batch(), range(45))
-    assert updater.feed.replay.capacity == rows
+    assert updater.buffer.replay.capacity == rows
 
 
 def test_a_loss_that_calls_the_network_itself_resets_memory_between_episodes():

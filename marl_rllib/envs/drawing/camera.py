@@ -10,17 +10,17 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
+from marl_rllib.envs.arguments import parameters
 from marl_rllib.envs.batched.games import StageGame
 from marl_rllib.envs.batched.ising import Ising
 from marl_rllib.envs.batched.particles import ParticleEnv
 from marl_rllib.envs.batched.squeeze import GaussianSqueeze
-from marl_rllib.envs.calling import parameters
 from marl_rllib.envs.copies import Copies
 from marl_rllib.envs.drawing.canvas import Painter
 from marl_rllib.envs.drawing.games import Payoffs, Spins, Squeeze
-from marl_rllib.envs.drawing.particles import Particles
-from marl_rllib.envs.finding import find_factory
+from marl_rllib.envs.drawing.particles import ParticlePainter
 from marl_rllib.envs.guarded import Guarded
+from marl_rllib.envs.lookup import find_factory
 from marl_rllib.envs.make import is_batched, make_env
 from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
 from marl_rllib.envs.settings import EnvSettings
@@ -28,7 +28,7 @@ from marl_rllib.errors import InputError
 
 MODE = "rgb_array"
 _PAINTERS: dict[type, Callable[[Any], Painter]] = {
-    ParticleEnv: Particles,
+    ParticleEnv: ParticlePainter,
     StageGame: Payoffs,
     Ising: Spins,
     GaussianSqueeze: Squeeze,

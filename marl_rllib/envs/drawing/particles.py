@@ -24,7 +24,7 @@ _TRAIL_STEPS = 8
 _LEAST_VIEW = 1.25  # from the centre to the picture's edge; episodes start within 1
 
 
-class Particles(Painter):
+class ParticlePainter(Painter):
     """Adversaries are red, other agents blue, and a goal green. A dark rim is a collision."""
 
     env: ParticleEnv

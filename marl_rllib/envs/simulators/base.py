@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import gymnasium
 import numpy as np
 
-from marl_rllib.envs.calling import parameters
+from marl_rllib.envs.arguments import parameters
 from marl_rllib.envs.observations import MASK_KEY
 from marl_rllib.envs.spaces import Space, from_gym
 from marl_rllib.errors import InputError

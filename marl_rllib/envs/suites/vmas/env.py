@@ -9,12 +9,12 @@ import vmas
 from PIL import Image
 from torch import Tensor
 
+from marl_rllib.envs.arguments import blaming_kwargs, parameters
 from marl_rllib.envs.batched.base import whole
-from marl_rllib.envs.calling import blaming_kwargs, parameters
 from marl_rllib.envs.drawing.vmas import draw_world
 from marl_rllib.envs.protocol import Observation, Step
 from marl_rllib.envs.suites.base import SuiteEnv
-from marl_rllib.envs.suites.vmas.simulator import Simulator
+from marl_rllib.envs.suites.vmas.simulator import VMASSimulator
 from marl_rllib.envs.suites.vmas.spares import Spares
 from marl_rllib.envs.suites.vmas.tensors import holder_of, tensors_in
 from marl_rllib.errors import InputError
@@ -32,7 +32,7 @@ class Vmas(SuiteEnv):
     def __init__(
         self, scenario: str, copies: int, device: torch.device, kwargs: Mapping[str, Any]
     ) -> None:
-        build = partial(Simulator, scenario, device=device, kwargs=kwargs)
+        build = partial(VMASSimulator, scenario, device=device, kwargs=kwargs)
         self.simulator, self.copies, self.device = build(copies), copies, device
         self._regular = scenario not in IRREGULAR
         self._spares = Spares(build, copies) if self._regular and copies > 1 else None

@@ -19,7 +19,7 @@ from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import unknown
 
 
-class Simulator:
+class VMASSimulator:
     def __init__(
         self, scenario: str, copies: int, device: torch.device, kwargs: Mapping[str, Any]
     ) -> None:

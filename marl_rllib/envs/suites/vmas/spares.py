@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from marl_rllib.envs.suites.vmas.simulator import Simulator
+from marl_rllib.envs.suites.vmas.simulator import VMASSimulator
 from marl_rllib.envs.suites.vmas.tensors import holder_of, tensors_in
 from marl_rllib.seeds import derive
 
@@ -14,21 +14,21 @@ from marl_rllib.seeds import derive
 class Spares:
     """VMAS resets one copy at a time, in a millisecond or more. Copying rows takes far less."""
 
-    def __init__(self, build: Callable[[int], Simulator], copies: int) -> None:
+    def __init__(self, build: Callable[[int], VMASSimulator], copies: int) -> None:
         # Another size than the simulator's, which tells per-copy tensors from constants.
         self._size = copies + 256
         self._build, self._copies = build, copies
         self.seed(0)
 
     @cached_property
-    def simulator(self) -> Simulator:
+    def simulator(self) -> VMASSimulator:
         """Never built if all copies always end together."""
         return self._build(self._size)
 
     def seed(self, seed: int, used: int = 0) -> None:
         self.origin, self.used, self._batch = seed, used, -1
 
-    def start(self, simulator: Simulator, index: Tensor, obs: Tensor) -> Tensor:
+    def start(self, simulator: VMASSimulator, index: Tensor, obs: Tensor) -> Tensor:
         """Starts episodes in the copies `index`, and returns `obs` [E, N, O] with theirs."""
         batch, first = divmod(self.used, self._size)
         if first + len(index) > self._size:

@@ -1,0 +1,59 @@
+"""What `marl evaluate`, `render` and `report` share: the options that say who plays, and where."""
+
+import sys
+from contextlib import AbstractContextManager, redirect_stdout
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from marl_rllib.errors import InputError
+
+if TYPE_CHECKING:
+    from marl_rllib.experiment.schema import Experiment
+    from marl_rllib.runs.folder import Run
+
+EpisodesOption = Annotated[int, typer.Option(min=1, max=1_000_000, help="Episodes to play.")]
+OtherEnvOption = Annotated[
+    str | None, typer.Option(help="Another environment, built with the run's arguments.")
+]
+EnvChangesOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change the environment: env.kwargs.N=3."),
+]
+TeamOption = Annotated[
+    str | None, typer.Option(help="The team that this run plays.", show_default="the first")
+]
+SampleOption = Annotated[
+    bool, typer.Option("--sample", help="Draw actions as in training, not greedily.")
+]
+EpisodeSeedOption = Annotated[int, typer.Option(min=0, help="Seeds the episodes.")]
+
+
+def against_option(help: str) -> Any:
+    return typer.Option(metavar="RUN|random", help=help)
+
+
+def open_trial(
+    run: str, trial: str | None, env: str | None, changes: list[str] | None
+) -> tuple["Run", str, "Experiment"]:
+    """The run, the trial's name, and its experiment with the environment as asked for."""
+    from marl_rllib.experiment.reader import parse_change, read_stored
+    from marl_rllib.runs.folder import Run
+
+    opened = Run(run)
+    name = opened.trial(trial).name
+    given = [*([("env", env)] if env else []), *map(parse_change, changes or [])]
+    for key, _ in given:
+        if key.split(".")[0] != "env" and key != "evaluation.max_episode_steps":
+            raise InputError(
+                f"--set {key}: only env keys and evaluation.max_episode_steps apply here."
+            )
+    return opened, name, read_stored(opened.config_of(opened.trial(name)), given)
+
+
+def playing() -> AbstractContextManager[Any]:
+    """Keeps what an environment prints out of the command's own output."""
+    import torch
+
+    torch.set_num_threads(1)  # as in training; on tensors this small, more threads only wait
+    return redirect_stdout(sys.stderr)

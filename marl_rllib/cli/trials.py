@@ -1,0 +1,179 @@
+"""What `marl train` and `marl resume` share: running the trials, and saying how they ended."""
+
+import shlex
+import signal
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from marl_rllib import imports
+from marl_rllib.cli.status import print_status
+from marl_rllib.cli.terminal import console, print_table
+from marl_rllib.errors import InputError
+
+if TYPE_CHECKING:
+    from marl_rllib.experiment.schema import Experiment
+    from marl_rllib.launch.monitor import Report
+    from marl_rllib.runs.folder import Run, Trial
+    from marl_rllib.storage import Place
+    from marl_rllib.tracking.tracker import Tracker
+
+MOST_RANKED = 10
+WandbOption = Annotated[
+    str | None, typer.Option(metavar="PROJECT", help="Track it in this Weights & Biases project.")
+]
+
+
+def flag_changes(
+    algo: str | None, env: str | None, steps: str | None, seed: str | None, wandb: str | None
+) -> list[tuple[str, Any]]:
+    """The keys that the flags of `train` and `submit` set."""
+    flags = {"algorithm": algo, "env": env, "steps": steps, "seed": seed, "wandb.project": wandb}
+    return [(key, value) for key, value in flags.items() if value is not None]
+
+
+def exit_on_signals() -> None:
+    for stop in (signal.SIGINT, signal.SIGTERM):  # a background job starts with SIGINT ignored
+        signal.signal(stop, signal.default_int_handler)
+
+
+def check_experiment(
+    experiment: "Experiment", address: str | None, debug: bool
+) -> "list[tuple[Experiment, Any]]":
+    """Resolves the experiment or, in a sweep, a few settings that differ."""
+    with imports.quickly():
+        import torch
+
+        from marl_rllib.experiment.reader import with_changes
+        from marl_rllib.experiment.resolution import resolve
+        from marl_rllib.launch import sweeps
+
+    tune, resources = experiment.tune, experiment.resources
+    with experiment.origins.in_errors():
+        if debug and (address or tune.scheduler != "none"):
+            raise InputError("--debug trains in this process, with no --address and no scheduler.")
+        if resources.gpus and not address and not torch.cuda.is_available():
+            raise InputError(
+                f"resources.gpus: {resources.gpus:g} is asked for, and torch finds no GPU here."
+            )
+        ranked = tune.space or tune.target is not None or tune.scheduler != "none"
+        if ranked and tune.metric.startswith("evaluation/") and experiment.evaluation.episodes == 0:
+            raise InputError(f"evaluation.episodes: with 0, there is no {tune.metric} to tune by")
+        examples = list(sweeps.examples(experiment)) if tune.space else [experiment]
+        if not address or resources.memory_gib:
+            return list(map(resolve, examples))
+        # On a cluster, each trial checks the memory of the node that it is given.
+        roomy = (resolve(with_changes(each, {"resources.memory_gib": 1e9})) for each in examples)
+        return [(with_changes(each, {"resources.memory_gib": None}), plan) for each, plan in roomy]
+
+
+def wandb_tracking(experiment: "Experiment") -> "Callable[[Run], Tracker] | None":
+    """None if W&B is off. Raises at once if it lacks a key."""
+    from marl_rllib.tracking.tracker import Assignment, Tracker, mode_of
+
+    if not (settings := experiment.wandb) or not (mode := mode_of(settings)):
+        return None
+    from marl_rllib.play.export import export_bundle
+
+    return lambda run: Tracker(Assignment(run, settings, mode, export_bundle), console().print)
+
+
+def run_trials(
+    experiment: "Experiment",
+    path: "Place",
+    opening: "Callable[[], AbstractContextManager[tuple[Run, list[Trial]]]]",
+    *,
+    last_step: int | None,
+    address: str | None,
+    code: Path | None,
+    debug: bool,
+) -> None:
+    """`opening` makes or changes the run, and so comes only once the cluster has been checked."""
+    tracking = wandb_tracking(experiment)
+
+    with imports.quickly():
+        from marl_rllib.launch import sweeps, tuner
+        from marl_rllib.tracking.progress import TrainingProgress
+
+    screen, tune, run, interrupted = console(), experiment.tune, None, False
+    screen.is_interactive &= not debug  # a live bar would paint over the debugger's prompt
+    with ExitStack() as holding:
+        try:
+            with tuner.opened(experiment, address, code, debug) as cluster:
+                job = cluster.job(experiment, path, last_step, debug)
+                with experiment.origins.in_errors():
+                    for wait in cluster.admit(job):
+                        screen.print(wait)
+                run, trials = holding.enter_context(opening())
+                screen.print(f"Run: {run.path}")
+                listeners = [holding.enter_context(tracking(run)).report] if tracking else []
+                ranked_by = (tune.metric, tune.mode == "max") if tune.space else None
+                with TrainingProgress(screen, len(trials), ranked_by) as progress:
+                    tuner.train(cluster, job, run, trials, _to_all(progress.report, *listeners))
+        except (KeyboardInterrupt, SystemExit):  # while Ray starts, its SIGTERM handler exits
+            interrupted = True
+        if run is None:
+            screen.print("Interrupted before training began.")
+            raise typer.Exit(130)
+        ranking = sweeps.conclude(experiment, run)
+    raise typer.Exit(_print_ending(run, ranking, tune.metric, interrupted))
+
+
+def _to_all(*listeners: "Report") -> "Report":
+    def report(trial: str, result: Mapping[str, Any]) -> None:
+        for listener in listeners:
+            listener(trial, result)
+
+    return report
+
+
+def _print_ending(run: "Run", ranking: list[dict[str, Any]], metric: str, interrupted: bool) -> int:
+    """Says how it ended, where the run is and what to type next. Returns the exit status."""
+    from marl_rllib.launch.sweeps import BEST
+    from marl_rllib.tracking.tracebacks import without_ray
+
+    screen, errors = console(), console(stderr=True)
+    states = {trial: trial.state for trial in run.trials}
+    failed = [trial for trial, state in states.items() if state == "failed"]
+    for trial in failed:
+        errors.print(f"\nTrial {trial.name} failed:\n{without_ray(trial.error_file.read_text())}")
+        errors.print(f"The whole traceback is in {trial.error_file}")
+    screen.print()
+    print_status(run)
+    if ranking:
+        screen.print()
+        _print_ranking(ranking, metric)
+    unfinished = "interrupted" in states.values()
+    if unranked := bool(run.trials[0].setting and not ranking and "done" in states.values()):
+        errors.print(f"Error: no trial reported {metric}. metrics.jsonl shows the names there are.")
+    outcome = "Failed" if failed else "Out of time" if unfinished else "Done"
+    screen.print(f"\n{'Interrupted' if interrupted else outcome}. The run is in {run.path}")
+    quoted = shlex.quote(str(run.path))
+    if unfinished or failed:
+        screen.print(f"  Resume it:  marl resume {quoted}")
+    if any(any(trial.policy_folder.glob("*.safetensors")) for trial in run.trials):
+        screen.print(f"  Score it:   marl evaluate {quoted} --against random")
+        screen.print(f"  Deploy it:  marl_rllib.load_policy({str(run.path)!r})")
+    if ranking:
+        screen.print(f"  Train the best setting:  marl train {shlex.quote(str(run.path / BEST))}")
+    if failed:
+        screen.print("  Add --debug to train in one process, where breakpoints work.")
+    return 130 if interrupted else 1 if failed or unranked else 0
+
+
+def _print_ranking(ranking: list[dict[str, Any]], metric: str) -> None:
+    from marl_rllib.tracking.progress import describe
+
+    rows = (
+        (
+            row["setting"] + " (unfinished)" * (not row["finished"]),
+            f"{row['mean']:.4g}",
+            ", ".join("-" if score is None else f"{score:.4g}" for score in row["scores"]),
+            describe(row["params"]),
+        )
+        for row in ranking[:MOST_RANKED]
+    )
+    print_table(("best settings", metric, "by seed", "values"), rows, numbers_from=1)

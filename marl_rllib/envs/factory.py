@@ -1,0 +1,110 @@
+"""From an `env` section to one copy of a Python environment."""
+
+import importlib
+import inspect
+import re
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from marl_rllib import imports
+from marl_rllib.envs.arguments import as_typed, blaming_kwargs, call, parameters
+from marl_rllib.envs.lookup import EnvConfig, Factory, Registered, find_factory
+from marl_rllib.envs.settings import EnvSettings
+from marl_rllib.envs.simulators.base import Simulator
+from marl_rllib.envs.simulators.listed import SMAC, Gymnasium
+from marl_rllib.envs.simulators.pettingzoo import AEC, Parallel, Restorable
+from marl_rllib.envs.simulators.rllib import MultiAgent
+from marl_rllib.errors import InputError, unknown
+
+
+def build_simulator(settings: EnvSettings) -> Simulator:
+    env = _construct(find_factory(settings), settings)
+    try:
+        for wrapper in settings.wrappers:
+            env = _wrapped(env, wrapper, settings)
+        return _simulator(env, settings.name)
+    except BaseException:
+        with suppress(Exception):
+            env.close()
+        raise
+
+
+def _construct(factory: Factory, settings: EnvSettings) -> Any:
+    inner = factory.inner() if isinstance(factory, Registered) else factory
+    # A PettingZoo module's parallel_env hands its arguments on to the class raw_env.
+    modules = (imports.split(settings.name)[0], getattr(inner, "__module__", ""))
+    makers = [inner, *(getattr(sys.modules.get(module), "raw_env", None) for module in modules)]
+    makers += _enclosed(inner)
+    with blaming_kwargs(settings.name, settings.kwargs, (AssertionError, TypeError, ValueError)):
+        if _takes_a_config(factory, settings.kwargs):
+            return factory(EnvConfig(settings.kwargs))
+        return call(factory, as_typed(factory, settings.kwargs, *makers), "env.kwargs")
+
+
+def _enclosed(function: Any, depth: int = 3) -> list[Any]:
+    """The functions and classes that a closure calls, such as the one that PettingZoo wraps."""
+    if not (depth and inspect.isfunction(function)):
+        return []
+    held = filter(callable, inspect.getclosurevars(function).nonlocals.values())
+    return [found for each in held for found in (each, *_enclosed(each, depth - 1))]
+
+
+def _takes_a_config(factory: Factory, kwargs: Mapping[str, Any]) -> bool:
+    """Whether it wants its arguments as one dict, as in RLlib. With none, it keeps its default."""
+    taken = parameters(factory)
+    first = next(iter(taken.values()), None)
+    if first is None or first.kind > first.POSITIONAL_OR_KEYWORD or kwargs.keys() & taken.keys():
+        return False
+    named = re.fullmatch(r"_|(env_)?(config|cfg|ctx|context)", first.name) is not None
+    for_rllib = first.default is None and hasattr(factory, "get_action_space")
+    return named and bool(kwargs or first.default is first.empty or for_rllib)
+
+
+def _wrapped(env: Any, wrapper: Any, settings: EnvSettings) -> Any:
+    for name, kwargs in (wrapper if isinstance(wrapper, dict) else {wrapper: None}).items():
+        label = f"env.wrappers.{getattr(name, '__name__', name)}"
+        try:
+            env = call(name if callable(name) else _find_wrapper(name), kwargs or {}, label, env)
+        except AssertionError as error:  # how SuperSuit refuses a space
+            raise InputError(f"{label}: it does not fit {settings.name}: {error}") from error
+    return env
+
+
+def _find_wrapper(name: str) -> Any:
+    if imports.is_reference(name):
+        return imports.load(name, "env.wrappers")
+    wrappers = vars(importlib.import_module("supersuit"))
+    names = [key for key in wrappers if re.search(r"_v\d+$", key)]
+    if name.lower() not in names:
+        raise unknown("SuperSuit wrapper", name, names, "env.wrappers")
+    return wrappers[name.lower()]
+
+
+def _simulator(env: Any, name: str) -> Simulator:
+    """The interface is told by what the object has, so it need not inherit from anything."""
+    kinds = {kind.__name__ for kind in type(env).__mro__}
+    if missing := [each for each in ("reset", "step") if not callable(getattr(env, each, None))]:
+        raise InputError(
+            f"env.id: {name} gave a {type(env).__name__}, which is not an environment: "
+            f"it has no method {' or '.join(missing)}"
+        )
+    if type(env).__module__ == "marl_rllib.envs.suites.mamujoco":  # with no wrapper's state to lose
+        return Restorable(env)
+    if hasattr(env, "agent_iter"):
+        return AEC(env)
+    if "MultiAgentEnv" in kinds and hasattr(env, "get_action_space"):
+        return MultiAgent(env)
+    if "ParallelEnv" in kinds or hasattr(env, "possible_agents"):
+        return Parallel(env)
+    if Gymnasium.fits(env):
+        return Gymnasium(env)
+    if SMAC.fits(env):
+        return SMAC(env)
+    if "Env" in kinds:
+        raise InputError(
+            f"env.id: {name} is a Gymnasium environment for one agent. For several, its "
+            "observation and action spaces must both be Tuples, with an entry per agent."
+        )
+    return Parallel(env)

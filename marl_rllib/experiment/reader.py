@@ -1,0 +1,230 @@
+"""From a YAML file, those that it extends, and command-line changes to an Experiment."""
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from marl_rllib.errors import InputError, unknown
+from marl_rllib.experiment import catalog, yaml_file
+from marl_rllib.experiment.origins import Origins
+from marl_rllib.experiment.paths import anchored, found_from
+from marl_rllib.experiment.schema import Experiment
+from marl_rllib.experiment.tune_settings import flattened
+from marl_rllib.storage import Place
+from marl_rllib.training.team_settings import PLAYERS, TeamSettings
+
+MOST_FILES = 16
+# Sections that may be written as a bare value, and the key that such a value is for.
+_BARE = {"env": "id", "algorithm": "name", "frozen": "run", "init_from": "run"}
+
+
+def read_file(path: Path, origins: Origins | None = None) -> dict[str, Any]:
+    """A file's keys, over those of the files that it extends."""
+    origins = origins or Origins()
+    data: dict[str, Any] = {}
+    for file, own, lines in _layers(path, (), [MOST_FILES]):
+        origins.places |= {".".join(keys): f"{file}, line {line}" for keys, line in lines.items()}
+        for keys, line in lines.items():
+            if keys[-1] in _BARE and (*keys, _BARE[keys[-1]]) not in lines and _is_bare(own, keys):
+                origins.places[".".join((*keys, _BARE[keys[-1]]))] = f"{file}, line {line}"
+        with origins.in_errors():
+            own = _settled(own, file.parent)
+        _unseat(data.get("teams"), own.get("teams"))
+        _extend(data, own)
+    return data
+
+
+def _is_bare(data: Any, keys: yaml_file.Keys) -> bool:
+    for key in keys:
+        data = data.get(key) if isinstance(data, dict) else None
+    return isinstance(data, str)
+
+
+def _layers(
+    path: Path, extending: tuple[Path, ...], budget: list[int]
+) -> Iterator[tuple[Path, dict[str, Any], dict[yaml_file.Keys, int]]]:
+    """Each file with its keys and their lines, the most basic first."""
+    data, lines = yaml_file.parse(yaml_file.read_text(path), str(path))
+    if not isinstance(data, dict) or not data:
+        problem = "it should hold `key: value` lines" if data else "it is empty"
+        raise InputError(f"{path}, line 1: {problem}. It needs at least `env:` and `algorithm:`.")
+    bases, where = data.pop("extends", None) or [], f"{path}, line {lines.get(('extends',))}"
+    data = {key: value for key, value in data.items() if not str(key).startswith(("x-", "."))}
+    extending = (*extending, path.resolve())
+    for base in bases if isinstance(bases, list) else [bases]:
+        if not isinstance(base, str):
+            raise InputError(f"{where}: extends: should be a file's path, or a list of them")
+        file, budget[0] = found_from(path.parent, base), budget[0] - 1
+        if file.resolve() in extending:
+            raise InputError(f"{where}: extends: {file} leads back to this file")
+        if budget[0] <= 0:
+            raise InputError(
+                f"{where}: extends: an experiment is made of {MOST_FILES} files at most"
+            )
+        if not file.exists():
+            raise unknown(
+                "file", str(file), sorted(file.parent.glob("*.y*ml")), f"{where}: extends"
+            )
+        yield from _layers(file, extending, budget)
+    yield path, data, lines
+
+
+def _extend(section: dict[str, Any], own: dict[str, Any]) -> None:
+    """Sections merge, and other values replace. Naming another algorithm starts it afresh."""
+    for key, value in own.items():
+        present = section.get(key)
+        both = isinstance(value, dict) and isinstance(present, dict)
+        if both and not (key == "algorithm" and _names_differ(value, section[key])):
+            _extend(section[key], value)
+        elif value is not None or not isinstance(present, dict):  # an empty section changes nothing
+            section[key] = value
+
+
+def _names_differ(*sections: dict[str, Any]) -> bool:
+    return len({str(each["name"]).lower() for each in sections if "name" in each}) > 1
+
+
+def parse_change(change: str) -> tuple[str, Any]:
+    """Reads the KEY=VALUE of a --set."""
+    key, equals, value = change.partition("=")
+    if not equals or not all(key.strip().split(".")):
+        raise InputError(f"--set {change}: write KEY=VALUE, as in --set algorithm.lr=3e-4")
+    keys: yaml_file.Keys = ()
+    for part in key.strip().split("."):
+        keys = (*keys, yaml_file.folded(keys, part))
+    return ".".join(keys), yaml_file.parse(value, f"--set {key}", keys)[0]
+
+
+def changed(
+    data: dict[str, Any], changes: Iterable[tuple[str, Any]], origins: Origins | None = None
+) -> dict[str, Any]:
+    """`data` with each dotted key set. A mapping is merged into the section that is there."""
+    data = copy.deepcopy(data)
+    for key, value in changes:
+        change = _settled(_nested(key, value), Path.cwd())
+        _unseat(data.get("teams"), change.get("teams"))
+        _merge(data, change)
+        if origins:
+            origins.places |= dict.fromkeys(_dotted(change), "")
+    return data
+
+
+def _nested(key: str, value: Any) -> dict[str, Any]:
+    first, _, rest = key.partition(".")
+    return {first: _nested(rest, value) if rest else value}
+
+
+def _settled(data: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """With bare values spelt out and paths made absolute, also among a sweep's values."""
+    data = anchored(_spelt_out(copy.deepcopy(data)), folder)
+    tune = data.get("tune")
+    if isinstance(tune, dict) and isinstance(tune.get("space"), dict):
+        tune["space"] = dict(flattened(tune["space"]))
+        for key, kinds in tune["space"].items():
+            for values in kinds.values() if isinstance(kinds, dict) else [kinds]:
+                if isinstance(values, list) and not key.startswith("tune"):
+                    values[:] = [_settled_value(key, each, folder) for each in values]
+    return data
+
+
+def _settled_value(key: str, value: Any, folder: Path) -> Any:
+    settled: Any = _settled(_nested(key, value), folder)
+    for part in key.split("."):
+        settled = settled[part]
+    bare = _BARE.get(key.rpartition(".")[2])
+    return settled[bare] if isinstance(value, str) and bare else settled
+
+
+def _dotted(section: dict[str, Any], path: str = "") -> Iterator[str]:
+    for key, value in section.items():
+        yield f"{path}{key}"
+        if isinstance(value, dict):
+            yield from _dotted(value, f"{path}{key}.")
+
+
+def _unseat(teams: Any, changes: Any) -> None:
+    """A team has one player, so a change that names a new one removes the old."""
+    for name in (
+        teams.keys() & changes.keys()
+        if isinstance(teams, dict) and isinstance(changes, dict)
+        else ()
+    ):
+        team, change = teams[name], changes[name]
+        if isinstance(team, dict) and isinstance(change, dict) and change.keys() & PLAYERS:
+            kept = {"agents", *change, *(["snapshots"] if "same_as" in change else [])}
+            teams[name] = {key: value for key, value in team.items() if key in kept}
+
+
+def _merge(section: dict[str, Any], change: dict[str, Any], path: str = "") -> None:
+    for key, value in change.items():
+        present = section.get(key)
+        if not isinstance(value, dict) or not value or present is None or path == "tune.space.":
+            section[key] = value
+        elif isinstance(present, dict):
+            _merge(present, value, f"{path}{key}.")
+        else:
+            raise InputError(f"--set: {path}{key} is {present!r}, which has no keys inside it")
+
+
+def _spelt_out(data: dict[str, Any]) -> dict[str, Any]:
+    """`data` with its bare values as sections, so that a change can be merged into them."""
+    bare = (name for name in _BARE if isinstance(data.get(name), str))
+    data = {**data, **{name: {_BARE[name]: data[name]} for name in bare}}
+    if isinstance(data.get("teams"), dict):
+        teams = {name: _team(name, team) for name, team in data["teams"].items()}
+        data["teams"] = {n: _spelt_out(t) if isinstance(t, dict) else t for n, t in teams.items()}
+    return data
+
+
+def _team(name: str, team: Any) -> Any:
+    try:
+        return TeamSettings.from_shorthand(team)
+    except InputError as error:
+        raise InputError(f"teams.{name}: {error}") from None
+
+
+def read_experiment(
+    file: Path | None, changes: Iterable[tuple[str, Any]] = (), defaults: Mapping[str, Any] = {}
+) -> Experiment:
+    origins = Origins()
+    data = {**defaults, **changed(read_file(file, origins) if file else {}, changes, origins)}
+    with suppress(LookupError, TypeError, AttributeError):  # a sweep over them need not name one
+        for key in {"env", "algorithm"} - data.keys() & data["tune"]["space"].keys():
+            kinds = data["tune"]["space"][key]
+            first = (kinds if isinstance(kinds, list) else next(iter(kinds.values())))[0]
+            data[key] = first[_BARE[key]] if isinstance(first, dict) else first
+    with origins.in_errors():
+        for key in data.keys() - Experiment.model_fields.keys():
+            raise _misplaced(key, data)
+        experiment = Experiment.parse(data)
+    experiment.origins.places = origins.places
+    return experiment
+
+
+def read_stored(config: Place, changes: Iterable[tuple[str, Any]] = ()) -> Experiment:
+    """The config.yaml of a run, whose paths are already absolute."""
+    if not config.exists():
+        raise InputError(f"{config} is missing.")
+    data = yaml_file.parse(yaml_file.read_text(config), str(config))[0]
+    if not isinstance(data, dict):
+        raise InputError(f"{config} is damaged.")
+    return Experiment.parse(changed(_spelt_out(data), changes))
+
+
+def with_changes(experiment: Experiment, changes: Mapping[str, Any]) -> Experiment:
+    data = experiment.model_dump(exclude_defaults=True)
+    return Experiment.parse(changed(data, changes.items()))
+
+
+def _misplaced(key: Any, data: dict[str, Any]) -> InputError:
+    """The error for an unknown top-level key, which may belong in a section, as `lr` does."""
+    sections = {name: Experiment.section(name) for name in Experiment.model_fields}
+    keys = {name: [*each.model_fields] if each else [] for name, each in sections.items()}
+    with suppress(KeyError, TypeError, InputError):
+        keys["algorithm"] = [*catalog.entry(data["algorithm"]["name"]).keys]
+    for name in keys:
+        if key in keys[name]:
+            return InputError(f"unknown key {key!r}. Did you mean '{name}.{key}'?")
+    return unknown("key", key, [*Experiment.model_fields, "extends"])

@@ -1,0 +1,100 @@
+"""Checks an experiment against its environment and this machine, before Ray starts."""
+
+import fnmatch
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from marl_rllib import imports
+from marl_rllib.algorithms.registry import short_name
+from marl_rllib.algorithms.settings import MethodSettings
+from marl_rllib.errors import InputError
+from marl_rllib.experiment.schema import Experiment
+from marl_rllib.policy.store import Weights
+from marl_rllib.runs.policies import open_saved
+from marl_rllib.training.plan import Plan
+from marl_rllib.training.planner import burn_in, make_plan
+from marl_rllib.training.team_inference import prefix
+from marl_rllib.training.teams import Team
+
+
+def resolve(experiment: Experiment) -> tuple[Experiment, Plan]:
+    """The experiment with every default and automatic choice written out, and its first trial."""
+    settings = experiment.settings()
+    with experiment.origins.in_errors():
+        return _resolved(experiment, settings)
+
+
+def _resolved(experiment: Experiment, settings: MethodSettings) -> tuple[Experiment, Plan]:
+    callback_classes(experiment)
+    section = {"name": experiment.algorithm_name, **settings.model_dump()}
+    plan = make_plan(experiment, section, experiment.seed[0], bool(experiment.callbacks))
+    users = [team for team in plan.teams.values() if team.algorithm == experiment.algorithm_name]
+    if not users:
+        raise InputError(
+            f"algorithm: no team would use {experiment.algorithm_name}, since each names its own. "
+            f"Change a team's with --set teams.{plan.learning[0]}.algorithm=..."
+        )
+    initial_weights(experiment, plan)
+    data = experiment.model_dump()
+    data["name"] = (
+        experiment.name
+        or f"{_short_name(plan.env.name)}-{short_name(experiment.algorithm_name)}"[:100]
+    )
+    settings = settings.for_run(plan.steps, plan.time_limit, users[0].spec)
+    data["algorithm"] |= settings.model_dump(mode="json")
+    # One plain team is left implicit, so that the file also suits another number of agents.
+    if experiment.teams or len(plan.teams) > 1:
+        data["teams"] = {
+            name: _spelt_out(team, plan, data["algorithm"]) for name, team in plan.teams.items()
+        }
+    data["env"] = plan.env.model_dump()
+    data["resources"]["envs"] = plan.copies
+    data["rollout"] = {
+        "steps": plan.row_steps,
+        "burn_in": burn_in(experiment.rollout.burn_in, plan.teams),
+    }
+    data["evaluation"] |= {"every": plan.evaluate_every, "episodes": plan.evaluation_episodes}
+    return Experiment.parse(data), plan
+
+
+def initial_weights(experiment: Experiment, plan: Plan) -> Weights:
+    """What `init_from` gives each team that learns."""
+    if (source := experiment.init_from) is None:
+        return {}
+    saved = open_saved(source.run, source.trial, source.checkpoint)
+    weights: dict[str, Mapping[str, Tensor]] = {}
+    for name in plan.learning:
+        theirs = saved.team_for(plan.teams[name].spec, source.team, "init_from")
+        plan.build_method(name).start_from(weights.setdefault(name, saved.weights[theirs]))
+    return weights
+
+
+def _spelt_out(team: Team, plan: Plan, default: dict[str, Any]) -> dict[str, Any]:
+    agents = list(team.spec.agents)
+    pattern = f"{prefix(agents[0])}*"
+    short = len(agents) > 8 and fnmatch.filter(plan.spec.agents, pattern) == agents
+    entry = {**team.given.model_dump(), "agents": [pattern] if short else agents}
+    if team.learns and team.settings:
+        section = {"name": team.algorithm, **team.settings.model_dump(mode="json")}
+        entry["algorithm"] = None if section == default else section
+    return entry
+
+
+def _short_name(env_id: str) -> str:
+    source = imports.split(env_id)[0].rpartition(":")[2]
+    return Path(source).stem if source.endswith(".py") else re.split(r"[./]", source)[-1]
+
+
+def callback_classes(experiment: Experiment) -> list[type]:
+    return [callback_class(reference) for reference in experiment.callbacks]
+
+
+def callback_class(reference: str) -> type:
+    found = imports.load(reference, "callbacks")
+    if not isinstance(found, type) or not hasattr(found, "on_train_result"):
+        raise InputError(f"callbacks: {reference} is not a subclass of marl_rllib.MARLCallback")
+    return found

@@ -1,0 +1,125 @@
+"""A sweep's trials and their values, and their ranking."""
+
+import itertools
+import random
+import statistics
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from marl_rllib.errors import InputError
+from marl_rllib.experiment.reader import with_changes
+from marl_rllib.experiment.schema import Experiment
+from marl_rllib.files import write_atomically, write_json
+from marl_rllib.runs.folder import FORMAT, RANKING, Run, Trial, trial_name
+from marl_rllib.tracking.progress import describe
+
+Params = dict[str, Any]
+MOST_BUILT = 16
+BEST = "best.yaml"
+# Beside the fractions and rates, these leave the networks' shapes and replay's as they are.
+_CHANGEABLE = ("epochs", "minibatches", "batch_steps", "target_period", "actor_period")
+
+
+def trial_names(experiment: Experiment) -> list[str]:
+    settings = range(experiment.tune.settings) if experiment.tune.space else [None]
+    return [trial_name(seed, setting) for setting in settings for seed in experiment.seed]
+
+
+def drawn(experiment: Experiment) -> list[Params]:
+    """Each setting's values. They follow from the first seed, so a resume finds the same."""
+    space, source = experiment.tune.space, random.Random(f"sweep {experiment.seed[0]}")
+    grids = {key: each.grid for key, each in space.items() if each.grid}
+    points = itertools.cycle(itertools.product(*grids.values()))
+    return [
+        {key: each.draw(source) for key, each in space.items()}
+        | dict(zip(grids, point, strict=True))
+        for point in itertools.islice(points, experiment.tune.settings)
+    ]
+
+
+def of_setting(experiment: Experiment, params: Mapping[str, Any]) -> Experiment:
+    """A plain experiment with these values. Whole sections go first, so that keys add to them."""
+    ordered = dict(sorted(params.items(), key=lambda item: item[0].count(".")))
+    plain = experiment.model_copy(update={"tune": type(experiment.tune)()})
+    return with_changes(plain, ordered)
+
+
+def resource_cases(experiment: Experiment) -> list[Params]:
+    """Settings with every combination of the listed values and bounds under `resources`."""
+    first, space = drawn(experiment)[0], experiment.tune.space
+    options = {
+        key: it.values or it.bounds for key, it in space.items() if key.startswith("resources")
+    }
+    return [
+        first | dict(zip(options, each, strict=True))
+        for each in itertools.product(*options.values())
+    ]
+
+
+def examples(experiment: Experiment) -> Iterator[Experiment]:
+    """Checks each listed value and bound. Yields some that are worth building."""
+    tune, first = experiment.tune, drawn(experiment)[0]
+    varied = [
+        {**first, key: value}
+        for key, each in tune.space.items()
+        for value in each.values or each.bounds
+    ]
+    seen: set[str] = set()
+    for params in (*drawn(experiment)[:200], *varied):
+        try:
+            setting = of_setting(experiment, params)
+            setting.settings()
+        except InputError as error:
+            raise InputError(f"tune.space: with {describe(params)}: {error}") from None
+        if (
+            kind := repr((setting.env, setting.algorithm_name, setting.callbacks))
+        ) not in seen and len(seen) < MOST_BUILT:
+            seen.add(kind)
+            yield setting
+    if tune.scheduler == "pbt":
+        _require_changeable(experiment)
+
+
+def _require_changeable(experiment: Experiment) -> None:
+    for key, each in experiment.tune.space.items():
+        *sections, name = key.split(".")
+        fractional = any(isinstance(value, float) for value in each.values or each.bounds)
+        if (
+            "algorithm" not in sections
+            or "_kwargs" in key
+            or not (fractional or name in _CHANGEABLE)
+        ):
+            raise InputError(
+                f"tune.space.{key}: pbt copies weights between trials, so it can change only an "
+                f"algorithm's rates and fractions, and {', '.join(_CHANGEABLE)}"
+            )
+
+
+def by_setting(run: Run) -> dict[str, list[Trial]]:
+    groups: dict[str, list[Trial]] = {}
+    for trial in run.trials:
+        groups.setdefault(trial.setting, []).append(trial)
+    return groups
+
+
+def ranking(experiment: Experiment, run: Run) -> list[dict[str, Any]]:
+    """Settings by the mean of their seeds' last scores, those that finished every seed first."""
+    tune, rows = experiment.tune, []
+    for setting, trials in by_setting(run).items():
+        scores = [trial.latest().get(tune.metric) for trial in trials]
+        if known := [score for score in scores if score is not None]:
+            states = {trial.state for trial in trials}
+            row = {"setting": setting, "mean": statistics.mean(known), "scores": scores}
+            rows.append({**row, "finished": states == {"done"}, "params": trials[0].params})
+    return sorted(rows, key=lambda row: (row["finished"], tune.better(row["mean"])), reverse=True)
+
+
+def conclude(experiment: Experiment, run: Run) -> list[dict[str, Any]]:
+    """Writes the ranking, and the best setting as an experiment of its own."""
+    if not experiment.tune.space or not (rows := ranking(experiment, run)):
+        return []
+    content = {"format": FORMAT, "metric": experiment.tune.metric, "settings": rows}
+    write_json(run.path / RANKING, content)
+    best = of_setting(experiment, rows[0]["params"])
+    write_atomically(run.path / BEST, best.to_yaml(in_full=False))
+    return rows

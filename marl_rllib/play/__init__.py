@@ -1,0 +1,1 @@
+"""Saved policies at play: loading, scoring, filming and exporting. None of this imports Ray."""

@@ -1,0 +1,58 @@
+"""From a run to a bundle. None of this imports Ray."""
+
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from marl_rllib.algorithms.registry import short_name
+from marl_rllib.errors import InputError
+from marl_rllib.experiment.reader import read_stored
+from marl_rllib.policy import bundle, graphs, manifest
+from marl_rllib.policy.redaction import described_env
+from marl_rllib.policy.store import NAME_THE_ENCODER, MissingEncoder, SavedPolicy
+from marl_rllib.runs import folder as runs
+from marl_rllib.runs.policies import open_saved, policy_folder
+from marl_rllib.storage import Place
+
+
+def export_bundle(
+    run: str, out: Path, trial: str | None = None, checkpoint: str = "best", onnx: bool = False
+) -> None:
+    """Writes one policy of `run`, which is whatever `load_policy` takes, into a new folder."""
+    out = out.expanduser()
+    manifest.require_room(out)
+    if onnx:
+        graphs.require_extra()
+    folder = policy_folder(run, trial)
+    try:
+        saved = open_saved(folder, trial, checkpoint)
+    except MissingEncoder as error:
+        advice = "Export from the run, with the encoder where it was in training, outside the run."
+        raise InputError(str(error).replace(NAME_THE_ENCODER, advice)) from None
+    content, files = bundle.pack(saved)
+    origin = _origin(folder, saved, checkpoint)
+    for team, entry, graph in graphs.graphs(saved.policies) if onnx else ():
+        content["teams"][team]["onnx"], files[entry["file"]] = entry, graph
+    manifest.write(out, {"origin": origin, **content}, files)
+
+
+def _origin(folder: Place, saved: SavedPolicy, checkpoint: str) -> Any:
+    """Where the policy came from. One that `save_policy` wrote has no run to say much."""
+    if bundle.is_bundle(folder):
+        return manifest.read(folder)[0]["origin"]
+    trial, env = runs.Trial(folder.resolve().parent), None
+    run = trial.path.parent.parent
+    if in_a_run := trial.path.parent.name == "trials" and (run / runs.MANIFEST).exists():
+        env = described_env(read_stored(runs.Run(run).config_of(trial)).env)
+    return {
+        "env": env,
+        "algorithms": {
+            name: short_name(team["algorithm"]["name"])
+            for name, team in saved.teams.items()
+            if "algorithm" in team
+        },
+        "trial": trial.name if in_a_run else None,
+        "checkpoint": checkpoint,
+        "env_steps": saved.env_steps,
+        "marl_rllib": metadata.version("marl-rllib"),
+    }

@@ -1,0 +1,71 @@
+"""Opening what a run saved. None of this imports Ray."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from marl_rllib.algorithms.q_learning import MixedQLearning
+from marl_rllib.algorithms.registry import method_class
+from marl_rllib.errors import InputError, unknown
+from marl_rllib.policy.bundle import is_bundle
+from marl_rllib.policy.deployed import Policy
+from marl_rllib.runs.policies import open_saved, policy_folder
+from marl_rllib.storage import Source
+from marl_rllib.training import joint_q
+
+
+def load_policy(
+    source: Source,
+    *,
+    trial: str | int | None = None,
+    checkpoint: str | int = "best",
+    encoder: str | Mapping[str, str] | None = None,
+) -> Policy:
+    """Loads a trained policy, on the CPU.
+
+    Args:
+        source: The folder or URI of a run or a bundle, or what `Algorithm.save_policy` wrote.
+        trial: A trial's name or seed; by default the run's first, or a sweep's best.
+        checkpoint: "best", "last", or the step of an evaluation.
+        encoder: Your own encoder's import path, or one for each team. A bundle that has such an
+            encoder needs it, and a run does if the encoder has moved.
+    """
+    saved = open_saved(source, trial, checkpoint, encoder)
+    return Policy(saved.spec, saved.policies)
+
+
+def joint_q_table(
+    source: Source,
+    observations: Mapping[Any, Any],
+    state: Any = None,
+    *,
+    trial: str | int | None = None,
+    checkpoint: str | int = "last",
+) -> NDArray[np.float32]:
+    """Q_tot of every joint action of a VDN or QMIX team, with an axis per agent, in reward units.
+
+    Args:
+        source: As for `load_policy`, bar a bundle. So are `trial` and `checkpoint`.
+        observations: The team's observations, by agent. MemoryKind, if any, starts blank.
+        state: The environment's `state()`; leave it out if the environment has none.
+    """
+    if is_bundle(policy_folder(source, trial)):
+        raise InputError(f"{source} is a bundle, which holds no mixer. Pass the run.")
+    saved = open_saved(source, trial, checkpoint)
+    agents = {str(agent) for agent in observations}
+    for name, policy in saved.policies.items():
+        if agents == set(policy.spec.agents) and "algorithm" in saved.teams[name]:
+            settings = dict(saved.teams[name]["algorithm"])
+            kind = method_class(settings.pop("name"))
+            if not issubclass(kind, MixedQLearning):
+                raise InputError("Only a method with a mixer, vdn or qmix, has a joint Q table.")
+            with torch.random.fork_rng(devices=[]):
+                method = kind(kind.Settings.parse(settings), policy.spec)
+            method.load_state_dict(saved.weights[name], strict=False)  # targets are not saved
+            return joint_q.joint_q_table(method, observations, state)
+    for stranger in agents - set(saved.spec.agents):
+        raise unknown("agent", stranger, saved.spec.agents)
+    raise InputError("Pass the observations of all the agents of one team that learnt.")

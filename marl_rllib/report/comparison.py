@@ -1,0 +1,64 @@
+"""Methods' scores side by side, on one task or across several."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from marl_rllib.report import stats
+from marl_rllib.report.stats import Estimate, Scores
+from marl_rllib.report.tasks import Task
+
+MOST_COMPARED = 14
+ALL_TASKS = "all tasks"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    name: str
+    scores: dict[str, Scores]  # by method, the best first
+
+    @classmethod
+    def within(cls, task: Task) -> "Comparison":
+        return cls(task.name, {method.name: [method.scores] for method in task.ranked})
+
+    @classmethod
+    def across(cls, tasks: Sequence[Task]) -> "Comparison":
+        """Normalised scores of the methods that have one on every task."""
+        scaled = [
+            dict(
+                zip(
+                    (method.name for method in task.ranked),
+                    stats.normalized([method.scores for method in task.ranked]),
+                    strict=True,
+                )
+            )
+            for task in tasks
+        ]
+        common = [name for name in scaled[0] if all(name in each for each in scaled)]
+        common.sort(key=lambda name: -sum(each[name].mean() for each in scaled))
+        return cls(ALL_TASKS, {name: [each[name] for each in scaled] for name in common})
+
+    @cached_property
+    def means(self) -> dict[str, Estimate]:
+        return {name: stats.mean(scores) for name, scores in self.scores.items()}
+
+    @cached_property
+    def iqms(self) -> dict[str, Estimate]:
+        return {name: stats.iqm(scores) for name, scores in self.scores.items()}
+
+    @property
+    def leaders(self) -> list[str]:
+        """As many methods as one figure can tell apart."""
+        return list(self.scores)[: MOST_COMPARED if len(self.scores) <= MOST_COMPARED else 8]
+
+    @cached_property
+    def improvements(self) -> dict[tuple[str, str], Estimate]:
+        """For each pair of leaders, in both orders."""
+        found, names = {}, self.leaders
+        for index, first in enumerate(names):
+            for second in names[index + 1 :]:
+                value, low, high = stats.improvement(self.scores[first], self.scores[second])
+                bounds = () if low is None or high is None else (1 - high, 1 - low)
+                found[first, second] = Estimate(value, low, high)
+                found[second, first] = Estimate(1 - value, *bounds)
+        return found

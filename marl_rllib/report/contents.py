@@ -1,0 +1,118 @@
+"""From runs to the report's files."""
+
+import base64
+import json
+from collections.abc import Callable, Iterator, Sequence
+from importlib import resources
+
+import jinja2
+
+from marl_rllib.errors import InputError
+from marl_rllib.report import final_scores, score_tables, sections, style
+from marl_rllib.report.comparison import MOST_COMPARED, Comparison
+from marl_rllib.report.curves import curve_of, metric_of
+from marl_rllib.report.folder import Folder
+from marl_rllib.report.names import slugs
+from marl_rllib.report.records import Record, read_records
+from marl_rllib.report.referee import Referee, Terms
+from marl_rllib.report.sections import Section
+from marl_rllib.report.tables import Table
+from marl_rllib.report.tasks import Task, tasks_of
+from marl_rllib.runs.folder import Run
+
+PAGE = "index.html"
+_ALWAYS = (PAGE, "trials.csv", "curves.csv", "marl-eval.json")
+_FORMATS = {"csv": Table.csv, "md": Table.markdown, "tex": Table.latex}
+
+
+def build(
+    runs: Sequence[Run], folder: Folder, rules: Terms, say: Callable[[str], None]
+) -> list[Section]:
+    """Writes the report. `say` is told what is under way."""
+    records = read_records(runs)
+    if not any(record.rows for record in records):
+        raise InputError("No trial has logged anything yet. `marl status RUN` shows their states.")
+    tasks, referee = tasks_of(records), Referee(rules, folder.cache)
+    for task in tasks if rules.env or rules.against else ():
+        final_scores.require_playable(task, referee)
+    folder.claim([*_ALWAYS, *(f"scores.{ending}" for ending in _FORMATS)])
+    matrices = {}
+    for task in tasks:
+        final_scores.score_task(task, referee, lambda record: say(f"Scoring {record.name}"))
+        say(f"Comparing on {task.name}")
+        if matrix := final_scores.cross_play(task, referee):
+            matrices[task] = matrix
+        referee.forget()
+    say("Drawing")
+    within = {task: Comparison.within(task) for task in tasks}
+    scored = [task for task in tasks if task.ranked]
+    overall = [Comparison.across(scored)] if len(scored) > 1 else []
+    curves = {
+        task: {it.name: curve for it in task.methods if (curve := curve_of(it, metric_of(task)))}
+        for task in tasks
+    }
+    shown = [within[task].leaders or list(curves[task])[:MOST_COMPARED] for task in tasks]
+    looks = style.looks_of([*shown, *(each.leaders for each in overall)])
+    with style.styled():
+        parts = [sections.across(scored, each, looks[-1]) for each in overall]
+        parts += _sweeps(records, tasks)
+        parts += [
+            sections.of_task(
+                task, within[task], curves[task], matrices.get(task), look, rules.sample
+            )
+            for task, look in zip(tasks, looks, strict=False)
+        ]
+    tables = {
+        "scores": score_tables.scores(within),
+        "aggregate": score_tables.aggregate(overall[0]) if overall else Table([], []),
+        "improvement": score_tables.improvements([*overall, *within.values()]),
+        "cross-play": score_tables.cross_plays(matrices),
+    }
+    listing = score_tables.trials(records, tasks)
+    parts.append(sections.of_trials(records, tasks, listing))
+    texts = {
+        f"{name}.{ending}": form(table)
+        for name, table in tables.items()
+        for ending, form in _FORMATS.items()
+        if table.rows or name == "scores"
+    }
+    texts["trials.csv"], texts["curves.csv"] = listing.csv(), score_tables.curves(curves).csv()
+    texts["marl-eval.json"] = json.dumps(score_tables.marl_eval(tasks)) + "\n"
+    texts[PAGE] = _page(parts, rules, records, sorted(texts))
+    folder.write({name: text.encode() for name, text in texts.items()} | _figure_files(parts))
+    return parts
+
+
+def _sweeps(records: Sequence[Record], tasks: Sequence[Task]) -> Iterator[Section]:
+    by_run: dict[Run, list[Record]] = {}
+    for record in records:
+        if record.params and record.returns:
+            by_run.setdefault(record.run, []).append(record)
+    for run, slug in zip(by_run, slugs(run.path.resolve().name for run in by_run), strict=True):
+        yield sections.of_sweep(by_run[run], slug, tasks)
+
+
+def _figure_files(parts: Sequence[Section]) -> dict[str, bytes]:
+    return {
+        f"figures/{picture.name}.{ending}": content
+        for section in parts
+        for picture in section.pictures
+        for ending, content in (("png", picture.png), ("pdf", picture.pdf))
+    }
+
+
+def _page(
+    parts: Sequence[Section], rules: Terms, records: Sequence[Record], files: Sequence[str]
+) -> str:
+    templates = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    templates.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    source = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    runs = list(dict.fromkeys(record.run for record in records))
+    return templates.from_string(source).render(
+        title=runs[0].manifest.get("name", "Report") if len(runs) == 1 else f"{len(runs)} runs",
+        sections=parts,
+        rules=rules,
+        files=files,
+    )

@@ -1,0 +1,114 @@
+"""Each trial's final score, and cross-play between trials."""
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+
+from marl_rllib.envs.make import make_env
+from marl_rllib.errors import InputError, NonFiniteError
+from marl_rllib.policy.store import SavedPolicy
+from marl_rllib.policy.team import TeamPolicy
+from marl_rllib.report.records import Record
+from marl_rllib.report.referee import Referee
+from marl_rllib.report.tasks import Task
+
+MOST_PLAYERS = 8
+
+
+@dataclass(frozen=True)
+class CrossPlay:
+    """Rows play the scored team, and columns its opponents."""
+
+    names: list[str]
+    returns: list[list[float]]
+    win_rates: list[list[float]]
+    by_seed: bool  # or else by method
+
+
+def require_playable(task: Task, referee: Referee) -> None:
+    """Checks --env and --against, before any time goes into scoring."""
+    for record in task.records:
+        with suppress(InputError):
+            saved = referee.open(record)
+            break
+    else:
+        return
+    if referee.rules.env:
+        with closing(make_env(env := referee.rules.env_of(record.config), 1)) as instance:
+            instance.spec.require_like(saved.spec, f"--env {env.name}")
+    _stand_ins(task, saved, referee)
+
+
+def score_task(task: Task, referee: Referee, report: Callable[[Record], None]) -> None:
+    """Fills in its trials' returns, or why they have none."""
+    task.scored_on = referee.rules.env or ""
+    for record in task.records:
+        report(record)
+        if not any(record.trial.policy_folder.glob("*.safetensors")):
+            failed = record.state == "failed"
+            record.problem = (
+                "it failed before it had a policy" if failed else "it has no policy yet"
+            )
+            continue
+        try:
+            _score(task, record, referee)
+        except (InputError, NonFiniteError) as error:
+            record.problem = str(error)
+
+
+def _score(task: Task, record: Record, referee: Referee) -> None:
+    saved = referee.open(record)
+    own, (name, stand_ins) = _lineup(task, saved), _stand_ins(task, saved, referee)
+    if stand_ins.keys() == own.keys():  # with nobody to play against, they are scored beside it
+        if task.baseline is None:
+            task.baseline = name, statistics.fmean(referee.play(record, own | stand_ins).returns)
+    else:
+        own, task.against = own | stand_ins, name
+    record.returns, record.policy_steps = referee.play(record, own).returns, saved.env_steps
+
+
+def _lineup(task: Task, saved: SavedPolicy) -> dict[str, TeamPolicy]:
+    """The scored team first."""
+    return {name: saved.policies[name] for name in (*task.side, *saved.policies)}
+
+
+def _stand_ins(
+    task: Task, saved: SavedPolicy, referee: Referee
+) -> tuple[str, dict[str, TeamPolicy]]:
+    """The same for every trial. A return against one's own opponents compares with no other."""
+    if not (against := referee.rules.against or "random" * bool(task.learning_opponents)):
+        return "", {}
+    others = [name for name in saved.policies if name not in task.side] or saved.policies
+    specs = {name: saved.policies[name].spec for name in others}
+    return against.partition("?")[0], referee.opponents(against, specs)
+
+
+def cross_play(task: Task, referee: Referee) -> CrossPlay | None:
+    """Between the best methods or, if there is only one, between its seeds."""
+    if not task.learning_opponents or not (methods := task.ranked):
+        return None
+    players = {method.name: method.scored for method in methods}
+    if by_seed := len(methods) == 1:
+        players = {f"seed {record.trial.seed}": [record] for record in methods[0].scored}
+    names = list(players)[:MOST_PLAYERS]
+    cells = [[_match(task, players[a], players[b], referee) for b in names] for a in names]
+    returns, win_rates = ([[cell[index] for cell in row] for row in cells] for index in (0, 1))
+    return CrossPlay(names, returns, win_rates, by_seed)
+
+
+def _match(
+    task: Task, ours: Sequence[Record], theirs: Sequence[Record], referee: Referee
+) -> tuple[float, float]:
+    """Each seed meets the other side's next, and so not the opponent that it trained with."""
+    pairs, results = max(len(ours), len(theirs)), []
+    for index in range(pairs):
+        record, opponent = ours[index % len(ours)], referee.open(theirs[(index + 1) % len(theirs)])
+        opponents = {name: opponent.policies[name] for name in task.learning_opponents}
+        policies = _lineup(task, referee.open(record)) | opponents
+        results.append(referee.play(record, policies, math.ceil(referee.rules.episodes / pairs)))
+    return (
+        statistics.fmean(value for result in results for value in result.returns),
+        statistics.fmean(result.win_rate or 0 for result in results),
+    )

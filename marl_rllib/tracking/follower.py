@@ -1,0 +1,134 @@
+"""Keeping one trial's W&B run up with the trial's files."""
+
+import shlex
+import tempfile
+import threading
+import time
+import traceback
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import wandb
+
+from marl_rllib.runs.folder import Row, State, Trial
+from marl_rllib.tracking import wandb_run
+from marl_rllib.tracking.tracker import Assignment, Say
+from marl_rllib.tracking.videos import VideoMaker
+
+SECONDS_BETWEEN_READS = 2
+SECONDS_BETWEEN_VIDEOS = 60
+SECONDS_BETWEEN_TRIES = 15  # to connect, at first
+VIDEO = "evaluation/video"
+_EXIT_CODES = {"failed": 1, "interrupted": 255}  # wandb's own code for Ctrl-C
+
+
+class RunFollower(threading.Thread):
+    def __init__(self, assignment: Assignment, trial: Trial, camera: VideoMaker, say: Say) -> None:
+        super().__init__(daemon=True)
+        self._assignment, self._trial, self._camera, self._say = assignment, trial, camera, say
+        self._ended = threading.Event()
+        self._state: State = "running"
+        self._videos = assignment.settings.videos
+        self._filming: Future[Path] | None = None
+        self._filmed_step, self._filmed_at = 0, time.monotonic()
+        self._row_is_open = False
+
+    def end(self, state: State) -> None:
+        if not self._ended.is_set():
+            self._state = state
+            self._ended.set()
+
+    def run(self) -> None:
+        try:
+            while not self._ended.wait(SECONDS_BETWEEN_READS) and not self._rows_after(0):
+                pass  # a sweep's trial has its config by its first row
+            if self._state == "failed" or self._rows_after(0):
+                with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as crew:
+                    self._scratch, self._crew = Path(scratch), crew
+                    self._follow()
+        except Exception as error:
+            traceback.print_exc()
+            self._say(f"{self._trial.name} is no longer tracked: {error}")
+
+    def _follow(self) -> None:
+        self._run = self._connect()
+        self._sent = self._filmed_step = wandb_run.last_step(self._run, self._assignment)
+        if self._run.offline:
+            folder = shlex.quote(str(self._assignment.folder))
+            self._say(f"to upload what is saved on this machine:  wandb sync {folder}")
+        else:
+            self._say(f"{self._run.project_url}")
+        pause = 0.0
+        while not self._ended.wait(pause):
+            began = time.thread_time()
+            self._send_rows()
+            self._send_video()
+            self._film_if_due()
+            # A long file is read less often, so that this takes little of a core.
+            pause = max(SECONDS_BETWEEN_READS, min(50 * (time.thread_time() - began), 60))
+        self._send_rows()
+        self._finish()
+
+    def _connect(self) -> wandb.Run:
+        """The metrics file keeps the rows while the server is away, so none is lost by waiting."""
+        pause: float = SECONDS_BETWEEN_TRIES
+        while self._assignment.mode == "online":
+            try:
+                return wandb_run.opened(self._assignment, self._trial, "online")
+            except (wandb.Error, TimeoutError) as error:
+                print(error)
+                cause = str(error).strip().rpartition("\n")[2]
+                self._say(f"no connection, and training goes on without waiting for one: {cause}")
+            if self._ended.wait(pause):
+                break
+            pause = min(2 * pause, 600)
+        return wandb_run.opened(self._assignment, self._trial, "offline")
+
+    def _rows_after(self, step: int) -> list[Row]:
+        with suppress(OSError):  # an object store may be away too
+            return self._trial.metrics_after(step)
+        return []
+
+    def _send_rows(self) -> None:
+        """W&B's history only grows, so steps that a restored trial repeats are not sent again."""
+        for row in self._rows_after(self._sent):
+            self._sent, self._row_is_open = int(row["env_steps"]), True
+            self._run.log(row, step=self._sent)  # it stays open for a video until the next
+
+    def _film_if_due(self) -> None:
+        period = self._run.config["steps"] / max(self._videos, 1)
+        due = self._filmed_step // period < self._sent // period < self._videos
+        if due and time.monotonic() - self._filmed_at >= SECONDS_BETWEEN_VIDEOS:
+            self._film()
+
+    def _film(self) -> None:
+        if self._videos and self._row_is_open and not self._filming:
+            self._filmed_step, self._filmed_at = self._sent, time.monotonic()
+            file = self._scratch / f"{self._sent}.mp4"
+            self._filming = self._crew.submit(self._camera.film, self._trial, file)
+
+    def _send_video(self, wait: bool = False) -> None:
+        if self._filming and (wait or self._filming.done()):
+            filming, self._filming = self._filming, None
+            try:
+                video = wandb.Video(str(filming.result()), format="mp4")
+                self._run.log({VIDEO: video}, step=self._sent)
+            except Exception as error:
+                self._videos = 0
+                self._say(f"no video: {error}")
+
+    def _finish(self) -> None:
+        if self._state == "done":
+            self._send_video(wait=True)
+            self._film()
+        try:
+            wandb_run.conclude(self._run, self._assignment, self._trial, self._state)
+        except Exception as error:
+            traceback.print_exc()
+            self._say(f"no policy artifact: {error}")
+        self._send_video(wait=self._state == "done")
+        try:
+            self._run.finish(_EXIT_CODES.get(self._state, 0))
+        except TimeoutError:  # `wandb sync` would send again the rows that did arrive
+            self._say(self._assignment.catching_up)

@@ -1,0 +1,181 @@
+"""A buffer holds a team's data, and keeps its update clock."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from marl_rllib.algorithms.settings import (
+    DEFAULT_REPLAY_STEPS,
+    FreshSettings,
+    MethodSettings,
+    ReplaySettings,
+)
+from marl_rllib.data import replicas
+from marl_rllib.data.batch import Batch, join, map_tensors
+from marl_rllib.data.replay import Replay
+from marl_rllib.seeds import restore
+from marl_rllib.training.plan import Plan
+from marl_rllib.training.storage import narrowed
+
+DRAWN_VALUES = 2**19  # observed ones, in the minibatches that replay gives at once
+Prepare = Callable[[Batch], Batch]
+
+
+class Buffer(ABC):
+    updates_per_batch = 1  # for each that is prepared
+
+    def __init__(
+        self, settings: MethodSettings, plan: Plan, team: str, generator: torch.Generator
+    ) -> None:
+        self._plan, self._team, self._generator = plan, team, generator
+        spec = plan.teams[team].spec
+        self._population, self._agents = spec.size, settings.agents_per_row(spec)
+        self._samples_agents = self._agents < self._population
+        self._alike_rows = not settings.shares_all_weights
+
+    def _draw_agents(self, rows: int) -> Tensor:
+        """[rows, N] evenly spaced from a random start: distinct, and all equally likely."""
+        device, shape = self._generator.device, (1 if self._alike_rows else rows, 1)
+        start = torch.randint(self._population, shape, generator=self._generator, device=device)
+        spread = torch.arange(self._agents, device=device) * self._population // self._agents
+        return ((start + spread) % self._population).expand(rows, -1)
+
+    def get_state(self) -> dict[str, Any]:
+        """Without replay, which is large and so is saved apart."""
+        return {"generator": self._generator.get_state()}
+
+    def set_state(self, state: dict[str, Any], env_steps: int) -> None:
+        restore(self._generator, state.get("generator"), env_steps)
+
+    @abstractmethod
+    def minibatches(self, fresh: Batch, span: range, prepare: Prepare) -> Iterator[Batch]:
+        """Takes the rows of the environment steps in `span`; yields a batch per update now due."""
+
+
+class ReplayBuffer(Buffer):
+    def __init__(
+        self, settings: ReplaySettings, plan: Plan, team: str, generator: torch.Generator
+    ) -> None:
+        super().__init__(settings, plan, team, generator)
+        self._settings = settings
+        assert settings.warmup_steps is not None and settings.steps_per_update  # by for_run()
+        self._warmup, self._interval = settings.warmup_steps, settings.steps_per_update
+        # Another team's recurrent policy needs whole rows too, to say what it would do next.
+        watched = (plan.teams[other].blueprint for other in plan.watched_by(team))
+        recurrent = any(each and each.settings.memory != "none" for each in watched)
+        self._whole_rows = settings.needs_sequences or recurrent or plan.spec.turn_based
+        self.replay: Replay | None = None
+        # After a resume without replay, updates wait for a new warm-up.
+        self._refilled_at = self._saved_refill = 0
+
+    def get_state(self) -> dict[str, Any]:
+        return {**super().get_state(), "refilled_at": self._refilled_at}
+
+    def set_state(self, state: dict[str, Any], env_steps: int) -> None:
+        super().set_state(state, env_steps)
+        self.replay, self._saved_refill = None, state.get("refilled_at", 0)
+        self._refilled_at = env_steps + self._warmup
+
+    def load_replay(self, shards: list[dict[str, Any]], own: bool) -> None:
+        """Takes this learner's `own` shard, or else its share of all the `shards`."""
+        self._refilled_at = self._saved_refill
+        if own:
+            self.replay = Replay.from_state(shards[0], self._plan.row_length, self._generator)
+            return
+        rows = join([shard["rows"] for shard in shards])
+        share = torch.arange(rows.rows, device=rows.valid.device)[replicas.rank :: replicas.count]
+        state = {
+            "rows": rows.take(share),
+            "capacity": math.ceil(sum(shard["capacity"] for shard in shards) / replicas.count),
+            "cursor": len(share),
+            "longest": max(shard["longest"] for shard in shards),
+        }
+        self.replay = Replay.from_state(state, self._plan.row_length, self._generator)
+
+    def _rows_for(self, steps: int) -> int:
+        return math.ceil(steps / self._plan.row_steps)
+
+    def _allocate(self, like: Batch) -> Replay:
+        settings, steps = self._settings, self._plan.row_length
+        specs = [self._plan.teams[n].spec for n in (self._team, *self._plan.watched_by(self._team))]
+        like = narrowed(map_tensors(lambda tensor: tensor[:1], like), specs, settings)
+        rows = self._rows_for(settings.replay_steps or DEFAULT_REPLAY_STEPS)
+        if settings.replay_steps is None:
+            rows = min(rows, int(settings.replay_gib * 2**30 / Replay.bytes_per_row(like, steps)))
+        return Replay(like, max(rows // replicas.count, 1), steps, self._generator)
+
+    def _due(self, env_steps: int) -> int:
+        return int(max(env_steps - self._warmup, 0) / self._interval)
+
+    def minibatches(self, fresh: Batch, span: range, prepare: Prepare) -> Iterator[Batch]:
+        fresh = fresh.with_team_reward() if self._samples_agents else fresh
+        self.replay = replay = self.replay or self._allocate(fresh)
+        replay.add(fresh)
+        size, agents = (
+            self._settings.batch_steps,
+            self._draw_agents if self._samples_agents else None,
+        )
+        assert size  # by for_run()
+        size = math.ceil(size / replicas.count)
+        due = self._due(span.stop) - self._due(max(span.start, self._refilled_at))
+        draw = replay.sample_rows if self._whole_rows else replay.sample_steps
+        rows = self._rows_for(size) if self._whole_rows else size
+        # Small minibatches are drawn several at a time, which takes the operations of one.
+        values = size * self._agents * max(fresh.obs.shape[-1], 1)
+        most = 1 if agents else max(DRAWN_VALUES // values, 1)
+        for first in range(0, due, most):
+            count = min(most, due - first)
+            yield from map(prepare, draw(rows * count, agents).split(count))
+
+
+class FreshBuffer(Buffer):
+    """Gathers a batch from one policy, passes over it in shuffled minibatches, and drops it."""
+
+    def __init__(
+        self, settings: FreshSettings, plan: Plan, team: str, generator: torch.Generator
+    ) -> None:
+        super().__init__(settings, plan, team, generator)
+        self._settings = settings
+        self.updates_per_batch = settings.epochs * settings.minibatches
+        self._gathered: list[Batch] = []
+        self._steps = 0
+
+    def minibatches(self, fresh: Batch, span: range, prepare: Prepare) -> Iterator[Batch]:
+        self._gathered.append(self._of_some_agents(fresh) if self._samples_agents else fresh)
+        # Episodes' ends count too, so that every batch has the same number of collections.
+        self._steps += max(len(span), self._plan.copies * self._plan.row_steps)
+        if self._steps < (self._settings.batch_steps or 0):
+            return
+        batch = prepare(join(self._gathered))
+        self._gathered, self._steps = [], 0
+        parts = min(self._settings.minibatches, replicas.fewest(batch.rows, batch.valid.device))
+        for _ in range(self._settings.epochs):
+            order = torch.randperm(batch.rows, generator=self._generator, device=batch.valid.device)
+            yield from map(batch.take, order.tensor_split(parts)) if parts > 1 else [batch]
+
+    def get_state(self) -> dict[str, Any]:
+        return {**super().get_state(), "gathered": self._gathered, "steps": self._steps}
+
+    def set_state(self, state: dict[str, Any], env_steps: int) -> None:
+        super().set_state(state, env_steps)
+        self._gathered, self._steps = state.get("gathered", []), state.get("steps", 0)
+
+    def _of_some_agents(self, fresh: Batch) -> Batch:
+        agents = self._draw_agents(fresh.rows)
+        if self._alike_rows and self._gathered and (first := self._gathered[0].agents) is not None:
+            agents = first[:1].expand_as(agents)
+        rows = torch.arange(fresh.rows, device=agents.device)
+        return fresh.with_team_reward().take_agents(rows, agents)
+
+
+def make_buffer(
+    settings: MethodSettings, plan: Plan, team: str, generator: torch.Generator
+) -> Buffer:
+    if isinstance(settings, ReplaySettings):
+        return ReplayBuffer(settings, plan, team, generator)
+    assert isinstance(settings, FreshSettings)
+    return FreshBuffer(settings, plan, team, generator)

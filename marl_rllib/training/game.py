@@ -1,0 +1,169 @@
+"""Policies playing an environment, episode after episode."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from marl_rllib.data.batch import TeamObservation, map_tensors
+from marl_rllib.envs.protocol import BatchedEnv, Observation
+from marl_rllib.errors import NonFiniteError
+from marl_rllib.policy.joint import JointPolicy
+from marl_rllib.training.stepper import Stepper
+from marl_rllib.training.tally import Tally
+
+
+@dataclass(kw_only=True)
+class Episodes:
+    """Finished episodes, in the order that they ended."""
+
+    returns: Tensor  # [episodes, N] undiscounted and unscaled
+    lengths: Tensor  # [episodes]
+    copy: Tensor  # [episodes] where each was played
+    survivors: Tensor  # [episodes, N]
+    info: dict[str, Tensor]  # [episodes] each; NaN where the environment did not say
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def where(self, keep: Tensor) -> "Episodes":
+        return map_tensors(lambda tensor: tensor[keep], self)
+
+    @staticmethod
+    def join(parts: Sequence["Episodes"]) -> "Episodes":
+        names = dict.fromkeys(name for part in parts for name in part.info)
+        filled = [
+            replace(part, info=dict.fromkeys(names, part.lengths * torch.nan) | part.info)
+            for part in parts
+        ]
+        return map_tensors(lambda *tensors: torch.cat(tensors), *filled)
+
+
+@dataclass(kw_only=True)
+class Move:
+    """One step of all copies."""
+
+    before: dict[str, TeamObservation]
+    actions: dict[str, Tensor]
+    after: dict[str, TeamObservation]  # before any reset
+    reward: Tensor  # [E, N]
+    terminated: Tensor  # [E]
+    truncated: Tensor  # [E]
+    only: Tensor | None = None  # [E] the copies that took it, if not all did
+
+
+class Game:
+    """Steps all copies together, and starts a new episode in each one that ends."""
+
+    def __init__(
+        self, env: BatchedEnv, policy: JointPolicy, seed: int, max_steps: int | None = None
+    ) -> None:
+        self.env, self.policy, self._max_steps = env, policy, max_steps
+        # Asking a GPU a question stalls it. There we reset under a mask at every step instead, and
+        # ask about non-finite values only in finished().
+        self._on_cpu = env.device.type == "cpu"
+        self._copies = torch.arange(env.copies, device=env.device)
+        self._returns = torch.zeros(env.copies, env.spec.size, device=env.device)
+        self._lengths = torch.zeros_like(self._copies)
+        self._ended: list[tuple[Episodes, Tensor]] = []
+        self._sums: dict[str, Tensor] = {}
+        self._survivors = torch.ones_like(self._returns, dtype=torch.bool)
+        self.info = Tally(env.reductions)
+        env.with_places = policy.needs_places
+        env.seed(seed)
+        self.stepper = Stepper(env, policy)
+        self._take_in(*self.stepper.reset(None))
+
+    @torch.no_grad()
+    def step(self, explore: bool, only: Tensor | None = None) -> Move:
+        """`only` [E] leaves the other copies as they are, in an environment that can pause."""
+        before = self.observations
+        if only is None:
+            actions, step, after = self.stepper.step(before, explore)
+        else:
+            actions, step, after = self.stepper.step_only(before, explore, only)
+        self._lengths = self._lengths + (1 if only is None else only)
+        self._watch("reward", step.reward.unsqueeze(-1))
+        self._take_in(step.observation, after)
+        self._returns = self._returns + step.reward
+        self._survivors = step.observation.alive if step.survivors is None else step.survivors
+        self.info.add(step.info)
+        truncated = step.truncated
+        if self._max_steps is not None:
+            truncated = truncated | (self._lengths >= self._max_steps)
+        over = step.terminated | truncated
+        if not self._on_cpu or over.any():
+            self._ended.append((self._so_far(), over))
+            self._returns = self._returns.masked_fill(over.unsqueeze(1), 0)
+            self._lengths = self._lengths.masked_fill(over, 0)
+            self.info.reset(over)
+            self._take_in(*self.stepper.reset(over))
+        return Move(
+            before=before,
+            actions=actions,
+            after=after,
+            reward=step.reward,
+            terminated=step.terminated,
+            truncated=truncated,
+            only=only,
+        )
+
+    def finished(self) -> Episodes:
+        """The episodes that ended since the last call, on the CPU."""
+        sums, self._sums = self._sums, {}
+        for source, values in sums.items():
+            self._require_finite(source, values)
+        ended = self._ended or [(self._so_far(), self._copies < 0)]
+        self._ended = []
+        episodes, over = zip(*ended, strict=True)
+        return map_tensors(Tensor.cpu, Episodes.join(episodes).where(torch.cat(over)))
+
+    def get_state(self) -> dict[str, Any]:
+        """Between calls of finished()."""
+        return {
+            "env": self.env.get_state(),
+            "percepts": self.observations,
+            "returns": self._returns,
+            "lengths": self._lengths,
+            "info": self.info.held,
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.env.set_state(state["env"])
+        self.observations, self.info.held = state["percepts"], state["info"]
+        self._returns, self._lengths = state["returns"], state["lengths"]
+
+    def _so_far(self) -> Episodes:
+        return Episodes(
+            returns=self._returns,
+            lengths=self._lengths,
+            copy=self._copies,
+            survivors=self._survivors,
+            info=self.info.read(),
+        )
+
+    def _take_in(self, observation: Observation, observations: dict[str, TeamObservation]) -> None:
+        self._watch("observation", observation.obs)
+        if self.env.with_state:
+            self._watch("state", observation.state.unsqueeze(1))
+        self.observations = observations
+
+    def _watch(self, source: str, values: Tensor) -> None:
+        """Stops at a NaN or an infinity in `values` [E, N, F]."""
+        if not self._on_cpu:
+            self._sums[source] = values * 0 + self._sums.get(source, 0)
+        elif not math.isfinite(values.sum()):
+            self._require_finite(source, values)
+
+    def _require_finite(self, source: str, values: Tensor) -> None:
+        for copy, agent, entry in (~values.isfinite()).nonzero()[:1].tolist():
+            whose = "" if source == "state" else f" for agent {self.env.spec.agents[agent]!r}"
+            codec = self.env.spec.observation_codecs[agent]
+            key = codec.key_of(entry) if source == "observation" else ""
+            when = f", at step {int(self._lengths[copy])} of an episode" * self._on_cpu
+            raise NonFiniteError(
+                f"The environment gave a non-finite {source}{whose}{key}{when}, in copy {copy}."
+            )

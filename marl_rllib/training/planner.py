@@ -1,0 +1,194 @@
+"""Settling a trial's plan, and checking that it can run."""
+
+import math
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from marl_rllib.algorithms.settings import FreshSettings
+from marl_rllib.envs.batched.base import FixedLengthEnv
+from marl_rllib.envs.copies import Copies
+from marl_rllib.envs.make import is_batched, make_env, refuses_a_second
+from marl_rllib.envs.protocol import BatchedEnv
+from marl_rllib.envs.settings import EnvSettings
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.errors import InputError, nearest
+from marl_rllib.policy.joint import JointPolicy, columns
+from marl_rllib.seeds import seeded_globals
+from marl_rllib.training.footprint import require_memory
+from marl_rllib.training.game import Game
+from marl_rllib.training.plan import Plan
+from marl_rllib.training.probe import PROBE_STEPS, Probe, probe, same_by_turns
+from marl_rllib.training.settings import TrialSettings
+from marl_rllib.training.speedups import speedups
+from marl_rllib.training.team_inference import opponents
+from marl_rllib.training.teams import Team, make_teams
+
+LONGEST_WHOLE_EPISODE = 64
+CUT_ROW_STEPS = 32
+BURN_IN = 8
+FEWEST_EPISODES = 8
+SHORTEST_RUN_BY_TURNS = 100 * PROBE_STEPS  # to repay a second probe
+TRAINING_EVALUATION_STEPS = 1_000
+# Over all copies, unless the user asks for more:
+AGENTS_AT_ONCE = 4_096
+VALUES_AT_ONCE = 2**20
+
+
+def most_copies(spec: EnvSpec, with_state: bool = False) -> int:
+    values = spec.size * spec.obs_size + spec.state_size * with_state
+    return max(min(AGENTS_AT_ONCE // spec.size, VALUES_AT_ONCE // max(values, 1)), 1)
+
+
+def make_plan(
+    trial: TrialSettings, algorithm: Mapping[str, Any], seed: int, callbacks: bool = False
+) -> Plan:
+    """Builds the environment, plays it at random, and settles what was left to choose.
+
+    `algorithm` is the section, with its `name`, for teams that have none of their own.
+    """
+    if callbacks and trial.resources.compile is None:  # a graph would not see what they change
+        resources = trial.resources.model_copy(update={"compile": False})
+        trial = trial.model_copy(update={"resources": resources})
+    with seeded_globals(0, "probe"), closing(make_env(trial.env, copies=1)) as env:
+        env.with_state = False
+        played = probe(env)
+        if trial.env.processes is None and isinstance(env, Copies) and refuses_a_second(trial.env):
+            trial = _with_env(trial, processes=True)
+        teams = make_teams(env.spec, trial.teams, algorithm, played, trial.steps)
+        plan = _settled(trial, env, played, teams, seed)
+        if trial.steps >= SHORTEST_RUN_BY_TURNS and same_by_turns(env, played):
+            plan = replace(plan, by_turns=True)
+        require_memory(plan, trial.resources.memory_gib)
+        with warnings.catch_warnings(action="ignore"):
+            _rehearse(plan, env, min(played.episode_steps or 2, PROBE_STEPS))
+    if isinstance(env, Copies) and (fault := env.states.fault):
+        if trial.env.state == "env":
+            raise InputError(f"env.state: {fault}")
+        plan = make_plan(_with_env(trial, state="observations"), algorithm, seed)
+        return replace(plan, no_state=fault)
+    repeats = isinstance(env, Copies) and plan.reads_state and env.states.repeats
+    return replace(plan, state_repeats=repeats)
+
+
+def _with_env(trial: TrialSettings, **changes: Any) -> TrialSettings:
+    return trial.model_copy(update={"env": trial.env.model_copy(update=changes)})
+
+
+def _rehearse(plan: Plan, env: BatchedEnv, steps: int) -> None:
+    """Shows a fault in the state, or a lack of positions or neighbours, before training does."""
+    env.with_state = plan.reads_state
+    if env.with_state:
+        probe(env, steps)
+        if isinstance(env, Copies) and env.states.repeats:  # look for longer before relying on it
+            probe(env)
+    if any(team.blueprint and team.blueprint.neighborhood for team in plan.teams.values()):
+        policies = {name: team.build_policy() for name, team in plan.teams.items()}
+        game = Game(env, JointPolicy(plan.spec, policies, 1, torch.Generator()), seed=0)
+        for _ in range(min(steps, 4)):
+            game.step(explore=True)
+
+
+def _settled(
+    trial: TrialSettings, env: BatchedEnv, played: Probe, teams: Mapping[str, Team], seed: int
+) -> Plan:
+    spec, steps, rollout, evaluation = env.spec, trial.steps, trial.rollout, trial.evaluation
+    batched = is_batched(trial.env)
+    with_state = any(team.uses_state for team in teams.values())
+    max_episode_steps = evaluation.max_episode_steps or TRAINING_EVALUATION_STEPS
+    episode_steps = played.episode_steps or max(max_episode_steps, PROBE_STEPS)
+    lengths = played.episodes.lengths.unique().tolist()
+    # A collection is no larger than the smallest fresh batch, so that each team keeps its own pace.
+    fresh = (team.settings for team in teams.values() if isinstance(team.settings, FreshSettings))
+    batch = min((each.batch_steps for each in fresh if each.batch_steps), default=None)
+    if batch and trial.resources.overlap:
+        raise InputError("resources.overlap: every team that learns must do so from replay")
+    copies = 128 if batched else 4 if trial.env.processes else 32 if batch else 16
+    row_steps = episode_steps if episode_steps <= LONGEST_WHOLE_EPISODE else CUT_ROW_STEPS
+    whole = lengths == [row_steps] and (not batch or row_steps <= math.ceil(batch / copies))
+    if not (whole or env.can_pause or isinstance(env, FixedLengthEnv)):
+        # Every row then loses as many steps as the one with the most ends. In multiples of 20,
+        # that is at most one in 20 for episodes of 20 steps or more.
+        row_steps = 20 if batch else 40
+        copies = math.ceil(batch / 20 / math.ceil(batch / 3_200)) if batch else copies
+    copies = trial.resources.envs or max(
+        min(copies, most_copies(spec, with_state)),
+        trial.resources.env_runners,
+        trial.resources.learners,
+    )
+    row_steps = min(row_steps, math.ceil(batch / copies)) if batch else row_steps
+    # A decision that is still open at a cut is learnt from in the next row's prefix.
+    overlap = 2 * played.longest_wait
+    row_steps = rollout.steps or max(row_steps, overlap)
+    if row_steps < played.longest_wait:
+        raise InputError(
+            f"rollout.steps: should be at least {played.longest_wait}, the steps that an agent "
+            f"waits for its turn (got {row_steps})"
+        )
+    recurrent = any(team.settings and team.settings.memories for team in teams.values())
+    fits = len(lengths) == 1 and row_steps % lengths[0] == 0
+    every = evaluation.every or max(steps // 20, 4 * FEWEST_EPISODES * episode_steps)
+    episodes = evaluation.episodes
+    if episodes is None:
+        share = 20 if batched else 40  # a Python environment's steps are most of a run's time
+        episodes = min(max(every // (share * episode_steps), FEWEST_EPISODES), 512)
+    return Plan(
+        env=trial.env,
+        spec=spec,
+        batched=batched,
+        teams=teams,
+        steps=steps,
+        seed=seed,
+        copies=copies,
+        time_limit=played.time_limit,
+        row_steps=row_steps,
+        burn_in=min(max(burn_in(rollout.burn_in, teams) * recurrent, overlap), row_steps),
+        episodes_per_row=row_steps // lengths[0] if fits else 0,
+        evaluate_every=every,
+        evaluation_episodes=episodes,
+        evaluation_samples=evaluation.sample,
+        max_episode_steps=max_episode_steps,
+        no_state=env.no_state,
+        won_by_survival=env.won_by_survival,
+        warnings=(*_warnings(spec, teams, played.reward, steps), *_unseen(trial.env, played)),
+        speedups=speedups(trial, env, teams, copies),
+    )
+
+
+def burn_in(asked: int | None, teams: Mapping[str, Team]) -> int:
+    """What `rollout.burn_in` comes to. An on-policy actor's stored memory is not stale."""
+    if asked is not None:
+        return asked
+    fresh = [
+        isinstance(each, FreshSettings) and getattr(each, "critic_memory", "none") == "none"
+        for each in (team.settings for team in teams.values())
+        if each and each.memories
+    ]
+    return 0 if fresh and all(fresh) else BURN_IN
+
+
+def _warnings(
+    spec: EnvSpec, teams: Mapping[str, Team], reward: Tensor, steps: int
+) -> Iterator[str]:
+    for name, team in teams.items():
+        if not (team.learns and team.settings):
+            continue
+        yield from (f"In team {name!r}, {doubt}" for doubt in team.settings.doubts(steps))
+        common = team.settings.reward != "own"
+        if common and opponents(reward[:, columns(spec, team.spec)]) is not None:
+            yield (
+                f"In team {name!r}, some agents' rewards oppose each other, and {team.algorithm} "
+                "maximises their total. Split the team, or train on each agent's own reward."
+            )
+
+
+def _unseen(env: EnvSettings, played: Probe) -> Iterator[str]:
+    for name in env.metrics.keys() - played.numbers:
+        close = nearest(name, played.numbers)
+        hint = f" Did you mean {close!r}?" if close else ""
+        yield f"In env.metrics, random play never met {name!r} in the infos.{hint}"
