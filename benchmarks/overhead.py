@@ -22,8 +22,9 @@ def directly(algorithm: Any, start: int, stop: int) -> None:
     runner, learner = algorithm.env_runner, algorithm.on_learner(lambda learner: learner)
     while start < stop:
         sample = runner.sample(weights=learner.acting_weights())
-        learner.learn(sample.batches, range(start, start + sample.env_steps))
         start += sample.env_steps
+        steps = {"num_env_steps_sampled": sample.env_steps, "num_env_steps_sampled_lifetime": start}
+        learner.update(sample.batches, timesteps=steps)
 
 
 def main() -> None:

@@ -8,22 +8,32 @@ from typing import Any
 
 from marl_rllib.algorithms.registry import ALGORITHMS
 
-_HOMES = {
-    "InputError": "errors",
-    # For environments and algorithms of one's own:
-    **dict.fromkeys(("BatchedEnv", "Observation", "Step"), "envs.protocol"),
-    **dict.fromkeys(("Loss", "Method", "Phase"), "algorithms.method"),
-    **dict.fromkeys(("FreshSettings", "ReplaySettings"), "algorithms.settings"),
-    "EnvSpec": "envs.spec",
-    "config_class": "rllib.classes",
-    "method_class": "algorithms.registry",
+_NAMES = {
+    "errors": "InputError",
     # For training and deploying:
-    "MARLCallback": "rllib.callbacks",
-    "joint_q_table": "play.policies",
-    "load_policy": "play.policies",
-    "start_ray": "rllib.local",
-    **{f"{name.upper()}Config": "rllib.classes" for name in ALGORITHMS},
+    "play.policies": "load_policy joint_q_table",
+    "rllib.classes": " ".join(["config_class", *(f"{name.upper()}Config" for name in ALGORITHMS)]),
+    "rllib.callbacks": "MARLCallback",
+    "rllib.learner": "JointLearner",
+    "rllib.local": "start_ray",
+    "rllib.module": "TeamModule",
+    # For environments of one's own:
+    "envs.protocol": "BatchedEnv Observation Step",
+    "envs.spec": "EnvSpec",
+    # For algorithms of one's own:
+    "algorithms.method": "Method Phase Loss",
+    "algorithms.registry": "method_class",
+    "algorithms.settings": "FreshSettings ReplaySettings",
+    "data.batch": "Batch",
+    "data.losses": "clipped_surrogate counterfactual_advantage double_q",
+    "data.masked": "chosen greedy masked_mean",
+    "data.returns": "Transitions lambda_returns n_step_returns",
+    "networks.normalizers": "Standardizer ValueScaler",
+    "policy.heads": "Head EpsilonGreedy Boltzmann Categorical Gaussian Deterministic",
+    "policy.team": "NetworkPolicy",
+    "settings": "Schedule",
 }
+_HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
 __all__ = list(_HOMES)
 
 

@@ -5,9 +5,19 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cache, partial
+from itertools import pairwise
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 
 from marl_rllib.errors import InputError, unknown
@@ -218,3 +228,38 @@ class Probability(Schedule):
 
     start: Fraction = 1.0
     end: Fraction = 0.05
+
+
+Points = Annotated[tuple[tuple[Natural, NonNegative], ...], Field(min_length=1, max_length=1_000)]
+Scheduled = float | Points | Schedule
+_adapter = cache(partial(TypeAdapter, config=ConfigDict(allow_inf_nan=False)))
+
+
+def _scheduled(number: Any, value: Any) -> Any:
+    """Judges `value` as the one form that it looks like, so that an error is about that form."""
+    if isinstance(value, Mapping | Schedule):
+        return Schedule.model_validate(value)
+    if not isinstance(value, list | tuple):
+        return _adapter(number).validate_python(value)
+    if not value or not all(isinstance(each, list | tuple) and len(each) == 2 for each in value):
+        raise ValueError("should be a number, or points such as [[0, 1e-3], [500k, 1e-4]]")
+    points = _adapter(Points).validate_python(value)
+    if points[0][0] or any(now >= then for (now, _), (then, _) in pairwise(points)):
+        raise ValueError("the steps of a schedule should start at 0, and rise")
+    return points
+
+
+LearningRate = Annotated[Scheduled, BeforeValidator(partial(_scheduled, Positive))]
+Weight = Annotated[Scheduled, BeforeValidator(partial(_scheduled, NonNegative))]
+
+
+def at(value: Scheduled, env_steps: int, run_steps: int) -> float:
+    """Points are joined by straight lines, and the last holds from there on."""
+    if isinstance(value, Schedule):
+        return value.at(env_steps, run_steps)
+    if isinstance(value, int | float):
+        return value
+    for (first, start), (last, end) in pairwise(value):
+        if env_steps < last:
+            return start + (end - start) * (env_steps - first) / (last - first)
+    return value[-1][1]

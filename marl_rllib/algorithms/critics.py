@@ -1,27 +1,24 @@
-"""What the methods with an actor and a critic have in common."""
+"""Critics: a network over what K agents see and, optionally, over actions."""
 
 from collections.abc import Sequence
-from typing import ClassVar, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from marl_rllib.algorithms.method import Method
 from marl_rllib.algorithms.settings import MethodSettings
 from marl_rllib.data.batch import Batch
-from marl_rllib.data.returns import Transitions
-from marl_rllib.envs.spec import EnvSpec
-from marl_rllib.networks.critic import Critic
+from marl_rllib.networks.agent import AgentNetwork
 from marl_rllib.networks.encoders import Encoder, Part
 from marl_rllib.networks.layers import MemoryKind
-from marl_rllib.settings import Positive, Widths
+from marl_rllib.networks.own import MakeNetwork, OwnNetwork
+from marl_rllib.settings import LearningRate, Widths
 
 
 class CriticSettings(MethodSettings):
-    lr: Positive = 2e-3
-    """The actor's learning rate at the start."""
-    critic_lr: Positive = 3e-3
-    """The critic's learning rate at the start."""
+    lr: LearningRate = 2e-3
+    """The actor's learning rate at the start, or a list of [step, rate] points."""
+    critic_lr: LearningRate = 3e-3
+    """The critic's, likewise."""
     critic_hidden: Widths = (64, 64)
     """Widths of the critic's layers."""
     critic_memory: MemoryKind = "none"
@@ -38,54 +35,86 @@ class CriticSettings(MethodSettings):
         return self.share_weights and self.critic_share_weights
 
 
-C = TypeVar("C", bound=CriticSettings)
+class Critic(nn.Module):
+    """Gives values [B, T, K, outputs], where K is `columns`.
 
+    Memory runs over what is `seen`, and `actions` join after it. So one pass of recall() serves any
+    number of actions, and asking about another action never rewrites the history.
+    """
 
-class WithCritic(Method[C]):
-    central: ClassVar[bool]  # whether the critic sees more than its own agent does
+    def __init__(
+        self,
+        settings: CriticSettings,
+        seen: Sequence[Part],
+        actions: int,
+        outputs: int,
+        columns: int,
+        central: bool,
+        make_own: MakeNetwork,
+    ) -> None:
+        super().__init__()
+        self._columns, self._central, self._shared = columns, central, settings.critic_share_weights
+        self.values_the_dead = settings.reward != "own"  # a team's return outlives an agent
+        self.sees_actions = actions > 0
+        encoder = Encoder(seen, settings, None if self._shared else columns)
+        self.encoder = encoder.if_needed()
+        hidden, memory = settings.critic_hidden, settings.critic_memory
 
-    def __init__(self, settings: C, spec: EnvSpec, others: Sequence[EnvSpec] = ()) -> None:
-        super().__init__(settings, spec, others)
-        with torch.no_grad():  # start close to uniform, or to the middle of the range
-            for parameter in self.policy.network.head.parameters():
-                parameter.mul_(0.1)
+        def network(
+            inputs: int, size: int, widths: Sequence[int], kind: MemoryKind
+        ) -> AgentNetwork:
+            return AgentNetwork(
+                inputs,
+                size,
+                agents=columns,
+                hidden=widths,
+                nonlinearity=settings.activation,
+                memory=kind,
+                shared=self._shared,
+                agent_id=settings.agent_id or central,  # a central view may not tell them apart
+            )
 
-    @property
-    def columns(self) -> int:
-        """K: 1 where every agent's value would be the same, so that it is worked out once."""
-        common = self.settings.reward != "own" and self.settings.critic_share_weights
-        return 1 if self.central and common else self.spec.size
-
-    @property
-    def values_the_dead(self) -> bool:
-        """Whether an agent's return goes on after its death, as the team's does."""
-        return self.settings.reward != "own"
-
-    def make_critic(self, seen: Sequence[Part], actions: int, outputs: int) -> Critic:
-        settings = self.settings
-        encoder = Encoder(seen, settings, None if settings.critic_share_weights else self.columns)
-        return Critic(
-            encoder.size,
-            actions,
-            outputs,
-            agents=self.columns,
-            hidden=settings.critic_hidden,
-            nonlinearity=settings.activation,
-            memory=settings.critic_memory,
-            shared=settings.critic_share_weights,
-            agent_id=settings.agent_id or self.central,  # a central view may not tell them apart
-            encoder=encoder.if_needed(),
+        self.history, inputs = None, encoder.size + actions
+        if memory != "none":
+            self.history = network(encoder.size, hidden[0], hidden[:1], memory)
+            inputs = hidden[0] + actions
+        own = make_own(inputs, outputs)
+        self.network = (
+            network(inputs, outputs, hidden, "none")
+            if own is None
+            else OwnNetwork(own, "make_critic", outputs, remembers=False)
         )
 
-    def recall(self, critic: Critic, seen: Tensor, batch: Batch) -> Tensor:
-        """The critic's features [B, T+1, K, F] of `seen` [B, T+1, 1 or K, F]."""
-        advance, wanted = batch.acting, None if self.values_the_dead else batch.alive
-        if self.central:
-            advance, wanted = advance.new_ones(*seen.shape[:2], self.columns), None
-        return critic.recall(seen, advance, batch.played, wanted)
+    def recall(self, seen: Tensor, batch: Batch) -> Tensor:
+        """Features [B, T+1, K, F] of `seen` [B, T+1, 1 or K, F].
 
-    def transitions(self, batch: Batch) -> Transitions:
-        """[B, T, K]. An agent's own return ends with it; the team's goes on without it."""
-        if self.settings.reward == "own":
-            return self.agent_transitions(batch)
-        return self.team_transitions(batch, for_each_agent=self.columns > 1)
+        Memory starts blank in each row, and warms up over the row's burn-in prefix.
+        """
+        columns = (-1, -1, self._columns if self._central else -1, -1)
+        if self.encoder is not None:
+            seen = self.encoder(seen if self._shared else seen.expand(columns))
+        seen = seen.expand(columns)
+        if self.history is None:
+            return seen
+        advance, wanted = batch.acting, None if self.values_the_dead else batch.alive
+        if self._central:
+            advance, wanted = advance.new_ones(seen.shape[:3]), None
+        blank = seen.new_zeros(seen.shape[0], seen.shape[2], self.history.memory_size)
+        recalled: Tensor = self.history(seen, blank, advance, played=batch.played, wanted=wanted)
+        return recalled
+
+    def forward(self, recalled: Tensor, actions: Tensor | None, alive: Tensor) -> Tensor:
+        """Either input may have one entry where the other has one for each agent.
+
+        Unless the critic `values_the_dead`, the values of agents that are not `alive` [B, T, N]
+        mean nothing.
+        """
+        if actions is not None:
+            agents = max(recalled.shape[2], actions.shape[2])
+            parts = [part.expand(-1, -1, agents, -1) for part in (recalled, actions)]
+            recalled = torch.cat(parts, -1)
+        if isinstance(self.network, OwnNetwork):
+            for_team = recalled.shape[2] < alive.shape[2]
+            return self.network.frames(recalled, alive.any(-1, True) if for_team else alive)
+        wanted = None if self.values_the_dead else alive
+        return self.network.encode(recalled, wanted, head=True)

@@ -6,19 +6,26 @@ from typing import Any, ClassVar, TypeVar
 import torch
 from torch import Tensor, nn
 
-from marl_rllib.algorithms.critics import CriticSettings, WithCritic
-from marl_rllib.algorithms.method import Loss, Phase
+from marl_rllib.algorithms.critics import Critic, CriticSettings
+from marl_rllib.algorithms.method import Loss, Method, Phase
 from marl_rllib.algorithms.settings import ReplaySettings
 from marl_rllib.data.batch import Batch
-from marl_rllib.data.masked import only_legal
+from marl_rllib.data.losses import straight_through
 from marl_rllib.data.returns import lambda_returns
 from marl_rllib.envs.spec import EnvSpec
-from marl_rllib.networks.critic import Critic
 from marl_rllib.networks.encoders import Part
 from marl_rllib.networks.normalizers import Standardizer
 from marl_rllib.policy.heads import Categorical, Deterministic, gumbel_like
 from marl_rllib.policy.team import Blueprint
-from marl_rllib.settings import NonNegative, Positive, Probability, Rate, Schedule, Widths
+from marl_rllib.settings import (
+    LearningRate,
+    NonNegative,
+    Positive,
+    Probability,
+    Rate,
+    Schedule,
+    Widths,
+)
 
 
 class DDPGSettings(CriticSettings, ReplaySettings):
@@ -36,14 +43,14 @@ class DDPGSettings(CriticSettings, ReplaySettings):
     logit_penalty: NonNegative = 1e-3
     """Weight of the actor's mean squared output in its loss, which keeps it from saturating."""
     critic_hidden: Widths = (128, 128)
-    critic_lr: Positive = 2e-3
+    critic_lr: LearningRate = 2e-3
     tau: Rate = 0.02
 
 
 D = TypeVar("D", bound=DDPGSettings)
 
 
-class DDPG(WithCritic[D]):
+class DDPG(Method[D]):
     """A central critic sees every agent's observation and action, opponents' too."""
 
     continuous = True
@@ -51,6 +58,9 @@ class DDPG(WithCritic[D]):
 
     def __init__(self, settings: D, spec: EnvSpec, others: Sequence[EnvSpec] = ()) -> None:
         super().__init__(settings, spec, others)
+        self.policy.shrink_outputs()
+        if spec.turn_based:  # one-step targets must hold the rewards paid during each agent's wait
+            self.columns = spec.size
         watched = others if self.central else ()
         self.other_normalizers = nn.ModuleList(
             settings.standardizer(Part.observations(other)) for other in watched
@@ -59,15 +69,11 @@ class DDPG(WithCritic[D]):
         seen = agents * self.policy.input_parts + [Part.observations(o, o.size) for o in watched]
         actions = agents * spec.action_size + sum(o.size * o.action_size for o in watched)
         self.critics = nn.ModuleList(
-            self.make_critic(seen, actions, outputs=1) for _ in range(self.critic_count)
+            Critic(settings, seen, actions, 1, self.columns, self.central, self.make_critic)
+            for _ in range(self.critic_count)
         )
         self.add_target("actor", self.policy.network)
         self.add_target("critics", self.critics)
-
-    @property
-    def columns(self) -> int:
-        """One-step targets must span each agent's own wait, to hold the rewards paid during it."""
-        return self.spec.size if self.spec.turn_based else super().columns
 
     @classmethod
     def blueprint(cls, settings: Any, spec: EnvSpec) -> Blueprint:
@@ -124,10 +130,8 @@ class DDPG(WithCritic[D]):
         self, critics: Any, seen: Tensor, actions: Tensor, batch: Batch, frames: slice = slice(-1)
     ) -> list[Tensor]:
         """Each critic's Q [B, T, K] of `actions`, at `frames` of the row."""
-        each: list[Critic] = list(critics)
-        return [
-            critic(self.recall(critic, seen, batch)[:, frames], actions)[..., 0] for critic in each
-        ]
+        alive = batch.alive[:, frames]
+        return [it(it.recall(seen, batch)[:, frames], actions, alive)[..., 0] for it in critics]
 
     def critic_loss(self, batch: Batch) -> Loss:
         """The one-step TD error (Lowe et al., 2017, eq. 6)."""
@@ -158,9 +162,8 @@ class DDPG(WithCritic[D]):
         """A continuous action, or a one-hot one with a softmax's gradient (straight-through)."""
         if self.spec.continuous:
             return self.policy.head.best(output, legal)
-        scores = only_legal(output + gumbel_like(output, self.generator), legal)
-        soft = (scores / self.settings.gumbel_temperature).softmax(-1)
-        return self.policy.encode(scores.max(-1).indices) + (soft - soft.detach())
+        scores = output + gumbel_like(output, self.generator)
+        return straight_through(scores, legal, self.settings.gumbel_temperature)
 
 
 def _joined(*teams: Tensor) -> Tensor:

@@ -3,15 +3,17 @@
 We use λ-returns and standardised advantages by default, and share weights.
 """
 
-from marl_rllib.algorithms.actor_critic import A2CSettings, ActorCritic
+from marl_rllib.algorithms.actor_critic import A2CDefaults, ValueBaseline
+from marl_rllib.algorithms.policy_gradient import PolicyGradient, PolicyGradientSettings
 from marl_rllib.algorithms.settings import Reward, SampledAgents
 
 
-class IA2CSettings(SampledAgents, A2CSettings):
+class IA2CSettings(SampledAgents, A2CDefaults, PolicyGradientSettings):
     reward: Reward = "own"
 
 
-class IA2C(ActorCritic[IA2CSettings]):
+class IA2C(PolicyGradient[IA2CSettings]):
     Settings = IA2CSettings
     summary = "A2C with a critic of each agent's own observation"
-    central = False
+    continuous = True
+    baseline_class = ValueBaseline

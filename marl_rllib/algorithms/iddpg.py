@@ -14,4 +14,3 @@ class IDDPGSettings(SampledAgents, DDPGSettings):
 class IDDPG(DDPG[IDDPGSettings]):
     Settings = IDDPGSettings
     summary = "DDPG with a critic of each agent's own observation and action"
-    central = False

@@ -3,15 +3,17 @@
 Value clipping is off by default.
 """
 
-from marl_rllib.algorithms.actor_critic import ActorCritic, PPOSettings
+from marl_rllib.algorithms.actor_critic import SharedTrunk, ValueBaseline
+from marl_rllib.algorithms.policy_gradient import PolicyGradient, PolicyGradientSettings
 from marl_rllib.algorithms.settings import Reward, SampledAgents
 
 
-class IPPOSettings(SampledAgents, PPOSettings):
+class IPPOSettings(SampledAgents, SharedTrunk, PolicyGradientSettings):
     reward: Reward = "own"
 
 
-class IPPO(ActorCritic[IPPOSettings]):
+class IPPO(PolicyGradient[IPPOSettings]):
     Settings = IPPOSettings
     summary = "PPO with a critic of each agent's own observation"
-    central = False
+    continuous = True
+    baseline_class = ValueBaseline

@@ -3,12 +3,14 @@
 We add double Q, and share weights by default.
 """
 
-from marl_rllib.algorithms.q_learning import IndependentQSettings, QLearning
-from marl_rllib.algorithms.settings import SampledAgents
+from marl_rllib.algorithms.q_learning import QLearning, QSettings
+from marl_rllib.algorithms.settings import Reward, SampledAgents
+from marl_rllib.settings import Fraction
 
 
-class IQLSettings(SampledAgents, IndependentQSettings):
-    pass
+class IQLSettings(SampledAgents, QSettings):
+    reward: Reward = "own"
+    td_lambda: Fraction = 0  # a longer return brings in the noise of team-mates' unseen choices
 
 
 class IQL(QLearning[IQLSettings]):

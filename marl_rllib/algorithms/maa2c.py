@@ -3,10 +3,12 @@
 We use λ-returns and standardised advantages by default, and no target critic.
 """
 
-from marl_rllib.algorithms.actor_critic import A2CSettings, ActorCritic
+from marl_rllib.algorithms.actor_critic import A2CSettings, ValueBaseline
+from marl_rllib.algorithms.policy_gradient import PolicyGradient
 
 
-class MAA2C(ActorCritic[A2CSettings]):
+class MAA2C(PolicyGradient[A2CSettings]):
     Settings = A2CSettings
     summary = "A2C with a central critic of the state"
-    central = uses_state = True
+    continuous = central = uses_state = True
+    baseline_class = ValueBaseline

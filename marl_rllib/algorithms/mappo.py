@@ -3,10 +3,12 @@
 We take fewer epochs than the paper, at a higher rate, and value clipping is off by default.
 """
 
-from marl_rllib.algorithms.actor_critic import ActorCritic, PPOSettings
+from marl_rllib.algorithms.actor_critic import PPOSettings, ValueBaseline
+from marl_rllib.algorithms.policy_gradient import PolicyGradient
 
 
-class MAPPO(ActorCritic[PPOSettings]):
+class MAPPO(PolicyGradient[PPOSettings]):
     Settings = PPOSettings
     summary = "PPO with a central critic of the state"
-    central = uses_state = True
+    continuous = central = uses_state = True
+    baseline_class = ValueBaseline

@@ -1,14 +1,16 @@
 """What an algorithm must say for itself. The rest of training is the same for all."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from functools import cached_property
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from marl_rllib.algorithms.settings import MethodSettings, TargetSettings
+from marl_rllib.data import replicas
 from marl_rllib.data.batch import Batch
 from marl_rllib.data.masked import masked_mean
 from marl_rllib.data.returns import Transitions, by_turns
@@ -17,8 +19,9 @@ from marl_rllib.errors import InputError
 from marl_rllib.networks.encoders import Part
 from marl_rllib.networks.normalizers import RewardScaler
 from marl_rllib.networks.target import Follower, frozen_copy
-from marl_rllib.policy.heads import Categorical, Gaussian
+from marl_rllib.policy.heads import HEADS, Categorical, Gaussian, Head
 from marl_rllib.policy.team import Blueprint, NetworkPolicy
+from marl_rllib.settings import Scheduled
 
 S = TypeVar("S", bound=MethodSettings)
 
@@ -36,7 +39,19 @@ class Loss:
     agent_values: Tensor | None = None  # [B, T, N] each agent's own, before any mixing
 
     def mean(self) -> Tensor:
-        return masked_mean(self.entries, self.mask)
+        """With several learners, the mean of their means is that of all their entries."""
+        mean = masked_mean(self.entries, self.mask)
+        return mean if replicas.count == 1 else mean * self.weight()
+
+    def weight(self) -> Tensor:
+        """This learner's count of entries, over the mean count of all learners."""
+        counted: Tensor = torch.broadcast_tensors(self.mask, self.entries)[0].sum()
+        return counted * replicas.count / replicas.summed(counted).clamp(min=1)
+
+
+def total_loss(losses: Mapping[str, Loss]) -> Tensor:
+    first, *others = (loss.mean() for loss in losses.values())
+    return sum(others, first)
 
 
 @dataclass(frozen=True)
@@ -46,11 +61,24 @@ class Phase:
     name: str
     loss: Callable[[Batch], Loss]
     parameters: Sequence[nn.Parameter]  # the only ones that the loss moves
-    lr: float
+    lr: Scheduled
     period: int = 1  # runs in every period-th update
     # Adjacent phases with the same shared pass take it once, with gradients, and their losses get
     # the batch that it gives. Each then moves its parameters down the sum of their losses.
     shared_pass: Callable[[Batch], Batch] | None = None
+
+
+class Steps(Protocol):
+    """What Method.update takes its gradient steps with."""
+
+    def minibatches(self, batch: Batch) -> Iterator[Batch]:
+        """`epochs` shuffled passes over a fresh batch, or a draw from replay as it is."""
+
+    def step(self, batch: Batch, *phases: str) -> None:
+        """A gradient step for each phase that is named, or else for each that is due."""
+
+    def shuffled(self, count: int) -> list[int]:
+        """0 to count - 1, in an order that is new in each update and the same on all learners."""
 
 
 class Opponent(NamedTuple):
@@ -64,17 +92,23 @@ class Method(nn.Module, ABC, Generic[S]):
     """One team's networks and losses. Its Settings derive from ReplaySettings or FreshSettings."""
 
     Settings: ClassVar[type[MethodSettings]]
+    Policy: ClassVar[type[NetworkPolicy]] = NetworkPolicy
     summary: ClassVar[str] = "A multi-agent algorithm"
     discrete: ClassVar[bool] = True
     continuous: ClassVar[bool] = False
     uses_state: ClassVar[bool] = False
+    central: ClassVar[bool] = False  # whether a value rests on more than one agent sees
     watches_others: ClassVar[bool] = False  # needs the other teams' rows, in Batch.others
 
     def __init__(self, settings: S, spec: EnvSpec, others: Sequence[EnvSpec] = ()) -> None:
         """`spec` describes the team's own agents, and `others` the teams that it watches."""
         super().__init__()
         self.settings, self.spec = settings, spec
-        self.policy = NetworkPolicy(self.blueprint(settings, spec))
+        blueprint = self.blueprint(settings, spec)
+        self.policy = self.Policy(blueprint, self.make_head(), self.make_network)
+        # K: 1 where every agent's value would be the same, so that it is worked out once.
+        common = settings.reward != "own" and getattr(settings, "critic_share_weights", True)
+        self.columns = 1 if self.central and common else spec.size
         self.reward_scaler = RewardScaler(settings.reward_scale, settings.normalize_rewards)
         self.state_part = Part.state(spec) if self.uses_state else Part(0)
         self.state_normalizer = settings.standardizer(self.state_part)
@@ -89,9 +123,37 @@ class Method(nn.Module, ABC, Generic[S]):
         """The policy that the method trains: by default a softmax, or a Gaussian."""
         return Blueprint(spec, settings, Gaussian.name if spec.continuous else Categorical.name)
 
+    def make_head(self) -> Head:
+        kind = HEADS[self.blueprint(self.settings, self.spec).head]
+        return kind(self.spec, self.settings.share_weights)
+
+    def make_network(self, inputs: int, outputs: int) -> nn.Module | None:
+        """The policy's network, as OwnNetwork describes it; None for the usual one."""
+        return None
+
+    def make_critic(self, inputs: int, outputs: int) -> nn.Module | None:
+        """The same for each critic of a built-in actor-critic."""
+        return None
+
     @abstractmethod
     def phases(self) -> Sequence[Phase]:
         """The gradient steps of one update, in order."""
+
+    @cached_property
+    def named_phases(self) -> dict[str, Phase]:
+        return {phase.name: phase for phase in self.phases()}
+
+    def losses(self, batch: Batch, names: Sequence[str]) -> dict[str, Loss]:
+        """Of one phase, or of several that share a pass, on a prepared batch."""
+        phases = [self.named_phases[name] for name in names]
+        if shared_pass := phases[0].shared_pass:
+            batch = shared_pass(batch)
+        return {phase.name: phase.loss(batch) for phase in phases}
+
+    def update(self, batch: Batch, steps: Steps) -> None:
+        """Learns from a prepared batch: a whole fresh one, or one draw from replay."""
+        for minibatch in steps.minibatches(batch):
+            steps.step(minibatch)
 
     def exploration(self, env_steps: int, run_steps: int) -> float:
         """The value that the policy's head explores with."""
@@ -164,6 +226,12 @@ class Method(nn.Module, ABC, Generic[S]):
             over = over | batch.truncated
         reward = self.reward_scaler(self._reward(batch))
         return Transitions(reward, self.settings.gamma * ~over[..., None], batch.valid[..., None])
+
+    def transitions(self, batch: Batch) -> Transitions:
+        """[B, T, K]. An agent's own return ends with it; the team's goes on without it."""
+        if self.settings.reward == "own":
+            return self.agent_transitions(batch)
+        return self.team_transitions(batch, for_each_agent=self.columns > 1)
 
     def team_transitions(self, batch: Batch, for_each_agent: bool = False) -> Transitions:
         """[B, T, 1] for a return that outlives any one agent, or [B, T, N] `for_each_agent`.

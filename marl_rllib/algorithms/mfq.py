@@ -10,17 +10,19 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from marl_rllib.algorithms.mean_field import MeanFieldSettings
 from marl_rllib.algorithms.q_learning import QLearning, QSettings
+from marl_rllib.algorithms.settings import Reward, SampledAgents
+from marl_rllib.data.losses import boltzmann_value
 from marl_rllib.envs.spec import EnvSpec
-from marl_rllib.policy.heads import Boltzmann, EpsilonGreedy, softmax
+from marl_rllib.policy.heads import Boltzmann, EpsilonGreedy
+from marl_rllib.policy.mean_field import Neighborhood
 from marl_rllib.policy.team import Blueprint
 from marl_rllib.settings import Schedule
 
-COLDEST = 1e-8  # a temperature of 0 is greedy
 
-
-class MFQSettings(MeanFieldSettings, QSettings):
+class MFQSettings(Neighborhood, SampledAgents, QSettings):
+    reward: Reward = "own"
+    agent_id: bool = False  # so that no weight depends on the population
     behavior: Literal["boltzmann", "greedy"] = "boltzmann"
     """How agents explore: by a softmax of Q over `temperature`, or greedily with `epsilon`."""
     target_policy: Literal["boltzmann", "greedy"] = "boltzmann"
@@ -58,4 +60,4 @@ class MFQ(QLearning[MFQSettings]):
         """The mean-field value: the mean of Q under the Boltzmann policy."""
         if self.settings.target_policy == "greedy":
             return super().next_value(target_q, ranking, legal)
-        return (softmax(ranking / self.temperature.clamp(min=COLDEST), legal) * target_q).sum(-1)
+        return boltzmann_value(target_q, ranking, legal, self.temperature)

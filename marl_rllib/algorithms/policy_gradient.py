@@ -1,34 +1,41 @@
-"""The on-policy family: the actor's loss, plain or clipped, and the critic's."""
+"""The on-policy family: the actor's loss, plain or clipped, and the critic's.
 
-from abc import abstractmethod
+An algorithm says what its critic reads, and picks a Baseline, which makes advantages of that.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from marl_rllib.algorithms.critics import CriticSettings, WithCritic
-from marl_rllib.algorithms.method import Loss, Phase
+from marl_rllib.algorithms.critics import Critic, CriticSettings
+from marl_rllib.algorithms.method import Loss, Method, Phase
 from marl_rllib.algorithms.settings import FreshSettings
 from marl_rllib.data.batch import Batch
-from marl_rllib.data.masked import masked_moments
-from marl_rllib.data.returns import Transitions, lambda_returns, n_step_returns
+from marl_rllib.data.losses import clipped_surrogate, explained_variance, standardized
+from marl_rllib.data.returns import lambda_returns, n_step_returns
 from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.errors import InputError
+from marl_rllib.networks.encoders import Part
 from marl_rllib.networks.normalizers import ValueScaler
-from marl_rllib.policy.heads import StochasticHead
-from marl_rllib.settings import Count, Fraction, NonNegative, Positive, Probability
+from marl_rllib.networks.own import OwnNetwork
+from marl_rllib.settings import Count, Fraction, LearningRate, Positive, Probability, Weight, at
 
 
 class PolicyGradientSettings(CriticSettings, FreshSettings):
-    lr: Positive = 3e-3
+    lr: LearningRate = 3e-3
     td_lambda: Fraction = 0.5
     """λ of the critic's TD(λ) targets, and so of generalised advantage estimation."""
     n_step: Count | None = None
     """Use n-step returns, with this n, instead of λ-returns."""
     clip: Positive | None = 0.2
     """PPO's limit on the probability ratio; null for the plain policy gradient."""
-    entropy_bonus: NonNegative | None = None
-    """Weight of the policy's entropy; null for 0.05, or 0.005 with continuous actions."""
+    entropy_bonus: Weight | None = None
+    """Weight of the policy's entropy, or a schedule for it; null for 0.05, or 0.005 with continuous
+    actions."""
     normalize_advantages: bool = True
     """Standardise the advantages of each fresh batch."""
     normalize_values: bool = True
@@ -39,35 +46,10 @@ class PolicyGradientSettings(CriticSettings, FreshSettings):
     """Chance of a uniform legal action, mixed into the softmax. For discrete actions."""
 
 
-P = TypeVar("P", bound=PolicyGradientSettings)
-
-
-class PolicyGradient(WithCritic[P]):
-    critic: nn.Module
-
-    def __init__(self, settings: P, spec: EnvSpec, others: Sequence[EnvSpec] = ()) -> None:
-        super().__init__(settings, spec, others)
-        self.value_scaler = ValueScaler(settings.normalize_values)
-        # Unlike a softmax's, a Gaussian's entropy has no ceiling, so it takes a lighter push.
-        usual = 0.005 if spec.continuous else 0.05
-        self.entropy_bonus = usual if settings.entropy_bonus is None else settings.entropy_bonus
-
-    def exploration(self, env_steps: int, run_steps: int) -> float:
-        return self.settings.epsilon.at(env_steps, run_steps)
-
-    def phases(self) -> Sequence[Phase]:
-        settings = self.settings
-        return [
-            Phase("critic", self.critic_loss, self.critic_parameters(), settings.critic_lr),
-            Phase("actor", self.actor_loss, list(self.policy.parameters()), settings.lr),
-        ]
-
-    def critic_parameters(self) -> list[nn.Parameter]:
-        return list(self.critic.parameters())
-
-    def outputs(self, batch: Batch, frames: slice = slice(None)) -> Tensor:
-        """The actor's, at `frames` of the rows."""
-        return self.policy.unroll(batch, frames=frames, dead=False)
+@dataclass
+class Baseline(ABC):
+    method: "PolicyGradient[Any]"
+    for_each_action: ClassVar[bool]  # the critic gives a value for each of an agent's actions
 
     @abstractmethod
     def values(self, batch: Batch) -> Tensor:
@@ -77,10 +59,104 @@ class PolicyGradient(WithCritic[P]):
     def estimate(self, batch: Batch, output: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """[B, T, K] values, returns and advantages, given the actor's `output` [B, T+1, N, A]."""
 
-    def returns(self, steps: Transitions, next_value: Tensor) -> Tensor:
+
+P = TypeVar("P", bound=PolicyGradientSettings)
+
+
+class PolicyGradient(Method[P]):
+    baseline_class: ClassVar[type[Baseline]]
+    entropy_bonus: Tensor
+
+    def __init__(self, settings: P, spec: EnvSpec, others: Sequence[EnvSpec] = ()) -> None:
+        super().__init__(settings, spec, others)
+        self.policy.shrink_outputs()
+        self.value_scaler = ValueScaler(settings.normalize_values)
+        self.register_buffer("entropy_bonus", torch.tensor(self._bonus(0, 1)), persistent=False)
+        self.baseline = self.baseline_class(self)
+        each_action = self.baseline.for_each_action
+        self._share_trunk: bool = getattr(settings, "share_trunk", False)
+        if self._share_trunk and isinstance(self.policy.network, OwnNetwork):
+            raise InputError("algorithm.share_trunk: a network of your own has no trunk to share.")
+        self.columns = spec.size if each_action or self._share_trunk else self.columns
+        actions = self.critic_actions(torch.zeros(1, 1, spec.size, spec.action_size))
+        self.critic = Critic(
+            settings,
+            self.critic_parts(),
+            0 if actions is None else actions.shape[-1],
+            spec.action_size if each_action else 1,
+            self.columns,
+            self.central,
+            self.make_critic,
+        )
+        if each_action:
+            self.add_target("critic", self.critic)
+
+    def critic_parts(self) -> list[Part]:
+        """What critic_inputs() is made of."""
+        if self._share_trunk:
+            return [Part(self.settings.hidden[-1]), self.state_part]
+        return [self.state_part] if self.central else self.policy.input_parts
+
+    def critic_inputs(self, batch: Batch) -> Tensor:
+        """[B, T+1, 1 or N, F] what the critic observes."""
+        if self._share_trunk:
+            trunk = self._with_trunk(batch).prepared["trunk"]
+            return self.with_state(trunk, batch) if self.central else trunk
+        if self.central:
+            state: Tensor = self.state_normalizer(batch.state)
+            return state.unsqueeze(2)
+        return self.policy.inputs(batch)
+
+    def critic_actions(self, actions: Tensor) -> Tensor | None:
+        """[B, T, 1 or N, F] what the critic sees of the team's `actions` [B, T, N, A], if any."""
+        if getattr(self.settings, "critic_input", "") != "state_action":
+            return None
+        return actions.flatten(2).unsqueeze(2) if self.central else actions
+
+    def with_state(self, features: Tensor, batch: Batch) -> Tensor:
+        state = self.state_normalizer(batch.state).unsqueeze(2)
+        return torch.cat([features, state.expand(-1, -1, features.shape[2], -1)], -1)
+
+    def exploration(self, env_steps: int, run_steps: int) -> float:
+        return self.settings.epsilon.at(env_steps, run_steps)
+
+    def follow_schedules(self, env_steps: int, run_steps: int) -> None:
+        super().follow_schedules(env_steps, run_steps)
+        self.entropy_bonus.fill_(self._bonus(env_steps, run_steps))
+
+    def _bonus(self, env_steps: int, run_steps: int) -> float:
+        if self.settings.entropy_bonus is None:
+            # Unlike a softmax's, a Gaussian's entropy has no ceiling, so it takes a lighter push.
+            return 0.005 if self.spec.continuous else 0.05
+        return at(self.settings.entropy_bonus, env_steps, run_steps)
+
+    def phases(self) -> Sequence[Phase]:
+        settings, shared = self.settings, self._with_trunk if self._share_trunk else None
+        critic, actor = list(self.critic.parameters()), list(self.policy.parameters())
+        return [
+            Phase("critic", self.critic_loss, critic, settings.critic_lr, shared_pass=shared),
+            Phase("actor", self.actor_loss, actor, settings.lr, shared_pass=shared),
+        ]
+
+    def _with_trunk(self, batch: Batch) -> Batch:
+        if not self._share_trunk or "trunk" in batch.prepared:
+            return batch
+        trunk = self.policy.unroll(batch, dead=self.critic.values_the_dead, head=False)
+        return batch.with_prepared(trunk=trunk)
+
+    def outputs(self, batch: Batch, frames: slice = slice(None)) -> Tensor:
+        """The actor's, at `frames` of the rows."""
+        if self._share_trunk:
+            output: Tensor = self.policy.network.head(self._with_trunk(batch).prepared["trunk"])
+            return output[:, frames]
+        # Where a value is a mean under the policy, a dead agent's needs its policy too.
+        dead = self.baseline.for_each_action and self.critic.values_the_dead
+        return self.policy.unroll(batch, frames=frames, dead=dead)
+
+    def returns(self, batch: Batch, next_value: Tensor) -> Tensor:
         if self.settings.n_step:
-            return n_step_returns(steps, next_value, self.settings.n_step)
-        return lambda_returns(steps, next_value, self.settings.td_lambda)
+            return n_step_returns(self.transitions(batch), next_value, self.settings.n_step)
+        return lambda_returns(self.transitions(batch), next_value, self.settings.td_lambda)
 
     def joint_actions(self, batch: Batch, output: Tensor) -> Tensor:
         """[B, T+1, N, A] the actions taken and, in frames where none was, ones the policy draws."""
@@ -91,33 +167,31 @@ class PolicyGradient(WithCritic[P]):
         encode = self.policy.encode
         return torch.where(known, encode(taken), encode(drawn)) * choosing
 
-    def _assess(self, batch: Batch, output: Tensor) -> tuple[Tensor, Tensor]:
-        assert isinstance(self.policy.head, StochasticHead)
+    def assess(self, batch: Batch, output: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """[B, T, N] each: the log-probability of the actions taken, and the policy's entropy."""
+        output = self.outputs(batch, slice(-1)) if output is None else output
         return self.policy.head.assess(output, batch.legal[:, :-1], batch.action)
 
     def prepare(self, batch: Batch) -> Batch:
         """Fixes targets, advantages and the old policy for all the epochs on this batch."""
-        output, mask = self.outputs(batch), self.transitions(batch).mask
-        values, returns, advantage = self.estimate(batch, output)
+        passed, mask = self._with_trunk(batch), self.transitions(batch).mask
+        output = self.outputs(passed)
+        values, returns, advantage = self.baseline.estimate(passed, output)
         if self.settings.normalize_advantages:
-            mean, variance = masked_moments(advantage, batch.acting[:, :-1] & mask)
-            advantage = (advantage - mean) / (variance.sqrt() + 1e-8)
-        unexplained = masked_moments(returns - values, mask)[1] / (
-            masked_moments(returns, mask)[1] + 1e-8
-        )
-        old_value = self.value_scaler(values)
+            advantage = standardized(advantage, batch.acting[:, :-1] & mask)
+        explained, old_value = explained_variance(values, returns, mask), self.value_scaler(values)
         self.value_scaler.update(returns, mask)
         return batch.with_prepared(
             advantage=advantage,
-            old_log_prob=self._assess(batch, output[:, :-1])[0],
+            old_log_prob=self.assess(batch, output[:, :-1])[0],
             old_value=old_value,
             target=self.value_scaler(returns),
             counted=mask,
-            explained_variance=(1 - unexplained).expand(batch.rows, batch.steps, 1),
+            explained_variance=explained.expand(batch.rows, batch.steps, 1),
         )
 
     def critic_loss(self, batch: Batch) -> Loss:
-        fixed, values = batch.prepared, self.values(batch)
+        fixed, values = batch.prepared, self.baseline.values(batch)
         loss = self.value_loss(values, fixed["target"], fixed["counted"])
         if (limit := self.settings.value_clip) is not None:
             held = values.clamp(fixed["old_value"] - limit, fixed["old_value"] + limit)
@@ -126,15 +200,12 @@ class PolicyGradient(WithCritic[P]):
         return loss
 
     def actor_loss(self, batch: Batch) -> Loss:
-        """The policy gradient, or its clipped surrogate (Schulman et al., 2017, eq. 7)."""
+        """The policy gradient, or its clipped surrogate."""
         advantage, clip = batch.prepared["advantage"], self.settings.clip
-        log_prob, entropy = self._assess(batch, self.outputs(batch, slice(-1)))
+        log_prob, entropy = self.assess(batch)
         log_ratio = (log_prob - batch.prepared["old_log_prob"]).clamp(-20, 20)
         ratio = log_ratio.exp()
-        if clip is None:
-            gain = log_prob * advantage
-        else:
-            gain = torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+        gain = log_prob * advantage if clip is None else clipped_surrogate(ratio, advantage, clip)
         excess = ratio.detach() - 1
         metrics = {
             "entropy": entropy.detach(),

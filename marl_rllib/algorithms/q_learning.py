@@ -1,6 +1,5 @@
 """The Q-learning family: the loss that independent and mixed Q-learners share."""
 
-from abc import abstractmethod
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -11,7 +10,8 @@ from torch import Tensor, nn
 from marl_rllib.algorithms.method import Loss, Method, Phase
 from marl_rllib.algorithms.settings import ReplaySettings, Reward, TeamReward
 from marl_rllib.data.batch import Batch
-from marl_rllib.data.masked import chosen, greedy
+from marl_rllib.data.losses import double_q
+from marl_rllib.data.masked import chosen
 from marl_rllib.data.returns import lambda_returns
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.policy.heads import EpsilonGreedy
@@ -34,7 +34,7 @@ class QSettings(ReplaySettings):
 
 class IndependentQSettings(QSettings):
     reward: Reward = "own"
-    td_lambda: Fraction = 0  # a longer return brings in the noise of team-mates' unseen choices
+    td_lambda: Fraction = 0  # as in IQL
 
 
 class MixedQSettings(QSettings):
@@ -46,11 +46,18 @@ Q = TypeVar("Q", bound=QSettings)
 
 
 class QLearning(Method[Q]):
-    """Each agent fits its own Q to its own TD(λ) target."""
+    """Each agent fits its own Q, unless a mixer joins their utilities into the team's."""
 
     def __init__(self, settings: Q, spec: EnvSpec, others: Sequence[EnvSpec] = ()) -> None:
         super().__init__(settings, spec, others)
         self.add_target("agents", self.policy.network)
+        self.mixer = self.make_mixer()
+        if self.mixer is not None:
+            self.add_target("mixer", self.mixer)
+
+    def make_mixer(self) -> nn.Module | None:
+        """A module from utilities [B, T, N] and state [B, T, S] to the team's value [B, T, 1]."""
+        return None
 
     @classmethod
     def blueprint(cls, settings: Any, spec: EnvSpec) -> Blueprint:
@@ -77,35 +84,17 @@ class QLearning(Method[Q]):
         return chosen(q[:, : batch.steps], batch.action), next_q
 
     def next_value(self, target_q: Tensor, ranking: Tensor, legal: Tensor) -> Tensor:
-        return chosen(target_q, greedy(ranking, legal))
+        return double_q(target_q, ranking, legal)
 
     def loss(self, batch: Batch) -> Loss:
-        q, next_q = self.utilities(batch)
-        steps = self.agent_transitions(batch)
-        return self.value_loss(
-            q, lambda_returns(steps, next_q, self.settings.td_lambda), steps.mask
-        )
-
-
-class MixedQLearning(QLearning[Q]):
-    """A mixer joins the agents' utilities into one team value, which the loss fits."""
-
-    def __init__(self, settings: Q, spec: EnvSpec, others: Sequence[EnvSpec] = ()) -> None:
-        super().__init__(settings, spec, others)
-        self.mixer = self.make_mixer()
-        self.add_target("mixer", self.mixer)
-
-    @abstractmethod
-    def make_mixer(self) -> nn.Module:
-        """A module from utilities [B, T, N] and state [B, T, S] to the team's value [B, T, 1]."""
-
-    def loss(self, batch: Batch) -> Loss:
-        """TD(λ) error of the team value (Rashid et al., 2018, eq. 6)."""
-        q, next_q = self.utilities(batch)
-        state = self.state_normalizer(batch.state)
-        team_q = self.mixer(q * batch.acting[:, :-1], state[:, :-1].contiguous())
-        next_q = next_q * batch.choosing(jointly=True)[:, 1:]
-        next_team_q = self.target["mixer"](next_q, state[:, 1:].contiguous())
-        steps = self.team_transitions(batch)
-        targets = lambda_returns(steps, next_team_q, self.settings.td_lambda)
-        return self.value_loss(team_q, targets, steps.mask, agent_values=q)
+        """TD(λ) error of each agent's value, or of the team's (Rashid et al., 2018, eq. 6)."""
+        values, next_values = q, next_q = self.utilities(batch)
+        if self.mixer is None:
+            steps = self.agent_transitions(batch)
+        else:
+            steps, state = self.team_transitions(batch), self.state_normalizer(batch.state)
+            values = self.mixer(q * batch.acting[:, :-1], state[:, :-1].contiguous())
+            next_q = next_q * batch.choosing(jointly=True)[:, 1:]
+            next_values = self.target["mixer"](next_q, state[:, 1:].contiguous())
+        targets = lambda_returns(steps, next_values, self.settings.td_lambda)
+        return self.value_loss(values, targets, steps.mask, agent_values=q)

@@ -7,14 +7,17 @@ from typing import Annotated, Any, Literal
 
 from torch import nn
 
-from marl_rllib.algorithms.q_learning import MixedQLearning, MixedQSettings
+from marl_rllib.algorithms.q_learning import QLearning, QSettings
+from marl_rllib.algorithms.settings import TeamReward
 from marl_rllib.networks.encoders import Encoder
 from marl_rllib.networks.mixers import MonotonicMixer
 from marl_rllib.networks.own import OwnMixer
 from marl_rllib.settings import Width, choice_or_reference
 
 
-class QMIXSettings(MixedQSettings):
+class QMIXSettings(QSettings):
+    reward: TeamReward = "team_mean"
+    """What the team maximises: the mean or the sum of its agents' rewards."""
     mixer: Annotated[str, choice_or_reference("paper", "damped")] = "paper"
     """damped swaps the mixer's ELU for a leaky ReLU and its sum for a mean. It learns more slowly,
     and holds up where large negative returns make the paper's diverge. Or your own torch module,
@@ -29,7 +32,7 @@ class QMIXSettings(MixedQSettings):
     """Width of a two-layer hypernetwork's hidden layer."""
 
 
-class QMIX(MixedQLearning[QMIXSettings]):
+class QMIX(QLearning[QMIXSettings]):
     Settings = QMIXSettings
     summary = "The team's Q is a monotonic, state-dependent mix of the agents' utilities"
     uses_state = True

@@ -1,4 +1,7 @@
-"""Settings that families of algorithms share. Each algorithm's file adds its own."""
+"""The settings of all algorithms, of those on fresh data and on replay, and two flat groups.
+
+A family adds to FreshSettings or ReplaySettings, and an algorithm to its family's.
+"""
 
 from collections.abc import Iterator
 from typing import ClassVar, Literal, Self
@@ -6,11 +9,16 @@ from typing import ClassVar, Literal, Self
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.networks.layers import MemoryKind
 from marl_rllib.policy.settings import PolicySettings
-from marl_rllib.settings import Count, Fraction, Natural, Positive, Rate, Settings
+from marl_rllib.settings import Count, Fraction, LearningRate, Natural, Positive, Rate, Settings
 
 DEFAULT_REPLAY_STEPS = 200_000
 Reward = Literal["own", "team_mean", "team_sum"]
 TeamReward = Literal["team_mean", "team_sum"]
+_ONLY_WITH = {
+    "target_period": ("target_update", "hard"),
+    "nearest": ("neighborhood", "nearest"),
+    "radius": ("neighborhood", "radius"),
+}
 
 
 class SampledAgents(Settings):
@@ -18,6 +26,15 @@ class SampledAgents(Settings):
 
     batch_agents: Count | None = 16
     """Agents that each row of a minibatch samples from a larger team; null for all."""
+
+
+class TargetSettings(Settings):
+    target_update: Literal["soft", "hard"] = "soft"
+    """Target networks follow by `tau` after each update, or are copied every `target_period`."""
+    tau: Rate = 0.1
+    """Share of the way that a soft update moves the targets."""
+    target_period: Count = 200
+    """Updates between hard copies."""
 
 
 class MethodSettings(PolicySettings):
@@ -38,10 +55,11 @@ class MethodSettings(PolicySettings):
     """The optimiser."""
     optimizer_eps: Positive = 1e-5
     """The ε in the optimiser's denominator."""
-    lr: Positive = 2e-3
-    """Learning rate at the start."""
+    lr: LearningRate = 2e-3
+    """Learning rate at the start, or a list of [step, rate] points."""
     lr_final_fraction: Fraction = 0.1
-    """Learning rates fall linearly to this share of their start by the end of the run."""
+    """Learning rates fall linearly to this share of their start by the end of the run, unless they
+    have schedules of their own."""
     grad_clip: Positive | None = 10.0
     """Largest gradient norm; null for no clipping."""
 
@@ -72,22 +90,15 @@ class MethodSettings(PolicySettings):
 
     def doubts(self, steps: int) -> Iterator[str]:
         """What is allowed in a run of `steps`, but probably not meant."""
-        yield from ()
-
-
-class TargetSettings(MethodSettings):
-    target_update: Literal["soft", "hard"] = "soft"
-    """Target networks follow by `tau` after each update, or are copied every `target_period`."""
-    tau: Rate = 0.1
-    """Share of the way that a soft update moves the targets."""
-    target_period: Count = 200
-    """Updates between hard copies."""
-
-    def doubts(self, steps: int) -> Iterator[str]:
-        yield from super().doubts(steps)
-        usual = type(self).model_fields["target_period"].default
-        if self.target_update == "soft" and self.target_period != usual:
-            yield "target_period has no effect unless target_update is hard."
+        given = vars(self)
+        for name, (switch, position) in _ONLY_WITH.items():
+            changed = name in given and given[name] != type(self).model_fields[name].default
+            if changed and given.get(switch, position) != position:
+                yield f"{name} has no effect unless {switch} is {position}."
+        rates = [given[name] for name in ("lr", "critic_lr") if name in given]
+        decays = self.lr_final_fraction != type(self).model_fields["lr_final_fraction"].default
+        if decays and not any(isinstance(each, float) for each in rates):
+            yield "lr_final_fraction has no effect on a rate that has its own schedule."
 
 
 class FreshSettings(MethodSettings):
@@ -114,7 +125,7 @@ class FreshSettings(MethodSettings):
             yield f"the run is shorter than one batch of {self.batch_steps:,} steps."
 
 
-class ReplaySettings(TargetSettings):
+class ReplaySettings(TargetSettings, MethodSettings):
     longest_interval: ClassVar[float] = 200.0  # the most that a null steps_per_update becomes
     largest_batch: ClassVar[int] = 800  # and a null batch_steps
 

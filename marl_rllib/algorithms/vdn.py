@@ -5,11 +5,11 @@ We use double Q and TD(λ) targets, and no duelling layer.
 
 from torch import nn
 
-from marl_rllib.algorithms.q_learning import MixedQLearning, MixedQSettings
+from marl_rllib.algorithms.q_learning import MixedQSettings, QLearning
 from marl_rllib.networks.mixers import SumMixer
 
 
-class VDN(MixedQLearning[MixedQSettings]):
+class VDN(QLearning[MixedQSettings]):
     Settings = MixedQSettings
     summary = "The team's Q is the sum of the agents' utilities"
 

@@ -20,13 +20,14 @@ def export(
     """Write a trained policy as a bundle, to deploy or to share."""
     from marl_rllib.play.export import export_bundle
     from marl_rllib.policy import manifest
+    from marl_rllib.policy.store import own_code
 
     out = out.expanduser()
     export_bundle(run, out, trial, checkpoint, onnx)
     content, files = manifest.read(out)
     origin, teams = content["origin"], content["teams"]
-    own = any(":" in team.get("settings", {}).get("encoder", "") for team in teams.values())
-    encoder = ", encoder='path/to/file.py:Class'" * own
+    kinds = dict.fromkeys(kind for team in teams.values() for kind in own_code(team))
+    own = "".join(f", {kind}='path/to/file.py:Class'" for kind in kinds)
     source = ", ".join(filter(None, (run, origin["trial"], f"{origin['checkpoint']} policy")))
     screen = console()
     screen.print(f"{source} (step {origin['env_steps']:,})")
@@ -34,4 +35,4 @@ def export(
     for name, team in teams.items():
         if onnx and "onnx" not in team:
             screen.print(f"The team {name} plays at random, and has no graph.")
-    screen.print(f"  Deploy it:  marl_rllib.load_policy({str(out)!r}{encoder})")
+    screen.print(f"  Deploy it:  marl_rllib.load_policy({str(out)!r}{own})")

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from marl_rllib import torch_internals
+
 Graph = Callable[..., Sequence[Tensor]]
 
 _OPTIONS: dict[str, Any] = {
@@ -20,9 +22,7 @@ if torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512"):
 
 def inductor(graph: fx.GraphModule, examples: list[Tensor]) -> Graph:
     """Fused kernels from torch.compile's backend, which keeps them on disk for later runs."""
-    from torch import _inductor
-
-    compiled: Graph = _inductor.compile(graph, [*examples], _OPTIONS)
+    compiled: Graph = torch_internals.inductor(graph, examples, _OPTIONS)
     return compiled
 
 
@@ -43,6 +43,6 @@ class CudaGraph:
             self._outputs = graph(*arguments)
 
     def __call__(self, *tensors: Tensor) -> list[Tensor]:
-        torch._foreach_copy_(self._inputs, tensors[: len(self._inputs)])
+        torch_internals.copy_each(self._inputs, tensors[: len(self._inputs)])
         self._captured.replay()
         return [each.clone() for each in self._outputs]  # the next call writes over these

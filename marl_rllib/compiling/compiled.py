@@ -11,7 +11,7 @@ from torch import Tensor
 
 from marl_rllib.compiling import backends
 from marl_rllib.compiling.tracer import trace
-from marl_rllib.compiling.trees import flatten
+from marl_rllib.trees import flatten
 
 MOST_SHAPES = 4  # each takes seconds to compile; any further ones run as written
 Result = TypeVar("Result")
@@ -48,7 +48,7 @@ class Compiled(Generic[Result]):
         self._failed = False
 
     def __call__(self, *arguments: Any) -> Result:
-        tensors = flatten(arguments, [])
+        tensors, _ = flatten(arguments)
         shapes = tuple([each.shape for each in tensors])
         if shapes not in self.graphs and not self._failed and len(self.graphs) < MOST_SHAPES:
             try:
@@ -92,7 +92,7 @@ class Compiled(Generic[Result]):
                 graph = backends.CudaGraph(graph, examples, len(examples) - len(traced.held))
 
         def run(tensors: list[Tensor]) -> Result:
-            result: Result = traced.rebuild(iter(graph(*inputs(tensors))))
+            result: Result = traced.rebuild(graph(*inputs(tensors)))
             return result
 
         return run

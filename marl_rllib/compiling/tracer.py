@@ -15,7 +15,8 @@ from torch import Tensor, fx
 from torch.overrides import TorchFunctionMode
 
 from marl_rllib.compiling import products
-from marl_rllib.compiling.trees import Rebuild, flatten, rebuilder
+from marl_rllib.torch_internals import record
+from marl_rllib.trees import flatten
 
 under_way = ContextVar("tracing", default=False)
 
@@ -27,7 +28,7 @@ class Trace:
     graph: fx.GraphModule
     draws: list[Callable[[], Tensor]]  # made outside it, from the plain function's own generators
     held: list[Tensor]  # weights and other tensors that the function found for itself
-    rebuild: Rebuild  # from the graph's outputs to the function's result
+    rebuild: Callable[[Any], Any]  # from the graph's outputs to the function's result
 
 
 class _NoHostReads(TorchFunctionMode):
@@ -41,23 +42,24 @@ class _NoHostReads(TorchFunctionMode):
 
 def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Trace:
     """Runs `function` once. Raises if it reads a tensor's value on the host."""
-    from torch.fx.experimental.proxy_tensor import make_fx
-
-    results: list[Rebuild] = []
+    examples, structure = flatten(arguments)
+    results: list[Callable[[Any], Any]] = []
 
     def flat(*tensors: Tensor) -> list[Tensor]:
         outside = under_way.set(True)
         try:
             with _NoHostReads():
-                result = (function(*rebuilder(arguments)(iter(tensors))),)
+                result = function(*structure.unflatten(tensors))
         finally:
             under_way.reset(outside)
-        results.append(rebuilder(result[0]))
-        return flatten(result, [])
+        leaves, shape = flatten(result)
+        if others := [each for each in leaves if not isinstance(each, Tensor)]:
+            raise TypeError(f"a {type(others[0]).__name__} cannot pass through a graph")
+        results.append(shape.unflatten)
+        return leaves
 
     # Copies, because a tensor that is passed twice would become a single input.
-    examples = [each.contiguous().clone() for each in flatten(arguments, [])]
-    traced = make_fx(flat, products.replacements())(*examples)
+    traced = record(flat, [each.contiguous().clone() for each in examples], products.replacements())
     graph = traced.graph
     graph.set_codegen(fx.graph.CodeGen())
 

@@ -1,39 +1,17 @@
 """One team's experience, joint and dense."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
 from operator import itemgetter
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-Tree = TypeVar("Tree")
+from marl_rllib.trees import map_tensors, tensor_tree
 
 
-def map_tensors(function: Callable[..., Any], first: Tree, *rest: Tree) -> Tree:
-    """Applies `function` to matching tensors of nested dataclasses, dicts and tuples."""
-    trees: tuple[Any, ...] = (first, *rest)
-    tree = trees[0]
-    result: Any = tree
-    if isinstance(tree, Tensor):
-        result = function(*trees)
-    elif isinstance(tree, tuple):
-        result = tuple(map_tensors(function, *parts) for parts in zip(*trees, strict=True))
-    elif isinstance(tree, dict):
-        result = {key: map_tensors(function, *(each[key] for each in trees)) for key in tree}
-    elif is_dataclass(tree):
-        result = type(trees[0])(**map_tensors(function, *map(vars, trees)))
-    return result  # type: ignore[no-any-return]
-
-
-def where(mask: Tensor, chosen: Tree, others: Tree) -> Tree:
-    """From trees of tensors [E, ...]: `chosen` where `mask` [E] holds, and elsewhere `others`."""
-    return map_tensors(
-        lambda new, old: new.where(mask.view(-1, *[1] * (new.ndim - 1)), old), chosen, others
-    )
-
-
+@tensor_tree
 @dataclass(kw_only=True)
 class TeamObservation:
     """What a team knows at a moment. Shapes start with [E] when acting, [B, T+1] in a Batch."""
@@ -58,6 +36,7 @@ STEP_FIELDS = ("action", "reward", "terminated", "truncated", "valid", "played",
 _WHOLE_TEAM = ("state", *STEP_FIELDS[2:])  # these have no N
 
 
+@tensor_tree
 @dataclass(kw_only=True)
 class Batch(TeamObservation):
     """B rows, each of T+1 consecutive frames of one copy, which run on through episodes' ends.

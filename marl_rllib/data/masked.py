@@ -27,6 +27,11 @@ def only_legal(scores: Tensor, legal: Tensor) -> Tensor:
     return torch.where(legal, scores, ILLEGAL)
 
 
+def softmax(scores: Tensor, legal: Tensor) -> Tensor:
+    # It is several times faster along a leading dimension than along a short last one.
+    return only_legal(scores, legal).movedim(-1, 0).softmax(0).movedim(0, -1)
+
+
 def greedy(scores: Tensor, legal: Tensor) -> Tensor:
     """[..., A] to [...]: the legal action with the highest score."""
     return only_legal(scores, legal).max(-1).indices

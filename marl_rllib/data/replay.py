@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from marl_rllib.data.batch import Batch, map_tensors
+from marl_rllib.data.batch import Batch
+from marl_rllib.trees import map_tensors
 
 LARGEST_HALVED = 1_024  # up to here, 16-bit floats keep whole numbers exact
 DrawAgents = Callable[[int], Tensor]  # for so many rows, the agents [B, N] to keep

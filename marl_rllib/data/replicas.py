@@ -6,6 +6,10 @@ from torch import Tensor, distributed
 rank, count = 0, 1
 
 
+class LostPeer(RuntimeError):
+    """Another learner has gone."""
+
+
 def join() -> None:
     """From now on this process is one of those in torch's default process group."""
     global rank, count
@@ -15,7 +19,10 @@ def join() -> None:
 def _reduced(value: Tensor, operation: str) -> Tensor:
     if count > 1:
         value = value.clone()
-        distributed.all_reduce(value, getattr(distributed.ReduceOp, operation))
+        try:
+            distributed.all_reduce(value, getattr(distributed.ReduceOp, operation))
+        except RuntimeError as error:
+            raise LostPeer(str(error)) from error
     return value
 
 
@@ -35,7 +42,6 @@ def weighted_means(values: list[Tensor], weight: Tensor) -> list[Tensor]:
     """Each value's mean over the learners, in one exchange. `weight` is this one's count."""
     if count == 1:
         return values
-    flat = torch.cat([*(each.flatten() for each in values), values[0].new_ones(1)]) * weight
-    distributed.all_reduce(flat)
+    flat = summed(torch.cat([*(each.flatten() for each in values), values[0].new_ones(1)]) * weight)
     means = (flat[:-1] / flat[-1].clamp(min=1)).split_with_sizes([each.numel() for each in values])
     return [mean.view_as(value) for mean, value in zip(means, values, strict=True)]

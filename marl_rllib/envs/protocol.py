@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 
 from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.trees import tensor_tree
 
 # Only a user's environment leaves these fields out, and Guarded fills them in.
 _LEFT_OUT: Any = None
 
 
+@tensor_tree
 @dataclass(kw_only=True)
 class Observation:
     obs: Tensor  # [E, N, O] flattened and zero-padded
@@ -27,6 +29,7 @@ class Observation:
     neighbors: Tensor | None = None  # [E, N, K] other agents' indices, padded with -1
 
 
+@tensor_tree
 @dataclass(kw_only=True)
 class Step:
     observation: Observation  # the true next one, also when the episode is over

@@ -57,7 +57,8 @@ def _resolved(experiment: Experiment, settings: MethodSettings) -> tuple[Experim
         "steps": plan.row_steps,
         "burn_in": burn_in(experiment.rollout.burn_in, plan.teams),
     }
-    data["evaluation"] |= {"every": plan.evaluate_every, "episodes": plan.evaluation_episodes}
+    episodes = None if plan.evaluation_steps else plan.evaluation_episodes
+    data["evaluation"] |= {"every": plan.evaluate_every, "episodes": episodes}
     return Experiment.parse(data), plan
 
 

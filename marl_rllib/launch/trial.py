@@ -2,17 +2,22 @@
 
 import secrets
 import time
+from functools import partial
 from typing import Any
 
+import torch
+
 from marl_rllib.errors import InputError
-from marl_rllib.experiment.resolution import initial_weights, resolve
+from marl_rllib.experiment.resolution import callback_class, initial_weights, resolve
+from marl_rllib.experiment.schema import Experiment
 from marl_rllib.files import write_atomically
 from marl_rllib.launch import sweeps
 from marl_rllib.launch.job import OBJECTIVE, Job
 from marl_rllib.launch.recorder import Recorder
-from marl_rllib.launch.rllib_config import build_config
 from marl_rllib.rllib.algorithm import MARLAlgorithm
 from marl_rllib.rllib.checkpoint import capture, restore
+from marl_rllib.rllib.classes import config_class
+from marl_rllib.rllib.config import OWN_RESOURCES, MARLConfig
 from marl_rllib.runs.checkpoints import Checkpoint, Checkpoints
 from marl_rllib.runs.folder import CONFIG, MANIFEST, Trial
 from marl_rllib.tracking.progress import describe
@@ -121,3 +126,35 @@ class Training:
         if score is not None and target is not None and tune.better(score) >= tune.better(target):
             return "done"
         return "interrupted" if result["interrupted"] else "done" * result["done"]
+
+
+def build_config(experiment: Experiment) -> MARLConfig:
+    """The AlgorithmConfig of an experiment's first trial."""
+    env, resources, rollout = experiment.env, experiment.resources, experiment.rollout
+    gpus = float(torch.cuda.is_available()) if resources.gpus is None else resources.gpus
+    config = (
+        config_class(experiment.algorithm_name)()
+        .environment(env.id, env_config=env.kwargs, **env.model_dump(exclude={"id", "kwargs"}))
+        .resources(**resources.model_dump(include=OWN_RESOURCES))
+        .training(steps=experiment.steps, **experiment.settings().model_dump())
+        .env_runners(
+            num_env_runners=resources.env_runners,
+            envs=resources.envs,
+            rollout_fragment_length=rollout.steps or "auto",
+            burn_in=rollout.burn_in,
+            overlap=resources.overlap,
+        )
+        .teams({name: team.model_dump() for name, team in experiment.teams.items()})
+        .evaluation(**experiment.evaluation.model_dump())
+    )
+    config.learners(num_learners=resources.learners, num_gpus_per_learner=gpus)
+    config.debugging(seed=experiment.seed[0])
+    config.fault_tolerance(max_num_env_runner_restarts=resources.restarts)
+    if experiment.callbacks:
+        config.callbacks([partial(_make_callback, each) for each in experiment.callbacks])
+    return config
+
+
+def _make_callback(reference: str) -> Any:
+    """Callbacks travel by name, so that each process imports the user's file for itself."""
+    return callback_class(reference)()

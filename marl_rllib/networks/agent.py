@@ -40,6 +40,7 @@ class AgentNetwork(PerAgent):
         self.body = nn.Sequential(activation(nonlinearity))
         if len(hidden) > 1:
             self.body.extend(mlp(hidden, nonlinearity, stack)).append(activation(nonlinearity))
+        self._depth = len(self.body)
         self.recurrent = None if memory == "none" else Recurrent(memory, hidden[-1], stack)
         self.memory_size = self.recurrent.memory_size if self.recurrent else 0
         self.head = Linear(hidden[-1], outputs, stack)
@@ -51,8 +52,9 @@ class AgentNetwork(PerAgent):
         """
         x = x if self.encoder is None else self.encoder(x)
         layers = [self.first, *[*self.body][1::2], *[self.head] * head]
-        weights = [each.weight for each in layers]
-        if self.present is None and dense.repays(x, weights, self._name):
+        usual = len(self.body) == self._depth and all(type(each) is Linear for each in layers)
+        weights = [each.weight for each in layers] if usual else []  # a user may have added some
+        if usual and self.present is None and dense.repays(x, weights, self._name):
             biases = [each.bias for each in layers]
             if self.identity is not None:
                 biases[0] = biases[0] + self.identity
@@ -64,7 +66,9 @@ class AgentNetwork(PerAgent):
         encoded: Tensor = self.head(self.body(x)) if head else self.body(x)
         return encoded
 
-    def step(self, x: Tensor, memory: Tensor, advance: Tensor) -> tuple[Tensor, Tensor]:
+    def step(
+        self, x: Tensor, memory: Tensor, advance: Tensor, alive: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """The outputs [E, N, outputs] for one frame x [E, 1, N, inputs], and the next memory."""
         if self.recurrent is None:
             return self.encode(x, head=True)[:, 0], memory

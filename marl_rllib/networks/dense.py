@@ -14,6 +14,7 @@ from torch import Tensor
 from marl_rllib.compiling import tracer
 from marl_rllib.compiling.products import multiply
 from marl_rllib.networks.cells import tanh_
+from marl_rllib.torch_internals import reshaped
 
 LEAST_PRODUCTS = 4_000_000  # below this, a call through Python costs more than it saves
 LEAST_TRACED_PRODUCTS = 24_000_000  # and below this a compiler does better, bar with tanh
@@ -155,6 +156,4 @@ def dense(
     """
     mask = None if wanted is None else wanted.flatten()
     y = _Dense.apply(" ".join(activations), x.flatten(0, -2), mask, *layers)
-    # Unlike a view, this can be changed in place at no cost to the backward pass.
-    shaped: Tensor = torch.ops.aten._unsafe_view(y, [*x.shape[:-1], y.shape[-1]])
-    return shaped
+    return reshaped(y, [*x.shape[:-1], y.shape[-1]])

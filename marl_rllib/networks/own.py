@@ -1,6 +1,6 @@
-"""Users' own torch modules, built from an import path."""
+"""Users' own torch modules, each fitted to the shapes around it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -12,6 +12,8 @@ from marl_rllib.envs.arguments import call
 from marl_rllib.envs.spaces import Space
 from marl_rllib.errors import InputError
 from marl_rllib.networks.per_agent import PerAgent
+
+MakeNetwork = Callable[[int, int], nn.Module | None]  # from the sizes of inputs and outputs
 
 
 def _built(reference: str, key: str, kwargs: Mapping[str, Any], *arguments: Any) -> nn.Module:
@@ -90,3 +92,70 @@ class OwnMixer(nn.Module):
         state = state if self.encoder is None else self.encoder(state)
         value: Tensor = self.own(utilities.flatten(0, 1), state.flatten(0, 1))
         return value.reshape(*utilities.shape[:2], 1)
+
+
+class OwnNetwork(nn.Module):
+    """Stands in for AgentNetwork, with a module that sees one frame of the whole team.
+
+    That maps inputs [M, N, F] and `alive` [M, N] to outputs [M, N, outputs]. If it has a
+    `memory_size` H, it also takes its memory [M, N, H], and gives the next one after the outputs.
+    """
+
+    def __init__(
+        self,
+        own: nn.Module,
+        maker: str,
+        outputs: int,
+        remembers: bool,
+        encoder: nn.Module | None = None,
+    ) -> None:
+        super().__init__()
+        self.encoder, self.own, self._maker, self._outputs = encoder, own, maker, outputs
+        self.memory_size: int = getattr(own, "memory_size", 0)
+        if bool(self.memory_size) != remembers:  # batches are drawn by what the settings say
+            raise InputError(
+                f"{maker}: only a policy's network may have a memory_size, and it needs one "
+                "exactly when algorithm.memory is set."
+            )
+
+    def _checked(self, output: Any, alive: Tensor) -> Tensor:
+        if not isinstance(output, Tensor) or output.shape != (*alive.shape, self._outputs):
+            raise InputError(
+                f"{self._maker}: its module should give a tensor {[*alive.shape, self._outputs]} "
+                f"(it gave {getattr(output, 'shape', type(output).__name__)})"
+            )
+        return output
+
+    def frames(self, x: Tensor, alive: Tensor) -> Tensor:
+        """[B, T, N, F] to [B, T, N, outputs], without memory."""
+        x, present = x if self.encoder is None else self.encoder(x), alive.flatten(0, 1)
+        output = self._checked(self.own(x.flatten(0, 1), present), present)
+        return torch.unflatten(output, 0, alive.shape[:2])
+
+    def step(
+        self, x: Tensor, memory: Tensor, advance: Tensor, alive: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        if not self.memory_size:
+            return self.frames(x, alive.unsqueeze(1))[:, 0], memory
+        x = x if self.encoder is None else self.encoder(x)
+        output, moved = self.own(x[:, 0], alive, memory)
+        return self._checked(output, alive), torch.where(advance.unsqueeze(-1), moved, memory)
+
+    def forward(
+        self,
+        x: Tensor,
+        memory: Tensor,
+        advance: Tensor,
+        frames: slice,
+        played: Tensor,
+        alive: Tensor,
+        head: bool,
+    ) -> Tensor:
+        if not self.memory_size:
+            return self.frames(x[:, frames], alive[:, frames])
+        outputs = []
+        for time in range(x.shape[1]):
+            memory = torch.where(played[:, time - 1, None, None], memory, 0) if time else memory
+            output, memory = self.step(x[:, time, None], memory, advance[:, time], alive[:, time])
+            outputs.append(output)
+        return torch.stack(outputs, 1)[:, frames]

@@ -4,6 +4,7 @@ import copy
 
 import torch
 from torch import nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 
 def frozen_copy(online: nn.Module) -> nn.Module:
@@ -22,7 +23,7 @@ class Follower:
     def __call__(self, rate: float) -> None:
         """Parameters go `rate` of the way, and buffers are copied."""
         if self._parameters[0]:
-            torch._foreach_lerp_(*self._parameters, rate)  # type: ignore[arg-type]
+            get_ema_multi_avg_fn(1 - rate)(*self._parameters, None)
         if self._with_buffers:
             for stale, fresh in zip(*(each.buffers() for each in self._with_buffers), strict=True):
                 stale.copy_(fresh)

@@ -9,7 +9,7 @@ from marl_rllib.errors import InputError
 from marl_rllib.experiment.reader import read_stored
 from marl_rllib.policy import bundle, graphs, manifest
 from marl_rllib.policy.redaction import described_env
-from marl_rllib.policy.store import NAME_THE_ENCODER, MissingEncoder, SavedPolicy
+from marl_rllib.policy.store import MissingCode, SavedPolicy
 from marl_rllib.runs import folder as runs
 from marl_rllib.runs.policies import open_saved, policy_folder
 from marl_rllib.storage import Place
@@ -26,9 +26,9 @@ def export_bundle(
     folder = policy_folder(run, trial)
     try:
         saved = open_saved(folder, trial, checkpoint)
-    except MissingEncoder as error:
-        advice = "Export from the run, with the encoder where it was in training, outside the run."
-        raise InputError(str(error).replace(NAME_THE_ENCODER, advice)) from None
+    except MissingCode as error:
+        advice = "Export from the run, with your code where it was in training, outside the run."
+        raise InputError(str(error).partition("Say where it is")[0] + advice) from None
     content, files = bundle.pack(saved)
     origin = _origin(folder, saved, checkpoint)
     for team, entry, graph in graphs.graphs(saved.policies) if onnx else ():

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from marl_rllib.algorithms.q_learning import MixedQLearning
+from marl_rllib.algorithms.q_learning import QLearning
 from marl_rllib.algorithms.registry import method_class
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.policy.bundle import is_bundle
@@ -23,17 +23,20 @@ def load_policy(
     trial: str | int | None = None,
     checkpoint: str | int = "best",
     encoder: str | Mapping[str, str] | None = None,
+    algorithm: str | Mapping[str, str] | None = None,
 ) -> Policy:
     """Loads a trained policy, on the CPU.
 
     Args:
-        source: The folder or URI of a run or a bundle, or what `Algorithm.save_policy` wrote.
+        source: The folder or URI of a run or a bundle, or what an Algorithm's `save_policy` or
+            `save_to_path` wrote.
         trial: A trial's name or seed; by default the run's first, or a sweep's best.
         checkpoint: "best", "last", or the step of an evaluation.
         encoder: Your own encoder's import path, or one for each team. A bundle that has such an
             encoder needs it, and a run does if the encoder has moved.
+        algorithm: The same for your own algorithm, if it has its own network, head or policy.
     """
-    saved = open_saved(source, trial, checkpoint, encoder)
+    saved = open_saved(source, trial, checkpoint, encoder=encoder, algorithm=algorithm)
     return Policy(saved.spec, saved.policies)
 
 
@@ -60,10 +63,10 @@ def joint_q_table(
         if agents == set(policy.spec.agents) and "algorithm" in saved.teams[name]:
             settings = dict(saved.teams[name]["algorithm"])
             kind = method_class(settings.pop("name"))
-            if not issubclass(kind, MixedQLearning):
-                raise InputError("Only a method with a mixer, vdn or qmix, has a joint Q table.")
             with torch.random.fork_rng(devices=[]):
                 method = kind(kind.Settings.parse(settings), policy.spec)
+            if not isinstance(method, QLearning) or method.mixer is None:
+                raise InputError("Only a method with a mixer, vdn or qmix, has a joint Q table.")
             method.load_state_dict(saved.weights[name], strict=False)  # targets are not saved
             return joint_q.joint_q_table(method, observations, state)
     for stranger in agents - set(saved.spec.agents):

@@ -1,6 +1,6 @@
 """A bundle: one checkpoint's policies, and nothing else. docs/deploying.md describes the format.
 
-It may come from a stranger, so opening it imports only an encoder that the caller names.
+It may come from a stranger, so opening it imports only classes that the caller names.
 """
 
 from collections.abc import Mapping
@@ -16,12 +16,13 @@ from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.policy import bundle_checks, manifest, redaction
 from marl_rllib.policy.store import (
-    NAME_THE_ENCODER,
-    Encoders,
-    MissingEncoder,
+    MissingCode,
+    Reference,
     SavedPolicy,
+    advice,
     build,
-    encoder_of,
+    given_for,
+    own_code,
 )
 from marl_rllib.policy.team import Blueprint, NetworkPolicy, TeamPolicy
 from marl_rllib.storage import Place
@@ -70,19 +71,22 @@ def _described(policy: TeamPolicy) -> dict[str, Any]:
     settings = described["settings"]
     settings["encoder"] = redaction.without_folders(settings["encoder"])
     settings["encoder_kwargs"] = redaction.encoder_arguments(settings["encoder_kwargs"])
+    if section := described.get("algorithm"):
+        name = redaction.without_folders(section["name"])
+        described["algorithm"] = redaction.encoder_arguments(section) | {"name": name}
     return agents | described
 
 
 def open_bundle(
-    folder: Place, trial: str | int | None, checkpoint: str | int, encoder: Encoders
+    folder: Place, trial: str | int | None, checkpoint: str | int, **own: Reference
 ) -> SavedPolicy:
     content, files = manifest.read(folder)
     try:
-        saved = _unpacked(content, files[WEIGHTS], folder, encoder)
+        saved = _unpacked(content, files[WEIGHTS], folder, own)
         origin = content["origin"]
         trials = (None, origin["trial"], str(origin["trial"]).rpartition("-")[2])
         checkpoints = ("best", origin["checkpoint"], str(saved.env_steps))
-    except MissingEncoder:
+    except MissingCode:
         raise
     except _MALFORMED as error:
         why = f"it lacks {error}" if isinstance(error, KeyError) else error
@@ -96,7 +100,7 @@ def open_bundle(
 
 
 def _unpacked(
-    content: Mapping[str, Any], stored: bytes, folder: Place, encoder: Encoders
+    content: Mapping[str, Any], stored: bytes, folder: Place, own: Mapping[str, Reference]
 ) -> SavedPolicy:
     bundle_checks.require_modest_spaces(content["spec"]["spaces"])
     spec = EnvSpec.from_json({**content["spec"], "state_size": 0, "state_space": None})
@@ -114,36 +118,47 @@ def _unpacked(
         policy = {**described, "spec": spec.subset(described["agents"]).to_json()}
         blueprint = None if policy["head"] == "random" else Blueprint.from_json(policy)
         bundle_checks.require_modest_inputs(spec, blueprint)
-        if blueprint:
+        if blueprint and not blueprint.algorithm:  # whose shapes only that code knows
             bundle_checks.require_fit(blueprint, held[team])
         teams[team] = {"policy": policy}
         weights[team] = {f"policy.{name}": tensor for name, tensor in held[team].items()}
-        if blueprint and ":" in blueprint.settings.encoder:
+        if blueprint and own_code(policy):
+            given = {kind: given_for(team, each) for kind, each in own.items()}
             where = f"{folder}, team {team!r}"
-            policies[team] = _with_encoder(policy, weights[team], encoder_of(team, encoder), where)
+            policies[team] = _with_own_code(policy, weights[team], given, where)
         else:
             policies[team] = build(teams[team], weights[team])
     return SavedPolicy(spec, teams, policies, weights, int(content["origin"]["env_steps"]))
 
 
-def _with_encoder(
-    policy: dict[str, Any], weights: Mapping[str, Tensor], given: str | None, where: str
+def _with_own_code(
+    policy: dict[str, Any],
+    weights: Mapping[str, Tensor],
+    given: Mapping[str, str | None],
+    where: str,
 ) -> TeamPolicy:
-    """Builds a policy around the caller's encoder, which `policy` then names."""
-    settings = policy["settings"]
-    if given is None or ":" not in given:
-        raise MissingEncoder(
-            f"{where} has an encoder of its own, {settings['encoder']}, and a bundle runs no code "
-            f"unasked. {NAME_THE_ENCODER}"
-        )
-    arguments = settings["encoder_kwargs"]
-    kept = {key: each for key, each in arguments.items() if each != redaction.WITHHELD}
-    reference = imports.anchored(given, Path.cwd())
-    policy["settings"] = {**settings, "encoder": reference, "encoder_kwargs": kept}
+    """Builds a policy around the caller's classes, which `policy` then names."""
+    trained, now, withheld = [], [], []
+    for kind, (section, key) in own_code(policy).items():
+        if ":" not in (reference := given.get(kind) or ""):
+            raise MissingCode(
+                f"{where} has an {kind} of its own, {section[key]}, and a bundle runs no code "
+                f"unasked. {advice(kind)}"
+            )
+        trained.append(section[key])
+        now.append(reference)
+        arguments = section.get("encoder_kwargs", section)
+        for name in [name for name, each in arguments.items() if each == redaction.WITHHELD]:
+            withheld.append(name)
+            del arguments[name]
+        section[key] = imports.anchored(reference, Path.cwd())
     try:
         return build({"policy": policy}, weights)
     except (InputError, RuntimeError) as error:
-        message = f"{where} was trained with {settings['encoder']}, and {given} fails: {error}"
-        if withheld := ", ".join(key for key in arguments if key not in kept):
-            message += f"\nThe bundle withholds {withheld}, so the class needs a default there."
-        raise MissingEncoder(message) from None
+        message = f"{where} was trained with {' and '.join(trained)}, and {' and '.join(now)} "
+        message += f"fails: {error}"
+        if withheld:
+            message += (
+                f"\nThe bundle withholds {', '.join(withheld)}, so the class needs a default there."
+            )
+        raise MissingCode(message) from None

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from marl_rllib.envs.spec import EnvSpec
-from marl_rllib.policy.team import Blueprint, NetworkPolicy
+from marl_rllib.policy.team import Blueprint
 
 MOST_SPACE_VALUES = 2**25  # a 4K picture has fewer
 MOST_INPUT_VALUES = 2**29  # of all agents in one step
@@ -54,7 +54,7 @@ def require_fit(blueprint: Blueprint, tensors: Mapping[str, Tensor]) -> None:
         blueprint = replace(blueprint, settings=settings)
         unknown = ("network.encoder.", "network.first.weight")
     with torch.device("meta"):
-        needed = NetworkPolicy.blank(blueprint).state_dict()
+        needed = blueprint.build().state_dict()
     for name in sorted(needed.keys() | tensors.keys()):
         found, wanted = (_form(each.get(name)) for each in (tensors, needed))
         if found != wanted and not name.startswith(unknown):

@@ -1,4 +1,4 @@
-"""Heads turn a network's outputs [..., N, A] into actions."""
+"""Heads turn a network's outputs [..., N, outputs] into actions."""
 
 import math
 from abc import ABC, abstractmethod
@@ -7,8 +7,9 @@ from typing import ClassVar
 import torch
 from torch import Generator, Tensor, nn
 
-from marl_rllib.data.masked import chosen, greedy, only_legal
+from marl_rllib.data.masked import chosen, greedy, softmax
 from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.errors import InputError
 from marl_rllib.networks.per_agent import PerAgent
 
 TINY = 1e-20  # keeps logarithms finite
@@ -30,11 +31,13 @@ def gumbel_like(like: Tensor, generator: Generator) -> Tensor:
 class Head(PerAgent, ABC):
     """`exploration` is the schedule's current value. It is saved, and sent, with the weights."""
 
-    name: ClassVar[str]
+    name: ClassVar[str] = ""
     exploration: Tensor
 
-    def __init__(self, spec: EnvSpec, shared: bool) -> None:
+    def __init__(self, spec: EnvSpec, shared: bool = True) -> None:
+        """`shared` says whether the team's agents share their weights."""
         super().__init__()
+        self.outputs = spec.action_size  # that the network gives for each agent
         self.register_buffer("exploration", torch.zeros(()))
 
     def best(self, output: Tensor, legal: Tensor) -> Tensor:
@@ -45,11 +48,15 @@ class Head(PerAgent, ABC):
     def sample(self, output: Tensor, legal: Tensor, generator: Generator) -> Tensor:
         """The action to explore with."""
 
-
-class StochasticHead(Head):
-    @abstractmethod
     def assess(self, output: Tensor, legal: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """[..., N] each: the log-probability that sample() gives `action`, and its entropy."""
+        raise InputError(
+            f"This algorithm needs a head with assess(): {type(self).__name__} has none"
+        )
+
+    def probabilities(self, output: Tensor, legal: Tensor) -> Tensor:
+        """[..., N, A] of each discrete action."""
+        raise InputError(f"This algorithm needs probabilities(): {type(self).__name__} has none")
 
 
 class EpsilonGreedy(Head):
@@ -58,11 +65,6 @@ class EpsilonGreedy(Head):
     def sample(self, output: Tensor, legal: Tensor, generator: Generator) -> Tensor:
         explore = uniform_like(output[..., :1], generator) < self.exploration
         return greedy(torch.where(explore, uniform_like(output, generator), output), legal)
-
-
-def softmax(scores: Tensor, legal: Tensor) -> Tensor:
-    # It is several times faster along a leading dimension than along a short last one.
-    return only_legal(scores, legal).movedim(-1, 0).softmax(0).movedim(0, -1)
 
 
 class Boltzmann(Head):
@@ -74,7 +76,7 @@ class Boltzmann(Head):
         return greedy(output + self.exploration * gumbel_like(output, generator), legal)
 
 
-class Categorical(StochasticHead):
+class Categorical(Head):
     """A softmax that gives way to a uniform legal action with probability ε = `exploration`."""
 
     name = "categorical"
@@ -93,12 +95,12 @@ class Categorical(StochasticHead):
         return chosen(logs, action), -(probabilities * logs).sum(-1)
 
 
-class Gaussian(StochasticHead):
+class Gaussian(Head):
     """A learnt deviation per dimension. Only what the environment gets is clipped."""
 
     name = "gaussian"
 
-    def __init__(self, spec: EnvSpec, shared: bool) -> None:
+    def __init__(self, spec: EnvSpec, shared: bool = True) -> None:
         super().__init__(spec, shared)
         self.log_std = nn.Parameter(
             torch.full((1 if shared else spec.size, spec.action_size), -0.5)
@@ -125,7 +127,7 @@ class Deterministic(Head):
     name = "deterministic"
     limit: Tensor
 
-    def __init__(self, spec: EnvSpec, shared: bool) -> None:
+    def __init__(self, spec: EnvSpec, shared: bool = True) -> None:
         super().__init__(spec, shared)
         low, high = spec.action_bounds()
         limit = torch.where((high - low).isfinite(), 1, math.inf)

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from marl_rllib.data.batch import TeamObservation, Tree, map_tensors
+from marl_rllib.data.batch import TeamObservation
 from marl_rllib.envs.protocol import Observation
 from marl_rllib.envs.spec import EnvSpec
-from marl_rllib.policy.team import TeamPolicy
+from marl_rllib.policy.team import Act, TeamPolicy
+from marl_rllib.trees import Tree, map_tensors
 
 
 def columns(spec: EnvSpec, team: EnvSpec) -> slice | list[int]:
@@ -26,8 +27,13 @@ class JointPolicy:
         policies: Mapping[str, TeamPolicy],
         copies: int,
         generator: torch.Generator,
+        acts: Mapping[str, Act] | None = None,
     ) -> None:
-        """`policies` are by team, and live on the generator's device."""
+        """`policies` are by team, and live on the generator's device.
+
+        `acts` are called in place of their step(): RLlib's runners act through RLModules.
+        """
+        self._acts = acts or {team: policy.step for team, policy in policies.items()}
         self.spec, self.policies, self.generator = spec, dict(policies), generator
         self.copies, self.device = copies, generator.device
         self.columns = {team: columns(spec, policy.spec) for team, policy in policies.items()}
@@ -67,7 +73,7 @@ class JointPolicy:
                 legal=observation.legal[:, agents, : policy.spec.action_size],
                 alive=observation.alive[:, agents],
                 acting=observation.acting[:, agents],
-                last_action=last_action if policy.sees_last_action else last_action[..., :0],
+                last_action=policy.seen_action(self.memories[team]),
                 waiting=None if observation.waiting is None else observation.waiting[:, agents],
             )
             if policy.neighborhood:
@@ -94,8 +100,8 @@ class JointPolicy:
     def act(self, observations: Mapping[str, TeamObservation], explore: bool) -> dict[str, Tensor]:
         """Each team's actions, in its policy's units."""
         actions, memories = {}, {}
-        for team, policy in self.policies.items():
-            actions[team], memories[team] = policy.step(
+        for team, act in self._acts.items():
+            actions[team], memories[team] = act(
                 observations[team], self.memories[team], explore, self.generator
             )
         self.memories = memories

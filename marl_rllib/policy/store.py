@@ -1,6 +1,6 @@
 """A policy folder: `policy.json`, which never changes, and one safetensors file per checkpoint.
 
-Opening one runs no code from it, though it imports a user's own encoder from where that was.
+Opening one runs no code from it, though it imports a user's own classes from where they were.
 docs/runs.md describes the format.
 """
 
@@ -20,14 +20,13 @@ from marl_rllib import imports
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.files import read_versioned, write_atomically, write_json
-from marl_rllib.policy.team import Blueprint, NetworkPolicy, RandomPolicy, TeamPolicy
+from marl_rllib.policy.team import EXTRA, Blueprint, RandomPolicy, TeamPolicy
 from marl_rllib.storage import Place, RemotePath
 
 FORMAT = 1
 DESCRIPTION = "policy.json"
-NAME_THE_ENCODER = "Say where it is with load_policy(..., encoder='path/to/file.py:Class')."
 Weights = Mapping[str, Mapping[str, Tensor]]  # by team, then by name within its method
-Encoders = str | Mapping[str, str] | None  # where the user's own encoder is: for all, or by team
+Reference = str | Mapping[str, str] | None  # where a class of the user's is: for all, or by team
 
 
 def write_description(folder: Place, spec: EnvSpec, teams: Mapping[str, Mapping[str, Any]]) -> None:
@@ -80,30 +79,46 @@ def _find(folder: Place, checkpoint: str | int) -> Place:
     return weights_file(folder, files[wanted])
 
 
-class MissingEncoder(InputError):
+class MissingCode(InputError):
     """The files are whole, and the user's own code that they need is not to be had."""
 
 
-def encoder_of(team: str, given: Encoders) -> str | None:
+def own_code(policy: Mapping[str, Any]) -> dict[str, tuple[dict[str, Any], str]]:
+    """Where a described policy names a user's `encoder` or `algorithm`: a section and its key."""
+    places = {
+        "encoder": (policy.get("settings", {}), "encoder"),
+        "algorithm": (policy.get("algorithm") or {}, "name"),
+    }
+    return {
+        kind: (section, key)
+        for kind, (section, key) in places.items()
+        if ":" in section.get(key, "") or (section and kind == "algorithm")
+    }
+
+
+def given_for(team: str, given: Reference) -> str | None:
     return given.get(team) if isinstance(given, Mapping) else given
 
 
-def _locate_encoder(settings: dict[str, Any], folder: Place, given: str | None) -> None:
-    """Imports the encoder, unless it came with the policy and so may be a stranger's code."""
-    if ":" not in settings.get("encoder", ""):
-        return
-    reference = settings["encoder"] = imports.anchored(given or settings["encoder"], Path.cwd())
+def advice(kind: str) -> str:
+    return f"Say where it is with load_policy(..., {kind}='path/to/file.py:Class')."
+
+
+def _located(kind: str, stored: str, folder: Place, given: str | None) -> str:
+    """Imports the class, unless it came with the policy and so may be a stranger's code."""
+    reference = imports.anchored(given or stored, Path.cwd())
     source, folder = imports.split(reference)[0], folder.resolve()
     top = folder.parent.parent.parent if folder.parent.parent.name == "trials" else folder
     inside = not isinstance(top, RemotePath) and Path(source).is_relative_to(top)
     if not given and source.endswith(".py") and inside:
-        raise MissingEncoder(
-            f"The encoder {reference} is inside {top}, and is not run unasked. {NAME_THE_ENCODER}"
+        raise MissingCode(
+            f"The {kind} {reference} is inside {top}, and is not run unasked. {advice(kind)}"
         )
     try:
-        imports.load(reference, f"{folder} needs its own encoder")
+        imports.load(reference, f"{folder} needs its own {kind}")
     except InputError as error:
-        raise MissingEncoder(f"{error}\n{NAME_THE_ENCODER}") from None
+        raise MissingCode(f"{error}\n{advice(kind)}") from None
+    return reference
 
 
 @dataclass(frozen=True)
@@ -115,16 +130,15 @@ class SavedPolicy:
     env_steps: int
 
     @classmethod
-    def open(
-        cls, folder: Place, checkpoint: str | int = "best", encoder: Encoders = None
-    ) -> "SavedPolicy":
-        """`encoder` says where the user's own encoder is now."""
+    def open(cls, folder: Place, checkpoint: str | int = "best", **own: Reference) -> "SavedPolicy":
+        """`own` says where the user's `encoder` and `algorithm` are now."""
         description = read_versioned(folder / DESCRIPTION, FORMAT)
         path = _find(folder, checkpoint)
         try:
             for name, team in description["teams"].items():
-                settings = team["policy"].get("settings", {})
-                _locate_encoder(settings, folder, encoder_of(name, encoder))
+                for kind, (section, key) in own_code(team["policy"]).items():
+                    given = given_for(name, own.get(kind))
+                    section[key] = _located(kind, section[key], folder, given)
             weights: dict[str, dict[str, Tensor]] = {team: {} for team in description["teams"]}
             content = path.read_bytes()
             for key, tensor in safetensors.torch.load(content).items():
@@ -134,7 +148,7 @@ class SavedPolicy:
             teams = description["teams"]
             policies = {team: build(teams[team], weights[team]) for team in teams}
             return cls(EnvSpec.from_json(description["spec"]), teams, policies, weights, env_steps)
-        except MissingEncoder:
+        except MissingCode:
             raise
         except (
             safetensors.SafetensorError,
@@ -173,7 +187,7 @@ def build(
     if team["policy"]["head"] == "random":
         return RandomPolicy(spec or EnvSpec.from_json(team["policy"]["spec"]))
     blueprint = Blueprint.from_json(team["policy"])
-    policy = NetworkPolicy.blank(replace(blueprint, spec=spec or blueprint.spec))
-    acting = {key: tensor for key, tensor in weights.items() if key.startswith("policy.")}
-    policy.load_state_dict({key.removeprefix("policy."): each for key, each in acting.items()})
+    policy = replace(blueprint, spec=spec or blueprint.spec).build()
+    acting = (key for key in weights if key.startswith("policy.") and key.split(".")[1] != EXTRA)
+    policy.load_state_dict({key.removeprefix("policy."): weights[key] for key in acting})
     return policy

@@ -1,30 +1,40 @@
 """One team's policy. Acting and learning build the network's inputs with the same code."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from marl_rllib import imports
 from marl_rllib.data.batch import Batch, TeamObservation
 from marl_rllib.data.masked import greedy
 from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.errors import InputError
 from marl_rllib.networks.agent import AgentNetwork
 from marl_rllib.networks.encoders import Encoder, Part
-from marl_rllib.policy.heads import HEADS, uniform_like
+from marl_rllib.networks.own import MakeNetwork, OwnNetwork
+from marl_rllib.policy.heads import HEADS, Head, uniform_like
 from marl_rllib.policy.mean_field import Neighborhood
 from marl_rllib.policy.settings import PolicySettings
+from marl_rllib.trees import tensor_tree
+
+EXTRA = "extra"  # the part of a policy that holds the weights which an RLModule added
 
 
+@tensor_tree
 @dataclass(kw_only=True)
 class Memory:
     """What a team remembers within an episode: zeros at its start, and empty where unused."""
 
     history: Tensor  # [E, K, N, O] the observations before this one
     last_action: Tensor  # [E, N, A]
-    memory: Tensor  # [E, N, H]
+    memory: Tensor  # [E, N, H] the recurrent layer's
+
+
+Act = Callable[[TeamObservation, Memory, bool, torch.Generator], tuple[Tensor, Memory]]
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,25 @@ class Blueprint:
     head: str
     joint_observation: bool = False  # each agent also sees its team-mates' observations
     neighborhood: Neighborhood | None = None  # each agent also sees these agents' mean action
+    # The `name` and other settings of a user's algorithm, if only that can build its policy.
+    algorithm: Mapping[str, Any] | None = None
+
+    def build(self) -> "NetworkPolicy":
+        """A policy to load weights into. Making it leaves the global random stream as it was."""
+        with torch.random.fork_rng(devices=[]):
+            policy = self._by_algorithm(self.algorithm) if self.algorithm else NetworkPolicy(self)
+        policy.blueprint = self
+        return policy.requires_grad_(False)
+
+    def _by_algorithm(self, section: Mapping[str, Any]) -> "NetworkPolicy":
+        method = imports.load(section["name"], "algorithm")
+        if not issubclass(getattr(method, "Policy", object), NetworkPolicy):
+            raise InputError(f"algorithm: {section['name']} is not a subclass of marl_rllib.Method")
+        # Acting needs no mixer, and a stranger's file must not get to name one.
+        given = {k: v for k, v in section.items() if k not in ("name", "mixer", "mixer_kwargs")}
+        settings = method.Settings.parse({**given, **self.to_json()["settings"]}, "algorithm")
+        policy: NetworkPolicy = method(settings, self.spec).policy
+        return policy
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -45,6 +74,7 @@ class Blueprint:
             "joint_observation": self.joint_observation,
             "neighborhood": self.neighborhood
             and self.neighborhood.model_dump(include=set(Neighborhood.model_fields)),
+            **({"algorithm": dict(self.algorithm)} if self.algorithm else {}),
         }
 
     @classmethod
@@ -55,6 +85,7 @@ class Blueprint:
             data["head"],
             data["joint_observation"],
             Neighborhood.parse(data["neighborhood"]) if data.get("neighborhood") else None,
+            data.get("algorithm"),
         )
 
 
@@ -94,6 +125,10 @@ class TeamPolicy(nn.Module, ABC):
     def next_actions(self, batch: Batch, generator: torch.Generator) -> Tensor:
         """[B, T, N, A] what the team would do after each step, encoded, in greedy play."""
 
+    def seen_action(self, memory: Memory) -> Tensor:
+        """[E, N, A] each agent's last action, where A is 0 unless that is an input."""
+        return memory.last_action if self.sees_last_action else memory.last_action[..., :0]
+
     def taken(self, batch: Batch) -> Tensor:
         """[B, T, N, A] the stored actions, encoded; zeros for agents that did not act."""
         return self.encode(batch.action) * batch.acting[:, :-1, :, None]
@@ -127,10 +162,16 @@ class RandomPolicy(TeamPolicy):
 
 
 class NetworkPolicy(TeamPolicy):
-    def __init__(self, blueprint: Blueprint) -> None:
+    """Builds each agent's inputs, passes them through a network, and lets a head pick actions."""
+
+    def __init__(
+        self, blueprint: Blueprint, head: Head | None = None, make_own: MakeNetwork | None = None
+    ) -> None:
         super().__init__(blueprint.spec)
         spec, settings = blueprint.spec, blueprint.settings
-        self.blueprint = blueprint
+        head = head or HEADS[blueprint.head](spec, settings.share_weights)
+        usual_head = type(head) in HEADS.values()
+        self.blueprint = replace(blueprint, head=head.name) if usual_head else blueprint
         self._past = settings.window - 1
         self.neighborhood, self.sees_last_action = blueprint.neighborhood, settings.last_action
         action_inputs = settings.last_action + (self.neighborhood is not None)
@@ -142,24 +183,32 @@ class NetworkPolicy(TeamPolicy):
         ]
         self.normalizer = settings.standardizer(Part.observations(spec))
         encoder = Encoder(self.input_parts, settings, None if settings.share_weights else spec.size)
-        self.network = AgentNetwork(
-            encoder.size,
-            spec.action_size,
-            agents=spec.size,
-            hidden=settings.hidden,
-            nonlinearity=settings.activation,
-            memory=settings.memory,
-            shared=settings.share_weights,
-            agent_id=settings.agent_id,
-            encoder=encoder.if_needed(),
-        )
-        self.head = HEADS[blueprint.head](spec, settings.share_weights)
+        self.network: Any
+        if (own := make_own(encoder.size, head.outputs) if make_own else None) is not None:
+            remembers = settings.memory != "none"
+            self.network = OwnNetwork(
+                own, "make_network", head.outputs, remembers, encoder.if_needed()
+            )
+        else:
+            self.network = AgentNetwork(
+                encoder.size,
+                head.outputs,
+                agents=spec.size,
+                hidden=settings.hidden,
+                nonlinearity=settings.activation,
+                memory=settings.memory,
+                shared=settings.share_weights,
+                agent_id=settings.agent_id,
+                encoder=encoder.if_needed(),
+            )
+        self.head, self._usual_head = head, usual_head
 
-    @classmethod
-    def blank(cls, blueprint: Blueprint) -> "NetworkPolicy":
-        """One to load weights into. Making it leaves the global random stream as it was."""
-        with torch.random.fork_rng(devices=[]):
-            return cls(blueprint).requires_grad_(False)
+    @torch.no_grad()
+    def shrink_outputs(self) -> None:
+        """So that it starts close to uniform, or to the middle of the range."""
+        if isinstance(self.network, AgentNetwork):
+            for parameter in self.network.head.parameters():
+                parameter.mul_(0.1)
 
     def start(self, copies: int, device: torch.device) -> Memory:
         return self._blank(copies, device, self._past, self._held_actions, self.network.memory_size)
@@ -208,7 +257,9 @@ class NetworkPolicy(TeamPolicy):
         Without the `dead` it is faster, and the outputs of agents that are not alive mean nothing.
         """
         inputs = self.inputs(batch) if inputs is None else inputs
-        wanted = None if dead else batch.alive
+        wanted = None if dead or not self._usual_head else batch.alive  # it may look across agents
+        if isinstance(self.network, OwnNetwork):
+            wanted = batch.alive
         output: Tensor = (network or self.network)(
             inputs, batch.memory, batch.acting, frames, batch.played, wanted, head
         )
@@ -221,7 +272,8 @@ class NetworkPolicy(TeamPolicy):
     def outputs(self, observation: TeamObservation, memory: Memory) -> tuple[Tensor, Tensor]:
         """The network's outputs [E, N, A] for one moment, and its memory afterwards."""
         x = self._inputs(observation, observation.obs[:, None], memory.history)
-        return self.network.step(x, memory.memory, observation.acting)
+        output, hidden = self.network.step(x, memory.memory, observation.acting, observation.alive)
+        return output, hidden
 
     def step(
         self,

@@ -7,17 +7,20 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar, cast
 
 import torch
-from ray.rllib.algorithms.algorithm import Algorithm
+from pyarrow import fs
 from ray.rllib.utils.metrics import (
     ENV_RUNNER_RESULTS,
     EPISODE_LEN_MEAN,
     EPISODE_RETURN_MEAN,
     EVALUATION_RESULTS,
     LEARNER_RESULTS,
+    NUM_ENV_STEPS_SAMPLED,
     NUM_ENV_STEPS_SAMPLED_LIFETIME,
+    NUM_EPISODES,
 )
 from ray.tune.utils import flatten_dict
 
@@ -26,12 +29,17 @@ from marl_rllib.data.batch import Batch, join
 from marl_rllib.errors import InputError
 from marl_rllib.policy import store
 from marl_rllib.rllib.callbacks import UNSUPPORTED_HOOKS, Hooks
+from marl_rllib.rllib.checkpoint import capture, restore
 from marl_rllib.rllib.config import MARLConfig
 from marl_rllib.rllib.learner import JointLearner
 from marl_rllib.rllib.local import start_ray
+from marl_rllib.rllib.module import TeamModule
+from marl_rllib.rllib.rllib_internals import AlgorithmBase, actors, finish_update, local_learner
 from marl_rllib.rllib.runner import JointEnvRunner
 from marl_rllib.rllib.stop_request import StopRequest
 from marl_rllib.rllib.workers import Workers
+from marl_rllib.runs.checkpoints import Checkpoint, Damaged
+from marl_rllib.storage import is_uri
 from marl_rllib.training.collector import Sample
 from marl_rllib.training.game import Episodes
 from marl_rllib.training.metrics import return_metrics
@@ -39,9 +47,11 @@ from marl_rllib.training.plan import Plan
 
 Result = TypeVar("Result")
 LONGEST_ITERATION_STEPS = 10_000
+_TRAINING = "training"  # the folder of our own checkpoint, inside RLlib's
+_ACTING = ("forward_inference", "_forward_inference")
 
 
-class MARLAlgorithm(Algorithm):
+class MARLAlgorithm(AlgorithmBase):
     """An iteration ends after a hundredth of the run, at most 10,000 steps, or at an evaluation."""
 
     config: MARLConfig
@@ -52,14 +62,6 @@ class MARLAlgorithm(Algorithm):
             config.validate()  # a bad config starts no Ray
         start_ray()  # before Tune's Trainable, which would look for this host's outside address
         super().__init__(config, *args, **kwargs)
-
-    @staticmethod
-    def _get_env_id_and_creator(env_specifier: Any, config: Any) -> tuple[str, Any]:
-        return config.trial().env.name, None  # runners build their copies from the plan
-
-    @classmethod
-    def _should_create_evaluation_env_runners(cls, eval_config: Any) -> bool:
-        return False
 
     def setup(self, config: MARLConfig) -> None:
         self.plan = config.prepared_plan or config.make_plan()
@@ -82,10 +84,9 @@ class MARLAlgorithm(Algorithm):
         super().setup(self.config)
         unseeded.seed = self.plan.seed
         self.config = unseeded.copy(copy_frozen=True)
-        runners = self.env_runner_group._worker_manager.actors().values()
+        group, runners = self.learner_group, actors(self.env_runner_group)
         self.samplers: Workers[JointEnvRunner] = Workers(self.env_runner, runners, replaced=True)
-        group = self.learner_group
-        self.learners: Workers[JointLearner] = Workers(group._learner, group._workers or (), False)
+        self.learners: Workers[JointLearner] = Workers(local_learner(group), actors(group), False)
 
     def on_learner(self, call: Callable[[JointLearner], Result]) -> Result:
         """On the first, whose weights are every learner's."""
@@ -113,12 +114,25 @@ class MARLAlgorithm(Algorithm):
             self.sampling = self._start_sampling(weights, span.stop) if ahead else None
             finished += [sample.episodes for sample in samples]
             sampled = time.perf_counter()
-            calls = [partial(_learn, share, span) for share in _shares(samples, len(self.learners))]
-            weights = self.learners.start(calls)()[0]
+            weights = self._learn(samples, span)
             self.env_steps = span.stop
             seconds["sample"] += sampled - began
             seconds["learn"] += time.perf_counter() - sampled
         self._gather_metrics(Episodes.join(finished), self.env_steps - first, seconds)
+
+    def _learn(self, samples: list[Sample], span: range) -> store.Weights:
+        """Gives the weights to sample with next."""
+        group, shares = self.learner_group, _shares(samples, len(self.learners))
+        steps = {NUM_ENV_STEPS_SAMPLED_LIFETIME: span.stop, NUM_ENV_STEPS_SAMPLED: len(span)}
+        if group.is_local:
+            results = group.update(batch=shares[0], timesteps=steps, return_state=True)
+        else:
+            group.update(batches=shares, timesteps=steps, return_state=True, async_update=True)
+            results = finish_update(group)
+        for result in results:
+            if result and "weights" in result:
+                return cast(store.Weights, result["weights"])
+        return self.on_learner(lambda learner: learner.acting_weights(for_training=True))
 
     def _gather_metrics(self, episodes: Episodes, steps: int, seconds: dict[str, float]) -> None:
         self.episodes += len(episodes)
@@ -167,10 +181,14 @@ class MARLAlgorithm(Algorithm):
         hooks = Hooks(self.config, self.callbacks)
         hooks.call("on_evaluate_start", algorithm=self, metrics_logger=self.metrics)
         weights = self.on_learner(lambda learner: learner.acting_weights())
-        episodes = self.env_runner.evaluate(weights, self.plan.evaluation_episodes or 10)
+        episodes = self.env_runner.evaluate(weights)
+        if not len(episodes):
+            warnings.warn("No episode ended within an evaluation's steps.", stacklevel=1)
+        steps = self.plan.evaluation_steps or int(episodes.lengths.sum())
+        counts = {NUM_EPISODES: len(episodes), NUM_ENV_STEPS_SAMPLED: steps}
         metrics = {
             **return_metrics(episodes, self.plan),
-            ENV_RUNNER_RESULTS: _in_rllib_terms(episodes),
+            ENV_RUNNER_RESULTS: _in_rllib_terms(episodes) | counts,
         }
         hooks.call(
             "on_evaluate_end",
@@ -190,8 +208,41 @@ class MARLAlgorithm(Algorithm):
         folder = Path(folder)
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise InputError(f"{folder} already exists, and is never overwritten.")
+        for kind in {type(each) for each in self.env_runner.module.values()}:
+            if any(getattr(kind, name) is not getattr(TeamModule, name) for name in _ACTING):
+                text = f"load_policy has no RLlib, and so acts without {kind.__name__}'s changes."
+                warnings.warn(text, stacklevel=2)
         store.write_description(folder, self.plan.spec, self.plan.describe_teams())
         store.write_weights(folder, ["last"], self.on_learner(JointLearner.weights), self.env_steps)
+
+    def save_to_path(self, path: Any = None, *, filesystem: Any = None, **kwargs: Any) -> str:
+        """RLlib's files, the checkpoint that `marl train` would write, and the policy."""
+        if path is not None and filesystem is None and not is_uri(path):
+            path = Path(path).absolute()
+        saved: str = super().save_to_path(path, filesystem=filesystem, **kwargs)
+        if kwargs.get("state") is None:
+            with TemporaryDirectory() as folder:
+                capture(self, replay=True).write(Path(folder, _TRAINING))
+                self.save_policy(Path(folder, "policy"))
+                fs.copy_files(folder, str(path or saved), destination_filesystem=filesystem)
+        return saved
+
+    def restore_from_path(self, path: Any, *, filesystem: Any = None, **kwargs: Any) -> None:
+        if filesystem is None:
+            filesystem, path = fs.FileSystem.from_uri(
+                path if is_uri(path) else Path(path).absolute()
+            )
+        super().restore_from_path(path, filesystem=filesystem, **kwargs)
+        # An optimiser's state brings its rate along, which under PBT is another trial's.
+        self.learners.each(partial(JointLearner.follow_schedules, env_steps=self.env_steps))
+        ours = filesystem.get_file_info(f"{path}/{_TRAINING}")  # version 0.1 wrote only RLlib's
+        if ours.type == fs.FileType.Directory and not kwargs.get("component"):
+            with TemporaryDirectory() as folder:
+                fs.copy_files(ours.path, folder, source_filesystem=filesystem)
+                try:
+                    restore(self, Checkpoint.read(Path(folder)))
+                except Damaged as fault:
+                    raise InputError(f"{ours.path} is damaged: {fault}.") from None
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return {**super().get_state(*args, **kwargs), "progress": (self.env_steps, self.episodes)}
@@ -199,11 +250,6 @@ class MARLAlgorithm(Algorithm):
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
         self.env_steps, self.episodes = state.get("progress", (self.env_steps, self.episodes))
-
-    def restore_from_path(self, *args: Any, **kwargs: Any) -> None:
-        super().restore_from_path(*args, **kwargs)
-        # An optimiser's state brings its rate along, which under PBT is another trial's.
-        self.learners.each(partial(JointLearner.follow_schedules, env_steps=self.env_steps))
 
 
 def _shares(samples: list[Sample], learners: int) -> list[dict[str, Batch]]:
@@ -218,11 +264,6 @@ def _shares(samples: list[Sample], learners: int) -> list[dict[str, Batch]]:
         }
         for first in range(learners)
     ]
-
-
-def _learn(batches: dict[str, Batch], span: range, learner: JointLearner) -> store.Weights:
-    learner.learn(batches, span)
-    return learner.acting_weights(for_training=True)
 
 
 def _in_rllib_terms(episodes: Episodes) -> dict[str, float]:

@@ -30,7 +30,7 @@ def capture(algorithm: "MARLAlgorithm", replay: bool | None) -> Checkpoint:
         if content and all(contents)
     }
     facts = {"env_steps": algorithm.env_steps, "episodes": algorithm.episodes}
-    return Checkpoint({**facts, "layout": _layout(algorithm)}, files)
+    return Checkpoint({**facts, "layout": _layout(algorithm), "rows": _rows(algorithm)}, files)
 
 
 def restore(algorithm: "MARLAlgorithm", checkpoint: Checkpoint) -> None:
@@ -44,7 +44,8 @@ def restore(algorithm: "MARLAlgorithm", checkpoint: Checkpoint) -> None:
         ]
     algorithm.learners.start(loads)()
     episodes: list[bytes | None] = [*checkpoint.numbered("runner")]
-    if not episodes or checkpoint.facts["layout"] != _layout(algorithm):
+    same_rows = checkpoint.facts.get("rows") in (None, _rows(algorithm))
+    if not episodes or not same_rows or checkpoint.facts["layout"] != _layout(algorithm):
         episodes = [None] * len(algorithm.samplers)
     calls = [
         partial(JointEnvRunner.load_episodes, saved=each, env_steps=steps) for each in episodes
@@ -55,6 +56,12 @@ def restore(algorithm: "MARLAlgorithm", checkpoint: Checkpoint) -> None:
 def _layout(algorithm: "MARLAlgorithm") -> dict[str, int]:
     """Episodes under way go on only if this is the same."""
     return {"runners": len(algorithm.samplers), "copies": algorithm.plan.copies}
+
+
+def _rows(algorithm: "MARLAlgorithm") -> list[int]:
+    """And this: an Algorithm in Python may be restored with other settings than it was saved."""
+    plan = algorithm.plan
+    return [plan.row_length, plan.burn_in]
 
 
 def _load(saved: bytes, replays: list[bytes], steps: int, own: bool, learner: JointLearner) -> None:

@@ -1,6 +1,8 @@
 """The AlgorithmConfig that every algorithm's own derives from."""
 
+import inspect
 import secrets
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -10,6 +12,7 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.utils.from_config import NotProvided
+from ray.util.debug import log_once
 
 from marl_rllib import imports
 from marl_rllib.algorithms.registry import method_class
@@ -17,15 +20,18 @@ from marl_rllib.algorithms.settings import MethodSettings
 from marl_rllib.envs.lookup import Registered, registered
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.errors import InputError, unknown
-from marl_rllib.rllib.learner import JointLearner
-from marl_rllib.rllib.module import TeamModule, module_spec
+from marl_rllib.rllib.learner import UNCALLED, JointLearner
+from marl_rllib.rllib.module import TeamModule, given_specs, module_spec
+from marl_rllib.rllib.rllib_internals import MODEL_CONFIG, MODULE_SPEC
 from marl_rllib.rllib.runner import JointEnvRunner
+from marl_rllib.rllib.supported import FIXED, refusal, unsupported
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.planner import make_plan
 from marl_rllib.training.settings import EvaluationSettings, TrialSettings
 
 # Keys that Tune adds, and RLlib's second names for its own attributes.
 _OTHER_KEYS = {"callbacks", "create_env_on_driver", "custom_eval_function", "framework", "input"}
+_EVALUATED = {"env": "id", "env_config": "kwargs", "explore": "sample"}  # of evaluation_config
 OWN_RESOURCES = {"memory_gib", "compile", "cuda_graphs", "bf16"}
 
 
@@ -43,11 +49,9 @@ class MARLConfig(AlgorithmConfig):
         self.rollout_fragment_length: int | str = "auto"
         self.max_num_env_runner_restarts = 10  # of dead ones; an error reaches the caller instead
         self.log_sys_usage = False
-        # There are no connectors to keep in step, and weights travel with each call.
-        self.merge_env_runner_states = False
-        self.broadcast_env_runner_states = False
-        self._dont_auto_sync_env_runner_states = True
+        self.__dict__.update(FIXED)
 
+        self.format = 2  # of this class in a checkpoint
         self.steps: int | str | None = None
         self.envs: int | None = None
         self.env_options: dict[str, Any] = {}
@@ -107,10 +111,12 @@ class MARLConfig(AlgorithmConfig):
 
     def training(self, **settings: Any) -> Self:
         """Takes the algorithm's settings, and `steps`: the run's length, which schedules span."""
-        if "learner_class" in settings:
-            self.learners(learner_class=settings.pop("learner_class"))
+        for name in settings.keys() & {"learner_class", "learner_config_dict"}:
+            self.learners(**{name: settings.pop(name)})
         valid = ["steps", *self._settings_class().model_fields]
         for name, value in settings.items():
+            if name not in valid and name in inspect.signature(super().training).parameters:
+                raise refusal([name])
             if name not in valid:
                 raise unknown("setting", name, valid, f"{type(self).__name__}.training")
             if name in ("encoder", "mixer") and isinstance(value, str) and ":" in value:
@@ -124,7 +130,7 @@ class MARLConfig(AlgorithmConfig):
         return self
 
     def evaluation(self, **kwargs: Any) -> Self:
-        """Takes `every` (environment steps), `episodes`, `max_episode_steps` and `sample`."""
+        """Also takes the keys of an experiment's `evaluation` section, such as `every`."""
         own = {name: kwargs.pop(name) for name in EvaluationSettings.model_fields if name in kwargs}
         self.greedy_evaluation = {**self.greedy_evaluation, **own}
         super().evaluation(**kwargs)
@@ -135,25 +141,76 @@ class MARLConfig(AlgorithmConfig):
         for key in config_dict.keys():  # noqa: SIM118 - it may be another config
             if not (hasattr(self, key) or key in _OTHER_KEYS or key.startswith("__")):
                 raise unknown("config key", key, vars(self))
-        # RLlib would hand its legacy keys to training(), which takes only the algorithm's.
-        legacy = ("model", "replay_buffer_config")
-        super().update_from_dict({k: v for k, v in config_dict.items() if k not in legacy})
+        # RLlib would hand these to methods that take only our settings, or only its old stack's.
+        plain = {k: v for k, v in config_dict.items() if k in ("model", "exploration_config")}
+        self.__dict__.update(plain)
+        super().update_from_dict({k: v for k, v in config_dict.items() if k not in plain})
         return self
 
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        """A checkpoint of version 0.1 may hold settings that had no effect, and are now refused."""
+        config: Self = super().from_state(state)
+        if "format" not in state:
+            ignored = unsupported(config, config._settings_class().model_fields)
+            asked = dict(config.evaluation_config or {})
+            config.evaluation_config = {key: asked.pop(key) for key in _EVALUATED if key in asked}
+            if names := ", ".join([*ignored, *asked]):
+                warnings.warn(f"The checkpoint's {names} had no effect.", stacklevel=1)
+            config.__dict__.update(ignored)
+        return config
+
     def validate(self) -> None:
+        if self.in_evaluation:  # RLlib's copy, which nothing here reads
+            return
         self.settings()
         self.trial()
         if self.is_multi_agent:
             raise InputError("multi_agent(): agents train as teams here. Use teams().")
-        if self.evaluation_num_env_runners or self.custom_evaluation_function:
-            raise InputError(
-                "evaluation(): it runs on the local runner; set `every` and `episodes`."
-            )
-        if self.num_gpus:
-            raise InputError("resources(num_gpus): use learners(num_gpus_per_learner=1).")
-        if self._model_config or not self.explore:
-            raise InputError("Set networks and exploration through training(); see `marl list`.")
+        if names := unsupported(self, self._settings_class().model_fields):
+            raise refusal(names)
+        self._validate_classes()
+        log_once(f"{self.algo_class.__name__}_on_new_api_stack")  # which RLlib would warn of
         super().validate()
+
+    def _validate_classes(self) -> None:
+        for name, base in (("learner_class", JointLearner), ("env_runner_cls", JointEnvRunner)):
+            if not issubclass(getattr(self, name) or object, base):
+                raise InputError(f"{name}: should derive from {base.__name__}, its default.")
+        for name in UNCALLED:
+            if getattr(self.learner_class, name) is not getattr(JointLearner, name):
+                raise InputError(
+                    f"learner_class: {name} is never called here. "
+                    "Override compute_loss_for_module, or write a Method."
+                )
+        self._module_specs()
+
+    def _module_specs(self) -> dict[str | None, RLModuleSpec]:
+        given = getattr(self, MODULE_SPEC) or self.get_default_rl_module_spec()
+        return given_specs(given, getattr(self, MODEL_CONFIG))
+
+    def _evaluation(self) -> dict[str, Any]:
+        """The `evaluation` section, from RLlib's ways to ask as well as ours."""
+        section, asked = dict(self.greedy_evaluation), dict((self.evaluation_config or {}).items())
+        duration, unit = self.evaluation_duration, self.evaluation_duration_unit
+        if duration == "auto" or unit not in ("episodes", "timesteps"):
+            raise InputError(
+                "evaluation_duration: should be a number of the evaluation_duration_unit, "
+                "which is episodes or timesteps."
+            )
+        if unit == "timesteps":
+            section = {"steps": duration, **section}
+        elif (self.evaluation_interval or duration != 10) and not section.get("steps"):
+            section = {"episodes": duration, **section}
+        for key in asked.keys() - _EVALUATED.keys():
+            if key != "evaluation_config" and asked[key] != self.get(key):
+                raise InputError(f"evaluation_config: {key} is not one of {', '.join(_EVALUATED)}.")
+        env = {_EVALUATED[key]: asked[key] for key in ("env", "env_config") if key in asked}
+        if isinstance(env.get("id"), str):
+            env["id"] = registered(env["id"]) or env["id"]
+        if env:
+            section["env"] = env | EnvSettings.from_shorthand(section.get("env") or {})
+        return section | ({"sample": asked["explore"]} if "explore" in asked else {})
 
     def settings(self) -> MethodSettings:
         fields = self._settings_class().model_fields
@@ -167,9 +224,6 @@ class MARLConfig(AlgorithmConfig):
             envs = self.num_envs_per_env_runner * max(self.num_env_runners, 1)
         length = self.rollout_fragment_length
         rollout = {"steps": None if length == "auto" else length, "burn_in": self.burn_in}
-        evaluation = self.greedy_evaluation
-        if self.evaluation_interval:  # RLlib's own way to ask: every so many iterations
-            evaluation = {"episodes": self.evaluation_duration, **evaluation}
         return TrialSettings.parse(
             {
                 "env": {
@@ -184,21 +238,24 @@ class MARLConfig(AlgorithmConfig):
                     "envs": envs,
                     "learners": self.num_learners,
                     "gpus": self.num_gpus_per_learner,
-                    "overlap": self.overlap and not self.in_evaluation,
+                    "overlap": self.overlap,
                     **{name: getattr(self, name) for name in OWN_RESOURCES},
                 },
                 "rollout": {key: value for key, value in rollout.items() if value is not None},
-                "evaluation": evaluation,
+                "evaluation": self._evaluation(),
             }
         )
 
     def make_plan(self) -> Plan:
         seed = secrets.randbits(31) if self.seed is None else self.seed
         section = {"name": self.algorithm, **self.settings().model_dump()}
-        callbacks = self.callbacks_class is not RLlibCallback or any(
-            hook for name, hook in vars(self).items() if name.startswith("callbacks_on_")
+        own_code = (
+            self.callbacks_class is not RLlibCallback
+            or any(hook for name, hook in vars(self).items() if name.startswith("callbacks_on_"))
+            or self.learner_class is not JointLearner
+            or any(each.module_class is not TeamModule for each in self._module_specs().values())
         )
-        return make_plan(self.trial(), section, seed, callbacks)
+        return make_plan(self.trial(), section, seed, own_code)
 
     def get_default_learner_class(self) -> type[JointLearner]:
         return JointLearner
@@ -209,4 +266,4 @@ class MARLConfig(AlgorithmConfig):
     def get_multi_rl_module_spec(
         self, *, inference_only: bool = False, **kwargs: Any
     ) -> MultiRLModuleSpec:
-        return module_spec(self.plan or self.make_plan(), inference_only)
+        return module_spec(self.plan or self.make_plan(), self._module_specs(), inference_only)

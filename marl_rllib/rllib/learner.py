@@ -1,36 +1,46 @@
 """The Learner: it keeps each team's data on its device, and takes many gradient steps per call."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import torch
-from ray.rllib.core.learner.torch.torch_learner import TorchLearner
+from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED, NUM_ENV_STEPS_SAMPLED_LIFETIME
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 from torch import Tensor
 
+from marl_rllib.algorithms.method import Loss, Method, total_loss
 from marl_rllib.data import replicas
-from marl_rllib.data.batch import Batch, map_tensors
+from marl_rllib.data.batch import Batch
 from marl_rllib.policy.store import Weights
+from marl_rllib.policy.team import EXTRA
 from marl_rllib.rllib.callbacks import Hooks
+from marl_rllib.rllib.rllib_internals import LearnerBase
 from marl_rllib.training.league import League
 from marl_rllib.training.optimizers import load_moments
-from marl_rllib.training.updater import Hook
+from marl_rllib.training.updater import Hook, Updater
+from marl_rllib.trees import map_tensors
+
+# Each phase has its own backward pass, clipping and optimiser, so these are never called.
+UNCALLED = (
+    "configure_optimizers_for_module",
+    "compute_gradients",
+    "postprocess_gradients",
+    "postprocess_gradients_for_module",
+    "apply_gradients",
+)
 
 
-class JointLearner(TorchLearner):
+class JointLearner(LearnerBase):
     def configure_optimizers(self) -> None:
         if self.config.num_learners > 1:
             replicas.join()
         plan, hooks = self.config.plan, Hooks(self.config)
-        methods = {team: self.module[team].method for team in plan.learning}
-        fixed = {
-            name: self.module[name].policy
-            for name, team in plan.teams.items()
-            if not team.algorithm
-        }
-        self.league = League(plan, methods, fixed, self.device)
-        self.updaters = self.league.updaters
-        for team, updater in self.updaters.items():
+        self.updaters: dict[str, Updater] = {}
+        for team in plan.learning:
+            method, forward = self.module[team].method, partial(self._losses, team)
+            _train_extras_in_every_phase(method)
+            updater = self.updaters[team] = Updater(team, method, plan, self.device, forward)
             updater.before_update += map(self._bind, hooks["on_before_update"])
             updater.after_update += map(self._bind, hooks["on_after_update"])
             for phase in updater.phases:
@@ -40,26 +50,44 @@ class JointLearner(TorchLearner):
                     optimizer=updater.optimizers[phase.name],
                     params=phase.parameters,
                 )
-
-    def _make_modules_ddp_if_necessary(self) -> None:
-        """Updaters exchange gradients themselves, weighted by each learner's valid entries.
-
-        torch's wrapper would see only calls of `forward`, and would average with equal weights.
-        """
+        fixed = {n: self.module[n].policy for n, team in plan.teams.items() if not team.algorithm}
+        self.league = League(plan, self.updaters, fixed, self.device)
 
     def _bind(self, hook: Callable[..., None]) -> Hook:
         return lambda update: hook(update=update, learner=self, metrics_logger=self.metrics)
 
-    def _log_trainable_parameters(self) -> None:
-        """`self.metrics` is left to users' callbacks."""
+    def update(
+        self,
+        batch: Any = None,
+        *,
+        training_data: Any = None,
+        timesteps: dict[str, Any],
+        return_state: bool = False,
+        **kwargs: Any,
+    ) -> dict[str, Any]:
+        """Takes one collection, a Batch for each team, and runs the updates that fall due."""
+        stop = timesteps[NUM_ENV_STEPS_SAMPLED_LIFETIME]
+        span = range(stop - timesteps[NUM_ENV_STEPS_SAMPLED], stop)
+        self.before_gradient_based_update(timesteps=timesteps)
+        for team, rows in self.league.rows_to_learn(batch or training_data.batch).items():
+            self.updaters[team].learn(rows, span)
+        self.league.move_on(span)
+        self.after_gradient_based_update(timesteps=timesteps)
+        return {"weights": self.acting_weights(for_training=True)} if return_state else {}
+
+    def _losses(
+        self, team: str, rows: Batch, phases: Sequence[str]
+    ) -> tuple[dict[str, Loss], Tensor]:
+        batch = {team: {"batch": rows, "phases": phases}}
+        passed = self.module.forward_train(batch)
+        return passed[team], self.compute_losses(fwd_out=passed, batch=batch)[team]
 
     def compute_loss_for_module(self, *, fwd_out: dict[str, Any], **kwargs: Any) -> Tensor:
-        """The sum of a TeamModule's losses. Training itself steps them one by one, in learn()."""
-        return torch.stack([loss.mean() for loss in fwd_out.values()]).sum()
+        """The scalar that a gradient step descends: the sum of the means of its losses."""
+        return total_loss({name: each for name, each in fwd_out.items() if isinstance(each, Loss)})
 
-    def learn(self, batches: Mapping[str, Batch], span: range) -> None:
-        """Takes the rows of the environment steps in `span`, and runs the updates that fall due."""
-        self.league.learn(batches, span)
+    def after_gradient_based_update(self, *, timesteps: dict[str, Any]) -> None:
+        """RLlib's would set and log the learning rates, which the updaters do."""
 
     def acting_weights(self, for_training: bool = False) -> Weights:
         return self._export(self.league.acting_weights(for_training))
@@ -73,26 +101,31 @@ class JointLearner(TorchLearner):
         return map_tensors(Tensor.cpu, weights) if remote else weights
 
     def report(self) -> tuple[dict[str, dict[str, float]], dict[str, Any]]:
-        """Since the last call: each team's metrics, and what callbacks logged."""
+        """Since the last call: each team's metrics, and what users' code logged."""
         return {team: each.metrics() for team, each in self.updaters.items()}, self.metrics.reduce()
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         updates = {team: updater.updates for team, updater in self.updaters.items()}
         return {**super().get_state(*args, **kwargs), "updates": updates}
 
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Of an optimiser only the moments: its rate follows from the settings and the step."""
+        super().set_state({key: each for key, each in state.items() if key != "optimizer"})
+        for team, updater in self.updaters.items():
+            updater.updates = state.get("updates", {}).get(team, updater.updates)
+            for phase, optimizer in updater.optimizers.items():
+                if saved := state.get("optimizer", {}).get(f"{team}_{phase}"):
+                    moments = convert_to_torch_tensor(saved["state"]["state"], self.device)
+                    load_moments(optimizer, moments)
+
     def follow_schedules(self, env_steps: int) -> None:
         for updater in self.updaters.values():
             updater.follow_schedules(env_steps)
 
-    def _set_optimizer_state(self, state: dict[str, Any]) -> None:
-        """Only the moments. Rates and schedules follow from the settings and the step."""
-        for team, updater in self.updaters.items():
-            for phase, optimizer in updater.optimizers.items():
-                if saved := state.get(f"{team}_{phase}"):
-                    moments = convert_to_torch_tensor(saved["state"]["state"], self.device)
-                    load_moments(optimizer, moments)
 
-    def set_state(self, state: dict[str, Any]) -> None:
-        super().set_state(state)
-        for team, updates in state.get("updates", {}).items():
-            self.updaters[team].updates = updates
+def _train_extras_in_every_phase(method: Method[Any]) -> None:
+    """The weights that a subclass of TeamModule added may serve any loss."""
+    if extra := getattr(method.policy, EXTRA, None):
+        for name, phase in method.named_phases.items():
+            both = dict.fromkeys([*phase.parameters, *extra.parameters()])
+            method.named_phases[name] = replace(phase, parameters=list(both))

@@ -9,14 +9,16 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core import COMPONENT_RL_MODULE
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.env_runner import EnvRunner
+from ray.rllib.utils import force_list
 from ray.rllib.utils.checkpoints import Checkpointable
 from ray.rllib.utils.framework import get_device
 
 from marl_rllib.envs.make import make_env
 from marl_rllib.envs.protocol import BatchedEnv
+from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.policy.store import Weights
 from marl_rllib.rllib.callbacks import Episode, Hooks
-from marl_rllib.rllib.module import module_spec, team_spaces
+from marl_rllib.rllib.module import team_spaces
 from marl_rllib.seeds import derive, seed_globals
 from marl_rllib.training.collector import Collector, Sample
 from marl_rllib.training.evaluation import play_episodes
@@ -36,16 +38,15 @@ class JointEnvRunner(EnvRunner, Checkpointable):
         self._started = False
         self._device = self._choose_device()
         self._evaluation_env: BatchedEnv | None = None
-        self.module = module_spec(self.plan, inference_only=True).build()
-        self._policies = {
-            team: module.policy.to(self._device) for team, module in self.module.items()
-        }
+        self.module = config.get_multi_rl_module_spec(inference_only=True).build()
+        self._policies = {team: it.to(self._device).policy for team, it in self.module.items()}
+        self._acts = {team: module.act for team, module in self.module.items()}
         seed_globals(self.plan.seed, "process", self.worker_index)
         if self.worker_index or not config.num_env_runners:
             runners, index = max(config.num_env_runners, 1), max(self.worker_index - 1, 0)
-            self.env = self._make_env(len(range(index, self.plan.copies, runners)))
+            self.env = self._make_env(self.plan.env, len(range(index, self.plan.copies, runners)))
             try:
-                self.collector = Collector(self.plan, self.env, self._policies, index)
+                self.collector = Collector(self.plan, self.env, self._policies, index, self._acts)
             except BaseException:
                 self.stop()
                 raise
@@ -58,9 +59,9 @@ class JointEnvRunner(EnvRunner, Checkpointable):
             gpus = config.num_gpus_per_learner
         return torch.device(get_device(config, gpus if self.plan.batched else 0))
 
-    def _make_env(self, copies: int) -> BatchedEnv:
-        env = make_env(self.plan.env, copies, self._device)
-        context = EnvContext(self.plan.env.kwargs, self.worker_index, num_workers=self.num_workers)
+    def _make_env(self, settings: EnvSettings, copies: int) -> BatchedEnv:
+        env = make_env(settings, copies, self._device)
+        context = EnvContext(settings.kwargs, self.worker_index, num_workers=self.num_workers)
         self._hooks.call("on_environment_created", **self._context, env=env, env_context=context)
         return env
 
@@ -109,18 +110,22 @@ class JointEnvRunner(EnvRunner, Checkpointable):
                 rl_module=self.module,
             )
 
-    def evaluate(self, weights: Weights, episodes: int) -> Episodes:
+    def evaluate(self, weights: Weights) -> Episodes:
         """Greedy play in copies of its own, from the same starts each time."""
         self.load(weights)
+        plan = self.plan
         if self._evaluation_env is None:
-            self._evaluation_env = self._make_env(min(episodes, self.plan.copies))
+            settings = plan.evaluation_env or plan.env
+            self._evaluation_env = self._make_env(settings, plan.evaluation_copies)
         return play_episodes(
             self._evaluation_env,
             self._policies,
-            episodes,
-            seed=derive(self.plan.seed, "evaluation"),
-            max_steps=self.plan.max_episode_steps,
-            explore=self.plan.evaluation_samples,
+            plan.evaluation_episodes or 10,
+            seed=derive(plan.seed, "evaluation"),
+            max_steps=plan.max_episode_steps,
+            explore=plan.evaluation_samples,
+            acts=self._acts,
+            steps=plan.evaluation_steps,
         )
 
     def apply(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -141,7 +146,8 @@ class JointEnvRunner(EnvRunner, Checkpointable):
     def get_state(
         self, components: Any = None, *, not_components: Any = None, **kwargs: Any
     ) -> dict[str, Any]:
-        if self._check_component(COMPONENT_RL_MODULE, components, not_components):
+        wanted = components is None or COMPONENT_RL_MODULE in force_list(components)
+        if wanted and COMPONENT_RL_MODULE not in force_list(not_components):
             return {COMPONENT_RL_MODULE: self.module.get_state()}
         return {}
 
@@ -151,6 +157,9 @@ class JointEnvRunner(EnvRunner, Checkpointable):
             self.module.set_state(
                 ray.get(weights) if isinstance(weights, ray.ObjectRef) else weights
             )
+
+    def set_weights(self, weights: dict[str, Any]) -> None:
+        self.module.set_state(weights)
 
     def get_ctor_args_and_kwargs(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return (), {"config": self.config}

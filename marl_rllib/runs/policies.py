@@ -2,7 +2,7 @@
 
 from marl_rllib.errors import InputError
 from marl_rllib.policy.bundle import is_bundle, open_bundle
-from marl_rllib.policy.store import DESCRIPTION, Encoders, SavedPolicy
+from marl_rllib.policy.store import DESCRIPTION, Reference, SavedPolicy
 from marl_rllib.runs.folder import MANIFEST, Run
 from marl_rllib.storage import Place, Source, locate
 
@@ -22,9 +22,9 @@ def policy_folder(source: Source, trial: str | int | None) -> Place:
 
 
 def open_saved(
-    source: Source, trial: str | int | None, checkpoint: str | int, encoder: Encoders = None
+    source: Source, trial: str | int | None, checkpoint: str | int, **own: Reference
 ) -> SavedPolicy:
     folder = policy_folder(source, trial)
     if is_bundle(folder):
-        return open_bundle(folder, trial, checkpoint, encoder)
-    return SavedPolicy.open(folder, checkpoint, encoder)
+        return open_bundle(folder, trial, checkpoint, **own)
+    return SavedPolicy.open(folder, checkpoint, **own)

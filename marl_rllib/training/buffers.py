@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -15,14 +15,14 @@ from marl_rllib.algorithms.settings import (
     ReplaySettings,
 )
 from marl_rllib.data import replicas
-from marl_rllib.data.batch import Batch, join, map_tensors
+from marl_rllib.data.batch import Batch, join
 from marl_rllib.data.replay import Replay
 from marl_rllib.seeds import restore
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.storage import narrowed
+from marl_rllib.trees import map_tensors
 
 DRAWN_VALUES = 2**19  # observed ones, in the minibatches that replay gives at once
-Prepare = Callable[[Batch], Batch]
 
 
 class Buffer(ABC):
@@ -52,8 +52,12 @@ class Buffer(ABC):
         restore(self._generator, state.get("generator"), env_steps)
 
     @abstractmethod
-    def minibatches(self, fresh: Batch, span: range, prepare: Prepare) -> Iterator[Batch]:
-        """Takes the rows of the environment steps in `span`; yields a batch per update now due."""
+    def batches(self, fresh: Batch, span: range) -> Iterator[Batch]:
+        """Takes the rows of the environment steps in `span`; yields those now due to learn from."""
+
+    def minibatches(self, batch: Batch) -> Iterator[Batch]:
+        """What the gradient steps on one of those take."""
+        yield batch
 
 
 class ReplayBuffer(Buffer):
@@ -111,7 +115,7 @@ class ReplayBuffer(Buffer):
     def _due(self, env_steps: int) -> int:
         return int(max(env_steps - self._warmup, 0) / self._interval)
 
-    def minibatches(self, fresh: Batch, span: range, prepare: Prepare) -> Iterator[Batch]:
+    def batches(self, fresh: Batch, span: range) -> Iterator[Batch]:
         fresh = fresh.with_team_reward() if self._samples_agents else fresh
         self.replay = replay = self.replay or self._allocate(fresh)
         replay.add(fresh)
@@ -129,7 +133,7 @@ class ReplayBuffer(Buffer):
         most = 1 if agents else max(DRAWN_VALUES // values, 1)
         for first in range(0, due, most):
             count = min(most, due - first)
-            yield from map(prepare, draw(rows * count, agents).split(count))
+            yield from draw(rows * count, agents).split(count)
 
 
 class FreshBuffer(Buffer):
@@ -144,14 +148,16 @@ class FreshBuffer(Buffer):
         self._gathered: list[Batch] = []
         self._steps = 0
 
-    def minibatches(self, fresh: Batch, span: range, prepare: Prepare) -> Iterator[Batch]:
+    def batches(self, fresh: Batch, span: range) -> Iterator[Batch]:
         self._gathered.append(self._of_some_agents(fresh) if self._samples_agents else fresh)
         # Episodes' ends count too, so that every batch has the same number of collections.
         self._steps += max(len(span), self._plan.copies * self._plan.row_steps)
         if self._steps < (self._settings.batch_steps or 0):
             return
-        batch = prepare(join(self._gathered))
-        self._gathered, self._steps = [], 0
+        batch, self._gathered, self._steps = join(self._gathered), [], 0
+        yield batch
+
+    def minibatches(self, batch: Batch) -> Iterator[Batch]:
         parts = min(self._settings.minibatches, replicas.fewest(batch.rows, batch.valid.device))
         for _ in range(self._settings.epochs):
             order = torch.randperm(batch.rows, generator=self._generator, device=batch.valid.device)

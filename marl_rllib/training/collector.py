@@ -11,7 +11,7 @@ from marl_rllib.envs.copies import Copies
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.errors import InputError
 from marl_rllib.policy.joint import JointPolicy
-from marl_rllib.policy.team import Memory, TeamPolicy
+from marl_rllib.policy.team import Act, Memory, TeamPolicy
 from marl_rllib.runs.checkpoints import pack, unpack
 from marl_rllib.seeds import derive, generator, restore
 from marl_rllib.training.allocator import keep_freed_memory
@@ -33,7 +33,12 @@ class Collector:
     """Gives one row for every copy per call, so that all collections have one shape."""
 
     def __init__(
-        self, plan: Plan, env: BatchedEnv, policies: Mapping[str, TeamPolicy], runner: int = 0
+        self,
+        plan: Plan,
+        env: BatchedEnv,
+        policies: Mapping[str, TeamPolicy],
+        runner: int = 0,
+        acts: Mapping[str, Act] | None = None,
     ) -> None:
         if env.spec.agents != plan.spec.agents:
             raise InputError(
@@ -42,6 +47,7 @@ class Collector:
             )
         keep_freed_memory()
         self._plan, self._env, self._policies, self._runner = plan, env, policies, runner
+        self._acts = acts
         env.with_state = plan.reads_state
         if plan.state_repeats and isinstance(env, Copies):
             env.join_observations()
@@ -54,7 +60,7 @@ class Collector:
         plan, env = self._plan, self._env
         stream = (self._runner, env_steps) if env_steps else (self._runner,)
         exploring = generator(env.device, plan.seed, "exploration", *stream)
-        self.policy = JointPolicy(plan.spec, self._policies, env.copies, exploring)
+        self.policy = JointPolicy(plan.spec, self._policies, env.copies, exploring, self._acts)
         self.game = Game(env, self.policy, derive(plan.seed, "runner", *stream))
         self.game.stepper.speed_up(plan.speedups)
         self._prefix: list[Move] = []  # the last call's final moves, for burn-in

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-import torch
 
 from marl_rllib.algorithms.method import Method
 from marl_rllib.algorithms.settings import DEFAULT_REPLAY_STEPS, FreshSettings, ReplaySettings
@@ -58,11 +57,7 @@ def _learner(plan: Plan, name: str, frames: int) -> dict[str, float]:
     team = plan.teams[name]
     settings, watched = team.settings, [plan.teams[other] for other in plan.watched_by(name)]
     assert isinstance(settings, ReplaySettings | FreshSettings) and settings.batch_steps
-    try:
-        with torch.device("meta"):
-            method = plan.build_method(name)
-    except (RuntimeError, TypeError):  # a user's module may need real tensors
-        method = plan.build_method(name)
+    method = team.sketch_method([each.spec for each in watched])
     # Trained weights come with a gradient, two moments, and a copy to act with or to save.
     networks = sum(each.nbytes * (5 if each.requires_grad else 1) for each in method.parameters())
     activations = 0  # the values that one agent's step leaves in the trained networks
@@ -93,7 +88,7 @@ def _learner(plan: Plan, name: str, frames: int) -> dict[str, float]:
 
 def _per_agent(path: str, method: Method[Any]) -> bool:
     """Whether a layer runs for each agent, and not once for the team."""
-    once = path.startswith("critic") and getattr(method, "columns", 0) == 1
+    once = path.startswith("critic") and method.columns == 1
     once &= not method.watches_others  # DDPG's actor asks its critic once for each agent
     return not (once or path.startswith("mixer"))
 

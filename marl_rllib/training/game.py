@@ -8,14 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from marl_rllib.data.batch import TeamObservation, map_tensors
+from marl_rllib.data.batch import TeamObservation
 from marl_rllib.envs.protocol import BatchedEnv, Observation
 from marl_rllib.errors import NonFiniteError
 from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.training.stepper import Stepper
 from marl_rllib.training.tally import Tally
+from marl_rllib.trees import map_tensors, tensor_tree
 
 
+@tensor_tree
 @dataclass(kw_only=True)
 class Episodes:
     """Finished episodes, in the order that they ended."""

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from marl_rllib.algorithms.q_learning import MixedQLearning
+from marl_rllib.algorithms.q_learning import QLearning
 from marl_rllib.data.masked import chosen
 from marl_rllib.envs.dicts import DenseObservations
 from marl_rllib.errors import InputError
@@ -19,10 +19,11 @@ MOST_JOINT_ACTIONS = 100_000
 
 @torch.no_grad()
 def joint_q_table(
-    method: MixedQLearning[Any], observations: Mapping[Any, Any], state: Any = None
+    method: QLearning[Any], observations: Mapping[Any, Any], state: Any = None
 ) -> NDArray[np.float32]:
     """Q_tot, with an axis per agent, in the environment's reward units. Memory starts blank."""
     spec = method.spec
+    assert method.mixer is not None
     sizes = [codec.size for codec in spec.action_codecs]
     if math.prod(sizes) > MOST_JOINT_ACTIONS:
         raise InputError(f"A joint Q table holds at most {MOST_JOINT_ACTIONS:,} joint actions.")

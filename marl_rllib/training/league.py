@@ -28,14 +28,14 @@ class League:
     def __init__(
         self,
         plan: Plan,
-        methods: Mapping[str, Method[Any]],
+        updaters: Mapping[str, Updater],
         fixed: Mapping[str, TeamPolicy],
         device: torch.device,
     ) -> None:
-        """`methods` are the learning teams', and `fixed` the frozen and random teams' policies."""
+        """`updaters` are the learning teams', and `fixed` the frozen and random teams' policies."""
         keep_freed_memory()
-        self._plan, self._methods, self._fixed, self._device = plan, methods, fixed, device
-        self.updaters = {name: Updater(name, each, plan, device) for name, each in methods.items()}
+        self._plan, self.updaters, self._fixed, self._device = plan, updaters, fixed, device
+        self._methods = methods = {name: each.method for name, each in updaters.items()}
         teams = plan.teams.values()
         self._main = {
             team.name: team.given.same_as or team.name for team in teams if team.algorithm
@@ -62,22 +62,18 @@ class League:
     def _past(self, name: str) -> State | None:
         return self._pools[name].playing if name in self._pools else None
 
-    def learn(self, batches: Mapping[str, Batch], span: range) -> None:
-        """Takes the rows of the environment steps in `span`, and runs the updates that fall due."""
+    def rows_to_learn(self, batches: Mapping[str, Batch]) -> dict[str, Batch]:
+        """Of one collection, for each team that learns: its own, and its mirrors'."""
         batches = {name: batch.to(self._device) for name, batch in batches.items()}
-        for name, updater in self.updaters.items():
-            # What a past policy did is not what this one would do, so its rows are left out.
-            sides = [
-                side for side, main in self._main.items() if main == name and not self._past(side)
-            ]
-            rows = [
-                replace(
-                    batches[side],
-                    others=tuple(map(batches.__getitem__, self._plan.watched_by(side))),
-                )
-                for side in sides
-            ]
-            updater.learn(join(rows), span)
+        rows: dict[str, list[Batch]] = {name: [] for name in self.updaters}
+        for side, main in self._main.items():
+            if not self._past(side):  # what a past policy did is not what this one would do
+                others = tuple(batches[other] for other in self._plan.watched_by(side))
+                rows[main].append(replace(batches[side], others=others))
+        return {name: join(each) for name, each in rows.items()}
+
+    def move_on(self, span: range) -> None:
+        """Takes the snapshots that fell due, and picks who plays the next collection."""
         for name, pool in self._pools.items():
             pool.move_on(span, self._policy_state(name))
 

@@ -34,6 +34,9 @@ class Plan:
     state_repeats: bool = False  # state() is the joined observations, and so need not be called
     by_turns: bool = False  # Copies.take_turns() changed nothing in random play
     episodes_per_row: int = 0  # if in random play they all had one length, which divides row_steps
+    evaluation_env: EnvSettings | None = None  # if it differs
+    evaluation_steps: int = 0  # if they are counted in place of episodes
+    evaluation_copies: int = 1
 
     @property
     def row_length(self) -> int:

@@ -46,13 +46,14 @@ def most_copies(spec: EnvSpec, with_state: bool = False) -> int:
 
 
 def make_plan(
-    trial: TrialSettings, algorithm: Mapping[str, Any], seed: int, callbacks: bool = False
+    trial: TrialSettings, algorithm: Mapping[str, Any], seed: int, own_code: bool = False
 ) -> Plan:
     """Builds the environment, plays it at random, and settles what was left to choose.
 
     `algorithm` is the section, with its `name`, for teams that have none of their own.
+    `own_code` says that a user's callbacks, Learner or RLModule take part.
     """
-    if callbacks and trial.resources.compile is None:  # a graph would not see what they change
+    if own_code and trial.resources.compile is None:  # a graph would not see what they change
         resources = trial.resources.model_copy(update={"compile": False})
         trial = trial.model_copy(update={"resources": resources})
     with seeded_globals(0, "probe"), closing(make_env(trial.env, copies=1)) as env:
@@ -70,8 +71,11 @@ def make_plan(
     if isinstance(env, Copies) and (fault := env.states.fault):
         if trial.env.state == "env":
             raise InputError(f"env.state: {fault}")
-        plan = make_plan(_with_env(trial, state="observations"), algorithm, seed)
+        plan = make_plan(_with_env(trial, state="observations"), algorithm, seed, own_code)
         return replace(plan, no_state=fault)
+    if plan.evaluation_env:
+        with seeded_globals(0, "probe"), closing(make_env(plan.evaluation_env, 1)) as other:
+            other.spec.require_like(plan.spec, "evaluation.env")
     repeats = isinstance(env, Copies) and plan.reads_state and env.states.repeats
     return replace(plan, state_repeats=repeats)
 
@@ -137,6 +141,10 @@ def _settled(
     if episodes is None:
         share = 20 if batched else 40  # a Python environment's steps are most of a run's time
         episodes = min(max(every // (share * episode_steps), FEWEST_EPISODES), 512)
+    evaluation_copies = min(episodes or 10, copies)
+    if evaluation.steps:  # few enough to finish episodes, and that all take equally many steps
+        most = min(max(evaluation.steps // (2 * episode_steps), 1), copies)
+        evaluation_copies = max(n for n in range(1, most + 1) if evaluation.steps % n == 0)
     return Plan(
         env=trial.env,
         spec=spec,
@@ -151,6 +159,9 @@ def _settled(
         episodes_per_row=row_steps // lengths[0] if fits else 0,
         evaluate_every=every,
         evaluation_episodes=episodes,
+        evaluation_env=trial.evaluation_env if evaluation.env else None,
+        evaluation_steps=evaluation.steps or 0,
+        evaluation_copies=evaluation_copies,
         evaluation_samples=evaluation.sample,
         max_episode_steps=max_episode_steps,
         no_state=env.no_state,
@@ -179,6 +190,12 @@ def _warnings(
         if not (team.learns and team.settings):
             continue
         yield from (f"In team {name!r}, {doubt}" for doubt in team.settings.doubts(steps))
+        own = team.blueprint and team.blueprint.algorithm
+        if own and team.settings.agents_per_row(team.spec) < team.spec.size:
+            yield (
+                f"In team {name!r}, minibatches hold only some of the agents. If your policy "
+                "looks across them, set algorithm.batch_agents to null."
+            )
         common = team.settings.reward != "own"
         if common and opponents(reward[:, columns(spec, team.spec)]) is not None:
             yield (

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from marl_rllib.data.batch import TeamObservation, Tree, map_tensors
+from marl_rllib.data.batch import TeamObservation
 from marl_rllib.training.game import Move
+from marl_rllib.trees import Tree, map_tensors
 
 
 class Rows:

@@ -74,6 +74,21 @@ class EvaluationSettings(Settings):
     """Where an episode that has not ended is cut; null for 1,000, or 10,000 in `marl evaluate`."""
     sample: bool = False
     """Evaluations during training draw actions as training does, instead of taking the best."""
+    steps: Annotated[Count, Field(le=10**9)] | None = None
+    """Environment steps per evaluation, in place of `episodes`."""
+    env: dict[str, Any] = {}
+    """What differs from `env` when a policy is scored, such as held-out `kwargs`."""
+
+    @field_validator("env", mode="before")
+    @classmethod
+    def _may_be_an_id(cls, env: Any) -> Any:
+        return EnvSettings.from_shorthand({} if env is None else env)
+
+    @model_validator(mode="after")
+    def _has_one_length(self) -> Self:
+        if self.steps and self.episodes is not None:
+            raise ValueError("give only one of steps and episodes")
+        return self
 
 
 class TrialSettings(Settings):
@@ -88,6 +103,13 @@ class TrialSettings(Settings):
     resources: Resources = Resources()
     rollout: RolloutSettings = RolloutSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+
+    @property
+    def evaluation_env(self) -> EnvSettings:
+        given = {**dict(self.env), **self.evaluation.env}
+        if isinstance(given["kwargs"], dict):
+            given["kwargs"] = {**self.env.kwargs, **given["kwargs"]}
+        return EnvSettings.parse(given, "evaluation.env")
 
     @field_validator("teams", mode="before")
     @classmethod

@@ -6,10 +6,11 @@ from typing import Any, TypeVar
 from torch import Tensor
 
 from marl_rllib.compiling.compiled import Compiled, Speedups
-from marl_rllib.data.batch import TeamObservation, where
+from marl_rllib.data.batch import TeamObservation
 from marl_rllib.envs.batched.base import FixedLengthEnv
 from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
 from marl_rllib.policy.joint import JointPolicy
+from marl_rllib.trees import where
 
 Observations = dict[str, TeamObservation]
 Result = TypeVar("Result")

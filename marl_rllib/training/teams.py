@@ -14,6 +14,7 @@ from marl_rllib.algorithms.settings import MethodSettings
 from marl_rllib.envs.actions import MOST_COMBINATIONS
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError, unknown
+from marl_rllib.policy.settings import PolicySettings
 from marl_rllib.policy.store import SavedPolicy
 from marl_rllib.policy.team import Blueprint, NetworkPolicy, RandomPolicy, TeamPolicy
 from marl_rllib.runs.policies import open_saved
@@ -62,11 +63,19 @@ class Team:
             torch.default_generator.manual_seed(derive(seed, "weights", self.name))
             return self.method_class(self.settings, self.spec, others)
 
+    def sketch_method(self, others: Sequence[EnvSpec] = ()) -> Method[Any]:
+        """One with shapes and no storage, unless a user's module needs real tensors."""
+        try:
+            with torch.device("meta"):
+                return self.build_method(0, others)
+        except (RuntimeError, TypeError):
+            return self.build_method(0, others)
+
     def build_policy(self) -> TeamPolicy:
         """A policy to act with. Unless it is frozen or random, its weights are yet to come."""
         if self.blueprint is None:
             return RandomPolicy(self.spec)
-        policy = NetworkPolicy.blank(self.blueprint)
+        policy = self.blueprint.build()
         if self.frozen_weights is not None:
             policy.load_state_dict(self.frozen_weights)
             policy.explores = False
@@ -159,8 +168,25 @@ def _learning(team: Team, default: Mapping[str, Any], steps: int, time_limit: in
             f"algorithm.encoder: conv needs a Box of 2 or 3 axes, alike for all of "
             f"{team.spec.listed_agents()}. The first observes {team.spec.observation_spaces[0]}."
         )
-    blueprint = method.blueprint(settings, team.spec)
-    return replace(team, algorithm=algorithm, settings=settings, blueprint=blueprint)
+    return _with_blueprint(replace(team, algorithm=algorithm, settings=settings))
+
+
+def _with_blueprint(team: Team) -> Team:
+    """It names a user's algorithm only if the usual parts do not add up to that one's policy."""
+    assert team.settings
+    if team.algorithm in ALGORITHMS:
+        return replace(team, blueprint=team.method_class.blueprint(team.settings, team.spec))
+    policy = team.sketch_method().policy
+    blueprint = policy.blueprint
+    if _form(policy) != _form(blueprint.build()):
+        settings = team.settings.model_dump(mode="json", exclude=set(PolicySettings.model_fields))
+        blueprint = replace(blueprint, algorithm={"name": team.algorithm, **settings})
+    return replace(team, blueprint=blueprint)
+
+
+def _form(policy: NetworkPolicy) -> tuple[Any, ...]:
+    shapes = {name: each.shape for name, each in policy.state_dict().items()}
+    return shapes, {name: type(each) for name, each in policy.named_modules()}
 
 
 def fitting_algorithms(spec: EnvSpec) -> list[str]:
@@ -193,13 +219,6 @@ def _mirrored(mirror: Team, teams: Mapping[str, Team]) -> dict[str, Team]:
     mirror.spec.require_same_spaces(main.spec, where)
     sides = {}
     for side in (main, mirror):
-        spec = side.spec.with_joined_state()
-        sides[side.name] = replace(
-            side,
-            spec=spec,
-            blueprint=main.method_class.blueprint(main.settings, spec),
-            algorithm=main.algorithm,
-            settings=main.settings,
-            self_play=True,
-        )
+        both = replace(side, algorithm=main.algorithm, settings=main.settings, self_play=True)
+        sides[side.name] = _with_blueprint(replace(both, spec=side.spec.with_joined_state()))
     return sides

@@ -1,25 +1,26 @@
 """Gradient steps for one team."""
 
 import math
-from collections import ChainMap, defaultdict
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from marl_rllib.algorithms.method import Method
+from marl_rllib.algorithms.method import Loss, Method, Phase
 from marl_rllib.algorithms.settings import MethodSettings
 from marl_rllib.compiling.compiled import Compiled
 from marl_rllib.data import replicas
 from marl_rllib.data.batch import Batch
-from marl_rllib.errors import NonFiniteError
+from marl_rllib.errors import NonFiniteError, unknown
 from marl_rllib.networks.layers import along_rows
 from marl_rllib.networks.per_agent import only_agents
 from marl_rllib.seeds import generator, restore
+from marl_rllib.settings import at
 from marl_rllib.training.buffers import make_buffer
-from marl_rllib.training.gradients import Differentiator, in_groups
 from marl_rllib.training.optimizers import descend, load_moments, make_optimizer
 from marl_rllib.training.plan import Plan
 
@@ -49,62 +50,58 @@ class Update:
 
 Hook = Callable[[Update], None]
 Result = TypeVar("Result")
-
-
-def _tell(hooks: list[Hook], update: Update | None) -> None:
-    if update:
-        for hook in hooks:
-            hook(update)
+# From a minibatch and the names of phases, to their losses and the scalar to descend.
+Forward = Callable[[Batch, Sequence[str]], tuple[dict[str, Loss], Tensor]]
+# A phase's clipped gradients end to end, its metrics, and an Update's tensors if hooks want them.
+Gradients = tuple[Tensor, Tensor, dict[str, Any] | None]
 
 
 class Updater:
-    def __init__(self, team: str, method: Method[Any], plan: Plan, device: torch.device) -> None:
-        self.team, self.method, self._run_steps = team, method, plan.steps
+    """Keeps a Method's buffer, optimisers and clock, and gives it the Steps that it updates by."""
+
+    def __init__(
+        self, team: str, method: Method[Any], plan: Plan, device: torch.device, forward: Forward
+    ) -> None:
+        self.team, self.method, self._plan = team, method, plan
+        self._device, self._forward = device, forward
         self._settings: MethodSettings = method.settings
         own = (team, replicas.rank) if replicas.rank else (team,)
         method.generator = generator(device, plan.seed, "losses", *own)
-        self.buffer = make_buffer(
-            self._settings, plan, team, generator(device, plan.seed, "replay", *own)
-        )
-        self.phases = method.phases()
-        self.optimizers = {each.name: make_optimizer(each, self._settings) for each in self.phases}
-
-        def faster(name: str, function: Callable[[Batch], Result]) -> Callable[[Batch], Result]:
-            if replicas.count > 1 or not plan.speedups.trace_on(device):
-                return function
-            title = f"The {name} of team {team!r}"
-            return Compiled(title, function, plan.speedups, generators, method.buffers())
-
         # Another team's method, when asked for its next actions, draws from its own generator.
-        self.generators = generators = [method.generator]
+        self.generators = [method.generator]
+        drawing = generator(device, plan.seed, "replay", *own)
+        self.buffer = make_buffer(self._settings, plan, team, drawing)
+        self.phases = list(method.named_phases.values())
+        self.optimizers = {each.name: make_optimizer(each, self._settings) for each in self.phases}
         self._prepare: Callable[[Batch], Batch] = method.prepare
         if type(method).prepare is not Method.prepare:
             # Once for several updates, it takes too small a share of the time to repay compiling.
             often = self.buffer.updates_per_batch < 4 or device.type != "cpu"
-            self._prepare = faster("targets", self._prepared) if often else self._prepared
-        plain = [
-            Differentiator(method, each, plan.speedups.bf16) for each in in_groups(self.phases)
-        ]
-        self._gradients = {each: faster(f"{each.phases[-1].name} loss", each) for each in plain}
+            self._prepare = self._faster("targets", self._prepared) if often else self._prepared
+        self._passes = cache(self._find_passes)
         self.before_update: list[Hook] = []
         self.after_update: list[Hook] = []
-        self.updates = 0
+        self.updates, self._stepped = 0, False
+        self._metric_names: dict[str, list[str]] = {}
         self._pending: dict[str, list[Tensor]] = defaultdict(list)  # per phase, not yet read
         self._totals: dict[str, tuple[float, int]] = {}
         self.follow_schedules(0)
 
     def follow_schedules(self, env_steps: int) -> None:
-        done = min(env_steps / self._run_steps, 1)
-        decay = 1 - done * (1 - self._settings.lr_final_fraction)
+        run_steps = self._plan.steps
+        decay = 1 - min(env_steps / run_steps, 1) * (1 - self._settings.lr_final_fraction)
         for phase in self.phases:
-            self.optimizers[phase.name].param_groups[0]["lr"] = phase.lr * decay
-        self.method.follow_schedules(env_steps, self._run_steps)
+            plain = isinstance(phase.lr, int | float)
+            rate = at(phase.lr, env_steps, run_steps) * (decay if plain else 1)
+            self.optimizers[phase.name].param_groups[0]["lr"] = rate
+        self.method.follow_schedules(env_steps, run_steps)
 
     def learn(self, fresh: Batch, span: range) -> None:
         """Takes the rows of the environment steps in `span`, and runs the updates that fall due."""
         self.method.observe(fresh)
-        for batch in self.buffer.minibatches(fresh, span, self._prepare):
-            self.update(batch)
+        for batch in self.buffer.batches(fresh, span):
+            self.method.update(self._prepare(batch), self)
+            self._count()
         self.follow_schedules(span.stop)
         self._read_pending(span.stop)
 
@@ -112,29 +109,89 @@ class Updater:
         with torch.no_grad(), only_agents(self.method, batch.agents), along_rows(batch.played):
             return self.method.prepare(batch)
 
-    def update(self, batch: Batch) -> None:
-        """The gradient steps of the phases that are due, on a prepared minibatch."""
-        self.updates += 1
-        for group in self._gradients:
-            if self.updates % group.phases[0].period == 0:
-                self._step(group, batch)
-        self.method.after_update(self.updates)
+    def minibatches(self, batch: Batch) -> Iterator[Batch]:
+        for minibatch in self.buffer.minibatches(batch):
+            yield minibatch
+            self._count()
 
-    def _step(self, group: Differentiator, batch: Batch) -> None:
-        group.watched = bool(self.before_update or self.after_update)
-        for phase, found in zip(group.phases, self._gradients[group](batch), strict=True):
-            shown, weights = found.shown, phase.parameters
-            update = (
-                Update(team=self.team, phase=phase.name, batch=batch, **shown) if shown else None
-            )
-            _tell(self.before_update, update)
-            parts = found.flat.split_with_sizes([each.numel() for each in weights])
-            descend(self.optimizers[phase.name], list(map(Tensor.view_as, parts, weights)))
-            self._pending[phase.name].append(found.metrics)
-            _tell(self.after_update, update)
+    def _count(self) -> None:
+        if self._stepped:
+            self.updates, self._stepped = self.updates + 1, False
+            self.method.after_update(self.updates)
+
+    def shuffled(self, count: int) -> list[int]:
+        stream = generator(torch.device("cpu"), self._plan.seed, "order", self.team, self.updates)
+        return torch.randperm(count, generator=stream).tolist()
+
+    def step(self, batch: Batch, *phases: str) -> None:
+        self._stepped = True
+        for group, differentiate in self._passes(phases):
+            if phases or (self.updates + 1) % group[0].period == 0:
+                for phase, found in zip(group, differentiate(batch), strict=True):
+                    self._apply(phase, found, batch)
+
+    def _find_passes(self, names: Sequence[str]) -> list[tuple[list[Phase], Any]]:
+        """The phases in groups that take one backward pass each, with the function that does."""
+        groups: list[list[Phase]] = []
+        last = None
+        for name in names or self.optimizers:
+            if name not in self.optimizers:
+                raise unknown("phase", name, self.optimizers, "step()")
+            phase = self.method.named_phases[name]
+            if not phase.shared_pass or (phase.shared_pass, phase.period) != last:
+                groups.append([])
+            groups[-1].append(phase)
+            last = phase.shared_pass, phase.period
+        return [
+            (each, self._faster(f"{each[-1].name} loss", partial(self._gradients, each)))
+            for each in groups
+        ]
+
+    def _faster(self, name: str, function: Callable[[Batch], Result]) -> Callable[[Batch], Result]:
+        speedups, title = self._plan.speedups, f"The {name} of team {self.team!r}"
+        if replicas.count > 1 or not speedups.trace_on(self._device):
+            return function
+        return Compiled(title, function, speedups, self.generators, self.method.buffers())
+
+    def _gradients(self, phases: Sequence[Phase], batch: Batch) -> list[Gradients]:
+        """One forward and backward pass. This is the part that is compiled."""
+        precision = torch.autocast(self._device.type, torch.bfloat16, self._plan.speedups.bf16)
+        with only_agents(self.method, batch.agents), along_rows(batch.played), precision:
+            losses, total = self._forward(batch, [phase.name for phase in phases])
+        parameters = [each for phase in phases for each in phase.parameters]
+        gradients = iter(torch.autograd.grad(total, parameters, materialize_grads=True))
+        found: list[Gradients] = []
+        for phase in phases:
+            loss = losses[phase.name]
+            self._metric_names[phase.name] = ["grad_norm", "loss", *loss.metrics]
+            flat = torch.cat([next(gradients).flatten() for _ in phase.parameters])
+            mean = (total if len(phases) == 1 else loss.mean()).detach()
+            row = _summary(loss, mean)
+            if replicas.count > 1:  # what one learner would find on the joined batch
+                joined = replicas.summed(torch.cat([flat, row])) / replicas.count
+                flat, row = joined.split_with_sizes([len(flat), len(row)])
+            norm = torch.linalg.vector_norm(flat)
+            if (clip := self._settings.grad_clip) is not None:
+                flat = flat * (clip / (norm + 1e-6)).clamp(max=1)
+            shown = None
+            if self.before_update or self.after_update:
+                names = ("mask", "agent_values", "values", "targets")
+                shown = {"loss": mean} | {name: getattr(loss, name) for name in names}
+            found.append((flat, torch.cat([norm.unsqueeze(0), row]), shown))
+        return found
+
+    def _apply(self, phase: Phase, found: Gradients, batch: Batch) -> None:
+        flat, metrics, shown = found
+        update: Any = shown and Update(team=self.team, phase=phase.name, batch=batch, **shown)
+        for hook in self.before_update:
+            hook(update)
+        parts = flat.split_with_sizes([each.numel() for each in phase.parameters])
+        descend(self.optimizers[phase.name], list(map(Tensor.view_as, parts, phase.parameters)))
+        self._pending[phase.name].append(metrics)  # left on the device, to read many at a time
+        for hook in self.after_update:
+            hook(update)
 
     def _read_pending(self, env_steps: int) -> None:
-        names = ChainMap(*(group.metric_names for group in self._gradients))
         for phase, pending in self._pending.items():
             rows = torch.stack(pending).tolist()
             for norm, loss, *_ in rows:
@@ -144,7 +201,9 @@ class Updater:
                         f"The {phase} {source} of team {self.team!r} became non-finite by step "
                         f"{env_steps:,}. Try a lower lr, grad_clip, or normalised rewards."
                     )
-            for name, column in zip(names[phase], zip(*rows, strict=True), strict=True):
+            for name, column in zip(
+                self._metric_names[phase], zip(*rows, strict=True), strict=True
+            ):
                 total, count = self._totals.get(f"{phase}/{name}", (0.0, 0))
                 self._totals[f"{phase}/{name}"] = total + sum(column), count + len(rows)
         self._pending.clear()
@@ -176,3 +235,13 @@ class Updater:
         restore(self.method.generator, state["generator"] if own else None, env_steps)
         self.buffer.set_state(state["feed"] if own else {}, env_steps)
         self.follow_schedules(env_steps)
+
+
+@torch.no_grad()
+def _summary(loss: Loss, mean: Tensor) -> Tensor:
+    """The loss, and then each metric's mean, weighted like it."""
+    if not loss.metrics:
+        return mean.unsqueeze(0)
+    mask, *metrics = torch.broadcast_tensors(loss.mask, *loss.metrics.values())
+    means = torch.where(mask, torch.stack(metrics), 0).flatten(1).sum(1) / mask.sum().clamp(min=1)
+    return torch.cat([mean.unsqueeze(0), means * loss.weight() if replicas.count > 1 else means])

@@ -9,12 +9,22 @@ import torch
 from torch import Tensor
 
 from marl_rllib import load_policy
-from marl_rllib.data.batch import FRAME_FIELDS, STEP_FIELDS, Batch, map_tensors
+from marl_rllib.data.batch import FRAME_FIELDS, STEP_FIELDS, Batch
 from marl_rllib.data.replay import Replay
 from marl_rllib.policy.deployed import Policy
-from marl_rllib.training.updater import Updater
+from marl_rllib.trees import map_tensors
 from tests.support.envs import Cue, Skirmish
-from tests.support.making import VARIANTS, config, finish, fix_noise, losses, rig, same, weights
+from tests.support.making import (
+    VARIANTS,
+    config,
+    finish,
+    fix_noise,
+    losses,
+    rig,
+    same,
+    updater_of,
+    weights,
+)
 
 pytestmark = pytest.mark.parametrize(("algorithm", "continuous"), VARIANTS)
 EVERYTHING_ON = {"memory": "lstm", "window": 2, "last_action": True, "share_weights": False}
@@ -148,9 +158,10 @@ def test_a_whole_update_stays_on_its_device_and_reads_no_value(algorithm, contin
     replay.add(batch)
     held = {name: each for name, each in vars(replay).items() if isinstance(each, Tensor | Batch)}
     vars(replay).update(map_tensors(lambda each: each.to("meta"), held), _device="meta")
-    updater = Updater(made.team, method, made.plan, torch.device("cpu"))
+    updater = updater_of(made.team, method, made.plan)
     for drawn in (replay.sample_rows(4), replay.sample_steps(4)):
-        updater.update(updater._prepared(drawn))
+        updater.step(updater._prepared(drawn))
+        method.after_update(1)
     states = [state for each in updater.optimizers.values() for state in each.state.values()]
     assert {tensor.device.type for state in states for tensor in state.values()} == {"meta"}
 

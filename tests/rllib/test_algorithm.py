@@ -16,7 +16,7 @@ from ray.rllib.env.env_runner import EnvRunner
 import marl_rllib
 from marl_rllib import InputError, MARLCallback, QMIXConfig, joint_q_table
 from marl_rllib.experiment.reader import read_experiment
-from marl_rllib.launch.rllib_config import build_config
+from marl_rllib.launch.trial import build_config
 from tests.support.envs import Cue, Faulty
 from tests.support.making import config, finish, same, weights
 from tests.support.paths import EXPERIMENTS
@@ -41,21 +41,6 @@ def test_the_parts_are_rllibs(build):
     assert algorithm.on_learner(lambda learner: isinstance(learner, Learner))
     assert result["num_env_steps_sampled_lifetime"] == result["env_steps"] == 100
     assert result["env_runners"]["episode_return_mean"] == pytest.approx(3 * result["return/mean"])
-
-
-def test_the_modules_forward_passes_act_and_give_losses(build):
-    algorithm = build(small(memory="gru"))
-    observation = algorithm.env_runner.collector.game.observations["team"]
-    output = algorithm.get_module().forward_inference({"obs": observation})
-    q, memory = algorithm.get_module().policy.outputs(
-        observation, algorithm.env_runner.collector.policy.memories["team"]
-    )
-    assert output["actions"].equal(q.argmax(-1)) and output["state_out"].memory.equal(memory)
-    batch = algorithm.env_runner.sample().batches["team"]
-    learner = algorithm.on_learner(lambda learner: learner)
-    passed = learner.module["team"].forward_train({"batch": batch})
-    expected = learner.module["team"].method.loss(batch).mean()
-    assert learner.compute_loss_for_module(fwd_out=passed) == expected
 
 
 @pytest.mark.parametrize(

@@ -86,11 +86,11 @@ def test_without_replay_it_warms_up_again_in_new_episodes(build, tmp_path):
 def test_new_settings_reach_the_optimiser_and_the_schedules(build, tmp_path):
     """As after PBT copies a trial, through our checkpoint or RLlib's."""
     donor = until(build(small("qmix", lr=0.01, epsilon=0.5, lr_final_fraction=1)), 100)
-    for restore in (
+    for take in (
         lambda taker: restore(taker, through_files(donor, tmp_path / "ours")),
         lambda taker: taker.restore_from_path(donor.save_to_path(tmp_path / "rllib")),
     ):
-        restore(taker := build(small("qmix", lr=0.002, epsilon=0.25, lr_final_fraction=1)))
+        take(taker := build(small("qmix", lr=0.002, epsilon=0.25, lr_final_fraction=1)))
         metrics = taker.on_learner(lambda learner: learner.updaters["team"].metrics())
         assert (metrics["q/lr"], metrics["exploration"]) == (0.002, 0.25) and metrics["updates"]
 

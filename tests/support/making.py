@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from marl_rllib.algorithms.method import total_loss
 from marl_rllib.algorithms.registry import ALGORITHMS, method_class
 from marl_rllib.envs.make import make_env
 from marl_rllib.rllib.classes import config_class
@@ -12,6 +13,7 @@ from marl_rllib.training.league import League
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.planner import make_plan
 from marl_rllib.training.settings import TrialSettings
+from marl_rllib.training.updater import Updater
 from tests.support.envs import Skirmish
 
 CPU = torch.device("cpu")
@@ -49,13 +51,26 @@ class Rig:
     def updater(self):
         return self.league.updaters[self.team]
 
+    def learn(self, batches, span):
+        for team, rows in self.league.rows_to_learn(batches).items():
+            self.league.updaters[team].learn(rows, span)
+        self.league.move_on(span)
+
     def train(self):
         """The plan's steps, for teams that all learn."""
         done = 0
         while done < self.plan.steps:
             sample = self.collector.collect()
-            self.league.learn(sample.batches, range(done, done := done + sample.env_steps))
+            self.learn(sample.batches, range(done, done := done + sample.env_steps))
         return sample
+
+
+def updater_of(team, method, plan):
+    def forward(batch, phases):
+        losses = method.losses(batch, phases)
+        return losses, total_loss(losses)
+
+    return Updater(team, method, plan, CPU, forward)
 
 
 def rig(algorithm, env=Skirmish, kwargs=None, trial=None, seed=0, **settings):
@@ -65,7 +80,7 @@ def rig(algorithm, env=Skirmish, kwargs=None, trial=None, seed=0, **settings):
     )
     methods = {name: plan.build_method(name) for name in plan.learning}
     fixed = {name: team.build_policy() for name, team in plan.teams.items() if not team.algorithm}
-    league = League(plan, methods, fixed, CPU)
+    league = League(plan, {n: updater_of(n, m, plan) for n, m in methods.items()}, fixed, CPU)
     policies = {name: team.build_policy() for name, team in plan.teams.items()}
     for name, method in methods.items():
         method.policy.head.exploration.fill_(0.3)

@@ -13,7 +13,8 @@ def one_update(algorithm, continuous, rows):
     """The gradients and the state after two updates on `rows` of a fixed batch."""
     made, gradients = rig(algorithm, kwargs={"continuous": continuous}, memory="gru"), []
     updater, batch = made.updater(), made.batch()
-    updater.buffer.minibatches = lambda fresh, span, prepare: (prepare(fresh) for _ in range(2))
+    updater.buffer.batches = lambda fresh, span: [fresh] * 2
+    updater.buffer.minibatches = lambda batch: [batch]
     parameters = {phase.name: phase.parameters for phase in updater.phases}
     updater.after_update.append(lambda u: gradients.append([p.grad for p in parameters[u.phase]]))
     share = batch.take(torch.arange(batch.rows)[rows])

@@ -1,13 +1,13 @@
 import pytest
 import torch
 
-from marl_rllib.data.batch import map_tensors
 from marl_rllib.envs.make import make_env
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.errors import InputError, NonFiniteError
 from marl_rllib.policy.team import RandomPolicy
 from marl_rllib.training.collector import Collector
 from marl_rllib.training.evaluation import play_episodes
+from marl_rllib.trees import map_tensors
 from tests.support.envs import Faulty, Skirmish
 from tests.support.making import rig
 

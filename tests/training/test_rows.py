@@ -7,7 +7,7 @@ from mpe2 import simple_spread_v4
 from pettingzoo.utils.conversions import aec_to_parallel
 
 from marl_rllib import BatchedEnv, EnvSpec, Observation, Step
-from marl_rllib.data.batch import map_tensors
+from marl_rllib.trees import map_tensors
 from tests.support.making import rig
 
 

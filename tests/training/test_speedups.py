@@ -13,12 +13,12 @@ from marl_rllib.algorithms.method import Phase
 from marl_rllib.algorithms.registry import method_class
 from marl_rllib.compiling import backends, products
 from marl_rllib.compiling.tracer import trace
-from marl_rllib.data.batch import map_tensors
 from marl_rllib.envs.batched.spread import SimpleSpread
 from marl_rllib.envs.settings import BUILT_IN
 from marl_rllib.networks.layers import mlp
 from marl_rllib.rllib.callbacks import MARLCallback
 from marl_rllib.training.optimizers import descend, make_optimizer
+from marl_rllib.trees import map_tensors
 from tests.support.envs import Cue
 from tests.support.making import VARIANTS, config, finish, rig, same, weights
 
@@ -166,8 +166,7 @@ def test_bf16_gives_nearly_the_same_gradients(algorithm, settings):
     def gradients(bf16):
         made = rig(algorithm, trial={"resources": {"envs": 5, "bf16": bf16}}, **settings)
         updater = made.updater()
-        *_, last = updater._gradients.values()
-        return last(updater._prepare(made.batch()))[0].flat
+        return updater._gradients(updater.phases[-1:], updater._prepare(made.batch()))[0][0]
 
     narrow, full = gradients(True), gradients(False)
     assert narrow.dtype == torch.float32 and 0 < (narrow - full).norm() < 0.05 * full.norm()
@@ -193,10 +192,10 @@ def test_reads_on_the_host_grow_with_the_log_of_the_steps_and_not_with_updates(a
         trial = {"resources": {"envs": 8}, "rollout": {"steps": steps}}
         made = rig(algorithm, SPREAD, {"max_cycles": steps}, trial, batch_steps=32, **settings)
         made.collector.game._on_cpu = False
-        made.league.learn(made.collector.collect().batches, range(10**5, 10**5 + 32))
+        made.learn(made.collector.collect().batches, range(10**5, 10**5 + 32))
         before = made.updater().updates
         with Reads() as counted:
-            made.league.learn(made.collector.collect().batches, range(2 * 10**5, 2 * 10**5 + 32))
+            made.learn(made.collector.collect().batches, range(2 * 10**5, 2 * 10**5 + 32))
         return counted.count, made.updater().updates - before
 
     few, many = (
@@ -255,7 +254,7 @@ def test_a_gpu_is_not_waited_for_in_a_step_or_an_update(build):
     torch.cuda.set_sync_debug_mode("error")
     try:
         move = trainer.env_runner.collector.game.step(explore=True)
-        updater.update(updater.buffer.replay.sample_rows(8))
+        updater.step(updater.buffer.replay.sample_rows(8))
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert move.reward.is_cuda

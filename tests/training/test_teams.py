@@ -164,7 +164,7 @@ def test_self_play_learns_from_both_sides_each_seen_as_its_own(algorithm, monkey
     made = rig(algorithm, kwargs=SIDES, trial={"teams": {"blue": {"same_as": "red"}}})
     batches, seen = made.collector.collect().batches, []
     monkeypatch.setattr(made.updater(), "learn", lambda batch, span: seen.append(batch))
-    made.league.learn(batches, range(45))
+    made.learn(batches, range(45))
     red, blue = batches["red"].obs, batches["blue"].obs
     assert seen[0].obs.equal(torch.cat([red, blue]))
     if algorithm == "maddpg":
@@ -187,7 +187,7 @@ def test_opponents_are_drawn_from_snapshots_whose_rows_are_not_learnt_from(monke
 
     monkeypatch.setattr(made.updater(), "learn", learn)
     for step in range(5, 1000, 10):
-        made.league.learn(batches, range(step - 5, step + 5))
+        made.learn(batches, range(step - 5, step + 5))
         bias.data += 1  # so that the newest snapshot differs from the current policy
         ages.append(int(bias[0] - made.league.acting_weights(True)["blue"]["network.head.bias"][0]))
         assert made.league.acting_weights()["blue"]["network.head.bias"].equal(bias)

@@ -1,11 +1,11 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
-from marl_rllib.algorithms.method import Phase
 from marl_rllib.data.masked import masked_mean
 from marl_rllib.errors import NonFiniteError
 from marl_rllib.settings import Schedule
-from marl_rllib.training.gradients import Differentiator
 from tests.support.making import rig
 
 EAGER = {"warmup_steps": 0, "steps_per_update": 10, "batch_steps": 40}
@@ -117,5 +117,7 @@ def test_a_loss_that_calls_the_network_itself_resets_memory_between_episodes():
         outputs.append(method.policy.network(*inputs))
         return method.loss(batch)
 
-    Differentiator(method, [Phase("q", loss, [*method.policy.parameters()], 0.1)], False)(batch)
-    assert batch.episode.max() > 1 and outputs[0].equal(method.policy.unroll(batch))
+    expected = method.policy.unroll(batch)
+    method.named_phases["q"] = replace(method.named_phases["q"], loss=loss)
+    made.updater().step(batch)
+    assert batch.episode.max() > 1 and outputs[0].equal(expected)

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marl_rllib.data.batch import where
 from marl_rllib.envs.protocol import Observation, Step
 from marl_rllib.envs.suites.base import SuiteEnv
 from marl_rllib.envs.suites.jax.simulation import Frame, Simulation
+from marl_rllib.trees import where
 
 STARTS_AT_ONCE = 64  # on a CPU, whatever the number of copies, so that it compiles once
 from_jax: Callable[[Any], Tensor] = torch.from_dlpack  # type: ignore[attr-defined]

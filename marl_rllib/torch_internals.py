@@ -1,0 +1,70 @@
+"""All that we use of torch's private and experimental names. Each has a test."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+
+class Adam(torch.optim.Adam):
+    # torch's wrappers would import its whole compiler, which takes seconds.
+    add_param_group = inspect.unwrap(torch.optim.Adam.add_param_group)
+    state_dict = inspect.unwrap(torch.optim.Adam.state_dict)
+    load_state_dict = inspect.unwrap(torch.optim.Adam.load_state_dict)
+
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        """torch's own takes longer to sort small tensors into lists than to move them."""
+        (group,) = self.param_groups
+        parameters = group["params"]
+        states = [self.state[parameter] for parameter in parameters]
+        for state, parameter in zip(states, parameters, strict=True) if not states[0] else ():
+            state.update({name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")})
+            state["step"] = parameter.new_zeros(())
+        steps = [state["step"] for state in states]
+        torch._foreach_add_(steps, [torch.ones_like(steps[0])] * len(steps))
+        torch._fused_adam_(
+            parameters,
+            [parameter.grad for parameter in parameters],
+            [state["exp_avg"] for state in states],
+            [state["exp_avg_sq"] for state in states],
+            [],
+            steps,
+            lr=group["lr"],
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            weight_decay=group["weight_decay"],
+            eps=group["eps"],
+            amsgrad=False,
+            maximize=False,
+        )
+
+    step.hooked = True  # type: ignore[attr-defined]  # spares it the profiler's wrapper
+
+
+def copy_each(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+    """In one call to the device."""
+    torch._foreach_copy_([*targets], [*sources])
+
+
+def reshaped(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    """Unlike a view, this can be changed in place at no cost to the backward pass."""
+    result: Tensor = torch.ops.aten._unsafe_view(tensor, shape)
+    return result
+
+
+def record(
+    function: Callable[..., Any], examples: Sequence[Tensor], replacements: Mapping[Any, Any]
+) -> fx.GraphModule:
+    """Runs `function`, and gives its operations as a graph, backward passes included."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    return make_fx(function, replacements)(*examples)
+
+
+def inductor(graph: fx.GraphModule, examples: Sequence[Tensor], options: dict[str, Any]) -> Any:
+    """torch.compile's backend, without the tracer and the guards before it."""
+    from torch import _inductor
+
+    return _inductor.compile(graph, [*examples], options)
