@@ -56,6 +56,8 @@ def test_each_plug_in_trains_through_the_command_with_a_remote_runner(examples, 
         ("qmix", {"mixer": "mixer.py:Attention", "batch_steps": 64}, "mixer.own"),
         ("algorithms.py:Hysteretic", {"pessimism": 0.5, "batch_steps": 64}, "policy"),
         ("algorithms.py:Myopic", {}, "policy"),
+        ("talk.py:Talking", {}, "critic.network.own"),
+        ("happo.py:HAPPO", {}, "policy"),
     ],
 )
 def test_each_plug_in_learns_and_deploys(build, examples, algorithm, settings, plugged):

@@ -39,7 +39,7 @@ class DDPGSettings(CriticSettings, ReplaySettings):
     epsilon: Probability = Probability(start=0.5, end=0, anneal_fraction=0.2)
     """Chance of a uniform legal action, instead of one from the softmax. For discrete actions."""
     gumbel_temperature: Positive = 1.0
-    """Temperature of the Gumbel-softmax that memories gradients through discrete actions."""
+    """Temperature of the Gumbel-softmax that carries gradients through discrete actions."""
     logit_penalty: NonNegative = 1e-3
     """Weight of the actor's mean squared output in its loss, which keeps it from saturating."""
     critic_hidden: Widths = (128, 128)

@@ -22,10 +22,11 @@ class PerAgent(nn.Module):
 def only_agents(root: nn.Module, agents: Tensor | None) -> Iterator[None]:
     """For a while, everything in `root` takes inputs whose columns are `agents` [B, N]."""
     modules = [] if agents is None else [m for m in root.modules() if isinstance(m, PerAgent)]
+    outside = modules[0].present if modules else None
     for module in modules:
         module.present = agents
     try:
         yield
     finally:
         for module in modules:
-            module.present = None
+            module.present = outside

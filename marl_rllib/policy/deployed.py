@@ -64,8 +64,8 @@ class Policy:
             self._dense.locate(0, infos, self._magent.positions() if self._magent else {})
         for index in (~np.isfinite(self._dense.obs[0]).all(1)).nonzero()[0]:
             raise InputError(f"the observation of agent {self._spec.agents[index]!r} is not finite")
-        observations = self._joint.by_team(self._dense.read(np.zeros((1, 0), np.float32)))
-        actions = self._joint.for_env(self._joint.act(observations, sample))[0].numpy()
+        seen = self._joint.by_team(self._dense.read(np.zeros((1, 0), np.float32)))
+        actions = self._joint.for_env(self._joint.act(seen, sample))[0].numpy()
         indices = {agent: self._dense.index(agent) for agent in observations}
         return {agent: self._dense.decode(0, at, actions[at]) for agent, at in indices.items()}
 

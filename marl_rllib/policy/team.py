@@ -181,6 +181,7 @@ class NetworkPolicy(TeamPolicy):
             Part.observations(spec, seen, own=True),
             Part(spec.action_size * action_inputs),
         ]
+        self.input_size = sum(part.total for part in self.input_parts)
         self.normalizer = settings.standardizer(Part.observations(spec))
         encoder = Encoder(self.input_parts, settings, None if settings.share_weights else spec.size)
         self.network: Any

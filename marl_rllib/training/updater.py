@@ -100,7 +100,8 @@ class Updater:
         """Takes the rows of the environment steps in `span`, and runs the updates that fall due."""
         self.method.observe(fresh)
         for batch in self.buffer.batches(fresh, span):
-            self.method.update(self._prepare(batch), self)
+            with only_agents(self.method, batch.agents):
+                self.method.update(self._prepare(batch), self)
             self._count()
         self.follow_schedules(span.stop)
         self._read_pending(span.stop)

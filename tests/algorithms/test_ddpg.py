@@ -62,7 +62,9 @@ def q(method, critic, n, red_obs, blue_obs, red_actions, blue_actions):
         else (red_obs[n], red_actions[n])
     )
     x = torch.cat([part.flatten() for part in parts])
-    return critic(x.expand(1, 1, method.columns, -1))[0, 0, min(n, method.columns - 1), 0]
+    return critic.network.encode(x.expand(1, 1, method.columns, -1), head=True)[
+        0, 0, min(n, method.columns - 1), 0
+    ]
 
 
 CASES = [

@@ -119,7 +119,7 @@ def check_losses(method, batch, returns, values, advantages):
 def ask(method, n, *inputs):
     """The critic's outputs for agent n alone, from one input vector."""
     x = torch.cat(inputs).expand(1, 1, method.columns, -1)
-    return method.critic(x)[0, 0, min(n, method.columns - 1)]
+    return method.critic.network.encode(x, head=True)[0, 0, min(n, method.columns - 1)]
 
 
 @pytest.mark.parametrize(
@@ -207,7 +207,7 @@ def test_coma_losses(settings, monkeypatch):
         others = taken[b, t].clone()
         others[n] = 0
         x = torch.cat([batch.obs[b, t, n], batch.state[b, t], others.flatten()])
-        return critic(x.expand(1, 1, 3, -1))[0, 0, n]
+        return critic.network.encode(x.expand(1, 1, 3, -1), head=True)[0, 0, n]
 
     check_counterfactual(method, batch, q)
 
@@ -219,8 +219,8 @@ def test_mfac_losses(settings):
     assert batch.mean_action.any()
 
     def q(critic, b, t, n):
-        return critic(
-            torch.cat([batch.obs[b, t, n], batch.mean_action[b, t, n]]).view(1, 1, 1, -1)
+        return critic.network.encode(
+            torch.cat([batch.obs[b, t, n], batch.mean_action[b, t, n]]).view(1, 1, 1, -1), head=True
         )[0, 0, 0]
 
     check_counterfactual(method, batch, q)
@@ -231,9 +231,9 @@ def test_mfac_losses(settings):
 def test_comas_critic_sees_the_others_actions_and_never_its_own(critic_memory):
     method, batch = prepared("coma", critic_memory=critic_memory)
     actions = method.policy.taken(batch)
-    before = method.action_values(method.critic, batch, actions)
+    before = method.baseline.action_values(method.critic, batch, actions)
     actions[:, :, 0] = actions[:, :, 0].roll(1, -1)
-    after = method.action_values(method.critic, batch, actions)
+    after = method.baseline.action_values(method.critic, batch, actions)
     assert after[:, :, 0].equal(before[:, :, 0]) and not after[:, :, 1].equal(before[:, :, 1])
 
 
@@ -293,5 +293,7 @@ def test_a_burn_in_prefix_warms_the_critics_memory_and_adds_no_loss():
     )
     first, second = made.batch(), made.batch()
     assert second.valid[0].tolist() == [False] * 5 + [True] * 5
-    torch.testing.assert_close(made.method.values(second)[:, :5], made.method.values(first)[:, 5:])
+    torch.testing.assert_close(
+        made.method.baseline.values(second)[:, :5], made.method.baseline.values(first)[:, 5:]
+    )
     assert losses(made.method, second)["critic"].mask.sum() == 5 * 5

@@ -48,8 +48,8 @@ def test_unrolling_a_stored_row_gives_what_stepping_gave(algorithm, memory, shar
     policy, stepped = made.method.policy, {}
     outputs = policy.outputs
 
-    def record(observation, memory):
-        result = outputs(observation, memory)
+    def record(observation, before):
+        result = outputs(observation, before)
         stepped.update(zip(observation.obs.sum((1, 2)).tolist(), result[0], strict=True))
         return result
 
