@@ -14,7 +14,7 @@ GAMES = 100
 def main() -> None:
     folder, seed = runs_folder(), (sys.argv[1:] or [0])[0]
     runs = {
-        name: train(folder / name, EXPERIMENTS / f"{file}.yaml", "--seed", seed)
+        name: train(folder / name, EXPERIMENTS / f"magent2/{file}.yaml", "--seed", seed)
         for name, file in FILES.items()
     }
     table = Table("Team", "Minutes", "Against", "Won", "Lost", "Survivors", "Target")

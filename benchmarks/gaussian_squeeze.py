@@ -19,7 +19,9 @@ def main() -> None:
         given += ["--seed", ",".join(map(str, SEEDS))]
         payoffs = {}
         for name in ALGORITHMS:
-            run = train(folder / f"{name}-{agents}", EXPERIMENTS / f"squeeze_{name}.yaml", *given)
+            run = train(
+                folder / f"{name}-{agents}", EXPERIMENTS / f"games/squeeze_{name}.yaml", *given
+            )
             scores = [ask("evaluate", run, *PLAY, "--trial", s, "--seed", s) for s in SEEDS]
             payoffs[name] = [each["info"]["payoff"]["mean"] for each in scores]
         payoffs["random"] = [each["against"]["info"]["payoff"]["mean"] for each in scores]

@@ -56,7 +56,7 @@ def main() -> None:
             "--seed",
             ",".join(map(str, SEEDS)),
         ]
-        run = train(folder / str(temperature), EXPERIMENTS / "ising.yaml", *given)
+        run = train(folder / str(temperature), EXPERIMENTS / "games/ising.yaml", *given)
         play = ["--sample", "--checkpoint", "last", "--episodes", EPISODES]
         play += ["--set", f"env.kwargs.max_cycles={STEPS}"]
         learnt[temperature] = orders = [

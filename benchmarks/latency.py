@@ -90,7 +90,15 @@ def learning() -> Iterator[Measure]:
     times, scores = [], []
     for seed in range(ROUNDS):
         run = runs_folder() / "run"
-        command = [*MARL, "train", EXPERIMENTS / "spread_quick.yaml", "--seed", seed, "--out", run]
+        command = [
+            *MARL,
+            "train",
+            EXPERIMENTS / "mpe/spread_quick.yaml",
+            "--seed",
+            seed,
+            "--out",
+            run,
+        ]
 
         def reached(run: Path = run) -> bool:
             return any(row.get("evaluation/return/mean", GOOD - 1) >= GOOD for row in rows(run))

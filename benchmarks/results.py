@@ -40,23 +40,24 @@ def variants(file: str, *others: str, own: str) -> dict[str, str]:
 
 TASKS = {
     "spread": Task(
-        {name: f"spread_{name}.yaml" + UNSEEN.get(name, "") for name in ALGORITHMS},
+        {name: f"mpe/spread_{name}.yaml" + UNSEEN.get(name, "") for name in ALGORITHMS},
         "--env mpe2.simple_spread_v4 --episodes 200",
         {"maddpg": -8.5, "matd3": -8.5, "qmix": -9, "mappo": -9, "iql": -12}
         | dict.fromkeys(("coma", "vdn", "ippo", "maa2c", "ia2c"), -10),
     ),
     "speaker-listener": Task(
-        variants("speaker_listener.yaml", "iddpg", "matd3", own="maddpg"),
+        variants("mpe/speaker_listener.yaml", "iddpg", "matd3", own="maddpg"),
         "--env mpe2.simple_speaker_listener_v4 --episodes 200",
     ),
     "tag": Task(
-        {"maddpg": "tag.yaml" + THREE, "mappo": "tag_mappo.yaml" + THREE},
+        {"maddpg": "mpe/tag.yaml" + THREE, "mappo": "mpe/tag_mappo.yaml" + THREE},
         "--env mpe2.simple_tag_v4 --episodes 100",
     ),
-    "lbf": Task({"mappo": "lbf.yaml" + THREE}, "--episodes 300", {"mappo": 0.45}),
-    "ising": Task({"mfq": "ising.yaml" + THREE}, "--episodes 20 --sample"),
+    "lbf": Task({"mappo": "gymnasium/lbf.yaml" + THREE}, "--episodes 300", {"mappo": 0.45}),
+    "ising": Task({"mfq": "games/ising.yaml" + THREE}, "--episodes 20 --sample"),
     "battle": Task(
-        {"mfq": "battle.yaml" + THREE} | {x: f"battle_{x}.yaml{THREE}" for x in ("mfac", "iql")},
+        {"mfq": "magent2/battle.yaml" + THREE}
+        | {x: f"magent2/battle_{x}.yaml{THREE}" for x in ("mfac", "iql")},
         "--episodes 20",
     ),
 }

@@ -34,7 +34,7 @@ def main() -> None:
     table = Table("Algorithm", "By seed", "Mean", "Target")
     for algorithm, target in (("maddpg", 0.9), ("iddpg", None)):
         options = ("--algo", algorithm, "--seed", ",".join(map(str, SEEDS)))
-        run = train(folder / algorithm, EXPERIMENTS / "speaker_listener.yaml", *options)
+        run = train(folder / algorithm, EXPERIMENTS / "mpe/speaker_listener.yaml", *options)
         rates = [success_rate(run, seed) for seed in SEEDS]
         mean, listed = float(np.mean(rates)), ", ".join(f"{rate:.0%}" for rate in rates)
         goal, met = (f"{target:.0%}", mean >= target) if target else ("", None)

@@ -7,7 +7,7 @@ EPISODES = 500
 
 
 def main() -> None:
-    run = train(runs_folder() / "tag", EXPERIMENTS / "tag.yaml")
+    run = train(runs_folder() / "tag", EXPERIMENTS / "mpe/tag.yaml")
 
     def catches(*match: str) -> float:
         scores = ask("evaluate", run, "--env", "mpe2.simple_tag_v4", "--episodes", EPISODES, *match)

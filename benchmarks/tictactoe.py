@@ -9,7 +9,7 @@ GAMES, SEEDS = 1_000, (0, 1, 2)
 
 
 def main() -> None:
-    run = train(runs_folder() / "run", EXPERIMENTS / "tictactoe.yaml", "--seed", "0,1,2")
+    run = train(runs_folder() / "run", EXPERIMENTS / "pettingzoo/tictactoe.yaml", "--seed", "0,1,2")
     env = pettingzoo.make("aec", "classic/tictactoe-v3")
     table = Table("Seed", "Won", "Lost", "Illegal moves", "Target")
     for seed in SEEDS:

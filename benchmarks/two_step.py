@@ -15,7 +15,7 @@ def main() -> None:
     table = Table("Algorithm", "Earns, by seed", "Largest Q_tot error, by seed")
     for algorithm, must_earn in (("qmix", 8), ("vdn", 7)):
         options = ("--algo", algorithm, "--seed", ",".join(map(str, SEEDS)))
-        run = train(folder / algorithm, EXPERIMENTS / "two_step.yaml", *options)
+        run = train(folder / algorithm, EXPERIMENTS / "games/two_step.yaml", *options)
         earned = [row["return"] for row in ask("status", run)]
         errors = []
         for seed in SEEDS:

@@ -1,15 +1,1 @@
-# A speaker learns to tell a listener which landmark to reach. Compare with: --algo iddpg
-name: speaker-listener
-env:
-  id: batched/simple_speaker_listener
-  # With discrete words, the pair often settles on a poorer code.
-  kwargs: {continuous_actions: true}
-algorithm:
-  name: maddpg
-  lr: 3e-3
-  critic_lr: 5e-3
-  critic_hidden: [64, 64]
-  tau: 0.1
-  batch_steps: 256
-  steps_per_update: 150
-steps: 400k
+mpe/speaker_listener.yaml

@@ -1,4 +1,1 @@
-extends: spread.yaml
-name: spread-coma
-algorithm: coma
-steps: 5M
+mpe/spread_coma.yaml

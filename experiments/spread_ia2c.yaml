@@ -1,9 +1,1 @@
-extends: spread.yaml
-name: spread-ia2c
-algorithm:
-  name: ia2c
-  batch_steps: 512
-  lr_final_fraction: 0.3
-  critic_hidden: [64, 64]
-  critic_lr: 3e-3
-steps: 7M
+mpe/spread_ia2c.yaml

@@ -1,3 +1,1 @@
-extends: spread.yaml
-name: spread-iddpg
-algorithm: iddpg
+mpe/spread_iddpg.yaml

@@ -1,4 +1,1 @@
-extends: spread.yaml
-name: spread-ippo
-algorithm: ippo
-steps: 3M
+mpe/spread_ippo.yaml

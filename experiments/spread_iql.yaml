@@ -1,8 +1,1 @@
-extends: spread.yaml
-name: spread-iql
-algorithm:
-  name: iql
-  gamma: 0.85
-  tau: 0.04
-  epsilon: {end: 0.02}
-steps: 5M
+mpe/spread_iql.yaml

@@ -1,4 +1,1 @@
-extends: spread.yaml
-name: spread-maa2c
-algorithm: maa2c
-steps: 5M
+mpe/spread_maa2c.yaml

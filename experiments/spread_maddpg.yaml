@@ -1,4 +1,1 @@
-extends: spread.yaml
-name: spread-maddpg
-algorithm: maddpg
-steps: 3500k
+mpe/spread_maddpg.yaml

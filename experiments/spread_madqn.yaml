@@ -1,3 +1,1 @@
-extends: spread.yaml
-name: spread-madqn
-algorithm: madqn
+mpe/spread_madqn.yaml

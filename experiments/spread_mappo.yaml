@@ -1,8 +1,1 @@
-extends: spread.yaml
-name: spread-mappo
-algorithm:
-  name: mappo
-  critic_hidden: [128, 128]
-  critic_lr: 2e-3
-  entropy_bonus: 0.03
-steps: 4M
+mpe/spread_mappo.yaml

@@ -1,3 +1,1 @@
-extends: spread.yaml
-name: spread-mfac
-algorithm: mfac
+mpe/spread_mfac.yaml

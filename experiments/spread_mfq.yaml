@@ -1,3 +1,1 @@
-extends: spread.yaml
-name: spread-mfq
-algorithm: {name: mfq, td_lambda: 0}
+mpe/spread_mfq.yaml

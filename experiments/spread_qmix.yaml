@@ -1,4 +1,1 @@
-extends: spread.yaml
-name: spread-qmix
-algorithm: qmix
-steps: 5M
+mpe/spread_qmix.yaml

@@ -1,9 +1,1 @@
-# The first player learns against a random one. For self-play: --set teams.player_2.same_as=player_1
-# Needs the classic extra.
-name: tictactoe
-env: pettingzoo.classic.tictactoe_v3
-teams:
-  player_1:
-  player_2: random
-algorithm: {name: iql, td_lambda: 0.6}
-steps: 100k
+pettingzoo/tictactoe.yaml

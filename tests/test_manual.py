@@ -14,7 +14,7 @@ from tests.support.command import succeeds
 from tests.support.envs import Cue
 from tests.support.making import config, finish, rig, weights
 from tests.support.manual import commands, write_files
-from tests.support.paths import EXPERIMENTS, ROOT, SAMPLES
+from tests.support.paths import ROOT, SAMPLES, SHIPPED
 from tests.support.populations import Flock
 
 
@@ -145,7 +145,7 @@ def validator():
 
 
 def test_the_schema_accepts_every_shipped_and_stored_file(validator):
-    for file in (*EXPERIMENTS.glob("*.yaml"), SAMPLES / "run-format-1" / "config.yaml"):
+    for file in (*SHIPPED, SAMPLES / "run-format-1" / "config.yaml"):
         validator.validate(yaml.safe_load(file.read_text()))
 
 

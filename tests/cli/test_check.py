@@ -57,7 +57,7 @@ def test_it_describes_an_environment_and_suggests_a_command_that_works(marl):
 
 
 def test_json(marl):
-    found = json.loads(marl("check", EXPERIMENTS / "tictactoe.yaml", "--json")[1])
+    found = json.loads(marl("check", EXPERIMENTS / "pettingzoo/tictactoe.yaml", "--json")[1])
     assert found["turn_based"] and found["masks"] and found["no_state"]
     assert 5 <= found["episode_steps"]["min"] <= found["episode_steps"]["max"] <= 9
     first, second = (team["random_return"]["mean"] for team in found["teams"].values())

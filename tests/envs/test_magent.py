@@ -124,7 +124,15 @@ def test_unlike_teams_train_with_different_algorithms(build):
 )
 def test_the_shipped_files_train_through_the_command(marl, tmp_path, file):
     short = ["--set", "env.kwargs.max_cycles=20", "--set", "algorithm.warmup_steps=0"]
-    arguments = [EXPERIMENTS / f"{file}.yaml", "--steps", 400, *short, "--debug", "--out", "run"]
+    arguments = [
+        EXPERIMENTS / f"magent2/{file}.yaml",
+        "--steps",
+        400,
+        *short,
+        "--debug",
+        "--out",
+        "run",
+    ]
     with running("train", *arguments, cwd=tmp_path) as command:
         status, _, errors = command.finish()
     assert status == 0, errors

@@ -6,7 +6,7 @@ from marl_rllib.envs.lookup import find_factory
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.reader import parse_change, read_experiment
 from marl_rllib.experiment.resolution import resolve
-from tests.support.paths import EXPERIMENTS
+from tests.support.paths import EXPERIMENTS, SHIPPED
 
 CLEAN = (
     "env: batched/two_step\nalgorithm:\n  name: qmix\n  lr: 0.0003\n  memory: gru\nsteps: 2000000\n"
@@ -110,13 +110,21 @@ def test_an_environment_file_is_found_beside_the_experiment_file(tmp_path):
 
 @pytest.mark.parametrize(
     "file",
-    [slow_if_from_a_suite(file) for file in sorted(EXPERIMENTS.glob("*.yaml"))],
+    [slow_if_from_a_suite(file) for file in SHIPPED],
     ids=lambda file: file.stem,
 )
 def test_a_shipped_experiment_resolves_and_its_resolved_form_reads_back(file, tmp_path):
     resolved, _ = resolve(read_experiment(file))
     again, _ = resolve(read(tmp_path, resolved.to_yaml())[0])
     assert again == resolved
+
+
+def test_a_link_reads_like_the_file_that_it_leads_to():
+    links = [file for file in EXPERIMENTS.iterdir() if file.is_symlink()]
+    assert len(links) == 42  # the paths that version 0.1.0 documents
+    for link in links:
+        assert not link.readlink().is_absolute()
+        assert read_experiment(link) == read_experiment(link.resolve())
 
 
 def test_commas_in_a_list_never_group_thousands(tmp_path):

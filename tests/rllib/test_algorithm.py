@@ -158,7 +158,7 @@ def test_tune_sweeps_a_setting(shared_ray, tmp_path):
     [("qmix", 8, [[0, 1], [1, 8]], 0.5), ("vdn", 7, [[-1.5, 2.5], [2.5, 6.5]], 0.5)],
 )
 def test_the_two_step_game_as_published(build, tmp_path, algorithm, earns, risky, within):
-    experiment = read_experiment(EXPERIMENTS / "two_step.yaml", [("algorithm", algorithm)])
+    experiment = read_experiment(EXPERIMENTS / "games/two_step.yaml", [("algorithm", algorithm)])
     trained = build(build_config(experiment))
     assert finish(trained)["evaluation/return/mean"] == earns
     trained.save_policy(tmp_path / "policy")

@@ -1,0 +1,4 @@
+extends: spread.yaml
+name: spread-coma
+algorithm: coma
+steps: 5M

@@ -1,0 +1,3 @@
+extends: spread.yaml
+name: spread-iddpg
+algorithm: iddpg

@@ -1,0 +1,4 @@
+extends: spread.yaml
+name: spread-ippo
+algorithm: ippo
+steps: 3M

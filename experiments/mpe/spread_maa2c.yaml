@@ -1,0 +1,4 @@
+extends: spread.yaml
+name: spread-maa2c
+algorithm: maa2c
+steps: 5M

@@ -1,0 +1,8 @@
+extends: spread.yaml
+name: spread-mappo
+algorithm:
+  name: mappo
+  critic_hidden: [128, 128]
+  critic_lr: 2e-3
+  entropy_bonus: 0.03
+steps: 4M

@@ -1,0 +1,3 @@
+extends: spread.yaml
+name: spread-mfq
+algorithm: {name: mfq, td_lambda: 0}

@@ -1,0 +1,4 @@
+extends: spread.yaml
+name: spread-qmix
+algorithm: qmix
+steps: 5M
