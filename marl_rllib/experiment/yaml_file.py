@@ -1,6 +1,5 @@
 """YAML as people type and save it, read safely and within limits."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -55,17 +54,14 @@ def read_text(path: Place) -> str:
         raise InputError(f"{path}: {error.strerror}") from None
     if len(raw) > MOST_BYTES:
         raise InputError(f"{path} is larger than {MOST_BYTES // 1024} KiB")
-    encodings = ["utf-8-sig", "cp1252"]
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-32" if raw.startswith(codecs.BOM_UTF32_LE) else "utf-16"]
-    elif b"\0" in raw[:2]:
-        encodings = ["utf-16-le" if raw[0] else "utf-16-be"]
-    for encoding in encodings:
-        try:
-            return raw.decode(encoding).replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a page
-        except UnicodeDecodeError:
-            continue
-    raise InputError(f"{path} is not text. Save it as UTF-8.")
+    try:
+        text = raw.decode(yaml.reader.Reader(raw).encoding or "utf-8")
+    except yaml.reader.ReaderError as error:
+        raise InputError(
+            f"{path} is not readable text ({error.reason}). Save it as UTF-8."
+        ) from None
+    # Text that was pasted from a page has no-break spaces.
+    return text.removeprefix("\N{BYTE ORDER MARK}").replace("\N{NO-BREAK SPACE}", " ")
 
 
 def folded(keys: Keys, key: str) -> str:

@@ -30,8 +30,7 @@ def read(tmp_path, text, *changes):
         CLEAN.replace("\n", "\r\n"),
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
-        CLEAN.encode("utf-16-le"),
-        f"# réglages\n{CLEAN}".encode("cp1252"),
+        f"\N{BYTE ORDER MARK}# réglages\n{CLEAN}".encode("utf-16-be"),
         CLEAN.replace("  ", "\xa0 "),
         CLEAN.upper(),
         "x-slow: &slow 0.0003\n\t\n\t# a note\ncallbacks:\n" + CLEAN.replace("0.0003", "*slow"),
@@ -86,6 +85,12 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(tmp_path, text):
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be", "utf-32"])
+def test_another_encoding_is_refused_with_what_to_do(tmp_path, encoding):
+    with pytest.raises(InputError, match=r"expérience\.yaml .* Save it as UTF-8"):
+        read(tmp_path, f"{CLEAN}# réglages\n".encode(encoding))
 
 
 def test_set_reaches_any_key_and_keeps_its_neighbours(tmp_path):
