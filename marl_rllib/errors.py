@@ -7,6 +7,8 @@ from collections.abc import Iterable
 class InputError(ValueError):
     """A file, flag, setting or environment cannot be used. The command exits with 2."""
 
+    suggestion: str | None = None  # the valid name that its message offers
+
 
 class ClusterLost(RuntimeError):
     """The job server stopped answering, or could not do what it was asked."""
@@ -31,4 +33,6 @@ def unknown(kind: str, name: object, valid: Iterable[object], where: str = "") -
         message += f" Did you mean {close!r}?"
     if options and (not close or len(options) <= 16):
         message += f" Choose from: {', '.join(options[:60])}{', ...' * (len(options) > 60)}."
-    return InputError(message)
+    error = InputError(message)
+    error.suggestion = close
+    return error

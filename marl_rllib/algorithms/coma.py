@@ -1,8 +1,8 @@
 """Counterfactual multi-agent policy gradients (Foerster et al., 2018).
 
 By default the baseline is subtracted from the λ-return and the actor is PPO-clipped, which learns
-far better; experiments/mpe/spread_coma_paper.yaml has the paper's choices. Targets bootstrap from the
-expectation over the agent's own next action, where the paper uses the one taken.
+far better; experiments/mpe/spread_coma_paper.yaml has the paper's choices. Targets bootstrap from
+the expectation over the agent's own next action, where the paper uses the one taken.
 """
 
 from collections.abc import Sequence

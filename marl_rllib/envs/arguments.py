@@ -1,13 +1,13 @@
 """Calling users' factories and wrappers with the arguments from a file."""
 
 import inspect
-import re
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from types import ModuleType
 from typing import Any
 
-from marl_rllib.errors import InputError, unknown
+from marl_rllib.errors import InputError, nearest, unknown
 from marl_rllib.settings import read_count
 
 
@@ -18,40 +18,77 @@ def parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
         return {}
 
 
-def as_typed(function: Callable[..., Any], kwargs: Mapping[str, Any], *more: Any) -> dict[str, Any]:
-    """`kwargs` with text such as "3", 2k or "false" in the type of the argument's default.
+def takes_any_keyword(function: Callable[..., Any]) -> bool:
+    return any(each.kind == each.VAR_KEYWORD for each in parameters(function).values())
 
-    `more` are functions that `function` may pass its arguments on to.
+
+def keywords(function: Any, makers: Sequence[Any]) -> list[inspect.Parameter]:
+    """Those of `function`, and then those that its **kwargs may be meant for.
+
+    A class passes them on to its bases, and a factory to one of `makers`.
     """
-    defaults = {n: each.default for f in (*more, function) for n, each in parameters(f).items()}
-    read = dict(kwargs)
+    takers = [function]
+    if takes_any_keyword(function):
+        takers += function.__mro__[1:] if isinstance(function, type) else makers
+    named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+    return [each for taker in takers for each in parameters(taker).values() if each.kind in named]
+
+
+def makers_in(module: ModuleType | None) -> list[Any]:
+    """PettingZoo's env and raw_env or, if they take **kwargs too, the environments nearby."""
+    named = [getattr(module, name, None) for name in ("env", "raw_env")]
+    if not all(map(takes_any_keyword, makers := list(filter(callable, named)))):
+        return makers
+    modules = filter(None, (module, *map(inspect.getmodule, makers)))
+    classes = (each for home in modules for each in vars(home).values() if isinstance(each, type))
+    return [each for each in classes if hasattr(each, "reset") and hasattr(each, "step")]
+
+
+def as_typed(function: Any, kwargs: Mapping[str, Any], makers: Sequence[Any]) -> dict[str, Any]:
+    """`kwargs` with text such as "3", 2k or "false" in the type of the argument's default."""
+    read, own = dict(kwargs), parameters(function)
     for name, value in kwargs.items():
-        if isinstance(value, str) and type(defaults.get(name)) in (int, float):
+        if not isinstance(value, str):
+            continue
+        taken = [own[name]] if name in own else keywords(function, makers)
+        kinds = {type(it.default) for it in taken if it.name == name and it.default is not it.empty}
+        if kinds == {bool}:
+            read[name] = {"true": True, "false": False}.get(value.lower(), value)
+        elif kinds and kinds <= {int, float}:
             with suppress(ValueError):
                 read[name] = float(value)
             with suppress(ValueError):
                 read[name] = read_count(value)
-        elif isinstance(value, str) and isinstance(defaults.get(name), bool):
-            read[name] = {"true": True, "false": False}.get(value.lower(), value)
     return read
 
 
 def call(
-    function: Callable[..., Any], kwargs: Mapping[str, Any], where: str, *args: Any, **own: Any
+    function: Callable[..., Any],
+    kwargs: Mapping[str, Any],
+    where: str,
+    *args: Any,
+    makers: Sequence[Any] = (),
+    **own: Any,
 ) -> Any:
     """Calls users' code, and reports arguments that it does not take as bad input."""
     try:
-        return function(*args, **own, **as_typed(function, kwargs))
+        return function(*args, **own, **as_typed(function, kwargs, makers))
     except TypeError as error:
-        wrong = re.search(
-            r"(?:unexpected|multiple values for) keyword argument '(\w+)'", str(error)
-        )
-        if wrong and wrong[1] in kwargs:
-            valid = [name for name in _keywords(function, error) if name not in own]
-            raise unknown("argument", wrong[1], valid, where) from None
-        innermost = error.__traceback__ and error.__traceback__.tb_next is None
-        if innermost and "argument" in str(error):
-            raise InputError(f"{where}: {error}") from None
+        filled = {*own, *list(parameters(function))[: len(args)]}
+        valid = [each.name for each in keywords(function, makers) if each.name not in filled]
+        strangers = [key for key in kwargs if key not in valid]
+        for key in strangers:  # through **kwargs, only a near miss is surely the cause
+            if key in filled or not takes_any_keyword(function) or nearest(key, valid, 0.7):
+                raise unknown("argument", key, valid, where) from error
+        try:
+            inspect.signature(function).bind(*args, **own, **kwargs)
+        except TypeError as misfit:
+            raise InputError(f"{where}: {misfit}") from None
+        except ValueError:  # it has no signature
+            pass
+        if strangers:
+            known = f". Its known arguments are: {', '.join(dict.fromkeys(valid))}." * bool(valid)
+            raise InputError(f"{where}: {described(error)}{known}") from error
         raise
 
 
@@ -63,19 +100,10 @@ def blaming_kwargs(name: str, kwargs: Mapping[str, Any], errors: Any = Exception
     except errors as error:
         if isinstance(error, InputError) or not kwargs:
             raise
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        raise InputError(
-            f"env.kwargs: {name} failed with {kwargs}: "
-            f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
-        ) from error
+        raise InputError(f"env.kwargs: {name} failed with {kwargs}: {described(error)}") from error
 
 
-def _keywords(function: Callable[..., Any], error: TypeError) -> list[str]:
-    """The keywords of what refused a call: `function`, or a class that it passed **kwargs on to."""
-    refuser, trace = str(error).split(".")[0], error.__traceback__
-    while trace and trace.tb_next:
-        trace = trace.tb_next
-    scope = {**trace.tb_frame.f_globals, **trace.tb_frame.f_locals} if trace else {}
-    named = (v for v in scope.values() if isinstance(v, type) and v.__name__ == refuser)
-    taken = parameters(next(named, function)).values()
-    return [each.name for each in taken if each.kind < each.VAR_KEYWORD]
+def described(error: BaseException) -> str:
+    """An error in users' code on one line, with where it was raised."""
+    place, text = traceback.extract_tb(error.__traceback__)[-1], " ".join(str(error).split())
+    return f"{type(error).__name__}: {text} ({place.filename}, line {place.lineno})"

@@ -1,16 +1,14 @@
 """From an `env` section to one copy of a Python environment."""
 
 import importlib
-import inspect
 import re
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from marl_rllib import imports
-from marl_rllib.envs.arguments import as_typed, blaming_kwargs, call, parameters
-from marl_rllib.envs.lookup import EnvConfig, Factory, Registered, find_factory
+from marl_rllib.envs.arguments import blaming_kwargs, call, parameters
+from marl_rllib.envs.lookup import EnvConfig, Factory, find_factory, makers_of
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.simulators.base import Simulator
 from marl_rllib.envs.simulators.listed import SMAC, Gymnasium
@@ -32,23 +30,10 @@ def build_simulator(settings: EnvSettings) -> Simulator:
 
 
 def _construct(factory: Factory, settings: EnvSettings) -> Any:
-    inner = factory.inner() if isinstance(factory, Registered) else factory
-    # A PettingZoo module's parallel_env hands its arguments on to the class raw_env.
-    modules = (imports.split(settings.name)[0], getattr(inner, "__module__", ""))
-    makers = [inner, *(getattr(sys.modules.get(module), "raw_env", None) for module in modules)]
-    makers += _enclosed(inner)
     with blaming_kwargs(settings.name, settings.kwargs, (AssertionError, TypeError, ValueError)):
         if _takes_a_config(factory, settings.kwargs):
             return factory(EnvConfig(settings.kwargs))
-        return call(factory, as_typed(factory, settings.kwargs, *makers), "env.kwargs")
-
-
-def _enclosed(function: Any, depth: int = 3) -> list[Any]:
-    """The functions and classes that a closure calls, such as the one that PettingZoo wraps."""
-    if not (depth and inspect.isfunction(function)):
-        return []
-    held = filter(callable, inspect.getclosurevars(function).nonlocals.values())
-    return [found for each in held for found in (each, *_enclosed(each, depth - 1))]
+        return call(factory, settings.kwargs, "env.kwargs", makers=makers_of(factory, settings))
 
 
 def _takes_a_config(factory: Factory, kwargs: Mapping[str, Any]) -> bool:

@@ -1,16 +1,19 @@
 """From an environment's id to the function or class that builds it."""
 
 import importlib
+import inspect
 import os
 import re
 import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 from marl_rllib import imports
 from marl_rllib.envs import catalog
+from marl_rllib.envs.arguments import makers_in, takes_any_keyword
 from marl_rllib.envs.settings import BUILT_IN, EnvSettings
 from marl_rllib.envs.suites.ids import find_in_suite
 from marl_rllib.errors import InputError, nearest, unknown
@@ -28,13 +31,6 @@ class Registered:
 
     def __init__(self, name: str, make: Factory, entry_point: Any = None) -> None:
         self.__name__, self.make, self._entry_point = name, make, entry_point
-
-    def inner(self) -> Any:
-        """What takes the arguments in the end, if that is known."""
-        if not isinstance(self._entry_point, str):
-            return self._entry_point
-        module, _, name = self._entry_point.partition(":")
-        return getattr(_load(module), name, None)
 
     def __call__(self, **kwargs: Any) -> Any:
         return self.make(**kwargs)
@@ -60,6 +56,23 @@ def find_factory(settings: EnvSettings) -> Factory:
     if not callable(factory):
         raise InputError(f"env.id: {settings.id} is not a function or a class")
     return factory
+
+
+def makers_of(factory: Factory, settings: EnvSettings) -> list[Any]:
+    """What `factory` may pass its **kwargs on to."""
+    inner = factory._entry_point if isinstance(factory, Registered) else factory
+    source = imports.split(settings.name)[0]
+    if isinstance(inner, str):
+        source, _, name = inner.partition(":")
+        inner = getattr(_load(source), name, None)
+    elif source.lower().startswith("mpe/"):  # whose entries name no module
+        source = catalog.current_id(source) or ""
+    if inner is None or not takes_any_keyword(inner):
+        return [inner]
+    home = inspect.getmodule(inner)
+    if "<locals>" in getattr(inner, "__qualname__", ""):  # as parallel_wrapper_fn() makes it
+        home = _load(source) if source.endswith(".py") else sys.modules.get(source)
+    return [inner, *makers_in(home or sys.modules.get(source.lower()))]
 
 
 def registered(env_id: str) -> Registered | None:
@@ -116,7 +129,9 @@ def _find(env_id: str) -> Any:
             raise InputError(f"{env_id} is not a current id. Did you mean {current!r}?") from None
         if lower.startswith("pettingzoo.magent"):
             raise InputError(f"MAgent is now MAgent2.{catalog.installing('magent2')}") from None
-        if any(advice in str(error) for advice in ("Did you mean", "Install", _ID_FORMS)):
+        if error.suggestion or (
+            isinstance(error, imports.NotInstalled) and catalog.installing(source)
+        ):
             raise
         close = nearest(env_id, [*BUILT_IN, *known])
         if "/" in env_id and (meant := nearest(lower.partition("/")[0], catalog.SUITES, 0.7)):
@@ -129,11 +144,15 @@ def _find_in_module(source: str, name: str) -> Any:
     module = _load(source)
     name = name or next((each for each in ("parallel_env", "env") if hasattr(module, each)), "")
     if not name:
-        classes = imports.own_names(module)
-        advice = _ID_FORMS
-        if classes and source.endswith(".py"):
-            advice = f"Name what builds it, as in {source}:{classes[-1]}"
-        raise InputError(f"{source} has no parallel_env or env. {advice}")
+        advice = ""  # for a module, _find() lists the forms of an id
+        if source.endswith(".py"):
+            classes = imports.own_names(module)
+            advice = (
+                f" Name what builds it, as in {source}:{classes[-1]}"
+                if classes
+                else f" {_ID_FORMS}"
+            )
+        raise InputError(f"{source} has no parallel_env or env.{advice}")
     return imports.load_attribute(module, name, source)
 
 
@@ -152,7 +171,7 @@ def _find_in_gymnasium(env_id: str) -> Registered:
     raise InputError(f"Gymnasium knows no {name!r}.{hint}")
 
 
-def _load(source: str) -> Any:
+def _load(source: str) -> ModuleType:
     try:
         return imports.load_module(source)
     except imports.NotInstalled as error:

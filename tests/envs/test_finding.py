@@ -99,6 +99,54 @@ def test_a_missing_package_names_its_extra(env, missing, extra):
     assert f"pip install '.[{extra}]'" in errors.splitlines()[-1]
 
 
+PASSING_ON = """
+from tests.support.interfaces import ParallelCues
+
+class Base(ParallelCues):
+    def __init__(self, width=3):
+        super().__init__()
+        self.width = width + 0
+
+class Derived(Base):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+
+def make(**kwargs):
+    return Base(**kwargs)
+
+def needy(width):
+    return Base(width)
+"""
+
+
+@pytest.mark.parametrize(
+    ("env", "kwargs", "message"),
+    [
+        ("mine.py:Base", "{colour: 1}", "unknown argument 'colour'. Choose from: width"),
+        ("mine.py:Derived", "{widht: 1}", "unknown argument 'widht'. Did you mean 'width'"),
+        ("mine.py:make", "{widht: 1}", "unknown argument 'widht'. Did you mean 'width'"),
+        ("mine.py:make", "{colour: 1}", "argument 'colour'.* known arguments are: .*width"),
+        ("mine.py:make", "{width: [1]}", "failed with .* TypeError: can only concatenate"),
+        ("mine.py:needy", "{}", "env.kwargs: missing a required argument: 'width'"),
+        ("mpe/simple_spread-v4", "{max_cycle: 1}", "Did you mean 'max_cycles'"),
+        ("sisl/pursuit-v6", "{n_evader: 1}", "Did you mean 'n_evaders'"),
+        ("pettingzoo.sisl.pursuit_v6", "{n_evader: 1}", "Did you mean 'n_evaders'"),
+        ("gym:lbforaging:Foraging-8x8-2p-2f-v3", "{sihgt: 1}", "Did you mean 'sight'"),
+        ("batched/matrix", "{copies: 2}", "unknown argument 'copies'"),
+    ],
+)
+def test_an_argument_that_does_not_fit_is_named(tmp_path, env, kwargs, message):
+    (tmp_path / "mine.py").write_text(PASSING_ON)
+    with pytest.raises(InputError, match=message):
+        made(tmp_path, f"{{id: '{env}', kwargs: {kwargs}}}")
+
+
+@pytest.mark.parametrize("name", ["Base", "Derived", "make"])
+def test_text_becomes_a_number_for_whatever_takes_it_in_the_end(tmp_path, name):
+    (tmp_path / "mine.py").write_text(PASSING_ON)
+    assert made(tmp_path, f"{{id: 'mine.py:{name}', kwargs: {{width: 2k}}}}").envs[0].width == 2000
+
+
 def test_a_users_wrapper_applies_by_import_path_after_supersuits(tmp_path):
     (tmp_path / "my wräppers.py").write_text(WRAPPER)
     wrappers = "[{frame_stack_v1: {stack_size: 2}}, {my wräppers.py:Paying: {wage: 7}}]"

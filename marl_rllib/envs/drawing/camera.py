@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from marl_rllib.envs.arguments import parameters
+from marl_rllib.envs.arguments import described, parameters, takes_any_keyword
 from marl_rllib.envs.batched.games import StageGame
 from marl_rllib.envs.batched.ising import Ising
 from marl_rllib.envs.batched.particles import ParticleEnv
@@ -78,13 +78,11 @@ class Camera(BatchedEnv):
         except NotImplementedError:
             frame = None
         except Exception as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
             advice = " It draws in a window, so it needs a display." * (
                 "pyglet" in traceback.format_exc()
             )
             raise InputError(
-                f"{self._name} cannot be filmed: render() raised {type(error).__name__}: "
-                f"{' '.join(str(error).split())} ({place.filename}, line {place.lineno}).{advice}"
+                f"{self._name} cannot be filmed: render() raised {described(error)}.{advice}"
             ) from error
         return _as_image(frame, self._name)
 
@@ -94,10 +92,10 @@ def _make_drawable(settings: EnvSettings) -> BatchedEnv:
     if is_batched(settings):
         return make_env(settings, 1)
     settings = settings.model_copy(update={"processes": False})  # one copy meets no other
-    taken = parameters(find_factory(settings))
-    if "render_mode" in (*taken, *settings.kwargs):
+    factory = find_factory(settings)
+    if "render_mode" in (*parameters(factory), *settings.kwargs):
         return make_env(_with_mode(settings), 1)
-    if any(each.kind == each.VAR_KEYWORD for each in taken.values()):
+    if takes_any_keyword(factory):
         with suppress(InputError):  # what the arguments are passed on to may not take it
             return make_env(_with_mode(settings), 1)
     env = make_env(settings, 1)

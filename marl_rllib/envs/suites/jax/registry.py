@@ -11,7 +11,7 @@ import torch
 from jaxmarl.environments import SimpleMPE, overcooked_layouts, overcooked_v2_layouts
 from jaxmarl.environments.smax.smax_env import MAP_NAME_TO_SCENARIO
 
-from marl_rllib.envs.arguments import blaming_kwargs, call, parameters
+from marl_rllib.envs.arguments import blaming_kwargs, call, makers_in, parameters
 from marl_rllib.envs.batched.base import whole
 from marl_rllib.envs.suites.jax.env import JaxEnv
 from marl_rllib.envs.suites.jax.families import rules_for
@@ -72,7 +72,8 @@ def _build(name: str, kwargs: Mapping[str, Any]) -> Any:
         if key in kwargs and kwargs.get("scenario"):
             raise InputError(f"env.kwargs.{key}: the map {kwargs['scenario']} sets this itself")
     read = {key: _argument(name, key, value) for key, value in kwargs.items()}
-    env = call(partial(jaxmarl.make, name), read, "env.kwargs")
+    makers = makers_in(jaxmarl.registration)
+    env = call(partial(jaxmarl.make, name), read, "env.kwargs", makers=makers)
     if isinstance(env, SimpleMPE):
         taken = (each for kind in type(env).__mro__[:-1] for each in parameters(kind).values())
         valid = [*(each.name for each in taken if each.kind < each.VAR_KEYWORD), *_PARTICLE_KEYS]
