@@ -72,7 +72,8 @@ class ChoiceOrReference:
 
 
 def choice_or_reference(*choices: str) -> BeforeValidator:
-    return BeforeValidator(ChoiceOrReference(choices))
+    written: Any = Literal[choices] | Annotated[str, Field(pattern=":")]
+    return BeforeValidator(ChoiceOrReference(choices), json_schema_input_type=written)
 
 
 class Settings(BaseModel):

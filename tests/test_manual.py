@@ -152,8 +152,25 @@ def test_the_schema_accepts_every_shipped_and_stored_file(validator):
 @pytest.mark.parametrize(
     "text",
     [
+        "{steps: 2M, seed: '0,1', name: 2026, resources: , callbacks: a.py:B, x-anchor: 1}",
+        "{extends: base.yaml, env: {kwargs: , metrics: won, wrappers: [{a_v0: {b: 1}}]}}",
+        "{env: x, algorithm: own.py:Mine, init_from: runs/a, resources: {gpus: auto}}",
+        "algorithm: {name: qmix, hidden: 64, epsilon: 0.1, lr: 3e-4, mixer: own.py:Mixer}",
+        "teams: {a: random, b: , c: {agents: c_*, algorithm: iql}, d: {snapshots: 0.5}}",
+        "tune: {space: {algorithm.lr: [1, 2], algorithm: {tau: {uniform: [0, 1]}}}}",
+    ],
+)
+def test_the_schema_accepts_short_forms(validator, text):
+    assert [error.message for error in validator.iter_errors(yaml.safe_load(text))] == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
         "stpes: 5",
         "steps: lots",
+        "resources: {learners: 65}",
+        "algorithm: {name: qmix, mixer: dampened}",
         "algorithm: qmx",
         "algorithm: {name: vdn, mixer_width: 8}",
         "algorithm: {name: qmix, gamma: 2}",

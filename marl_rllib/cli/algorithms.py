@@ -20,18 +20,19 @@ def list_(
     """Show algorithms, settings, built-in environments and suites."""
     from marl_rllib.envs.catalog import SUITES
     from marl_rllib.envs.settings import BUILT_IN
-    from marl_rllib.experiment.catalog import entry
-    from marl_rllib.experiment.json_schema import json_schema
+    from marl_rllib.experiment.catalog import entry, rows
+    from marl_rllib.experiment.json_schema import file_schema
     from marl_rllib.experiment.reference import general_rows
+    from marl_rllib.experiment.schema import Experiment
 
     if schema:
-        print_json(json_schema())
+        print_json(file_schema(Experiment))
         return
     screen = console()
     if algorithm:
         method = entry(algorithm)
         screen.print(f"{canonical(algorithm)}: {method.summary}\n")
-        print_table(("--set algorithm.", "default", ""), method.rows)
+        print_table(("--set algorithm.", "default", ""), rows(method.schema))
         return
     methods = {name: entry(name) for name in ALGORITHMS}
     print_table(
@@ -55,7 +56,7 @@ def _settings_by_users(methods: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Each setting once, beside the algorithms that have it."""
     users: dict[str, list[str]] = {}
     for name, method in methods.items():
-        for key in method.keys:
+        for key in method.schema["properties"]:
             users.setdefault(key, []).append(name)
     for names in sorted(dict.fromkeys(map(tuple, users.values())), key=len, reverse=True):
         keys = (key for key in users if tuple(users[key]) == names)

@@ -26,6 +26,7 @@ BUILT_IN = {
         "Any number of agents whose actions must sum to a target",
     ),
 }
+Reductions = dict[str, Literal["last", "sum", "mean", "max"]]
 
 
 class EnvSettings(Settings):
@@ -39,7 +40,7 @@ class EnvSettings(Settings):
     write `name: {its arguments}`."""
     imports: Annotated[tuple[str, ...], OneOrMore] = ()
     """Modules or files to import first, such as one that registers the id."""
-    metrics: dict[str, Literal["last", "sum", "mean", "max"]] = {}
+    metrics: Reductions = {}
     """Numbers in infos to report for each episode: a list of keys for their last values, or
     `key: sum`, `mean` or `max`."""
     state: Literal["auto", "env", "observations"] = "auto"
@@ -75,7 +76,7 @@ class EnvSettings(Settings):
                     raise ValueError("each should be a name, or `name: {its arguments}`")
         return wrappers
 
-    @field_validator("metrics", mode="before")
+    @field_validator("metrics", mode="before", json_schema_input_type=Reductions | list[str] | str)
     @classmethod
     def _may_be_a_list(cls, value: Any) -> Any:
         if isinstance(value, dict):
@@ -83,10 +84,10 @@ class EnvSettings(Settings):
         names = value if isinstance(value, list | tuple) else [value] * (value is not None)
         return dict.fromkeys(map(str, names), "last")
 
-    @field_validator("kwargs", "wrappers", "imports", mode="before")
+    @field_validator("kwargs", mode="before")
     @classmethod
-    def _may_be_left_empty(cls, value: Any, info: Any) -> Any:
-        return cls.model_fields[info.field_name].default if value is None else value
+    def _may_be_left_empty(cls, value: Any) -> Any:
+        return {} if value is None else value
 
     @property
     def name(self) -> str:

@@ -1,4 +1,4 @@
-"""The built-in algorithms' settings as data, so that listing and checking them needs no torch.
+"""The built-in algorithms' JSON Schemas, by which settings are listed and checked with no torch.
 
 `make reference` writes catalog.json from the classes, which stay the only definition.
 """
@@ -7,99 +7,99 @@ import json
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from types import GenericAlias
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import create_model
-from pydantic.fields import FieldInfo
+import yaml
+from pydantic import BeforeValidator, Field, create_model
 
-from marl_rllib import settings
 from marl_rllib.algorithms.registry import ALGORITHMS, canonical, method_class
-from marl_rllib.experiment.rows import Row, settings_rows
-from marl_rllib.settings import Schedule, Settings
+from marl_rllib.experiment.json_schema import BOUNDS, Schema, schema_of
+from marl_rllib.settings import Numbers, Settings, read_count
 
 FILE = Path(__file__).with_name("catalog.json")
-_TYPES: dict[str, Any] = {"bool": bool} | {
-    name: getattr(settings, name)
-    for name in (
-        *("Natural", "Count", "Width", "Widths", "Positive", "NonNegative", "Fraction", "Rate"),
-        *("Schedule", "Probability"),
-    )
-}
+Row = tuple[str, str, str]
 
 
 class Entry(NamedTuple):
     summary: str
     actions: str
-    keys: dict[str, Any]  # each one's type, as _annotation() reads it, and its default
-    rows: list[Row]
+    schema: Schema
 
 
 @cache
 def _stored() -> dict[str, Entry]:
-    data = json.loads(FILE.read_text(encoding="utf-8"))
-    keys, rows = data["keys"], data["rows"]
-    return {
-        name: Entry(summary, actions, dict(keys[n] for n in own), [rows[n] for n in listed])
-        for name, (summary, actions, own, listed) in data["algorithms"].items()
-    }
+    return {name: Entry(*each) for name, each in json.loads(FILE.read_bytes()).items()}
 
 
 def entry(algorithm: str) -> Entry:
     """A user's own algorithm has to be imported."""
-    return _stored().get(canonical(algorithm)) or _describe(algorithm)
+    return _stored().get(canonical(algorithm)) or describe(algorithm)
+
+
+def describe(algorithm: str) -> Entry:
+    method = method_class(algorithm)
+    actions = " or ".join(["discrete"] * method.discrete + ["continuous"] * method.continuous)
+    return Entry(method.summary, actions, schema_of(method.Settings))
 
 
 def precheck(section: dict[str, Any], where: str) -> None:
     """Raises as the algorithm's own Settings would, at an unknown key or a plainly bad value."""
     given = dict(section)
-    if (name := given.pop("name")) not in ALGORITHMS or not given:
-        return
-    fields: dict[str, Any] = {}
-    for key, (kind, default) in entry(name).keys.items():
-        annotation = _annotation(kind) if key in given else Any
-        fields[key] = annotation, annotation(**default) if default and key in given else None
-    create_model("Checked", __base__=Settings, **fields).parse(given, where)
+    if (name := given.pop("name")) in ALGORITHMS and given:
+        schema = entry(name).schema
+        _judge(schema, given, schema.get("$defs", {})).parse(given, where)
 
 
-def _annotation(kind: str | list[Any] | None) -> Any:
-    """From a type's name, with `?` if it may be null; a list of choices; or None for any."""
-    if isinstance(kind, str):
-        return _TYPES[kind[:-1]] | None if kind.endswith("?") else _TYPES[kind]
-    return Literal[tuple(kind)] if kind else Any
+def _judge(schema: Schema, value: Any, definitions: Schema) -> Any:
+    """A type to check `value` with. It is Any unless the schema has just one form that fits."""
+    forms = [form for form in _forms(schema, definitions) if form.get("type") != "null"]
+    forms = [it for it in forms if (it.get("type") == "array") == isinstance(value, list)] or forms
+    if value is None or len(forms) != 1:
+        return Any
+    form, kind = forms[0], forms[0].get("type")
+    if isinstance(value, dict) and "properties" in form:
+        fields: dict[str, Any] = {
+            key: (_judge(part, value.get(key), definitions), None)
+            for key, part in form["properties"].items()
+        }
+        return create_model("Checked", __base__=Settings, **fields)
+    if kind == "array" and form.get("items", {}).get("type") == "integer":
+        return Annotated[GenericAlias(tuple, (_judge(form["items"], 0, definitions), ...)), Numbers]
+    if "enum" in form:
+        return Literal[tuple(form["enum"])]
+    bounds = Field(**{key: form[word] for key, word in BOUNDS.items() if word in form})
+    count = Annotated[int, bounds, BeforeValidator(read_count)]
+    return {"integer": count, "number": Annotated[float, bounds], "boolean": bool}.get(kind, Any)
 
 
-def _kind(model: type[Settings], key: str) -> str | list[Any] | None:
-    field = model.model_fields[key]
-    for kind in (name + null for name in _TYPES for null in ("", "?")):
-        known = FieldInfo.from_annotation(_annotation(kind))
-        if (known.annotation, known.metadata) == (field.annotation, field.metadata):
-            return kind
-    return list(model.choices(key).values()) or None
+def _forms(schema: Schema, definitions: Schema) -> list[Schema]:
+    forms = schema.get("anyOf") or schema.get("oneOf") or [schema]
+    return [definitions[it["$ref"].rpartition("/")[2]] if "$ref" in it else it for it in forms]
 
 
-def _describe(algorithm: str) -> Entry:
-    method = method_class(algorithm)
-    model, keys = method.Settings, {}
-    for key, field in model.model_fields.items():
-        default = field.default.model_dump() if isinstance(field.default, Schedule) else None
-        keys[key] = [_kind(model, key), default]
-    actions = " or ".join(["discrete"] * method.discrete + ["continuous"] * method.continuous)
-    return Entry(method.summary, actions, keys, list(settings_rows(model)))
+def rows(schema: Schema) -> Iterator[Row]:
+    """Each key with its default and its help, sections flattened."""
+
+    def walk(section: Schema, defaults: dict[str, Any], prefix: str) -> Iterator[Row]:
+        for name, field in section["properties"].items():
+            default = defaults.get(name, field.get("default"))
+            text = field.get("description", "")
+            if choices := field.get("enum", [field["const"]] if "const" in field else []):
+                text += f" ({', '.join(map(str, choices)).lower()})"
+            named = isinstance(each := field.get("additionalProperties"), dict)
+            forms = _forms(each if named else field, schema.get("$defs", {}))
+            if not (inner := next((form for form in forms if "properties" in form), None)):
+                yield prefix + name, flow(default) if "default" in field else "", text
+                continue
+            if text:
+                yield prefix + name, "", text
+            own = default if isinstance(default, dict) else {}
+            yield from walk(inner, own, f"{prefix}{name}.{'NAME.' * named}")
+
+    return walk(schema, {}, "")
 
 
-def text() -> str:
-    """What catalog.json should hold. Keys and rows that algorithms share are written once."""
-    tables: dict[str, list[Any]] = {"keys": [], "rows": []}
-
-    def places(table: str, items: Any) -> Iterator[int]:
-        for item in items:
-            if item not in tables[table]:
-                tables[table].append(item)
-            yield tables[table].index(item)
-
-    algorithms = {
-        name: [*each[:2], [*places("keys", each.keys.items())], [*places("rows", each.rows)]]
-        for name, each in zip(ALGORITHMS, map(_describe, ALGORITHMS), strict=True)
-    }
-    content = json.dumps({"algorithms": algorithms, **tables}, ensure_ascii=False)
-    return content.replace('], ["', '],\n["').replace(']], "', ']],\n"') + "\n"
+def flow(value: object) -> str:
+    text = yaml.safe_dump(value, default_flow_style=True, sort_keys=False)
+    return text.removesuffix("...\n").strip()

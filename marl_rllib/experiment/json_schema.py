@@ -1,94 +1,108 @@
-"""The experiment file's JSON Schema. It allows the short forms that the reader allows."""
+"""JSON Schemas as pydantic makes them: of one class of settings, and of the experiment file."""
 
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Any
 
-from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema, models_json_schema
+from pydantic_core import core_schema
 
 from marl_rllib.algorithms.registry import ALGORITHMS, method_class
-from marl_rllib.experiment.schema import Experiment
-from marl_rllib.experiment.tune_settings import Distribution
-from marl_rllib.settings import ChoiceOrReference, Settings
+from marl_rllib.settings import Settings
 
 EXTENDS = "A file, or a list of them, whose keys this one adds to."
 Schema = dict[str, Any]
-_REFERENCE = {"type": "string", "pattern": ":"}
+BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 _AS_TEXT = r"^\s*[-+]?[\d.][\d_,.eE+\- ]*[kKmMbB]?\s*$|^auto$"  # 2M, or a quoted number
-_BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum"}
 
 
-def json_schema() -> Schema:
-    definitions: Schema = {}
-    names = {"anyOf": [{"enum": list(ALGORITHMS)}, _REFERENCE]}
-    cases = []
-    for name in ALGORITHMS:
-        section = _object(method_class(name).Settings, definitions, name={})
+class _Described(GenerateJsonSchema):
+    """With each key's help, and no titles. A type that JSON lacks is left open."""
+
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def sort(self, value: Schema, parent_key: str | None = None) -> Schema:
+        return value
+
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Schema:
+        return {}
+
+    def generate_inner(self, schema: Any) -> Schema:
+        """A bound that is added after a validator comes under pydantic's own name for it."""
+        made = super().generate_inner(schema)
+        made |= {word: made.pop(key) for key, word in BOUNDS.items() if key in made}
+        return made
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> Schema:
+        section, model = super().model_schema(schema), schema["cls"]
+        for name, field in section["properties"].items() if issubclass(model, Settings) else ():
+            field["description"] = model.help(name)
+        return section
+
+
+class _AsWritten(_Described):
+    """Also allows the short forms that the reader allows, and what `extends` may complete."""
+
+    def int_schema(self, schema: core_schema.IntSchema) -> Schema:
+        return super().int_schema(schema) | {"type": ["number", "string"], "pattern": _AS_TEXT}
+
+    def float_schema(self, schema: core_schema.FloatSchema) -> Schema:
+        return super().float_schema(schema) | {"type": ["number", "string"], "pattern": _AS_TEXT}
+
+    def str_schema(self, schema: core_schema.StringSchema) -> Schema:
+        text = super().str_schema(schema)
+        return text if "pattern" in text else text | {"type": ["string", "number"]}
+
+    def tuple_schema(self, schema: core_schema.TupleSchema) -> Schema:
+        listed = super().tuple_schema(schema)
+        if "items" not in listed:
+            return listed
+        return {"anyOf": [listed, listed["items"], {"type": "null"}]}  # one item needs no list
+
+    def dict_schema(self, schema: core_schema.DictSchema) -> Schema:
+        return super().dict_schema(schema) | {"type": ["object", "null"]}
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> Schema:
+        section = super().model_schema(schema)
+        short = schema["cls"].from_shorthand.__qualname__ != Settings.from_shorthand.__qualname__
+        section.pop("required", None)
+        return section | {"type": ["object", "null", *["string", "number"] * short]}
+
+
+def schema_of(model: type[Settings]) -> Schema:
+    return model.model_json_schema(schema_generator=_Described)
+
+
+def file_schema(experiment: type[Settings]) -> Schema:
+    models = {name: method_class(name).Settings for name in ALGORITHMS}
+    pointers, whole = models_json_schema(
+        [(model, "validation") for model in (experiment, *models.values())],
+        schema_generator=_AsWritten,
+    )
+    definitions, cases = whole["$defs"], []
+    for name, model in models.items():
+        pointer = pointers[model, "validation"]
+        definitions[pointer["$ref"].rpartition("/")[2]]["properties"]["name"] = {}
         named = {"properties": {"name": {"const": name}}, "required": ["name"]}
-        cases.append({"if": named, "then": section})
-    definitions["algorithm"] = {
-        "anyOf": [names, {"type": "object", "properties": {"name": names}, "allOf": cases}]
-    }
+        cases.append({"if": named, "then": pointer})
+    names = {"anyOf": [{"enum": list(ALGORITHMS)}, {"type": "string", "pattern": ":"}]}
+    section = {"type": ["object", "null"], "properties": {"name": names}, "allOf": cases}
+    top = definitions.pop(experiment.__name__)
+    for owner in (top, definitions["TeamSettings"]):  # whose keys depend on the name
+        text = owner["properties"]["algorithm"]["description"]
+        owner["properties"]["algorithm"] = {"description": text, "$ref": "#/$defs/algorithm"}
+    # A bare list is a grid, and the keys to search may be nested.
+    space = definitions["TuneSettings"]["properties"]["space"]
+    kinds = [space["additionalProperties"], {"type": ["array", "object"]}]
+    space["additionalProperties"] = {"anyOf": kinds}
     extends = {"description": EXTENDS, "type": ["string", "array"], "items": {"type": "string"}}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "A marl-rllib experiment",
-        **_object(Experiment, definitions, extends=extends),
+        "type": "object",
+        "properties": {"extends": extends, **top["properties"]},
         "patternProperties": {r"^(x-|\.)": {"description": "A place for anchors; not read."}},
-        "definitions": definitions,
+        "additionalProperties": False,
+        "$defs": {**definitions, "algorithm": {"anyOf": [names, section]}},
     }
-
-
-def _object(model: type[Settings], definitions: Schema, **more: Schema) -> Schema:
-    properties = {}
-    for name, field in model.model_fields.items():
-        schema = {"anyOf": _options(field.annotation, field.metadata, definitions)}
-        if name == "algorithm":
-            schema["anyOf"] = [{"$ref": "#/definitions/algorithm"}, {"type": "null"}]
-        properties[name] = _shared(name, {"description": model.help(name), **schema}, definitions)
-    return {"type": "object", "properties": more | properties, "additionalProperties": False}
-
-
-def _shared(name: str, schema: Schema, definitions: Schema) -> Schema:
-    """A reference to `schema`, which is written once however many algorithms have it."""
-    keys = (f"{name}-{number}" for number in range(1, 100))
-    key = next(key for key in keys if definitions.setdefault(key, schema) == schema)
-    return {"$ref": f"#/definitions/{key}"}
-
-
-def _options(kind: Any, metadata: list[Any], definitions: Schema) -> list[Schema]:
-    """The forms that a value of the type `kind` may take."""
-    origin, arguments = get_origin(kind), get_args(kind)
-    metadata = [
-        m for each in metadata for m in (each.metadata if isinstance(each, FieldInfo) else [each])
-    ]
-    if origin is Annotated:
-        return _options(arguments[0], [*metadata, *arguments[1:]], definitions)
-    if origin in (Union, UnionType):
-        return [option for each in arguments for option in _options(each, metadata, definitions)]
-    if origin is Literal:
-        return [{"enum": list(arguments)}]
-    if origin is tuple:  # one item needs no list
-        items = _options(arguments[0], [], definitions)
-        return [{"type": ["array", "null"], "items": {"anyOf": items}}, *items]
-    if origin is dict:
-        values = {"anyOf": _options(arguments[1], [], definitions)}
-        listed = [{"type": ["array", "string"]}] * (get_origin(arguments[1]) is Literal)
-        return [{"type": ["object", "null"], "additionalProperties": values}, *listed]
-    if isinstance(kind, type) and issubclass(kind, Settings):
-        short = kind.from_shorthand.__qualname__ != Settings.from_shorthand.__qualname__
-        if kind is Distribution:  # or a bare grid, or keys nested further
-            return [_object(kind, definitions), {"type": ["array", "object"]}]
-        return [_object(kind, definitions), {"type": ["null", *["string", "number"] * short]}]
-    if kind in (int, float):
-        bounds = {
-            word: getattr(m, key)
-            for m in metadata
-            for key, word in _BOUNDS.items()
-            if hasattr(m, key)
-        }
-        return [{"type": ["number", "string"], "pattern": _AS_TEXT, **bounds}]
-    for each in metadata if kind is str else ():
-        if isinstance(check := getattr(each, "func", None), ChoiceOrReference):
-            return [{"enum": list(check.choices)}, _REFERENCE]
-    plain = {bool: "boolean", str: ["string", "number"], NoneType: "null"}
-    return [{"type": plain[kind]} if kind in plain else {}]

@@ -223,7 +223,7 @@ def _misplaced(key: Any, data: dict[str, Any]) -> InputError:
     sections = {name: Experiment.section(name) for name in Experiment.model_fields}
     keys = {name: [*each.model_fields] if each else [] for name, each in sections.items()}
     with suppress(KeyError, TypeError, InputError):
-        keys["algorithm"] = [*catalog.entry(data["algorithm"]["name"]).keys]
+        keys["algorithm"] = [*catalog.entry(data["algorithm"]["name"]).schema["properties"]]
     for name in keys:
         if key in keys[name]:
             return InputError(f"unknown key {key!r}. Did you mean '{name}.{key}'?")

@@ -8,27 +8,25 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from marl_rllib.algorithms.registry import ALGORITHMS, method_class
-from marl_rllib.experiment import catalog
-from marl_rllib.experiment.json_schema import EXTENDS, json_schema
-from marl_rllib.experiment.rows import Row, flow, settings_rows
+from marl_rllib.algorithms.registry import ALGORITHMS
+from marl_rllib.experiment.catalog import Entry, Row, describe, flow, rows
+from marl_rllib.experiment.json_schema import EXTENDS, file_schema, schema_of
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.settings import Schedule
 
 
 def general_rows() -> Iterator[Row]:
-    return (row for row in settings_rows(Experiment) if row[0] != "env")
+    return (row for row in rows(schema_of(Experiment)) if row[0] != "env")
 
 
-def _algorithm_rows() -> Iterator[tuple[str, str, str, str]]:
+def _algorithm_rows(entries: dict[str, Entry]) -> Iterator[tuple[str, str, str, str]]:
     """Each key once for each meaning that it has, with who has it and their defaults."""
     found: dict[tuple[str, str], dict[str, list[str]]] = {}
-    for name in ALGORITHMS:
-        model = method_class(name).Settings
-        for key, default, text in settings_rows(model):
-            if isinstance(schedule := getattr(model(), key, None), Schedule):
-                default = flow(schedule.model_dump(exclude_none=True))
+    for name, entry in entries.items():
+        for key, default, text in rows(entry.schema):
             if "." not in key:
+                if isinstance(section := entry.schema["properties"][key].get("default"), dict):
+                    default = flow({k: v for k, v in section.items() if v is not None})
                 found.setdefault((key, text), {}).setdefault(default, []).append(name)
     for (key, text), by_default in sorted(found.items(), key=lambda item: item[0][0]):
         users = [name for name in ALGORITHMS if any(name in each for each in by_default.values())]
@@ -49,9 +47,9 @@ def _quoted(rows: Iterable[Row]) -> Iterator[Row]:
     return ((f"`{key}`", default and f"`{default}`", text) for key, default, text in rows)
 
 
-def markdown() -> str:
+def markdown(entries: dict[str, Entry]) -> str:
     header = ("Key", "Default", "Meaning")
-    schedule = ((key, text) for key, _, text in _quoted(settings_rows(Schedule)))
+    schedule = ((key, text) for key, _, text in _quoted(rows(schema_of(Schedule))))
     return f"""# Settings
 
 Every key of an [experiment file](experiments.md). `make reference` writes this page from the
@@ -63,7 +61,7 @@ definitions that check the files.
 
 ## Under `algorithm`
 
-{_table(("Key", "Algorithms", *header[1:]), *_algorithm_rows())}
+{_table(("Key", "Algorithms", *header[1:]), *_algorithm_rows(entries))}
 
 ## Schedules
 
@@ -75,11 +73,13 @@ definitions that check the files.
 
 def files() -> dict[str, str]:
     """By their paths in the repository."""
-    schema = json.dumps(json_schema(), indent=1, ensure_ascii=False)
+    entries = {name: describe(name) for name in ALGORITHMS}
+    schema = json.dumps(file_schema(Experiment), indent=1, ensure_ascii=False)
+    catalog = ",\n".join(f'"{name}": {json.dumps(entry)}' for name, entry in entries.items())
     return {
-        "docs/settings.md": markdown(),
+        "docs/settings.md": markdown(entries),
         "docs/experiment.schema.json": f"{schema}\n",
-        "marl_rllib/experiment/catalog.json": catalog.text(),
+        "marl_rllib/experiment/catalog.json": f"{{{catalog}}}\n",
     }
 
 

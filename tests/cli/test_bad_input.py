@@ -102,8 +102,10 @@ def test_list_shows_algorithms_settings_and_environments(marl):
     [
         (["--help"], 0, "ray torch pydantic"),
         ([*GOOD, "--algo", "qmx"], 2, "ray torch"),
-        (["list"], 0, "ray"),
-        ([*GOOD, "--set", "algorithm.gama=1"], 2, "ray"),
+        (["list"], 0, "ray torch"),
+        (["list", "qmix"], 0, "ray torch"),
+        ([*GOOD, "--set", "algorithm.lr=fast"], 2, "ray torch"),
+        ([*GOOD, "--set", "algorithm.gama=1"], 2, "ray torch"),
         ([*GOOD, "--dry-run"], 0, "ray"),
     ],
 )
