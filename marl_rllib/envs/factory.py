@@ -11,7 +11,7 @@ from marl_rllib.envs.arguments import blaming_kwargs, call, parameters
 from marl_rllib.envs.lookup import EnvConfig, Factory, find_factory, makers_of
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.simulators.base import Simulator
-from marl_rllib.envs.simulators.listed import SMAC, Gymnasium
+from marl_rllib.envs.simulators.lists import SMAC, Gymnasium
 from marl_rllib.envs.simulators.pettingzoo import AEC, Parallel, Restorable
 from marl_rllib.envs.simulators.rllib import MultiAgent
 from marl_rllib.errors import InputError, unknown

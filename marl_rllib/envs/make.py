@@ -9,7 +9,7 @@ from marl_rllib.envs.arguments import call, parameters
 from marl_rllib.envs.batched.base import FixedLengthEnv
 from marl_rllib.envs.copies import Copies
 from marl_rllib.envs.factory import build_simulator
-from marl_rllib.envs.guarded import Guarded
+from marl_rllib.envs.guard import Guarded
 from marl_rllib.envs.lookup import find_factory, registered
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.envs.settings import EnvSettings

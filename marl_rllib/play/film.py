@@ -5,7 +5,7 @@ from contextlib import closing
 
 from PIL import Image
 
-from marl_rllib.envs.drawing.camera import Camera
+from marl_rllib.envs.pictures.camera import Camera
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.play.scores import line_up

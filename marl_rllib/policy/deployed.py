@@ -9,7 +9,7 @@ import torch
 from marl_rllib.envs.dicts import DenseObservations
 from marl_rllib.envs.magent import MAgent
 from marl_rllib.envs.simulators.base import agents_infos
-from marl_rllib.envs.simulators.listed import agent_names, listed
+from marl_rllib.envs.simulators.lists import agent_names, listed
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.policy.joint import JointPolicy

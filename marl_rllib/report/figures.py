@@ -1,4 +1,4 @@
-"""The figures. Each is drawn inside `drawing.styled()`."""
+"""The figures. Each is drawn inside `style.styled()`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

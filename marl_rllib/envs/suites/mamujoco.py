@@ -9,7 +9,7 @@ import torch
 from gymnasium_robotics.envs.multiagent_mujoco.mujoco_multi import MultiAgentMujocoEnv
 from numpy.typing import NDArray
 
-from marl_rllib.envs.drawing.mujoco import draw_robot
+from marl_rllib.envs.pictures.mujoco import draw_robot
 from marl_rllib.errors import InputError
 
 # The package has no list of these. The last two take any AGENTSxSEGMENTS.

@@ -12,7 +12,7 @@ from jaxmarl.environments.smax.heuristic_enemy_smax_env import EnemySMAX
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from marl_rllib.envs.drawing.jaxmarl import (
+from marl_rllib.envs.pictures.jaxmarl import (
     draw_battle,
     draw_coins,
     draw_hanabi,

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from marl_rllib.envs.batched.particles import GoalEnv, ParticleEnv
 from marl_rllib.envs.batched.speaker_listener import SimpleSpeakerListener
-from marl_rllib.envs.drawing.canvas import (
+from marl_rllib.envs.pictures.canvas import (
     AMBER,
     BLUE,
     FAINT,

@@ -16,12 +16,12 @@ from marl_rllib.envs.batched.ising import Ising
 from marl_rllib.envs.batched.particles import ParticleEnv
 from marl_rllib.envs.batched.squeeze import GaussianSqueeze
 from marl_rllib.envs.copies import Copies
-from marl_rllib.envs.drawing.canvas import Painter
-from marl_rllib.envs.drawing.games import Payoffs, Spins, Squeeze
-from marl_rllib.envs.drawing.particles import ParticlePainter
-from marl_rllib.envs.guarded import Guarded
+from marl_rllib.envs.guard import Guarded
 from marl_rllib.envs.lookup import find_factory
 from marl_rllib.envs.make import is_batched, make_env
+from marl_rllib.envs.pictures.canvas import Painter
+from marl_rllib.envs.pictures.games import Payoffs, Spins, Squeeze
+from marl_rllib.envs.pictures.particles import ParticlePainter
 from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.errors import InputError

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from marl_rllib.envs.drawing.camera import Camera
-from marl_rllib.envs.drawing.canvas import AMBER, BLUE, GREEN, INK, RED, SIDE, tint
+from marl_rllib.envs.pictures.camera import Camera
+from marl_rllib.envs.pictures.canvas import AMBER, BLUE, GREEN, INK, RED, SIDE, tint
 from marl_rllib.envs.settings import BUILT_IN, EnvSettings
 
 

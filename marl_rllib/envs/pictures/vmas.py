@@ -5,7 +5,7 @@ from typing import Any
 
 from PIL import Image
 
-from marl_rllib.envs.drawing.canvas import GREY, INK, Canvas, Colour, tint
+from marl_rllib.envs.pictures.canvas import GREY, INK, Canvas, Colour, tint
 
 
 def draw_world(env: Any) -> Image.Image:

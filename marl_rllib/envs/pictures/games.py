@@ -9,7 +9,7 @@ from torch import Tensor
 from marl_rllib.envs.batched.games import StageGame
 from marl_rllib.envs.batched.ising import Ising
 from marl_rllib.envs.batched.squeeze import GaussianSqueeze
-from marl_rllib.envs.drawing.canvas import (
+from marl_rllib.envs.pictures.canvas import (
     AMBER,
     BLUE,
     FAINT,

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from marl_rllib.envs.drawing.canvas import (
+from marl_rllib.envs.pictures.canvas import (
     AMBER,
     BLUE,
     FAINT,

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from marl_rllib.envs.drawing.canvas import BLUE, FAINT, GREY, RED, Canvas, tint
+from marl_rllib.envs.pictures.canvas import BLUE, FAINT, GREY, RED, Canvas, tint
 
 _PLANE, _CAPSULE, _CYLINDER = 0, 3, 5  # MuJoCo's numbers for these shapes
 
