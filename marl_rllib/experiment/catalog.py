@@ -19,6 +19,7 @@ from marl_rllib.settings import Numbers, Settings, read_count
 
 FILE = Path(__file__).with_name("catalog.json")
 Row = tuple[str, str, str]
+_NESTED: dict[type, str] = {dict: "object", list: "array"}
 
 
 class Entry(NamedTuple):
@@ -53,11 +54,12 @@ def precheck(section: dict[str, Any], where: str) -> None:
 
 def _judge(schema: Schema, value: Any, definitions: Schema) -> Any:
     """A type to check `value` with. It is Any unless the schema has just one form that fits."""
-    forms = [form for form in _forms(schema, definitions) if form.get("type") != "null"]
-    forms = [it for it in forms if (it.get("type") == "array") == isinstance(value, list)] or forms
+    like, forms = _NESTED.get(type(value)), _forms(schema, definitions)
+    scalars = [form for form in forms if form.get("type") not in _NESTED.values()]
+    forms = ([form for form in forms if form.get("type") == like] if like else scalars) or forms
     if value is None or len(forms) != 1:
         return Any
-    form, kind = forms[0], forms[0].get("type")
+    form, kind = forms[0], forms[0].get("type", "")
     if isinstance(value, dict) and "properties" in form:
         fields: dict[str, Any] = {
             key: (_judge(part, value.get(key), definitions), None)
@@ -74,7 +76,9 @@ def _judge(schema: Schema, value: Any, definitions: Schema) -> Any:
 
 
 def _forms(schema: Schema, definitions: Schema) -> list[Schema]:
+    """Those that a value may take, other than null."""
     forms = schema.get("anyOf") or schema.get("oneOf") or [schema]
+    forms = [form for form in forms if form.get("type") != "null"]
     return [definitions[it["$ref"].rpartition("/")[2]] if "$ref" in it else it for it in forms]
 
 
@@ -88,8 +92,8 @@ def rows(schema: Schema) -> Iterator[Row]:
             if choices := field.get("enum", [field["const"]] if "const" in field else []):
                 text += f" ({', '.join(map(str, choices)).lower()})"
             named = isinstance(each := field.get("additionalProperties"), dict)
-            forms = _forms(each if named else field, schema.get("$defs", {}))
-            if not (inner := next((form for form in forms if "properties" in form), None)):
+            inner, *others = _forms(each if named else field, schema.get("$defs", {})) or [{}]
+            if others or "properties" not in inner:
                 yield prefix + name, flow(default) if "default" in field else "", text
                 continue
             if text:

@@ -8,7 +8,7 @@ from marl_rllib.algorithms.registry import ALGORITHMS, method_class
 from marl_rllib.errors import InputError
 from marl_rllib.experiment import catalog
 from marl_rllib.experiment.json_schema import schema_of
-from marl_rllib.settings import Natural, Numbers, Positive, Settings
+from marl_rllib.settings import Natural, Numbers, Positive, Schedule, Settings
 
 VALUES = (None, True, "no", 0, 2, 0.5, "2k", "3e-4", "GRU", "8,8", [8, 8], [[0, 1e-3]], {"end": 0})
 
@@ -54,7 +54,7 @@ def test_a_plain_fault_is_told_in_the_words_of_the_class(given):
 
 def test_a_new_type_needs_no_code_of_its_own(monkeypatch):
     class Novel(Settings):
-        lr: Positive | tuple[tuple[Natural, Positive], ...] = 0.5
+        lr: Positive | tuple[tuple[Natural, Positive], ...] | Schedule = 0.5
         """A rate, or steps with rates."""
         sizes: Annotated[tuple[int, ...], Numbers] = (1, 2)
 
@@ -66,3 +66,5 @@ def test_a_new_type_needs_no_code_of_its_own(monkeypatch):
     ]
     assert not fault(catalog.precheck, {"name": "iql", "lr": [[0, 1], ["1k", 0.1]], "sizes": "3,4"})
     assert "should be greater than 0" in fault(catalog.precheck, {"name": "iql", "lr": -1})
+    assert "should be a valid number" in fault(catalog.precheck, {"name": "iql", "lr": "fast"})
+    assert "Did you mean 'end'" in fault(catalog.precheck, {"name": "iql", "lr": {"ende": 0}})
