@@ -1,7 +1,7 @@
 """The errors that users meet, and the suggestions in them."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class InputError(ValueError):
@@ -16,6 +16,10 @@ class ClusterLost(RuntimeError):
 
 class NonFiniteError(RuntimeError):
     """A NaN or an infinity appeared in training. The message names its source."""
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
 def nearest(name: object, valid: Iterable[object], likeness: float = 0.5) -> str | None:

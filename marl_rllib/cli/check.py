@@ -1,25 +1,22 @@
 """`marl check`"""
 
 import shlex
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import redirect_stdout
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from marl_rllib.cli.players import EnvChangesOption, playing
 from marl_rllib.cli.terminal import JsonOption, console, print_json, print_table
+from marl_rllib.errors import first_few
 
 
 def check(
     env: Annotated[
         str, typer.Argument(metavar="ENV", help="An environment's id, or an experiment file.")
     ],
-    changes: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change the environment: env.kwargs.N=3."),
-    ] = None,
+    changes: EnvChangesOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Play an environment at random, and say how it is understood."""
@@ -29,12 +26,9 @@ def check(
     given = [("env", env)] * (file is None) + list(map(parse_change, changes or []))
     experiment = read_experiment(file, given, defaults={"algorithm": {"name": "mappo"}})
 
-    import torch
-
     from marl_rllib.experiment import env_report
 
-    torch.set_num_threads(1)
-    with redirect_stdout(sys.stderr), experiment.origins.in_errors():  # an environment may print
+    with playing(), experiment.origins.in_errors():
         found = env_report.check(experiment.env, experiment.teams)
     chosen = [env] if file else ["--algo", _suggestion(found), "--env", env]
     sets = [word for change in changes or [] for word in ("--set", change)]
@@ -53,17 +47,13 @@ def _suggestion(found: dict[str, Any]) -> str:
     return "ippo" if found["turn_based"] else "mappo"
 
 
-def _few(names: Sequence[str]) -> str:
-    return ", ".join(names[:6]) + f" and {len(names) - 6:,} more" * (len(names) > 6)
-
-
 def _rows(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
     traits = ["taking turns"] * found["turn_based"] + ["some leave early"] * found["agents_die"]
     yield "agents", "; ".join([f"{len(found['agents']):,}", *traits])
     for name, team in found["teams"].items():
-        yield f"team {name}" if name != "team" else "one team", _few(team["agents"])
+        yield f"team {name}" if name != "team" else "one team", first_few(team["agents"], 6)
         for group in team["spaces"]:
-            whose = f"{_few(group['agents'])}: " * (len(team["spaces"]) > 1)
+            whose = f"{first_few(group['agents'], 6)}: " * (len(team["spaces"]) > 1)
             yield "  observation", whose + group["observation"]
             yield "  action", whose + group["action"]
         if stats := team["random_return"]:

@@ -1,8 +1,8 @@
 """`marl jobs`"""
 
 import shlex
-import sys
 from dataclasses import asdict
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -55,13 +55,8 @@ def stop(job: JobArgument, address: AddressOption) -> None:
 
 def print_output(server: JobServer, job_id: str) -> int:
     """Returns the job's exit status. Ctrl-C leaves the job running."""
-
-    def show(text: str) -> None:
-        sys.stdout.write(text)
-        sys.stdout.flush()
-
     try:
-        job = server.follow(job_id, show)
+        job = server.follow(job_id, partial(print, end="", flush=True))
     except KeyboardInterrupt:
         console(stderr=True).print(f"\n{job_id} goes on.\n{next_steps(server, job_id)}")
         return 130

@@ -43,14 +43,9 @@ CheckpointOption = Annotated[str, typer.Option(help="best, last, or the step of 
 
 def console(stderr: bool = False) -> Console:
     """Markup is off, so that users' text is shown as they wrote it."""
-    piped = not (sys.stderr if stderr else sys.stdout).isatty()
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 120
     return Console(
-        stderr=stderr,
-        markup=False,
-        emoji=False,
-        highlight=False,
-        soft_wrap=True,
-        width=120 if piped else None,
+        stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True, width=width
     )
 
 
@@ -60,11 +55,8 @@ def print_table(
     """Columns from `numbers_from` on are aligned right, bar a sweep's values."""
     table = Table(box=None, header_style="bold", pad_edge=False)
     for index, header in enumerate(headers):
-        table.add_column(
-            header,
-            justify="right" if index >= numbers_from and header != "values" else "left",
-            overflow="fold",
-        )
+        numeric = index >= numbers_from and header != "values"
+        table.add_column(header, justify="right" if numeric else "left", overflow="fold")
     for row in rows:
         table.add_row(*row)
     console().print(table, soft_wrap=False)

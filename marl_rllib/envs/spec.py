@@ -12,14 +12,8 @@ from torch import Tensor
 
 from marl_rllib.envs.actions import ActionCodec
 from marl_rllib.envs.observations import ObservationCodec
-from marl_rllib.envs.spaces import (
-    Space,
-    from_gym,
-    leaves,
-    space_from_json,
-    space_to_json,
-)
-from marl_rllib.errors import InputError
+from marl_rllib.envs.spaces import Space, from_gym, leaves, space_from_json, space_to_json
+from marl_rllib.errors import InputError, first_few
 
 Made = TypeVar("Made")
 
@@ -126,7 +120,7 @@ class EnvSpec:
         )
 
     def listed_agents(self) -> str:
-        return ", ".join(self.agents[:8]) + f" and {self.size - 8:,} more" * (self.size > 8)
+        return first_few(self.agents, 8)
 
     def require_like(self, trained: "EnvSpec", name: str) -> None:
         """Raises unless a policy made for `trained` can act here."""

@@ -146,11 +146,9 @@ def _dotted(section: dict[str, Any], path: str = "") -> Iterator[str]:
 
 def _unseat(teams: Any, changes: Any) -> None:
     """A team has one player, so a change that names a new one removes the old."""
-    for name in (
-        teams.keys() & changes.keys()
-        if isinstance(teams, dict) and isinstance(changes, dict)
-        else ()
-    ):
+    if not (isinstance(teams, dict) and isinstance(changes, dict)):
+        return
+    for name in teams.keys() & changes.keys():
         team, change = teams[name], changes[name]
         if isinstance(team, dict) and isinstance(change, dict) and change.keys() & PLAYERS:
             kept = {"agents", *change, *(["snapshots"] if "same_as" in change else [])}

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 
 from marl_rllib.report import stats
 from marl_rllib.report.stats import Estimate, Scores
@@ -24,16 +25,10 @@ class Comparison:
     @classmethod
     def across(cls, tasks: Sequence[Task]) -> "Comparison":
         """Normalised scores of the methods that have one on every task."""
-        scaled = [
-            dict(
-                zip(
-                    (method.name for method in task.ranked),
-                    stats.normalized([method.scores for method in task.ranked]),
-                    strict=True,
-                )
-            )
-            for task in tasks
-        ]
+        scaled = []
+        for task in tasks:
+            scores = stats.normalized([method.scores for method in task.ranked])
+            scaled.append({it.name: each for it, each in zip(task.ranked, scores, strict=True)})
         common = [name for name in scaled[0] if all(name in each for each in scaled)]
         common.sort(key=lambda name: -sum(each[name].mean() for each in scaled))
         return cls(ALL_TASKS, {name: [each[name] for each in scaled] for name in common})
@@ -54,11 +49,10 @@ class Comparison:
     @cached_property
     def improvements(self) -> dict[tuple[str, str], Estimate]:
         """For each pair of leaders, in both orders."""
-        found, names = {}, self.leaders
-        for index, first in enumerate(names):
-            for second in names[index + 1 :]:
-                value, low, high = stats.improvement(self.scores[first], self.scores[second])
-                bounds = () if low is None or high is None else (1 - high, 1 - low)
-                found[first, second] = Estimate(value, low, high)
-                found[second, first] = Estimate(1 - value, *bounds)
+        found = {}
+        for first, second in combinations(self.leaders, 2):
+            value, low, high = stats.improvement(self.scores[first], self.scores[second])
+            bounds = () if low is None or high is None else (1 - high, 1 - low)
+            found[first, second] = Estimate(value, low, high)
+            found[second, first] = Estimate(1 - value, *bounds)
         return found

@@ -78,10 +78,8 @@ def final_scores(
     estimates = {"Mean": comparison.means, "Interquartile mean": comparison.iqms}
     for axes, (title, by_name) in zip(both, estimates.items(), strict=True):
         for row, name in enumerate(names):
-            color, (value, low, high) = (
-                looks.get(name, {"color": "#8b929b"})["color"],
-                by_name[name],
-            )
+            color = looks.get(name, {"color": "#8b929b"})["color"]
+            value, low, high = by_name[name]
             if low is not None and high is not None:
                 axes.barh(row, high - low, 0.6, low, color=color, alpha=0.35, linewidth=0)
             trials = np.concatenate(comparison.scores[name])

@@ -25,7 +25,7 @@ class Folder:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"--out: {path} is a file, and a report is a folder.")
         listed = read_versioned(self._list, FORMAT).get("files", {}) if self._list.exists() else {}
-        self._written = {name: digest for name, digest in listed.items() if _PLAIN.fullmatch(name)}
+        self._written = {name: each for name, each in listed.items() if _PLAIN.fullmatch(name)}
 
     def is_report_at(self, place: Place) -> bool:
         """Whether `place` is this folder, and holds a report and no run."""
@@ -52,14 +52,14 @@ class Folder:
         self.claim(files)
         for name in self._written.keys() - files.keys():
             with suppress(FileNotFoundError):
-                if _digest((self.path / name).read_bytes()) == self._written[name]:
+                if digest((self.path / name).read_bytes()) == self._written[name]:
                     (self.path / name).unlink()
-        self._written = {name: _digest(content) for name, content in files.items()}
+        self._written = {name: digest(content) for name, content in files.items()}
         # The list comes first, so that files from an interrupted report count as ours.
         write_json(self._list, {"format": FORMAT, "files": self._written})
         for name, content in files.items():
             write_atomically(self.path / name, content)
 
 
-def _digest(content: bytes) -> str:
+def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import chain, count
 from typing import Any
 
 from marl_rllib.policy.redaction import without_secrets
@@ -91,14 +92,10 @@ def distinct(names: Iterable[str], suffix: str = " #{}") -> list[str]:
     """A name that came before, in any letter case, gets a number."""
     taken: dict[str, str] = {}
     for name in map(one_line, names):
-        free = next(each for each in _numbered(name, suffix) if each.lower() not in taken)
+        numbered = chain([name], (name + suffix.format(number) for number in count(2)))
+        free = next(each for each in numbered if each.lower() not in taken)
         taken[free.lower()] = free
     return list(taken.values())
-
-
-def _numbered(name: str, suffix: str) -> Iterator[str]:
-    yield name
-    yield from (name + suffix.format(number) for number in range(2, 1_000_000))
 
 
 def slugs(names: Iterable[str]) -> list[str]:

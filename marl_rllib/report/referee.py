@@ -1,6 +1,5 @@
 """Plays fresh episodes, and remembers their results."""
 
-import hashlib
 import json
 from collections.abc import Mapping
 from contextlib import suppress
@@ -20,6 +19,7 @@ from marl_rllib.files import write_atomically
 from marl_rllib.play.scores import MOST_EPISODE_STEPS, opponents_from, score
 from marl_rllib.policy.store import SavedPolicy
 from marl_rllib.policy.team import NetworkPolicy, TeamPolicy
+from marl_rllib.report.folder import digest
 from marl_rllib.report.names import identity
 from marl_rllib.report.records import Record
 from marl_rllib.storage import Place
@@ -79,7 +79,7 @@ class Referee:
         longest = record.config.evaluation.max_episode_steps or MOST_EPISODE_STEPS
         players = list(map(_fingerprint, policies.values()))
         facts = [self._version, env.model_dump(), _code(env), players]
-        key = _digest(identity([*facts, episodes, seed, longest, sample]).encode())
+        key = digest(identity([*facts, episodes, seed, longest, sample]).encode())
         file = self._cache / f"{key}.json"
         with suppress(FileNotFoundError, ValueError, TypeError):
             return Result(**json.loads(file.read_bytes()))
@@ -102,14 +102,10 @@ def _fingerprint(policy: TeamPolicy) -> object:
     if not isinstance(policy, NetworkPolicy):
         return policy.spec.agents
     weights = {name: each.contiguous().clone() for name, each in policy.state_dict().items()}
-    return [policy.blueprint.to_json(), _digest(safetensors.torch.save(weights))]
+    return [policy.blueprint.to_json(), digest(safetensors.torch.save(weights))]
 
 
 def _code(env: EnvSettings) -> str | None:
     """An environment in a file is another one once that is edited."""
     file = Path(imports.split(env.name)[0])
-    return _digest(file.read_bytes()) if file.suffix == ".py" and file.is_file() else None
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+    return digest(file.read_bytes()) if file.suffix == ".py" and file.is_file() else None

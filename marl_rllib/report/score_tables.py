@@ -5,6 +5,7 @@ import math
 import re
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -51,8 +52,7 @@ def improvements(comparisons: Iterable[Comparison]) -> Table:
     rows: Rows = [
         [comparison.name, first, second, comparison.improvements[first, second]]
         for comparison in comparisons
-        for index, first in enumerate(comparison.leaders)
-        for second in comparison.leaders[index + 1 :]
+        for first, second in combinations(comparison.leaders, 2)
     ]
     return Table(["task", "method", "over", "probability"], rows, ("probability",))
 
@@ -125,10 +125,8 @@ def marl_eval(tasks: Sequence[Task]) -> dict[str, Any]:
         metric = metric_of(task)
         for method in task.ranked:
             runs = {f"run_{n}": _run(each, metric) for n, each in enumerate(method.scored, 1)}
-            by_method = found.setdefault(suite.lower() or "own", {}).setdefault(
-                task.name.lower(), {}
-            )
-            by_method[method.name.lower()] = runs
+            by_task = found.setdefault(suite.lower() or "own", {})
+            by_task.setdefault(task.name.lower(), {})[method.name.lower()] = runs
     return found
 
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
+from marl_rllib.errors import first_few
 from marl_rllib.report import figures, score_tables
 from marl_rllib.report.comparison import Comparison
 from marl_rllib.report.curves import Curve, metric_of
@@ -17,6 +19,7 @@ from marl_rllib.report.tables import Table
 from marl_rllib.report.tasks import Task
 
 Looks = Mapping[str, Look]
+_some = partial(first_few, most=3)
 _BARS = "Lines are estimates, bars their 95% intervals, and dots trials."
 
 
@@ -120,10 +123,6 @@ def _notes(task: Task, sample: bool) -> Iterator[str]:
             "Opponents learnt too, so each curve is against a different and changing opponent, "
             f"and ranks nothing. Final scores are against the same one: {task.against}."
         )
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
 
 
 def across(tasks: Sequence[Task], comparison: Comparison, looks: Looks) -> Section:

@@ -60,7 +60,9 @@ class Canvas:
         size = max(1, right - left), max(1, bottom - top)
         self._image.paste(image.resize(size, Image.Resampling.NEAREST), (left, top))
 
-    def finish(self) -> Image.Image:
+    def finish(self, time: str, caption: str = "") -> Image.Image:
+        self.text((0.03, 0.96), time, GREY, anchor="lm")
+        self.text((0.97, 0.96), caption, anchor="rm")
         return self._image.reduce(_FINE)
 
 
@@ -84,6 +86,4 @@ class Painter(ABC):
     def __call__(self, action: Tensor | None) -> Image.Image:
         canvas = Canvas()
         caption = self.paint(canvas, action)
-        canvas.text((0.03, 0.96), f"step {int(self.env.time[0])}", GREY, anchor="lm")
-        canvas.text((0.97, 0.96), caption, anchor="rm")
-        return canvas.finish()
+        return canvas.finish(f"step {int(self.env.time[0])}", caption)

@@ -40,7 +40,7 @@ def draw_battle(env: Any, units: Any) -> Image.Image:
         left, top = x - radius, y - radius - 0.008
         canvas.line([(left, top), (left + 2 * radius * health, top)], GREEN)
     standing = sum(unit < allies for unit in living)
-    return _captioned(canvas, units, f"{standing} against {len(living) - standing}")
+    return canvas.finish(f"step {int(units.step)}", f"{standing} against {len(living) - standing}")
 
 
 def draw_particles(env: Any, state: Any) -> Image.Image:
@@ -55,7 +55,7 @@ def draw_particles(env: Any, state: Any) -> Image.Image:
             colour = GREEN if np.array_equal(state.goal, body - agents) else GREY
         at = 0.5 + x * unit, 0.5 - y * unit
         canvas.disc(at, float(env.rad[body]) * unit, tint(colour, 0.7), colour)
-    return _captioned(canvas, state, "")
+    return canvas.finish(f"step {int(state.step)}")
 
 
 def draw_hanabi(env: Any, state: Any) -> Image.Image:
@@ -74,7 +74,7 @@ def draw_hanabi(env: Any, state: Any) -> Image.Image:
             canvas.box((x - 0.045, y - 0.055), (x + 0.045, y + 0.055), colour if rank else FAINT)
             canvas.text((x, y), str(rank or ""), PAPER, 0.07)
     hints, lives = int(state.info_tokens.sum()), int(state.life_tokens.sum())
-    return _captioned(canvas, state, f"hints {hints}, lives {lives}")
+    return canvas.finish(f"step {int(state.step)}", f"hints {hints}, lives {lives}")
 
 
 def draw_prison(env: Any, state: Any) -> Image.Image:
@@ -86,7 +86,7 @@ def draw_prison(env: Any, state: Any) -> Image.Image:
         at = (0.5, 0.42) if agent == state.agent_in_room else ((agent + 1) / (count + 1), 0.75)
         canvas.disc(at, min(0.06, 0.4 / count), BLUE if state.has_been[agent] else GREY)
         canvas.text(at, str(agent), PAPER)
-    return _captioned(canvas, state, "")
+    return canvas.finish(f"step {int(state.step)}")
 
 
 def draw_coins(state: Any, side: int, players: list[Any], coins: list[Any]) -> Image.Image:
@@ -102,10 +102,4 @@ def draw_coins(state: Any, side: int, players: list[Any], coins: list[Any]) -> I
     for colour, places in zip((RED, BLUE), coins, strict=True):
         for place in places:
             canvas.disc((0.08 + cell * (place + 0.75)).tolist(), 0.16 * cell, colour)
-    return _captioned(canvas, state, "")
-
-
-def _captioned(canvas: Canvas, state: Any, caption: str) -> Image.Image:
-    canvas.text((0.03, 0.96), f"step {int(state.step)}", GREY, anchor="lm")
-    canvas.text((0.97, 0.96), caption, anchor="rm")
-    return canvas.finish()
+    return canvas.finish(f"step {int(state.step)}")

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from marl_rllib.envs.pictures.canvas import BLUE, FAINT, GREY, RED, Canvas, tint
+from marl_rllib.envs.pictures.canvas import BLUE, FAINT, RED, Canvas, tint
 
 _PLANE, _CAPSULE, _CYLINDER = 0, 3, 5  # MuJoCo's numbers for these shapes
 
@@ -44,5 +44,4 @@ def draw_robot(model: Any, data: Any) -> Image.Image:
         canvas.line(ends, colour, 2 * radius / reach)
         for end in ends:
             canvas.disc(end, radius / reach, colour)
-    canvas.text((0.03, 0.96), f"{data.time:.2f} s", GREY, anchor="lm")
-    return canvas.finish()
+    return canvas.finish(f"{data.time:.2f} s")

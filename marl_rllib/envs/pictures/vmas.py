@@ -5,7 +5,7 @@ from typing import Any
 
 from PIL import Image
 
-from marl_rllib.envs.pictures.canvas import GREY, INK, Canvas, Colour, tint
+from marl_rllib.envs.pictures.canvas import INK, Canvas, Colour, tint
 
 
 def draw_world(env: Any) -> Image.Image:
@@ -31,8 +31,7 @@ def draw_world(env: Any) -> Image.Image:
             width = shape.width * unit if type(shape).__name__ == "Box" else 0.008
             ends = [(end.real, end.imag) for end in (centre - half, centre + half)]
             canvas.line(ends, colour, width)
-    canvas.text((0.03, 0.96), f"step {int(env.steps[0])}", GREY, anchor="lm")
-    return canvas.finish()
+    return canvas.finish(f"step {int(env.steps[0])}")
 
 
 def _colour(colour: Any) -> Colour:

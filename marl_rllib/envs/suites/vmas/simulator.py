@@ -5,6 +5,8 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -65,24 +67,17 @@ class VMASSimulator:
 
     def stacked(self, observations: list[Any]) -> Tensor:
         """[E, N, O]. Call it outside running(), since autograd refuses what is made there."""
-        size = self.spec.obs_size
-        vectors = []
+        copies, size, vectors = self.env.num_envs, self.spec.obs_size, []
         for observation, paths in zip(observations, self._keys, strict=True):
-            parts = [_at(observation, keys).reshape(self.env.num_envs, -1) for keys in paths]
+            parts = [reduce(getitem, keys, observation).reshape(copies, -1) for keys in paths]
             if missing := size - sum(part.shape[1] for part in parts):
-                parts.append(parts[0].new_zeros(self.env.num_envs, missing))
+                parts.append(parts[0].new_zeros(copies, missing))
             vectors += parts
-        return torch.cat(vectors, 1).float().view(self.env.num_envs, -1, size)
-
-
-def _at(value: Any, keys: tuple[Any, ...]) -> Any:
-    for key in keys:
-        value = value[key]
-    return value
+        return torch.cat(vectors, 1).float().view(copies, -1, size)
 
 
 def _arguments(scenario: Any) -> list[str]:
     """Scenarios take **kwargs, so only their source names what they read."""
-    source = Path(scenario.make_world.__code__.co_filename).read_text()
+    source = Path(scenario.make_world.__code__.co_filename).read_text(encoding="utf-8")
     own = re.findall(r"kwargs\.(?:pop|get)\(\s*\"(\w+)\"", source)
     return [*own, "continuous_actions", "max_steps"]

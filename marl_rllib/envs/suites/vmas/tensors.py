@@ -31,11 +31,7 @@ def _parts(value: Any) -> list[tuple[Any, Any]]:
         return []
     holder = value if isinstance(value, dict) else getattr(value, "__dict__", {})
     # Sorted, so that an object's path does not depend on when an attribute was first set.
-    return sorted((item for item in holder.items() if isinstance(item[0], str | int)), key=_name)
-
-
-def _name(item: tuple[Any, Any]) -> str:
-    return str(item[0])
+    return [(key, holder[key]) for key in sorted(holder, key=str) if isinstance(key, str | int)]
 
 
 def holder_of(root: Any, path: Path) -> Any:
