@@ -1,7 +1,8 @@
 """Copies of a Python environment behind the batched protocol."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from marl_rllib.envs.dicts import DenseObservations
-from marl_rllib.envs.infos import numbers_in
 from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
 from marl_rllib.envs.simulators.base import Outcome, Simulator
 from marl_rllib.envs.simulators.pettingzoo import Parallel
@@ -113,14 +113,14 @@ class Copies(BatchedEnv):
             try:
                 self._take_in(copy, outcome := finish())
                 for agent, value in outcome.rewards.items():
-                    reward[copy][dense.index(agent)] = _number(value, agent)
+                    reward[copy][dense.index(agent)] = _reward(value, agent)
             except InputError as error:
                 raise self._with_step(error, copy) from None
             over[copy] = not outcome.playing
             if outcome.survivors is not None:
                 stated[copy] = self._mask(outcome.survivors)
             if info or self.numbers_met is not None:
-                numbers = numbers_in(outcome, self.spec.index)
+                numbers = _numbers_in(outcome, self.spec.index)
                 if self.numbers_met is not None:
                     self.numbers_met |= numbers
                 for name in info.keys() & numbers.keys():
@@ -206,10 +206,40 @@ class Copies(BatchedEnv):
         self._closing.close()
 
 
-def _number(reward: Any, agent: Any) -> float:
+def _reward(reward: Any, agent: Any) -> float:
     if isinstance(reward, float):
         return reward
     try:
         return float(reward.item() if hasattr(reward, "item") else reward)
     except (TypeError, ValueError, RuntimeError):
         raise InputError(f"the reward of agent {agent!r} is not one number: {reward!r}") from None
+
+
+def _number(value: Any, agents: int) -> float | None:
+    if getattr(value, "size", 1) == 1 and hasattr(value, "item"):
+        value = value.item()
+    if isinstance(value, np.ndarray | list | tuple) and len(value) == agents:  # one for each
+        each = [_number(part, 0) for part in value]
+        return None if None in each or not each else sum(filter(None, each)) / agents
+    return float(value) if isinstance(value, Real) else None
+
+
+def _numbers(
+    info: Any, agents: int = 0, prefix: str = "", depth: int = 3
+) -> Iterator[tuple[str, float]]:
+    for key, value in info.items() if isinstance(info, Mapping) and depth else ():
+        if (number := _number(value, agents)) is not None:
+            yield f"{prefix}{key}", number
+        else:
+            yield from _numbers(value, agents, f"{prefix}{key}.", depth - 1)
+
+
+def _numbers_in(outcome: Outcome, agents: Mapping[str, int]) -> dict[str, float]:
+    """Those in the infos, by key, dotted if nested: the value for all, or the agents' mean."""
+    own: dict[str, list[float]] = {}
+    for agent, info in outcome.infos.items():
+        for name, number in _numbers(info) if str(agent) in agents else ():
+            own.setdefault(name, []).append(number)
+    shared = {key: value for key, value in outcome.shared_info.items() if str(key) not in agents}
+    means = {name: sum(values) / len(values) for name, values in own.items()}
+    return means | dict(_numbers(shared, len(agents)))

@@ -1,5 +1,6 @@
 """A jaxmarl environment's start and step for many copies, each as one compiled call."""
 
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,7 +12,6 @@ from jax import Array
 
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.envs.suites.jax import spaces
-from marl_rllib.envs.suites.jax.rows import RowCodec
 from marl_rllib.envs.suites.jax.rules import Rules
 
 GENERATOR = "philox4x32"  # JAX's default takes twice as long to compile for a CPU
@@ -162,3 +162,30 @@ class Simulation:
             return frame
         waiting = frame.alive & ~frame.acting
         return frame._replace(obs=jnp.where(waiting[..., None], 0, frame.obs))
+
+
+class RowCodec:
+    """A tree of JAX arrays as one row of int32, which torch can select, merge and save."""
+
+    def __init__(self, like: Any) -> None:
+        """`like` is a tree with the shapes and types, none of them wider than 32 bits."""
+        self._leaves = jax.tree.leaves(like)
+        self._tree: Any = jax.tree.structure(like)
+
+    def pack(self, tree: Any) -> jax.Array:
+        parts = []
+        for leaf, like in zip(self._tree.flatten_up_to(tree), self._leaves, strict=True):
+            flat = jnp.asarray(leaf).astype(like.dtype).ravel()
+            if jnp.issubdtype(like.dtype, jnp.floating):
+                flat = flat.astype(jnp.float32).view(jnp.int32)
+            parts.append(flat.astype(jnp.int32))
+        return jnp.concatenate(parts)
+
+    def unpack(self, row: jax.Array) -> Any:
+        leaves, start = [], 0
+        for like in self._leaves:
+            flat = row[start : (start := start + math.prod(like.shape))]
+            if jnp.issubdtype(like.dtype, jnp.floating):
+                flat = flat.view(jnp.float32)
+            leaves.append(flat.astype(like.dtype).reshape(like.shape))
+        return self._tree.unflatten(leaves)
