@@ -19,7 +19,7 @@ class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
         self.tags, self.addresses, self.text = set(), [], ""
-        self.buffer(path.read_text())
+        self.feed(path.read_text())
 
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
