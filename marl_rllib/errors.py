@@ -1,11 +1,13 @@
 """The errors that users meet, and the suggestions in them."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class InputError(ValueError):
     """A file, flag, setting or environment cannot be used. The command exits with 2."""
+
+    suggestion: str | None = None  # the valid name that its message offers
 
 
 class ClusterLost(RuntimeError):
@@ -14,6 +16,10 @@ class ClusterLost(RuntimeError):
 
 class NonFiniteError(RuntimeError):
     """A NaN or an infinity appeared in training. The message names its source."""
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
 def nearest(name: object, valid: Iterable[object], likeness: float = 0.5) -> str | None:
@@ -31,4 +37,6 @@ def unknown(kind: str, name: object, valid: Iterable[object], where: str = "") -
         message += f" Did you mean {close!r}?"
     if options and (not close or len(options) <= 16):
         message += f" Choose from: {', '.join(options[:60])}{', ...' * (len(options) > 60)}."
-    return InputError(message)
+    error = InputError(message)
+    error.suggestion = close
+    return error

@@ -82,7 +82,8 @@ class ChoiceOrReference:
 
 
 def choice_or_reference(*choices: str) -> BeforeValidator:
-    return BeforeValidator(ChoiceOrReference(choices))
+    written: Any = Literal[choices] | Annotated[str, Field(pattern=":")]
+    return BeforeValidator(ChoiceOrReference(choices), json_schema_input_type=written)
 
 
 class Settings(BaseModel):
@@ -249,8 +250,13 @@ def _scheduled(number: Any, value: Any) -> Any:
     return points
 
 
-LearningRate = Annotated[Scheduled, BeforeValidator(partial(_scheduled, Positive))]
-Weight = Annotated[Scheduled, BeforeValidator(partial(_scheduled, NonNegative))]
+def _or_schedule(number: Any) -> BeforeValidator:
+    written = number | Points | Schedule
+    return BeforeValidator(partial(_scheduled, number), json_schema_input_type=written)
+
+
+LearningRate = Annotated[Scheduled, _or_schedule(Positive)]
+Weight = Annotated[Scheduled, _or_schedule(NonNegative)]
 
 
 def at(value: Scheduled, env_steps: int, run_steps: int) -> float:

@@ -37,7 +37,7 @@ def open_trial(
     run: str, trial: str | None, env: str | None, changes: list[str] | None
 ) -> tuple["Run", str, "Experiment"]:
     """The run, the trial's name, and its experiment with the environment as asked for."""
-    from marl_rllib.experiment.reader import parse_change, read_stored
+    from marl_rllib.experiment.reader import as_scored, parse_change, read_stored
     from marl_rllib.runs.folder import Run
 
     opened = Run(run)
@@ -48,7 +48,7 @@ def open_trial(
             raise InputError(
                 f"--set {key}: only env keys and evaluation.max_episode_steps apply here."
             )
-    return opened, name, read_stored(opened.config_of(opened.trial(name)), given)
+    return opened, name, as_scored(read_stored(opened.config_of(opened.trial(name))), given)
 
 
 def playing() -> AbstractContextManager[Any]:

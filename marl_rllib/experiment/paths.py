@@ -15,9 +15,12 @@ def found_from(folder: Path, path: str) -> Path:
 
 def anchored(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     """`data` has its bare values spelt out as sections. It is changed in place."""
-    env = _section(data, "env")
-    _anchor(env, folder, "id", "imports")
-    _anchor(env, folder, "wrappers", only_references=True)
+    evaluation = _section(data, "evaluation")
+    if isinstance(evaluation.get("env"), str):
+        evaluation["env"] = {"id": evaluation["env"]}
+    for env in (_section(data, "env"), _section(evaluation, "env")):
+        _anchor(env, folder, "id", "imports")
+        _anchor(env, folder, "wrappers", only_references=True)
     _anchor(data, folder, "callbacks")
     teams = [_section(data["teams"], name) for name in _section(data, "teams")]
     for owner in (data, *teams):

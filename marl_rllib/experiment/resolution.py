@@ -29,7 +29,10 @@ def resolve(experiment: Experiment) -> tuple[Experiment, Plan]:
 
 
 def _resolved(experiment: Experiment, settings: MethodSettings) -> tuple[Experiment, Plan]:
-    callback_classes(experiment)
+    for reference in experiment.callbacks:
+        found = imports.load(reference, "callbacks")
+        if not isinstance(found, type) or not hasattr(found, "on_train_result"):
+            raise InputError(f"callbacks: {reference} is not a subclass of marl_rllib.MARLCallback")
     section = {"name": experiment.algorithm_name, **settings.model_dump()}
     plan = make_plan(experiment, section, experiment.seed[0], bool(experiment.callbacks))
     users = [team for team in plan.teams.values() if team.algorithm == experiment.algorithm_name]
@@ -88,14 +91,3 @@ def _spelt_out(team: Team, plan: Plan, default: dict[str, Any]) -> dict[str, Any
 def _short_name(env_id: str) -> str:
     source = imports.split(env_id)[0].rpartition(":")[2]
     return Path(source).stem if source.endswith(".py") else re.split(r"[./]", source)[-1]
-
-
-def callback_classes(experiment: Experiment) -> list[type]:
-    return [callback_class(reference) for reference in experiment.callbacks]
-
-
-def callback_class(reference: str) -> type:
-    found = imports.load(reference, "callbacks")
-    if not isinstance(found, type) or not hasattr(found, "on_train_result"):
-        raise InputError(f"callbacks: {reference} is not a subclass of marl_rllib.MARLCallback")
-    return found

@@ -8,13 +8,14 @@ from typing import Any
 import torch
 
 from marl_rllib.errors import InputError
-from marl_rllib.experiment.resolution import callback_class, initial_weights, resolve
+from marl_rllib.experiment.resolution import initial_weights, resolve
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.files import write_atomically
 from marl_rllib.launch import sweeps
 from marl_rllib.launch.job import OBJECTIVE, Job
 from marl_rllib.launch.recorder import Recorder
 from marl_rllib.rllib.algorithm import MARLAlgorithm
+from marl_rllib.rllib.callbacks import make_callback
 from marl_rllib.rllib.checkpoint import capture, restore
 from marl_rllib.rllib.classes import config_class
 from marl_rllib.rllib.config import OWN_RESOURCES, MARLConfig
@@ -151,10 +152,5 @@ def build_config(experiment: Experiment) -> MARLConfig:
     config.debugging(seed=experiment.seed[0])
     config.fault_tolerance(max_num_env_runner_restarts=resources.restarts)
     if experiment.callbacks:
-        config.callbacks([partial(_make_callback, each) for each in experiment.callbacks])
+        config.callbacks([partial(make_callback, each) for each in experiment.callbacks])
     return config
-
-
-def _make_callback(reference: str) -> Any:
-    """Callbacks travel by name, so that each process imports the user's file for itself."""
-    return callback_class(reference)()

@@ -20,6 +20,7 @@ _OF_THE_TASK = (
     "env.kwargs",
     "env.wrappers",
     "env.imports",
+    "evaluation.env",
     "evaluation.max_episode_steps",
 )
 # These say how a trial is named, watched, saved and placed, and not what it learns.
@@ -27,7 +28,7 @@ _INCIDENTAL = (
     *("format", "name", "seed", "tune", "checkpoint", "wandb", "env.metrics", "env.processes"),
     *("resources.gpus", "resources.restarts", "resources.memory_gib"),
     *("resources.compile", "resources.cuda_graphs"),
-    *("evaluation.every", "evaluation.episodes"),
+    *("evaluation.every", "evaluation.episodes", "evaluation.steps"),
 )
 
 

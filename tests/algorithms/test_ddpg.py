@@ -103,7 +103,7 @@ def test_critic_loss(algorithm, settings, continuous, monkeypatch):
 @pytest.mark.parametrize("continuous", [False, True])
 @pytest.mark.parametrize(("algorithm", "settings"), CASES, ids=str)
 def test_actor_loss_and_its_gradient(algorithm, settings, continuous, monkeypatch):
-    """Only the agent's own action is redrawn, so only it memories gradient."""
+    """Only the agent's own action is redrawn, so only it carries gradient."""
     options = {"logit_penalty": 0.1, "gumbel_temperature": 2, **settings}
     method, _, red, blue = two_teams(algorithm, continuous, **options)
     fix_noise(monkeypatch)

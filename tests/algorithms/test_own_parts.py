@@ -126,8 +126,16 @@ def test_self_play_and_a_frozen_team_use_the_own_network(build, tmp_path):
 
 def test_qplex_finds_the_optimum_that_a_monotonic_mixer_cannot():
     payoff = {"payoff": [[8, -12, -12], [-12, 6, 0], [-12, 0, 6]]}
-    trial = {"steps": 12_000, "resources": {"envs": 64}}
-    made = rig(f"{OWN}:QPLEX", "batched/matrix", payoff, trial, lr=0.02, batch_steps=64)
+    trial = {"steps": 6_000, "resources": {"envs": 64}}
+    made = rig(
+        f"{OWN}:QPLEX",
+        "batched/matrix",
+        payoff,
+        trial,
+        lr=0.005,
+        batch_steps=64,
+        steps_per_update=8,
+    )
     made.train()
     assert not made.method.policy.unroll(made.batch())[:, 0].argmax(-1).any()
 

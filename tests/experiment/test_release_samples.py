@@ -5,10 +5,10 @@ relative ones.
 """
 
 import json
+import pickle
 import runpy
 import shutil
 from dataclasses import dataclass, field
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -45,10 +45,8 @@ class Watch(MARLCallback):
 
 
 @pytest.fixture
-def resume(shared_ray, marl, tmp_path, monkeypatch):
+def resume(marl_on_shared_ray, tmp_path, monkeypatch):
     """Extends a copy of a sample. Gives what a callback saw, and the metrics before and after."""
-    lent = SimpleNamespace(stop=lambda: None, worker_output=str)  # saves starting a Ray each time
-    monkeypatch.setattr("marl_rllib.launch.tuner.LocalRay", lambda **_: lent)
     monkeypatch.chdir(USER_CODE)
     monkeypatch.setattr("sys.dont_write_bytecode", True)
     monkeypatch.setattr(Watch, "seen", Seen())
@@ -59,7 +57,7 @@ def resume(shared_ray, marl, tmp_path, monkeypatch):
         watched = f"callbacks: ['{__name__}:Watch']"
         config.write_text(config.read_text().replace("callbacks: []", watched))
         before = json.loads(metrics.read_text().splitlines()[-1])
-        status, out, err = marl("resume", run, "--steps", steps, "--debug")
+        status, out, err = marl_on_shared_ray("resume", run, "--steps", steps, "--debug")
         assert status == 0, out + err
         after = json.loads(metrics.read_text().splitlines()[-1])
         assert after["env_steps"] >= steps and after["episodes"] > before["episodes"]
@@ -163,3 +161,19 @@ def test_a_users_script_learns_with_its_own_parts(tmp_path, monkeypatch):
         "Hopeful": {"env_steps": 1_600, "watched": 39, "actions": [0, 1]},
         "Greedy": {"env_steps": 1_600, "watched": 50, "actions": [0, 1]},
     }
+
+
+def test_every_class_that_an_old_rllib_checkpoint_can_name_is_there():
+    """The list is of what the pickles of all algorithms held, with frozen teams and wrappers."""
+    for line in (SAMPLES / "rllib-checkpoint-format-1.classes").read_text().split():
+        module, _, name = line.partition(":")
+        assert callable(pickle.loads(f"c{module}\n{name}\n.".encode())), line
+
+
+def test_an_old_checkpoints_idle_settings_are_dropped_with_a_warning():
+    state = QMIXConfig().environment("batched/matrix", clip_rewards=True).get_state()
+    del state["format"]
+    with pytest.warns(UserWarning, match="clip_rewards, gamma had no effect"):
+        config = QMIXConfig.from_state(state | {"evaluation_config": {"gamma": 0}})
+    config.validate()
+    assert config.clip_rewards is None

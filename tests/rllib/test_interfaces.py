@@ -1,9 +1,9 @@
 """RLlib's modules, learners, weights and checkpoints, used as an RLlib user would."""
 
 import inspect
+import json
 import pickle
 import runpy
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 import marl_rllib
 from marl_rllib import InputError, JointLearner, MARLCallback, TeamModule, load_policy
+from marl_rllib.runs.folder import Run
 from tests.support.command import succeeds
 from tests.support.envs import Cue, Skirmish
 from tests.support.making import config, finish, same, weights
@@ -107,7 +108,7 @@ def test_the_manuals_module_and_learner_train_on_remote_workers(build, tmp_path)
     made = runpy.run_path(str(tmp_path / "decay.py"))["config"].training(steps=100, batch_steps=50)
     algorithm = build(made.env_runners(num_env_runners=1, envs=2).learners(num_learners=1))
     assert finish(algorithm)["loss/team/updates"]
-    assert algorithm.on_learner(lambda learner: type(learner).__name__) == "Decaying"
+    assert algorithm.on_learner(lambda learner: type(learner).__base__.__name__) == "Decaying"
     assert algorithm.samplers.first(lambda it: type(it.module["team"]).__name__) == "Clipped"
 
 
@@ -215,16 +216,33 @@ class Stack(MARLCallback):
         algorithm.on_learner(lambda it: it.module["team"].method.mixer.register_forward_hook(note))
 
 
-def test_the_diagram_names_every_file_on_the_way_to_a_gradient(marl, build, tmp_path, monkeypatch):
-    monkeypatch.setattr("marl_rllib.rllib.local.LocalRay.__init__", lambda *_, **__: None)
-    monkeypatch.setattr("marl_rllib.rllib.local.LocalRay.stop", lambda _: None)
-    monkeypatch.setattr("marl_rllib.rllib.local.LocalRay.worker_output", lambda _: "")
-    monkeypatch.setitem(sys.modules, "stack", sys.modules[__name__])
-    arguments = ["--env", "batched/matrix", "--steps", 256, "--set", "callbacks=stack:Stack"]
-    assert marl("train", "--algo", "qmix", *arguments, "--debug", "--out", tmp_path / "run")[0] == 0
+def test_the_diagram_names_every_file_on_the_way_to_a_gradient(marl_on_shared_ray, tmp_path):
+    arguments = ["--env", "batched/matrix", "--steps", 256, "--set", f"callbacks={__name__}:Stack"]
+    done = marl_on_shared_ray(
+        "train", "--algo", "qmix", *arguments, "--debug", "--out", tmp_path / "run"
+    )
+    assert done[0] == 0, done
     package = Path(marl_rllib.__file__).parent
     ours = {str(f.relative_to(package)) for f in Stack.files if f.is_relative_to(package)}
     page = (ROOT / "docs/architecture.md").read_text()
     diagram = page.partition("```text")[2].partition("```")[0]
     assert "rllib/module.py" in ours and all(name in diagram for name in ours), ours
     assert diagram.count(".py") <= 14
+
+
+def test_a_file_names_held_out_conditions_and_schedules(marl_on_shared_ray, tmp_path):
+    marl, run = marl_on_shared_ray, tmp_path / "run"
+    (tmp_path / "it.yaml").write_text(
+        "env: {id: batched/simple_spread, kwargs: {N: 2, max_cycles: 3}}\n"
+        "algorithm: {name: mappo, lr: [[0, 1e-3], [1k, 2e-3]], entropy_bonus: {start: 0.1}}\n"
+        "evaluation: {steps: 70, env: {kwargs: {max_cycles: 7}}}\n"
+        "resources: {envs: 10}\nrollout: {steps: 3}\nsteps: 300"
+    )
+    assert marl("train", tmp_path / "it.yaml", "--debug", "--out", run)[0] == 0
+    assert marl("resume", run, "--steps", 600, "--debug")[0] == 0
+    last = Run(run).trial().latest()
+    assert (last["episode_steps"], last["evaluation/episode_steps"]) == (3, 7)
+    assert last["loss/team/actor/lr"] == pytest.approx(1.6e-3)
+    for changes, steps in (([], 7), (["--set", "env.kwargs.max_cycles=5"], 5)):
+        scores = marl("evaluate", run, "--episodes", 2, "--json", *changes)[1]
+        assert json.loads(scores)["episode_steps"] == steps

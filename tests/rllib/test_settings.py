@@ -140,10 +140,10 @@ def test_rates_and_the_entropy_bonus_follow_their_schedules(bonus):
     rates = {"lr": [[0, 1e-3], [1000, 1e-4], [2000, 5e-4]], "critic_lr": 0.01}
     made = rig("mappo", Cue, trial={"steps": 4_000}, entropy_bonus=bonus, **rates)
     updater, method, found = made.updater(), made.method, []
-    batch = updater._prepare(made.batch())
+    batch = made.batch()
     for step in (0, 500, 1_500, 4_000):
         updater.follow_schedules(step)
-        loss = method.actor_loss(batch)
+        loss = method.actor_loss(batch := updater._prepare(batch))
         weight = (-loss.entries - batch.prepared["advantage"]) / loss.metrics["entropy"]
         metrics = updater.metrics()
         found += [metrics["actor/lr"], metrics["critic/lr"], weight[loss.mask].mean().item()]
