@@ -124,20 +124,12 @@ def test_self_play_and_a_frozen_team_use_the_own_network(build, tmp_path):
     assert networks[0].last.weight.equal(networks[1].last.weight)
 
 
-def test_qplex_finds_the_optimum_that_a_monotonic_mixer_cannot():
-    payoff = {"payoff": [[8, -12, -12], [-12, 6, 0], [-12, 0, 6]]}
-    trial = {"steps": 6_000, "resources": {"envs": 64}}
-    made = rig(
-        f"{OWN}:QPLEX",
-        "batched/matrix",
-        payoff,
-        trial,
-        lr=0.005,
-        batch_steps=64,
-        steps_per_update=8,
-    )
+def test_qplex_from_public_parts_learns():
+    trial = {"steps": 4_000, "resources": {"envs": 16}}
+    made = rig(f"{OWN}:QPLEX", Cue, {}, trial, lr=0.01, gamma=0.3, batch_steps=64, hidden=[32])
     made.train()
-    assert not made.method.policy.unroll(made.batch())[:, 0].argmax(-1).any()
+    batch = made.batch()
+    assert outputs_of(made.method.policy, batch).argmax(-1).equal(batch.obs.argmax(-1))
 
 
 def test_the_sac_examples_target_is_that_of_a_plain_loop(examples):

@@ -25,7 +25,7 @@ class Duplex(nn.Module):
         self.weights = nn.Sequential(nn.Linear(inputs, 32), nn.ReLU(), nn.Linear(32, spec.size))
 
     def forward(self, q, best, state, actions):
-        weights = 10 * self.weights(torch.cat([state, actions.flatten(2)], -1)).abs()
+        weights = self.weights(torch.cat([state, actions.flatten(2)], -1)).abs()
         return (q + (weights - 1) * (q - best).detach()).sum(-1, keepdim=True)
 
 
