@@ -8,14 +8,19 @@ import traceback
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import wandb
+import yaml
 
-from marl_rllib.runs.folder import Row, State, Trial
-from marl_rllib.tracking import wandb_run
-from marl_rllib.tracking.tracker import Assignment, Say
+from marl_rllib.policy.redaction import without_secrets
+from marl_rllib.runs.folder import CONFIG, Row, State, Trial
+from marl_rllib.tracking import wandb_internals
+from marl_rllib.tracking.tracker import Assignment, Mode, Say
 from marl_rllib.tracking.videos import VideoMaker
 
+SECONDS_TO_CONNECT = 10
+SECONDS_TO_UPLOAD = 30
 SECONDS_BETWEEN_READS = 2
 SECONDS_BETWEEN_VIDEOS = 60
 SECONDS_BETWEEN_TRIES = 15  # to connect, at first
@@ -53,13 +58,17 @@ class RunFollower(threading.Thread):
 
     def _follow(self) -> None:
         self._run = self._connect()
-        self._sent = self._filmed_step = wandb_run.last_step(self._run, self._assignment)
+        self._run.define_metric("env_steps", hidden=True)
+        self._run.define_metric("*", step_metric="env_steps")
+        self._run.summary.update({"state": "running", "error": ""})
         if self._run.offline:
+            self._sent = wandb_internals.last_step(self._assignment.folder, self._run.id)
             folder = shlex.quote(str(self._assignment.folder))
             self._say(f"to upload what is saved on this machine:  wandb sync {folder}")
         else:
+            self._sent = max(self._run.step - 1, 0)
             self._say(f"{self._run.project_url}")
-        pause = 0.0
+        self._filmed_step, pause = self._sent, 0.0
         while not self._ended.wait(pause):
             began = time.thread_time()
             self._send_rows()
@@ -75,7 +84,7 @@ class RunFollower(threading.Thread):
         pause: float = SECONDS_BETWEEN_TRIES
         while self._assignment.mode == "online":
             try:
-                return wandb_run.opened(self._assignment, self._trial, "online")
+                return self._open("online")
             except (wandb.Error, TimeoutError) as error:
                 print(error)
                 cause = str(error).strip().rpartition("\n")[2]
@@ -83,7 +92,57 @@ class RunFollower(threading.Thread):
             if self._ended.wait(pause):
                 break
             pause = min(2 * pause, 600)
-        return wandb_run.opened(self._assignment, self._trial, "offline")
+        return self._open("offline")
+
+    def _open(self, mode: Mode) -> wandb.Run:
+        """The same run every time, also after the run's folder has moved."""
+        settings, config, trial = self._assignment.settings, self._config(), self._trial
+        run_id = f"{self._assignment.run.id}-{trial.name}"
+        group = "-".join(filter(None, (settings.group or config["name"], trial.setting)))
+        try:
+            return wandb.init(
+                id=run_id,
+                resume="allow",
+                reinit="create_new",
+                mode=mode,
+                dir=self._assignment.folder.parent,
+                project=settings.project,
+                entity=settings.entity,
+                group=group,
+                name=f"{group}-seed-{trial.seed}",
+                tags=settings.tags or None,
+                config=config,
+                allow_val_change=True,
+                settings=wandb.Settings(
+                    init_timeout=SECONDS_TO_CONNECT,
+                    finish_timeout=SECONDS_TO_UPLOAD,
+                    finish_timeout_raises=True,
+                    silent=True,
+                    symlink=False,
+                    # These would describe this process and its machine, and not the trial's.
+                    console="off",
+                    save_code=False,
+                    disable_git=True,
+                    x_disable_meta=True,
+                    x_disable_stats=True,
+                    x_save_requirements=False,
+                ),
+            )
+        except Exception:
+            wandb_internals.release(run_id)
+            raise
+
+    def _config(self) -> dict[str, Any]:
+        run = self._assignment.run
+        if not (file := run.config_of(self._trial)).exists():  # a sweep's trial may fail before
+            file = run.path / CONFIG
+        config: dict[str, Any] = without_secrets("", yaml.safe_load(file.read_bytes()))
+        return config | {
+            "name": config["name"] or "run",
+            "seed": self._trial.seed,
+            "steps": run.manifest.get("last_step") or config["steps"],
+            **{key: run.manifest.get(key) for key in ("versions", "git")},
+        }
 
     def _rows_after(self, step: int) -> list[Row]:
         with suppress(OSError):  # an object store may be away too
@@ -123,7 +182,7 @@ class RunFollower(threading.Thread):
             self._send_video(wait=True)
             self._film()
         try:
-            wandb_run.conclude(self._run, self._assignment, self._trial, self._state)
+            self._conclude()
         except Exception as error:
             traceback.print_exc()
             self._say(f"no policy artifact: {error}")
@@ -132,3 +191,21 @@ class RunFollower(threading.Thread):
             self._run.finish(_EXIT_CODES.get(self._state, 0))
         except TimeoutError:  # `wandb sync` would send again the rows that did arrive
             self._say(self._assignment.catching_up)
+
+    def _conclude(self) -> None:
+        """Records how the trial ended, and its best policy if it has one."""
+        run, trial = self._run, self._trial
+        run.summary["state"] = self._state
+        if self._state == "failed" and trial.error_file.exists():
+            run.summary["error"] = trial.error_file.read_text().strip().rpartition("\n")[2]
+        run.config.update(self._config(), allow_val_change=True)  # PBT changes it
+        if not any(trial.policy_folder.glob("*.safetensors")):
+            return
+        # wandb would stage a copy, and delete it once sent. This one stays, for any later sync.
+        (bundles := self._assignment.folder / "policies").mkdir(exist_ok=True)
+        bundle = Path(tempfile.mkdtemp(prefix=f"{trial.name}-", dir=bundles), "bundle")
+        bundle.parent.chmod(bundles.stat().st_mode)
+        self._assignment.export(str(self._assignment.run.path), bundle, trial.name)
+        artifact = wandb.Artifact(f"policy-{run.id}", type="model")
+        artifact.add_dir(str(bundle), skip_cache=True, policy="immutable")
+        run.log_artifact(artifact, aliases=["best"])

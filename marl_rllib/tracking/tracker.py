@@ -53,17 +53,14 @@ class Assignment:
 def mode_of(settings: WandbSettings) -> Mode | None:
     """None if WANDB_MODE disables W&B. Raises if a key is needed and there is none."""
     import wandb
-    from wandb.sdk import wandb_setup
-    from wandb.sdk.lib import wbauth
+
+    from marl_rllib.tracking import wandb_internals
 
     try:
-        own = wandb_setup.singleton().settings  # wandb.setup and wandb.login start its service
-        mode = own.mode if settings.mode == "auto" else settings.mode
+        mode = wandb_internals.own_mode() if settings.mode == "auto" else settings.mode
         if mode in ("disabled", "offline", "dryrun"):
             return None if mode == "disabled" else "offline"
-        if wbauth.authenticate_session(
-            host=own.base_url, source="marl", prompt=False, update_session=False
-        ):
+        if wandb_internals.has_key():
             return "online"
     except (wandb.Error, ValueError) as error:
         raise InputError(f"wandb: {error}") from None

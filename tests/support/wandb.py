@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from marl_rllib.tracking.wandb_files import records
+from marl_rllib.tracking.wandb_internals import records
 
 KEY = "0123456789abcdef" * 2 + "01234567"
 

@@ -9,7 +9,7 @@ import pytest
 import wandb
 
 from marl_rllib.runs.folder import Run
-from marl_rllib.tracking import videos, wandb_files, wandb_run
+from marl_rllib.tracking import videos, wandb_internals
 from marl_rllib.tracking.follower import RunFollower
 from marl_rllib.tracking.settings import WandbSettings
 from marl_rllib.tracking.tracker import Assignment
@@ -61,7 +61,7 @@ def port():
 
 
 def test_a_server_that_comes_late_gets_every_row(run, monkeypatch):
-    monkeypatch.setattr(wandb_run, "SECONDS_TO_CONNECT", 3)
+    monkeypatch.setattr("marl_rllib.tracking.follower.SECONDS_TO_CONNECT", 3)
     monkeypatch.setattr("marl_rllib.tracking.follower.SECONDS_BETWEEN_TRIES", 0.1)
     reach(run, 5)
     with ExitStack() as later, followed(run, "online") as said:
@@ -74,7 +74,7 @@ def test_a_server_that_comes_late_gets_every_row(run, monkeypatch):
 
 
 def test_a_server_that_was_lost_is_caught_up_with_no_row_twice(run, monkeypatch):
-    monkeypatch.setattr(wandb_run, "SECONDS_TO_UPLOAD", 2)
+    monkeypatch.setattr("marl_rllib.tracking.follower.SECONDS_TO_UPLOAD", 2)
     reach(run, 5)
     with followed(run, "online") as said:
         with wandb_server(port()) as before:
@@ -94,7 +94,7 @@ def test_rows_that_a_kill_cut_from_an_offline_log_are_sent_again(run):
         pass
     (log,) = offline_logs(run.path / "wandb")
     os.truncate(log.file, 70_000)
-    assert 0 < wandb_files.last_step(run.path / "wandb", log.run.run_id) < 2_000
+    assert 0 < wandb_internals.last_step(run.path / "wandb", log.run.run_id) < 2_000
     with followed(run, "offline"):
         pass
     steps = [step for log in offline_logs(run.path / "wandb") for step in log.history]

@@ -1,4 +1,4 @@
-"""Reading the logs that wandb keeps on disk, for which it has no reader in Python."""
+"""The private names and formats of wandb that are used. None has a public equivalent."""
 
 import struct
 from collections.abc import Iterator
@@ -6,13 +6,34 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import wandb
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from wandb.proto.wandb_internal_pb2 import Record  # type: ignore[attr-defined]
+from wandb.sdk import wandb_setup
+from wandb.sdk.lib import wbauth
 
-# LevelDB's log format: blocks of chunks, each with a checksum, a length and a kind.
+# A run's log is in LevelDB's format: blocks of chunks, each with a checksum, a length and a kind.
 _FILE_HEADER_BYTES, _BLOCK_BYTES = 7, 32_768
 _CHUNK = struct.Struct("<IHB")
 _WHOLE, _LAST = 1, 4
+
+
+def own_mode() -> str:
+    """From the environment and wandb's files. wandb.setup and wandb.login start its service."""
+    return wandb_setup.singleton().settings.mode
+
+
+def has_key() -> bool:
+    """Without asking the server, or the user."""
+    host = wandb_setup.singleton().settings.base_url
+    return bool(
+        wbauth.authenticate_session(host=host, source="marl", prompt=False, update_session=False)
+    )
+
+
+def release(run_id: str) -> None:
+    """After a failed `init`, wandb's service holds the id as in use, and refuses another try."""
+    wandb.setup().ensure_service().inform_finish(run_id)
 
 
 def records(file: Path) -> Iterator[Any]:
