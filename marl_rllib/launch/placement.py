@@ -13,6 +13,7 @@ import yaml
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from marl_rllib.errors import InputError
+from marl_rllib.rllib import ray_internals
 from marl_rllib.storage import Place, RemotePath
 from marl_rllib.training.settings import Resources
 
@@ -50,17 +51,14 @@ def live_nodes() -> list[Bundle]:
 
 def possible_nodes(most: int) -> list[Bundle]:
     """Those that an autoscaler may start, up to `most` of each kind."""
-    groups = []
-    if config := ray._private.state.state.get_cluster_config():
-        groups = [(dict(each.resources), each.max_count) for each in config.node_group_configs]
-    else:  # the first version of the autoscaler publishes nothing, and leaves its file on the head
+    groups = ray_internals.node_groups()
+    if not groups:  # an autoscaler that publishes nothing may have left its file on the head
         with suppress(OSError, yaml.YAMLError, LookupError, TypeError):
             launched = yaml.safe_load(Path("~/ray_bootstrap_config.yaml").expanduser().read_text())
             for name, kind in launched["available_node_types"].items():
                 count = kind.get("max_workers", launched.get("max_workers", -1))
-                groups.append(
-                    (kind.get("resources", {}), count + (name == launched["head_node_type"]))
-                )
+                is_head = name == launched["head_node_type"]
+                groups.append((kind.get("resources", {}), count + is_head))
     return [kind for kind, count in groups for _ in range(most if count < 0 else min(count, most))]
 
 
@@ -109,25 +107,20 @@ def require_shared(run: Place) -> None:
         return
     folder = next(each for each in (run.resolve(), *run.resolve().parents) if each.exists())
     mark = folder / f".marl-{secrets.token_hex(8)}"
-    sees = ray.remote(num_cpus=0)(lambda path: Path(path).exists())
+    look = ray.remote(num_cpus=0)(lambda path: Path(path).exists())
+    places = (NodeAffinitySchedulingStrategy(each["NodeID"], soft=False) for each in others)
     try:
         mark.touch()
-        asked = [
-            sees.options(
-                scheduling_strategy=NodeAffinitySchedulingStrategy(each["NodeID"], False)
-            ).remote(str(mark))
-            for each in others
-        ]
+        asked = [look.options(scheduling_strategy=place).remote(str(mark)) for place in places]
         seen = ray.get(asked, timeout=SECONDS_TO_ASK_NODES)
     except PermissionError:
         raise InputError(f"Cannot make the run folder {run}: permission denied.") from None
     finally:
         with suppress(OSError):
             mark.unlink()
-    if blind := [
-        each["NodeManagerHostname"] for each, sees in zip(others, seen, strict=True) if not sees
-    ]:
+    if not all(seen):
+        host = others[seen.index(False)]["NodeManagerHostname"]
         raise InputError(
-            f"{len(blind)} of the cluster's {len(nodes)} nodes, such as {blind[0]}, cannot see "
+            f"{seen.count(False)} of the cluster's {len(nodes)} nodes, such as {host}, cannot see "
             f"{run}. Put the run in a folder that all nodes share, or at an s3:// or gs:// URI."
         )

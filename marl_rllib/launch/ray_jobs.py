@@ -18,12 +18,7 @@ from marl_rllib.errors import ClusterLost, InputError, unknown
 SECONDS_TO_SAVE = 90  # between a stopped job's SIGTERM and its SIGKILL; Ray's own default is 3
 _TIMEOUTS = (10, 300)  # seconds to connect, and to answer an upload
 _RECONNECTIONS = 5
-_STATES = {"SUCCEEDED": "done"}
-_CHATTY_LOGGERS = (
-    "ray.dashboard.modules.dashboard_sdk",
-    "ray.dashboard.modules.job.sdk",
-    "ray._private.runtime_env.packaging",
-)
+_CHATTY_LOGGERS = ("ray", "ray.dashboard.modules.dashboard_sdk", "ray.dashboard.modules.job.sdk")
 
 
 @dataclass(frozen=True)
@@ -40,7 +35,7 @@ class RayJob:
 
     @classmethod
     def of(cls, details: Any) -> "RayJob":
-        state = _STATES.get(details.status.value, details.status.value.lower())
+        state = details.status.value.lower().replace("succeeded", "done")
         code = details.driver_exit_code
         status = {"done": 0, "stopped": 130, "failed": code if code in (2, 130) else 1}.get(state)
         started = datetime.fromtimestamp(details.start_time / 1000, UTC)
@@ -118,6 +113,8 @@ class JobServer:
 
     def follow(self, job_id: str, show: Callable[[str], None]) -> RayJob:
         """Shows the job's output from its first line until it ends, across broken connections."""
+        import asyncio  # which `marl --help` need not wait for
+
         import aiohttp
 
         shown = failures = 0
@@ -130,8 +127,6 @@ class JobServer:
                 if received > shown:
                     show(text[shown - received :])
                     shown = received
-
-        import asyncio  # which `marl --help` need not wait for
 
         self.job(job_id)
         while True:
@@ -169,13 +164,9 @@ class JobServer:
 
 
 def _client(url: str) -> Any:
-    from ray.job_submission import JobSubmissionClient
-
-    class Client(JobSubmissionClient):
-        def _do_request(self, *arguments: Any, **options: Any) -> Any:  # Ray's waits for ever
-            return super()._do_request(*arguments, **{"timeout": _TIMEOUTS, **options})
+    from marl_rllib.rllib.ray_internals import job_client
 
     for name in _CHATTY_LOGGERS:
         logging.getLogger(name).setLevel(logging.WARNING)
     os.environ["RAY_API_SERVER_ADDRESS"] = url  # or else RAY_ADDRESS would win over --address
-    return Client(url)
+    return job_client(url, _TIMEOUTS)

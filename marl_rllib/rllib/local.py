@@ -13,7 +13,8 @@ from pathlib import Path
 
 import psutil
 import ray
-from ray._private import ray_constants
+
+from marl_rllib.rllib import ray_internals
 
 OBJECT_STORE_BYTES = 1 << 30  # only samples and weights pass through it
 _LONGEST_TEMP_PATH = 24  # Ray's socket paths add about 80 bytes, and the limit is 107
@@ -54,15 +55,14 @@ class LocalRay:
         real_home = str(Path.home())
         variables = {
             "HOME": str(self.folder),
+            "RAY_TMPDIR": str(self.folder),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # which keeps Ray on loopback, on Linux too
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_enable_metrics_collection": "false",  # there is no dashboard to show them
             "RAY_CHDIR_TO_TRIAL_DIR": "0",  # users' relative paths stay valid
         }
-        # This process read the loopback switch on importing Ray, so it is set directly as well.
-        clustered, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
         try:
-            with environment(variables):
+            with environment(variables), ray_internals.on_loopback():
                 ray.init(
                     address="local",
                     num_cpus=cpus,
@@ -71,18 +71,15 @@ class LocalRay:
                     log_to_driver=not quiet,
                     logging_level=logging.CRITICAL if quiet else logging.WARNING,
                     runtime_env={"env_vars": {"HOME": real_home}},
-                    _temp_dir=str(self.folder),
                 )
         except BaseException:
             self.stop()
             raise
-        finally:
-            ray_constants.ENABLE_RAY_CLUSTER = clustered
         self._services = set(psutil.Process().children()) - not_ours
 
     def worker_output(self) -> str:
         """What the workers have printed so far."""
-        files = sorted(self.folder.glob("session_latest/logs/worker-*.[oe][ur][tr]"))
+        files = sorted(self.folder.glob("ray/session_latest/logs/worker-*.[oe][ur][tr]"))
         lines = (line for file in files for line in file.read_text(errors="replace").splitlines())
         return "".join(f"{line}\n" for line in lines if not _RAY_NOISE.search(line))
 

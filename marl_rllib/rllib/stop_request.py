@@ -3,10 +3,10 @@
 import time
 
 import ray
-from ray.experimental import internal_kv
+
+from marl_rllib.rllib import ray_internals
 
 SECONDS_BETWEEN_LOOKS = 0.5
-_NAMESPACE = "marl_rllib"
 
 
 class StopRequest:
@@ -21,10 +21,10 @@ class StopRequest:
         return f"stop-{ray.get_runtime_context().get_job_id()}"
 
     def publish(self) -> None:
-        internal_kv._internal_kv_put(self._key(), "1", namespace=_NAMESPACE)
+        ray_internals.set_flag(self._key())
 
     def made(self) -> bool:
         if not self.asked and time.monotonic() - self._looked > SECONDS_BETWEEN_LOOKS:
-            self.asked = internal_kv._internal_kv_exists(self._key(), namespace=_NAMESPACE)
+            self.asked = ray_internals.is_flag_set(self._key())
             self._looked = time.monotonic()
         return self.asked

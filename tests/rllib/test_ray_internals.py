@@ -1,0 +1,63 @@
+"""Each private name of Ray's that is used does what it is used for."""
+
+import socket
+import subprocess
+import sys
+
+import pytest
+import ray
+import requests
+from ray._private import services
+from ray.core.generated import autoscaler_pb2
+
+from marl_rllib.rllib import ray_internals
+
+
+def test_it_is_imported_without_rllib_or_torch():
+    code = (
+        f"import sys, {ray_internals.__name__}; print({{'ray.rllib', 'torch'}} & {{*sys.modules}})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_on_loopback_ray_does_not_seek_the_machines_address(monkeypatch):
+    monkeypatch.setattr("ray._private.worker._global_node", None)
+    monkeypatch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", True)
+    monkeypatch.setattr(services, "node_ip_address_from_perspective", lambda address: "sought")
+    with ray_internals.on_loopback():
+        assert ray.util.get_node_ip_address() == "127.0.0.1"
+    assert ray.util.get_node_ip_address() == "sought"
+
+
+def test_a_flag_is_seen_by_another_process(shared_ray):
+    look = ray.remote(num_cpus=0)(lambda name: ray_internals.is_flag_set(name))
+    ray_internals.set_flag("this")
+    assert ray.get([look.remote("this"), look.remote("that")]) == [True, False]
+
+
+def test_node_groups_are_those_that_an_autoscaler_reported(shared_ray):
+    gcs = ray._private.worker.global_worker.gcs_client
+    config = autoscaler_pb2.ClusterConfig()
+    config.node_group_configs.add(resources={"CPU": 4, "GPU": 1}, max_count=2)
+    gcs.report_cluster_config(config.SerializeToString())
+    try:
+        assert ray_internals.node_groups() == [({"CPU": 4, "GPU": 1}, 2)]
+    finally:
+        gcs.report_cluster_config(b"")
+    assert ray_internals.node_groups() == []
+
+
+def test_the_job_client_gives_up_on_a_server_that_never_answers(monkeypatch):
+    asked, request = [], requests.request
+
+    def recorded(*arguments, timeout=None, **options):
+        asked.append(timeout)
+        return request(*arguments, timeout=timeout or 1, **options)
+
+    monkeypatch.setattr(requests, "request", recorded)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        monkeypatch.setenv("RAY_API_SERVER_ADDRESS", url)
+        with pytest.raises(requests.Timeout):
+            ray_internals.job_client(url, (1, 0.1))
+    assert asked == [(1, 0.1)]
