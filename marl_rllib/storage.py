@@ -1,11 +1,15 @@
-"""Where a run lives: a folder, or an s3:// or gs:// URI behind the same few methods."""
+"""Where a run lives: a folder, or an s3:// or gs:// URI behind the same few methods.
+
+Each method is one call of pyarrow's filesystem, which Tune uses too. universal-pathlib would put a
+name after the URI's query, and fsspec takes a store that is down for a missing folder.
+"""
 
 import fnmatch
 import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -17,6 +21,14 @@ from marl_rllib.errors import InputError
 _SCHEMES = ("s3", "gs")
 
 
+class StorageError(OSError):
+    """The object store failed, which is a reason to try again."""
+
+
+class Unreachable(InputError, StorageError):
+    """Before a run starts, that is bad input."""
+
+
 @cache
 def _filesystem(scheme: str, bucket: str, query: str) -> Any:
     from pyarrow import fs
@@ -24,7 +36,7 @@ def _filesystem(scheme: str, bucket: str, query: str) -> Any:
     try:
         return fs.FileSystem.from_uri(f"{scheme}://{quote(bucket)}?{query}".rstrip("?"))[0]
     except (OSError, ValueError) as error:
-        raise InputError(f"{scheme}://{bucket} cannot be opened: {error}") from None
+        raise Unreachable(f"{scheme}://{bucket} cannot be opened: {error}") from None
 
 
 @dataclass(frozen=True, order=True)
@@ -53,11 +65,19 @@ class RemotePath:
     def store(self) -> Any:
         return _filesystem(self.scheme, self.key.partition("/")[0], self.query)
 
-    def _kind(self) -> str:
+    @contextmanager
+    def reached(self, failure: type[StorageError] = StorageError) -> Iterator[Any]:
+        """The store. Its errors are plain OSErrors, like those of any user's code."""
         try:
-            return str(self.store.get_file_info(self.key).type.name)
+            yield self.store
+        except (FileNotFoundError, Unreachable):
+            raise
         except OSError as error:
-            raise StorageError(f"{self} cannot be reached: {error}") from None
+            raise failure(f"{self} cannot be reached: {error}") from None
+
+    def _kind(self) -> str:
+        with self.reached(Unreachable) as store:
+            return str(store.get_file_info(self.key).type.name)
 
     def exists(self) -> bool:
         return self._kind() != "NotFound"
@@ -74,34 +94,27 @@ class RemotePath:
     def iterdir(self) -> Iterator[Self]:
         from pyarrow import fs
 
-        found = self.store.get_file_info(fs.FileSelector(self.key, allow_not_found=True))
+        with self.reached() as store:
+            found = store.get_file_info(fs.FileSelector(self.key, allow_not_found=True))
         return (self / each.base_name for each in found)
 
     def glob(self, pattern: str) -> Iterator[Self]:
         return (each for each in self.iterdir() if fnmatch.fnmatchcase(each.name, pattern))
 
     def read_bytes(self) -> bytes:
-        with self.store.open_input_file(self.key) as file:
+        with self.reached() as store, store.open_input_file(self.key) as file:
             return bytes(file.read())
 
     def read_text(self, encoding: str = "utf-8") -> str:
         return self.read_bytes().decode(encoding)
 
     def write_bytes(self, content: bytes) -> None:
-        with self.store.open_output_stream(self.key, compression=None) as file:
+        with self.reached() as store, store.open_output_stream(self.key, compression=None) as file:
             file.write(content)
 
     def unlink(self, missing_ok: bool = False) -> None:
-        with suppress(FileNotFoundError):
-            self.store.delete_file(self.key)
-
-    def remove_tree(self) -> None:
-        with suppress(FileNotFoundError):
-            self.store.delete_dir(self.key)
-
-
-class StorageError(InputError, OSError):
-    """Bad input before a run starts, and a reason to try again while it goes on."""
+        with suppress(FileNotFoundError), self.reached() as store:
+            store.delete_file(self.key)
 
 
 Place = Path | RemotePath
@@ -129,6 +142,7 @@ def locate(source: Source) -> Place:
 
 def remove_tree(place: Place) -> None:
     if isinstance(place, RemotePath):
-        place.remove_tree()
+        with suppress(FileNotFoundError), place.reached() as store:
+            store.delete_dir(place.key)
     else:
         shutil.rmtree(place, ignore_errors=True)

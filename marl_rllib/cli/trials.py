@@ -132,8 +132,8 @@ def _to_all(*listeners: "Report") -> "Report":
 
 def _print_ending(run: "Run", ranking: list[dict[str, Any]], metric: str, interrupted: bool) -> int:
     """Says how it ended, where the run is and what to type next. Returns the exit status."""
+    from marl_rllib.launch.monitor import without_ray
     from marl_rllib.launch.sweeps import BEST
-    from marl_rllib.tracking.tracebacks import without_ray
 
     screen, errors = console(), console(stderr=True)
     states = {trial: trial.state for trial in run.trials}

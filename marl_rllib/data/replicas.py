@@ -3,6 +3,11 @@
 import torch
 from torch import Tensor, distributed
 
+
+class LostPeer(RuntimeError):
+    """Another learner of the trial stopped answering."""
+
+
 rank, count = 0, 1
 
 

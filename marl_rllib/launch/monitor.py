@@ -1,4 +1,4 @@
-"""The driver's side of running trials: their states, their results, and stopping them."""
+"""The driver's side of running trials: their states, results and errors, and stopping them."""
 
 import math
 import re
@@ -19,6 +19,10 @@ from marl_rllib.storage import Place
 # A trial's name, and its latest result or only its `state` and `notices`.
 Report = Callable[[str, Mapping[str, Any]], None]
 SECONDS_TO_STOP = 50
+_RAY_FRAME = re.compile(
+    r'^  File "[^"\n]*(?:[/\\]ray[/\\]|python/ray/)[^\n]*\n(?:    [^\n]*\n)*', re.M
+)
+_RAY_BANNER = re.compile(r"^.*(?:ray::\w+.*\(pid=|^Failure # \d+).*\n|^ +\^+\n", re.M)
 
 
 def _patiently(write: Callable[..., None], *arguments: Any) -> None:
@@ -30,16 +34,16 @@ def _patiently(write: Callable[..., None], *arguments: Any) -> None:
     return write(*arguments)
 
 
-class Watcher(tune.Callback):
+class Watcher(tune.Callback, tune.Stopper):
     def __init__(self, run: Place, report: Report, minutes: float | None) -> None:
-        self._run, self._report = run, report
+        self._run, self.report = run, report
         self.stop, self.interrupted = StopRequest(), False
         self.running: set[str] = set()
         self._time_limit = time.monotonic() + 60 * (minutes or math.inf)
         self._deadline = math.inf
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_report": None}  # Tune pickles its callbacks; a terminal will not be
+        return {**vars(self), "report": None}  # Tune pickles its callbacks; a terminal will not be
 
     def interrupt(self, *signal_and_frame: Any) -> None:
         """The first time, trials may save and close their environments."""
@@ -57,7 +61,7 @@ class Watcher(tune.Callback):
         trial = Trial.of(self._run, name)
         _patiently(trial.set_state, "running")
         _patiently(trial.error_file.unlink, True)
-        self._report(name, {"state": "running"})
+        self.report(name, {"state": "running"})
 
     def ended(self, name: str, state: Any, error: str = "") -> None:
         trial = Trial.of(self._run, name)
@@ -65,7 +69,7 @@ class Watcher(tune.Callback):
         if error:
             _patiently(write_atomically, trial.error_file, re.sub(r"\x1b\[[\d;]*m", "", error))
         self.running.discard(name)
-        self._report(name, {"state": state})
+        self.report(name, {"state": state})
 
     def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
         self.look_at_the_clock()
@@ -82,10 +86,10 @@ class Watcher(tune.Callback):
         self, iteration: int, trials: Any, trial: TuneTrial, result: dict[str, Any], **info: Any
     ) -> None:
         if result["ending"] != "failed":
-            self._report(str(trial), result)
+            self.report(str(trial), result)
 
     def on_trial_recover(self, iteration: int, trials: Any, trial: TuneTrial, **info: Any) -> None:
-        self._report(str(trial), {"notices": "It lost a process or a node, and starts again."})
+        self.report(str(trial), {"notices": "It lost a process or a node, and starts again."})
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: TuneTrial, **info: Any) -> None:
         result = trial.last_result
@@ -97,15 +101,14 @@ class Watcher(tune.Callback):
         error = Path(trial.error_file).read_text() if trial.error_file else "The trial died."
         self.ended(str(trial), "failed", error)
 
-
-class Stopper(tune.Stopper):
-    """Once a stop is asked for, Tune ends as soon as the trials that were running have."""
-
-    def __init__(self, watcher: Watcher) -> None:
-        self._watcher = watcher
-
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        return False
+        return False  # a trial ends itself, once it has saved
 
     def stop_all(self) -> bool:
-        return self._watcher.stop.asked and not self._watcher.running
+        """Once a stop is asked for, Tune ends as soon as the trials that were running have."""
+        return self.stop.asked and not self.running
+
+
+def without_ray(traceback: str) -> str:
+    """Drops the frames inside Ray, and its banners with process ids and addresses."""
+    return _RAY_BANNER.sub("", _RAY_FRAME.sub("", traceback + "\n")).strip("\n")

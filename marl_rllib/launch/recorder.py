@@ -33,9 +33,8 @@ def metrics_row(result: dict[str, Any]) -> dict[str, float]:
     for name, value in flatten_dict(sections).items():
         section, _, rest = name.partition("/")
         if section not in _RLLIB_SECTIONS and not rest.startswith(_RLLIB_OWN):
-            row[f"custom/{rest if section in (LEARNER_RESULTS, ENV_RUNNER_RESULTS) else name}"] = (
-                value
-            )
+            logged_as = rest if section in (LEARNER_RESULTS, ENV_RUNNER_RESULTS) else name
+            row[f"custom/{logged_as}"] = value
     finite = {k: v for k, v in row.items() if isinstance(v, Real) and math.isfinite(v)}
     return {name: v if isinstance(v, int) else float(v) for name, v in finite.items()}
 

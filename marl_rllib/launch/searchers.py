@@ -1,6 +1,5 @@
 """Tune's searcher and scheduler for a sweep. After a resume, both learn its past from the run."""
 
-import statistics
 from collections.abc import Mapping
 from functools import partial
 from types import SimpleNamespace
@@ -37,6 +36,10 @@ class Proposals:
             trial.set_params(params)
         return params
 
+    def config(self, trial: Trial) -> dict[str, Any]:
+        """What Tune knows of a trial."""
+        return {"name": trial.name, "params": self.params(trial)}
+
     def _ask(self) -> sweeps.Params:
         """From a study that knows each finished setting by its mean over seeds."""
         import optuna
@@ -50,7 +53,9 @@ class Proposals:
         )
         study = optuna.create_study(direction="maximize", sampler=sampler)
         for trials in begun.values():
-            if (score := self._score(trials)) is not None:
+            over = all(trial.state in ("done", "stopped") for trial in trials)
+            if over and (scored := sweeps.scored(trials, self._tune.metric)):
+                score = self._tune.better(scored["mean"])
                 params = {
                     key: each.values.index(value)
                     if (each := self._tune.space[key]).values
@@ -65,13 +70,6 @@ class Proposals:
             for key, value in study.ask(space).params.items()
         }
 
-    def _score(self, trials: list[Trial]) -> float | None:
-        if any(trial.state not in ("done", "stopped") for trial in trials):
-            return None
-        scores = [trial.latest().get(self._tune.metric) for trial in trials]
-        known = [score for score in scores if score is not None]
-        return self._tune.better(statistics.mean(known)) if known else None
-
 
 def _for_optuna(each: Distribution) -> Any:
     from optuna import distributions
@@ -84,10 +82,6 @@ def _for_optuna(each: Distribution) -> Any:
     return distributions.FloatDistribution(low, high, log=bool(each.log_uniform))
 
 
-def trial_config(trial: Trial, proposals: Proposals) -> dict[str, Any]:
-    return {"name": trial.name, "params": proposals.params(trial)}
-
-
 class Searcher(tune.search.Searcher):
     """Hands Tune the trials one by one, so that each setting is chosen as late as it can be."""
 
@@ -98,7 +92,7 @@ class Searcher(tune.search.Searcher):
     def suggest(self, trial_id: str) -> Any:
         if not self._waiting:
             return self.FINISHED
-        return {"trial": trial_config(self._waiting.pop(0), self._proposals)}
+        return {"trial": self._proposals.config(self._waiting.pop(0))}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """Proposals read results from the run."""
@@ -114,9 +108,8 @@ class _ASHA(ASHAScheduler):
         super().on_trial_add(tune_controller, SimpleNamespace(trial_id=str(trial)))
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: Any) -> Any:
-        return super().on_trial_result(
-            tune_controller, SimpleNamespace(trial_id=str(trial)), result
-        )
+        named = SimpleNamespace(trial_id=str(trial))
+        return super().on_trial_result(tune_controller, named, result)
 
     def on_trial_complete(self, tune_controller: Any, trial: Any, result: Any) -> None:
         self.on_trial_result(tune_controller, trial, result)
@@ -168,8 +161,6 @@ def _for_tune(each: Distribution) -> Any:
 
 def _within_bounds(space: Mapping[str, Distribution], config: dict[str, Any]) -> dict[str, Any]:
     params = config["trial"]["params"]
-    plain = {
-        key: value.item() if hasattr(value, "item") else value for key, value in params.items()
-    }
-    params |= {key: space[key].clipped(value) for key, value in plain.items()}
+    for key, value in params.items():
+        params[key] = space[key].clipped(value.item() if hasattr(value, "item") else value)
     return config

@@ -71,9 +71,8 @@ def examples(experiment: Experiment) -> Iterator[Experiment]:
             setting.settings()
         except InputError as error:
             raise InputError(f"tune.space: with {describe(params)}: {error}") from None
-        if (
-            kind := repr((setting.env, setting.algorithm_name, setting.callbacks))
-        ) not in seen and len(seen) < MOST_BUILT:
+        kind = repr((setting.env, setting.algorithm_name, setting.callbacks))
+        if kind not in seen and len(seen) < MOST_BUILT:
             seen.add(kind)
             yield setting
     if tune.scheduler == "pbt":
@@ -102,15 +101,20 @@ def by_setting(run: Run) -> dict[str, list[Trial]]:
     return groups
 
 
+def scored(trials: list[Trial], metric: str) -> dict[str, Any] | None:
+    """Each trial's last score, and the mean of those that there are. None without any."""
+    scores = [trial.latest().get(metric) for trial in trials]
+    known = [score for score in scores if score is not None]
+    return {"mean": statistics.mean(known), "scores": scores} if known else None
+
+
 def ranking(experiment: Experiment, run: Run) -> list[dict[str, Any]]:
     """Settings by the mean of their seeds' last scores, those that finished every seed first."""
     tune, rows = experiment.tune, []
     for setting, trials in by_setting(run).items():
-        scores = [trial.latest().get(tune.metric) for trial in trials]
-        if known := [score for score in scores if score is not None]:
-            states = {trial.state for trial in trials}
-            row = {"setting": setting, "mean": statistics.mean(known), "scores": scores}
-            rows.append({**row, "finished": states == {"done"}, "params": trials[0].params})
+        if row := scored(trials, tune.metric):
+            done = all(trial.state == "done" for trial in trials)
+            rows.append({"setting": setting, **row, "finished": done, "params": trials[0].params})
     return sorted(rows, key=lambda row: (row["finished"], tune.better(row["mean"])), reverse=True)
 
 

@@ -7,24 +7,30 @@ import tempfile
 import traceback
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ray
 import torch
 from ray import tune
+from ray.exceptions import RayActorError, RayError, RayTaskError
 
+from marl_rllib import imports
+from marl_rllib.data.replicas import LostPeer
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.files import write_atomically
 from marl_rllib.launch import placement, searchers, sweeps, working_dir
 from marl_rllib.launch.job import Job
-from marl_rllib.launch.monitor import Report, Stopper, Watcher
-from marl_rllib.launch.trainable import Trainable
+from marl_rllib.launch.monitor import Report, Watcher
 from marl_rllib.rllib.local import LocalRay, environment
+from marl_rllib.runs.checkpoints import Checkpoint, Damaged
 from marl_rllib.runs.folder import Run, Trial
-from marl_rllib.storage import Place, RemotePath, remove_tree
-from marl_rllib.training.settings import Resources
+from marl_rllib.storage import Place, RemotePath, StorageError, remove_tree
+
+if TYPE_CHECKING:
+    from marl_rllib.launch.trial import Training
 
 _TUNE_SWITCHES = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # the run folder is the record
@@ -34,11 +40,12 @@ _TUNE_SWITCHES = {
 }
 
 
+@dataclass(frozen=True)
 class Cluster:
     """The Ray that trials run on, while it is open."""
 
-    def __init__(self, local: LocalRay | None, scratch: Path) -> None:
-        self.local, self.scratch = local, scratch
+    local: LocalRay | None
+    scratch: Path
 
     def job(self, experiment: Experiment, run: Place, last_step: int | None, debug: bool) -> Job:
         gpus = int(sum(node.get("GPU", 0) for node in placement.live_nodes()))
@@ -49,9 +56,8 @@ class Cluster:
     def admit(self, job: Job) -> list[str]:
         """Raises if it cannot run the job. Returns what trials have to wait for."""
         placement.require_shared(job.run)
-        needs = {
-            job.experiment_for(each, 0).resources for each in sweeps.resource_cases(job.experiment)
-        }
+        cases = sweeps.resource_cases(job.experiment)
+        needs = {job.experiment_for(each, 0).resources for each in cases}
         return list(filter(None, map(placement.require_room, needs)))
 
 
@@ -60,14 +66,13 @@ def opened(
     experiment: Experiment, address: str | None, code: Path | None, debug: bool
 ) -> Iterator[Cluster]:
     """Joins the cluster at `address`, which gets the folder `code`, or else starts a local Ray."""
-    with _quiet(), ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="marl-")))
-        local = None
+    with _quiet(), tempfile.TemporaryDirectory(prefix="marl-") as folder:
+        local, scratch = None, Path(folder)
         try:
             if address:
                 shipped = "MARL_CODE_ROOT" in os.environ  # this is a job, whose folder came with it
-                files = working_dir.runtime_env(code, scratch) if code and not shipped else {}
-                placement.join(address, files or None)
+                files = working_dir.runtime_env(code, scratch) if code and not shipped else None
+                placement.join(address, files)
             else:
                 local = LocalRay(cpus=_local_cpus(experiment), quiet=not debug)
             signal.signal(signal.SIGTERM, signal.default_int_handler)  # after Ray has set its own
@@ -79,11 +84,9 @@ def opened(
 
 def _local_cpus(experiment: Experiment) -> int | None:
     """Ray's CPUs are only tokens: on a small machine, take turns on the cores rather than wait."""
-    settings = sweeps.resource_cases(experiment)
-    sizes: set[Resources] = {sweeps.of_setting(experiment, each).resources for each in settings}
-    needed = max(len(placement.bundles(each)) for each in sizes) * (
-        experiment.tune.concurrency or 1
-    )
+    cases = (sweeps.of_setting(experiment, each) for each in sweeps.resource_cases(experiment))
+    largest = max(len(placement.bundles(each.resources)) for each in cases)
+    needed = largest * (experiment.tune.concurrency or 1)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return needed if needed > (cores or 1) else None
 
@@ -97,7 +100,7 @@ def train(cluster: Cluster, job: Job, run: Run, trials: list[Trial], report: Rep
     try:
         with _handled(watcher.interrupt):
             if job.one_process:
-                _train_in_process(job, run, trials, watcher, report)
+                _train_in_process(job, run, trials, watcher)
             else:
                 _train_on_tune(job, run, trials, watcher, cluster.scratch)
     finally:
@@ -122,7 +125,7 @@ def _train_on_tune(
     if experiment.tune.search == "optuna":
         search = {"search_alg": searchers.Searcher(trials, proposals), "num_samples": len(trials)}
     else:
-        space["trial"] = tune.grid_search([searchers.trial_config(t, proposals) for t in trials])
+        space["trial"] = tune.grid_search([proposals.config(trial) for trial in trials])
     # PBT passes checkpoints between nodes through Tune's storage, which all must then share.
     storage = job.run / "tune" if experiment.tune.scheduler == "pbt" else scratch / "tune"
     last_step = job.last_step or experiment.steps
@@ -139,7 +142,7 @@ def _train_on_tune(
         run_config=tune.RunConfig(
             **_storage(storage),
             verbose=0,
-            stop=Stopper(watcher),
+            stop=watcher,
             callbacks=[watcher],
             failure_config=tune.FailureConfig(max_failures=experiment.resources.restarts),
             checkpoint_config=tune.CheckpointConfig(num_to_keep=4, checkpoint_at_end=False),
@@ -158,9 +161,66 @@ def _storage(place: Place) -> dict[str, Any]:
     return {"storage_path": str(place)}
 
 
-def _train_in_process(
-    job: Job, run: Run, trials: list[Trial], watcher: Watcher, report: Report
-) -> None:
+class Trainable(tune.Trainable):
+    """Tune restarts a trial that raises. So an error that would only come again is a result."""
+
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
+        job: Job = config["job"]
+        resources = job.experiment_for(config["trial"]["params"], 0).resources
+        return tune.PlacementGroupFactory(placement.bundles(resources), strategy="PACK")
+
+    def __init__(self, config: dict[str, Any], storage: Any = None) -> None:
+        self._tunes_storage = storage
+        self._training: Training | None = None
+        self._inherited: Checkpoint | None = None
+        super().__init__(config, storage)
+
+    def _started(self) -> "Training":
+        with imports.quickly():
+            from marl_rllib.launch.trial import Training
+
+        if self._training is None:  # PBT copies another trial's config, but not Tune's name for it
+            job, params = self.config["job"], self.config["trial"]["params"]
+            self._training = Training(job, self.trial_name, params, self._tunes_storage)
+            self._training.begin(self._inherited)
+            self._inherited = None
+        return self._training
+
+    def step(self) -> dict[str, Any]:
+        try:
+            return self._started().step()
+        except Exception as error:
+            if _may_pass(error):
+                raise
+            return {"done": True, "ending": "failed", "error": traceback.format_exc()}
+
+    def save_checkpoint(self, checkpoint_dir: str) -> None:
+        """Only PBT asks for this. Otherwise a trial finds its own newest checkpoint."""
+        self._started().save().write(Path(checkpoint_dir))
+
+    def restore(self, checkpoint_path: Any) -> None:
+        with suppress(ValueError, Damaged):  # Tune has since deleted it; the trial has its own
+            super().restore(checkpoint_path)
+
+    def load_checkpoint(self, checkpoint_dir: str) -> None:
+        self._inherited = Checkpoint.read(Path(checkpoint_dir))
+
+    def cleanup(self) -> None:
+        if self._training:
+            self._training.algorithm.stop()
+
+
+def _may_pass(error: BaseException) -> bool:
+    """Whether a process, a node or the object store was lost, rather than code being at fault."""
+    if isinstance(error, RayTaskError):
+        return _may_pass(error.cause)
+    if isinstance(error, RayActorError):
+        return not error.actor_init_failed
+    return isinstance(error, RayError | LostPeer | StorageError)
+
+
+def _train_in_process(job: Job, run: Run, trials: list[Trial], watcher: Watcher) -> None:
     """No Tune and no workers, so that breakpoints and post-mortem debugging work."""
     from marl_rllib.launch.trial import Training
 
@@ -174,7 +234,7 @@ def _train_in_process(
             training = Training(job, trial.name, proposals.params(trial))
             training.algorithm.stop_request = watcher.stop
             while not result["ending"]:
-                report(trial.name, result := training.step())
+                watcher.report(trial.name, result := training.step())
                 watcher.look_at_the_clock()
             watcher.ended(trial.name, result["ending"])
         except Exception:

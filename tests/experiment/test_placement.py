@@ -7,7 +7,7 @@ from ray.core.generated import autoscaler_pb2
 from marl_rllib import InputError
 from marl_rllib.launch import placement
 from marl_rllib.launch.job import Job
-from marl_rllib.launch.trainable import Trainable
+from marl_rllib.launch.tuner import Trainable
 from marl_rllib.training.settings import Resources
 from tests.support.cluster import free_port
 from tests.support.tuning import experiment_of
