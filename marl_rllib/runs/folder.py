@@ -178,12 +178,11 @@ class Run:
         alive, rows = lock.is_held(self.path), []
         for trial in self.trials:
             latest, state = trial.latest(), trial.state
+            abandoned = state in ("pending", "running") and not alive
             rows.append(
                 {
                     "trial": trial.name,
-                    "state": "interrupted"
-                    if state in ("pending", "running") and not alive
-                    else state,
+                    "state": "interrupted" if abandoned else state,
                     "env_steps": latest.get("env_steps", 0),
                     "return": latest.get("evaluation/return/mean", latest.get("return/mean")),
                     "seconds": latest.get("seconds", 0),

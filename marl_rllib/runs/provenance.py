@@ -26,10 +26,8 @@ def git_commit() -> dict[str, Any] | None:
     """The working directory's commit. Never its remote, which may hold a token."""
 
     def git(*args: str) -> str:
-        done = subprocess.run(
-            ["git", *args], capture_output=True, text=True, check=True, timeout=10
-        )
-        return done.stdout.strip()
+        said = subprocess.check_output(["git", *args], stderr=subprocess.DEVNULL, timeout=10)
+        return said.decode(errors="replace").strip()
 
     try:
         changes = git("status", "--porcelain", "--untracked-files=no")

@@ -4,7 +4,6 @@ import math
 import time
 from collections import Counter
 from collections.abc import Mapping
-from types import TracebackType
 from typing import Any, Self
 
 from rich.console import Console
@@ -14,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 SECONDS_BETWEEN_LINES = 10.0
+Facts = dict[str, Any]  # a trial's state, and the latest value of each name in its results
 
 
 def short(count: float) -> str:
@@ -39,33 +39,25 @@ def describe(params: Mapping[str, Any]) -> str:
     return " ".join(f"{key.removeprefix('algorithm.')}={shown(v)}" for key, v in params.items())
 
 
-class _Trial:
-    """What is known of one."""
+def _score(facts: Facts, name: str) -> str:
+    return f"{facts[name]:.4g}" if name in facts else ""
 
-    def __init__(self) -> None:
-        self.facts: dict[str, Any] = {"state": "running"}
-        self.printed = -SECONDS_BETWEEN_LINES
 
-    def score(self, name: str) -> str:
-        return f"{self.facts[name]:.4g}" if name in self.facts else ""
-
-    def line(self) -> str:
-        done, total = self.facts["env_steps"], self.facts["last_step"]
-        rate = done / max(self.facts.get("seconds", 0), 1e-9)
-        scores = {
-            "return": self.score("return/mean"),
-            "greedy": self.score("evaluation/return/mean"),
-        }
-        parts = [f"{short(done)}/{short(total)} steps", f"{short(rate)}/s"]
-        parts += [f"{label} {score}" for label, score in scores.items() if score]
-        return "  ".join([*parts, f"{clock(max(total - done, 0) / rate)} left"])
+def _line(facts: Facts) -> str:
+    done, total = facts["env_steps"], facts["last_step"]
+    rate = done / max(facts.get("seconds", 0), 1e-9)
+    scores = {"return": "return/mean", "greedy": "evaluation/return/mean"}
+    parts = [f"{short(done)}/{short(total)} steps", f"{short(rate)}/s"]
+    parts += [f"{label} {_score(facts, name)}" for label, name in scores.items() if name in facts]
+    return "  ".join([*parts, f"{clock(max(total - done, 0) / rate)} left"])
 
 
 class TrainingProgress:
     def __init__(self, console: Console, trials: int, ranked_by: tuple[str, bool] | None) -> None:
         """For a sweep, `ranked_by` is its metric's name, and whether more is better."""
         self._console, self._count, self._ranked_by = console, trials, ranked_by
-        self._trials: dict[str, _Trial] = {}
+        self._trials: dict[str, Facts] = {}
+        self._printed: dict[str, float] = {}
         self._live = Live(console=console, get_renderable=self._render, transient=bool(ranked_by))
 
     def __enter__(self) -> Self:
@@ -73,46 +65,45 @@ class TrainingProgress:
             self._live.start()
         return self
 
-    def __exit__(self, kind: Any, error: Any, trace: TracebackType | None) -> None:
+    def __exit__(self, *error: object) -> None:
         self._live.stop()
 
     def report(self, name: str, result: Mapping[str, Any]) -> None:
-        trial = self._trials.setdefault(name, _Trial())
-        trial.facts = {**trial.facts, **result}
+        facts = self._trials[name] = {"state": "running", **self._trials.get(name, {}), **result}
         if notices := result.get("notices"):
             self._console.print(f"{name}: {notices}")
         if "env_steps" in result and not self._console.is_interactive:
-            due = time.monotonic() - trial.printed >= SECONDS_BETWEEN_LINES or result["done"]
-            if due:
-                trial.printed = time.monotonic()
-                parts = (name * (self._count > 1), trial.line(), result["params"])
+            silence = time.monotonic() - self._printed.get(name, -math.inf)
+            if silence >= SECONDS_BETWEEN_LINES or result["done"]:
+                self._printed[name] = time.monotonic()
+                parts = (name * (self._count > 1), _line(facts), result["params"])
                 self._console.print("  ".join(filter(None, parts)))
 
     def _render(self) -> Table:
         trials = dict(self._trials)  # another thread draws
         return self._table(trials, *self._ranked_by) if self._ranked_by else self._bars(trials)
 
-    def _bars(self, trials: dict[str, _Trial]) -> Table:
+    def _bars(self, trials: dict[str, Facts]) -> Table:
         grid = Table.grid(padding=(0, 1), expand=True)
         grid.add_column(ratio=1)
         grid.add_column(no_wrap=True)
-        begun = {name: trial for name, trial in trials.items() if "env_steps" in trial.facts}
-        for name, trial in begun.items():
-            bar = ProgressBar(trial.facts["last_step"], trial.facts["env_steps"])
-            grid.add_row(bar, Text(f"{name}  " * (self._count > 1) + trial.line()))
-        if not begun:
+        for name, facts in trials.items():
+            if "env_steps" in facts:
+                bar = ProgressBar(facts["last_step"], facts["env_steps"])
+                grid.add_row(bar, Text(f"{name}  " * (self._count > 1) + _line(facts)))
+        if not grid.rows:
             grid.add_row(ProgressBar(total=None), "starting")
         return grid
 
-    def _table(self, trials: dict[str, _Trial], metric: str, rising: bool) -> Table:
+    def _table(self, trials: dict[str, Facts], metric: str, rising: bool) -> Table:
         """The running trials, and then the best of the rest, as far as the screen goes."""
 
         def order(name: str) -> tuple[bool, float]:
-            score = trials[name].facts.get("objective")
+            score = trials[name].get("objective")
             rank = math.inf if score is None else -score if rising else score
-            return trials[name].facts["state"] != "running", rank
+            return trials[name]["state"] != "running", rank
 
-        states = Counter(trial.facts["state"] for trial in trials.values())
+        states = Counter(facts["state"] for facts in trials.values())
         states["pending"] += self._count - len(trials)
         summary = ", ".join(f"{count} {state}" for state, count in states.items() if count)
         table = Table(box=None, pad_edge=False, caption=summary, caption_justify="left")
@@ -122,10 +113,8 @@ class TrainingProgress:
                 Text(header), justify="right" if numeric else "left", no_wrap=header != "values"
             )
         for name in sorted(trials, key=order)[: max(self._console.height - 6, 1)]:
-            facts = trials[name].facts
-            steps, values = (
-                short(facts.get("env_steps", 0)),
-                Text(facts.get("params", ""), no_wrap=True),
-            )
-            table.add_row(name, facts["state"], steps, trials[name].score("objective"), values)
+            facts = trials[name]
+            steps = short(facts.get("env_steps", 0))
+            values = Text(facts.get("params", ""), no_wrap=True)
+            table.add_row(name, facts["state"], steps, _score(facts, "objective"), values)
         return table
