@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 from hypothesis import settings
@@ -61,6 +63,14 @@ def marl(monkeypatch, capsys):
             main()
         return (stop.value.code, *capsys.readouterr())
 
+    return marl
+
+
+@pytest.fixture
+def marl_on_shared_ray(marl, shared_ray, monkeypatch):
+    """For `train` and `resume` with --debug. It saves starting a Ray each time."""
+    lent = SimpleNamespace(stop=lambda: None, worker_output=str)
+    monkeypatch.setattr("marl_rllib.launch.tuner.LocalRay", lambda **_: lent)
     return marl
 
 

@@ -14,7 +14,7 @@ from tests.support.command import succeeds
 from tests.support.envs import Cue
 from tests.support.making import config, finish, rig, weights
 from tests.support.manual import commands, write_files
-from tests.support.paths import EXPERIMENTS, ROOT, SAMPLES
+from tests.support.paths import ROOT, SAMPLES, SHIPPED
 from tests.support.populations import Flock
 
 
@@ -56,6 +56,8 @@ def test_each_plug_in_trains_through_the_command_with_a_remote_runner(examples, 
         ("qmix", {"mixer": "mixer.py:Attention", "batch_steps": 64}, "mixer.own"),
         ("algorithms.py:Hysteretic", {"pessimism": 0.5, "batch_steps": 64}, "policy"),
         ("algorithms.py:Myopic", {}, "policy"),
+        ("talk.py:Talking", {}, "critic.network.own"),
+        ("happo.py:HAPPO", {}, "policy"),
     ],
 )
 def test_each_plug_in_learns_and_deploys(build, examples, algorithm, settings, plugged):
@@ -145,8 +147,23 @@ def validator():
 
 
 def test_the_schema_accepts_every_shipped_and_stored_file(validator):
-    for file in (*EXPERIMENTS.glob("*.yaml"), SAMPLES / "run-format-1" / "config.yaml"):
+    for file in (*SHIPPED, SAMPLES / "run-format-1" / "config.yaml"):
         validator.validate(yaml.safe_load(file.read_text()))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{steps: 2M, seed: '0,1', name: 2026, resources: , callbacks: a.py:B, x-anchor: 1}",
+        "{extends: base.yaml, env: {kwargs: , metrics: won, wrappers: [{a_v0: {b: 1}}]}}",
+        "{env: x, algorithm: own.py:Mine, init_from: runs/a, resources: {gpus: auto}}",
+        "algorithm: {name: qmix, hidden: 64, epsilon: 0.1, lr: 3e-4, mixer: own.py:Mixer}",
+        "teams: {a: random, b: , c: {agents: c_*, algorithm: iql}, d: {snapshots: 0.5}}",
+        "tune: {space: {algorithm.lr: [1, 2], algorithm: {tau: {uniform: [0, 1]}}}}",
+    ],
+)
+def test_the_schema_accepts_short_forms(validator, text):
+    assert [error.message for error in validator.iter_errors(yaml.safe_load(text))] == []
 
 
 @pytest.mark.parametrize(
@@ -154,6 +171,8 @@ def test_the_schema_accepts_every_shipped_and_stored_file(validator):
     [
         "stpes: 5",
         "steps: lots",
+        "resources: {learners: 65}",
+        "algorithm: {name: qmix, mixer: dampened}",
         "algorithm: qmx",
         "algorithm: {name: vdn, mixer_width: 8}",
         "algorithm: {name: qmix, gamma: 2}",

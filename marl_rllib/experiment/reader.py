@@ -146,11 +146,9 @@ def _dotted(section: dict[str, Any], path: str = "") -> Iterator[str]:
 
 def _unseat(teams: Any, changes: Any) -> None:
     """A team has one player, so a change that names a new one removes the old."""
-    for name in (
-        teams.keys() & changes.keys()
-        if isinstance(teams, dict) and isinstance(changes, dict)
-        else ()
-    ):
+    if not (isinstance(teams, dict) and isinstance(changes, dict)):
+        return
+    for name in teams.keys() & changes.keys():
         team, change = teams[name], changes[name]
         if isinstance(team, dict) and isinstance(change, dict) and change.keys() & PLAYERS:
             kept = {"agents", *change, *(["snapshots"] if "same_as" in change else [])}
@@ -218,12 +216,18 @@ def with_changes(experiment: Experiment, changes: Mapping[str, Any]) -> Experime
     return Experiment.parse(changed(data, changes.items()))
 
 
+def as_scored(experiment: Experiment, changes: Iterable[tuple[str, Any]] = ()) -> Experiment:
+    """With the environment that its policies are scored in as its `env`, and then `changes`."""
+    scored = experiment.model_copy(update={"env": experiment.evaluation_env})
+    return Experiment.parse(changed(scored.model_dump(exclude_defaults=True), changes))
+
+
 def _misplaced(key: Any, data: dict[str, Any]) -> InputError:
     """The error for an unknown top-level key, which may belong in a section, as `lr` does."""
     sections = {name: Experiment.section(name) for name in Experiment.model_fields}
     keys = {name: [*each.model_fields] if each else [] for name, each in sections.items()}
     with suppress(KeyError, TypeError, InputError):
-        keys["algorithm"] = [*catalog.entry(data["algorithm"]["name"]).keys]
+        keys["algorithm"] = [*catalog.entry(data["algorithm"]["name"]).schema["properties"]]
     for name in keys:
         if key in keys[name]:
             return InputError(f"unknown key {key!r}. Did you mean '{name}.{key}'?")

@@ -10,6 +10,7 @@ from ray.rllib.core.learner.learner import Learner
 from ray.rllib.utils import force_list
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 
+from marl_rllib import imports
 from marl_rllib.training.updater import Update
 
 # Calling these would take a Python loop over copies at every step.
@@ -43,6 +44,11 @@ class Episode:
 
     def __len__(self) -> int:
         return self.steps
+
+
+def make_callback(reference: str) -> Any:
+    """A file's callbacks travel by name, so that each process imports them for itself."""
+    return imports.load(reference, "callbacks")()
 
 
 class Hooks:

@@ -62,7 +62,9 @@ def q(method, critic, n, red_obs, blue_obs, red_actions, blue_actions):
         else (red_obs[n], red_actions[n])
     )
     x = torch.cat([part.flatten() for part in parts])
-    return critic(x.expand(1, 1, method.columns, -1))[0, 0, min(n, method.columns - 1), 0]
+    return critic.network.encode(x.expand(1, 1, method.columns, -1), head=True)[
+        0, 0, min(n, method.columns - 1), 0
+    ]
 
 
 CASES = [
@@ -101,7 +103,7 @@ def test_critic_loss(algorithm, settings, continuous, monkeypatch):
 @pytest.mark.parametrize("continuous", [False, True])
 @pytest.mark.parametrize(("algorithm", "settings"), CASES, ids=str)
 def test_actor_loss_and_its_gradient(algorithm, settings, continuous, monkeypatch):
-    """Only the agent's own action is redrawn, so only it memories gradient."""
+    """Only the agent's own action is redrawn, so only it carries gradient."""
     options = {"logit_penalty": 0.1, "gumbel_temperature": 2, **settings}
     method, _, red, blue = two_teams(algorithm, continuous, **options)
     fix_noise(monkeypatch)
