@@ -11,10 +11,6 @@ class LostPeer(RuntimeError):
 rank, count = 0, 1
 
 
-class LostPeer(RuntimeError):
-    """Another learner has gone."""
-
-
 def join() -> None:
     """From now on this process is one of those in torch's default process group."""
     global rank, count

@@ -158,6 +158,7 @@ def test_a_whole_update_stays_on_its_device_and_reads_no_value(algorithm, contin
     replay.add(batch)
     held = {name: each for name, each in vars(replay).items() if isinstance(each, Tensor | Batch)}
     vars(replay).update(map_tensors(lambda each: each.to("meta"), held), _device="meta")
+    del method.named_phases  # going to meta, unlike to a GPU, makes new parameters
     updater = updater_of(made.team, method, made.plan)
     for drawn in (replay.sample_rows(4), replay.sample_steps(4)):
         updater.step(updater._prepared(drawn))
