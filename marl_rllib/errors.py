@@ -14,6 +14,10 @@ class ClusterLost(RuntimeError):
     """The job server stopped answering, or could not do what it was asked."""
 
 
+class DiskFull(RuntimeError):
+    """Training has stopped for want of room. The message is the system's, with the file."""
+
+
 class NonFiniteError(RuntimeError):
     """A NaN or an infinity appeared in training. The message names its source."""
 

@@ -1,11 +1,17 @@
-"""Writing files whole or not at all, and reading the versioned ones."""
+"""Writing files whole or not at all, reading the versioned ones, and knowing a full disk."""
 
+import errno
 import json
 import os
+import tempfile
+from pathlib import Path
 from typing import Any
 
-from marl_rllib.errors import InputError
+from marl_rllib.errors import DiskFull, InputError
 from marl_rllib.storage import Place, RemotePath
+
+_NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
+_NO_ROOM.append("No usable temporary directory")
 
 
 def write_atomically(path: Place, content: bytes | str) -> None:
@@ -21,8 +27,35 @@ def write_atomically(path: Place, content: bytes | str) -> None:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        error.filename = str(path)  # a failed write names none
+        raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def require_room(folder: Path, size: int, sparse_size: int = 0) -> None:
+    """For programs that would fail there without saying why."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(bytes(size))
+            file.truncate(max(size, sparse_size))
+    except OSError as error:
+        error.filename = str(folder)
+        raise
+
+
+def full_disk(error: BaseException | None) -> DiskFull | None:
+    """If that is behind `error`. It goes by the text, which alone survives other processes."""
+    if error is None or isinstance(error, DiskFull):
+        return error
+    if deeper := full_disk(error.__cause__ or error.__context__):
+        return deeper
+    for reason in _NO_ROOM:
+        if reason in str(error):
+            file = getattr(error, "filename", None)
+            return DiskFull(f"Cannot write to {file}: {reason}." if file else f"{reason}.")
+    return None
 
 
 def write_json(path: Place, content: Any) -> None:

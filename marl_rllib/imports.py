@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from marl_rllib import user_files
+from marl_rllib import messages, user_files
 from marl_rllib.errors import InputError, unknown
 
 
@@ -84,6 +84,8 @@ def load_module(source: str) -> ModuleType:
         raise NotInstalled(f"{source} cannot be imported: {error}") from None
     except SyntaxError as error:
         raise InputError(f"{error.filename}, line {error.lineno}: {error.msg}") from None
+    finally:
+        messages.unmute_warnings()
 
 
 def own_names(module: ModuleType) -> list[str]:

@@ -3,8 +3,10 @@
 import io
 import sys
 import traceback
+import warnings
+from contextlib import redirect_stderr, redirect_stdout
 from importlib import metadata
-from typing import Annotated
+from typing import Annotated, TextIO, cast
 
 import typer
 
@@ -21,7 +23,10 @@ from marl_rllib.cli import (
     submit,
     train,
 )
+from marl_rllib.cli.terminal import PlainStream
 from marl_rllib.errors import ClusterLost, InputError, NonFiniteError
+from marl_rllib.files import full_disk
+from marl_rllib.messages import route_warnings
 
 app = typer.Typer(
     add_completion=False,
@@ -64,11 +69,23 @@ def _marl(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may have no ε, or a user's letters
         sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        app(prog_name="marl")
-    except (InputError, NonFiniteError, ClusterLost) as error:
+    output, errors = (cast(TextIO, PlainStream(each)) for each in (sys.stdout, sys.stderr))
+    with redirect_stdout(output), redirect_stderr(errors), warnings.catch_warnings():
+        route_warnings(lambda text: print(f"Warning: {text}", file=sys.stderr))
+        try:
+            app(prog_name="marl")
+        except Exception as error:
+            sys.exit(_explain(error))
+
+
+def _explain(error: Exception) -> int:
+    """Returns the exit status."""
+    if full := full_disk(error):
+        way_on = getattr(full, "__notes__", ["run the command again."])[-1]
+        print(f"Error: {full} Make room, and then {way_on}", file=sys.stderr)
+        return 1
+    if isinstance(error, InputError | NonFiniteError | ClusterLost):
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
-    except Exception:
-        traceback.print_exc()
-        sys.exit(1)
+    else:
+        traceback.print_exception(error)
+    return 2 if isinstance(error, InputError) else 1

@@ -8,6 +8,7 @@ from rich.text import Text
 from marl_rllib.cli.players import EpisodesOption, OtherEnvOption, SampleOption, playing
 from marl_rllib.cli.terminal import console, print_table
 from marl_rllib.errors import unknown
+from marl_rllib.messages import plain
 
 MOST_PRINTED = 15
 _CHECKPOINTS = ("best", "last")
@@ -50,7 +51,7 @@ def report(
 
     rules = Terms(episodes, checkpoint, sample, env, against)
     with playing(), console(stderr=True).status("Reading") as status:
-        sections = build(opened, folder, rules, lambda text: status.update(Text(text)))
+        sections = build(opened, folder, rules, lambda text: status.update(Text(plain(text))))
     for section in sections:
         table = section.table.filled() if section.table and section.table.rows else None
         if not table and not section.notes:

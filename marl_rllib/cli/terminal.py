@@ -3,11 +3,14 @@
 import json
 import sys
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import typer
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
+
+from marl_rllib.messages import plain
 
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The run's folder or URI.")]
 AlgoOption = Annotated[str | None, typer.Option(help="An algorithm; see `marl list`.")]
@@ -41,11 +44,37 @@ DebugOption = Annotated[
 CheckpointOption = Annotated[str, typer.Option(help="best, last, or the step of an evaluation.")]
 
 
+class PlainStream:
+    """Stands in for sys.stdout or sys.stderr, and keeps out the escape codes of users' text."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.unfiltered = stream
+
+    def write(self, text: str) -> int:
+        self.unfiltered.write(plain(text))
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        self.write("".join(lines))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.unfiltered, name)
+
+
+class _PlainConsole(Console):
+    """Its own codes, for bars and bold type, are the only ones that it writes."""
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(plain(text), **options)
+
+
 def console(stderr: bool = False) -> Console:
     """Markup is off, so that users' text is shown as they wrote it."""
-    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 120
-    return Console(
-        stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True, width=width
+    stream: Any = sys.stderr if stderr else sys.stdout
+    file = stream.unfiltered if isinstance(stream, PlainStream) else stream
+    width = None if file.isatty() else 120
+    return _PlainConsole(
+        file=file, markup=False, emoji=False, highlight=False, soft_wrap=True, width=width
     )
 
 

@@ -25,6 +25,7 @@ from marl_rllib.cli.trials import (
     flag_changes,
     run_trials,
 )
+from marl_rllib.messages import warn
 
 if TYPE_CHECKING:
     from marl_rllib.experiment.schema import Experiment
@@ -119,4 +120,4 @@ def _print_plan(experiment: "Experiment", plan: "Plan") -> None:
     if plan.env.processes:
         console().print("  Each copy runs in a process of its own.")
     for warning in plan.warnings:
-        console(stderr=True).print(f"Warning: {warning}")
+        warn(warning)

@@ -13,6 +13,7 @@ from marl_rllib import imports
 from marl_rllib.cli.status import print_status
 from marl_rllib.cli.terminal import console, print_table
 from marl_rllib.errors import InputError
+from marl_rllib.files import full_disk
 
 if TYPE_CHECKING:
     from marl_rllib.experiment.schema import Experiment
@@ -115,6 +116,11 @@ def run_trials(
                     tuner.train(cluster, job, run, trials, _to_all(progress.report, *listeners))
         except (KeyboardInterrupt, SystemExit):  # while Ray starts, its SIGTERM handler exits
             interrupted = True
+        except Exception as error:
+            if not run or not (full := full_disk(error)):
+                raise
+            full.add_note(f"go on with:  marl resume {shlex.quote(str(run.path))}")
+            raise full from None
         if run is None:
             screen.print("Interrupted before training began.")
             raise typer.Exit(130)
@@ -134,6 +140,7 @@ def _print_ending(run: "Run", ranking: list[dict[str, Any]], metric: str, interr
     """Says how it ended, where the run is and what to type next. Returns the exit status."""
     from marl_rllib.launch.monitor import without_ray
     from marl_rllib.launch.sweeps import BEST
+    from marl_rllib.runs.folder import OUTPUT
 
     screen, errors = console(), console(stderr=True)
     states = {trial: trial.state for trial in run.trials}
@@ -141,6 +148,8 @@ def _print_ending(run: "Run", ranking: list[dict[str, Any]], metric: str, interr
     for trial in failed:
         errors.print(f"\nTrial {trial.name} failed:\n{without_ray(trial.error_file.read_text())}")
         errors.print(f"The whole traceback is in {trial.error_file}")
+    if failed and (run.path / OUTPUT).exists():
+        errors.print(f"What the environment and callbacks printed is in {run.path / OUTPUT}")
     screen.print()
     print_status(run)
     if ranking:

@@ -2,80 +2,116 @@
 
 import math
 import re
+import signal
+import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from ray import tune
 from ray.tune.experiment import Trial as TuneTrial
 
-from marl_rllib.files import write_atomically
+from marl_rllib.errors import DiskFull
+from marl_rllib.files import full_disk, write_atomically
+from marl_rllib.messages import plain, warn
 from marl_rllib.rllib.stop_request import StopRequest
 from marl_rllib.runs.folder import Trial
 from marl_rllib.storage import Place
 
-# A trial's name, and its latest result or only its `state` and `notices`.
+# A trial's name, and its latest result or only its `state`, `notices` or `idle` seconds.
 Report = Callable[[str, Mapping[str, Any]], None]
 SECONDS_TO_STOP = 50
+_STOPPING = f"Stopping: trials get {SECONDS_TO_STOP} seconds to save. Ctrl-C again stops at once."
 _RAY_FRAME = re.compile(
     r'^  File "[^"\n]*(?:[/\\]ray[/\\]|python/ray/)[^\n]*\n(?:    [^\n]*\n)*', re.M
 )
 _RAY_BANNER = re.compile(r"^.*(?:ray::\w+.*\(pid=|^Failure # \d+).*\n|^ +\^+\n", re.M)
 
 
-def _patiently(write: Callable[..., None], *arguments: Any) -> None:
-    """An error in Tune's callbacks would end every trial, so a store gets a minute to come back."""
-    for pause in (1, 2, 4, 8, 15, 30):
-        with suppress(OSError):
-            return write(*arguments)
-        time.sleep(pause)
-    return write(*arguments)
-
-
 class Watcher(tune.Callback, tune.Stopper):
     def __init__(self, run: Place, report: Report, minutes: float | None) -> None:
         self._run, self.report = run, report
         self.stop, self.interrupted = StopRequest(), False
-        self.running: set[str] = set()
+        self.running: set[str] = set()  # those that a stop waits for
+        self.at_work: set[str] = set()  # those that have progress to lose
+        self.full: DiskFull | None = None
         self._time_limit = time.monotonic() + 60 * (minutes or math.inf)
-        self._deadline = math.inf
+        self._deadline: threading.Timer | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "report": None}  # Tune pickles its callbacks; a terminal will not be
+        """Tune pickles its callbacks, which a terminal and a thread cannot be."""
+        return {**vars(self), "report": None, "_deadline": None}
 
     def interrupt(self, *signal_and_frame: Any) -> None:
         """The first time, trials may save and close their environments."""
         if self.interrupted:
             raise KeyboardInterrupt
         self.stop.asked = self.interrupted = True
-        self._deadline = time.monotonic() + SECONDS_TO_STOP
+        # In a thread, since this handler may have cut into a write to the same stream.
+        threading.Thread(target=print, args=[_STOPPING], kwargs={"flush": True}).start()
+        again = (threading.get_ident(), signal.SIGINT)
+        self._deadline = threading.Timer(SECONDS_TO_STOP, signal.pthread_kill, again)
+        self._deadline.start()
+
+    def close(self) -> None:
+        if self._deadline:
+            self._deadline.cancel()
+        for name in sorted(self.at_work) if self.interrupted else ():
+            warn(f"{name} was not saved. What it learnt since its last checkpoint is lost.")
+
+    @contextmanager
+    def minding_the_disk(self) -> Iterator[None]:
+        """A full disk stops all trials. Those that still can save do."""
+        try:
+            yield
+        except Exception as error:
+            if not (full := full_disk(error)):
+                raise
+            self.full, self.stop.asked = self.full or full, True
+
+    def _patiently(self, write: Callable[..., None], *arguments: Any) -> None:
+        """An error in Tune's callbacks would end every trial, so a store gets a minute."""
+        for pause in (1, 2, 4, 8, 15, 30):
+            with suppress(OSError), self.minding_the_disk():
+                write(*arguments)
+                return
+            if self.full:
+                return
+            time.sleep(pause)
+        write(*arguments)
 
     def look_at_the_clock(self) -> None:
         self.stop.asked |= time.monotonic() > self._time_limit
-        if time.monotonic() > self._deadline:
-            raise KeyboardInterrupt
 
     def started(self, name: str) -> None:
         trial = Trial.of(self._run, name)
-        _patiently(trial.set_state, "running")
-        _patiently(trial.error_file.unlink, True)
+        self._patiently(trial.set_state, "running")
+        self._patiently(trial.error_file.unlink, True)
+        self.at_work.add(name)
         self.report(name, {"state": "running"})
 
-    def ended(self, name: str, state: Any, error: str = "") -> None:
+    def ended(self, name: str, state: Any, error: str = "", full: DiskFull | None = None) -> None:
         trial = Trial.of(self._run, name)
-        _patiently(trial.set_state, state)
-        if error:
-            _patiently(write_atomically, trial.error_file, re.sub(r"\x1b\[[\d;]*m", "", error))
+        if full:
+            self.full, self.stop.asked, state = self.full or full, True, "interrupted"
+        elif error:  # first, so that a failed trial always has one
+            self._patiently(write_atomically, trial.error_file, plain(error))
+        self._patiently(trial.set_state, "interrupted" if self.full and error else state)
+        if not (error and self.interrupted):
+            self.at_work.discard(name)
         self.running.discard(name)
         self.report(name, {"state": state})
 
     def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
         self.look_at_the_clock()
+        active = {str(trial) for trial in trials if trial.status == TuneTrial.RUNNING}
         if self.stop.asked:
             self.stop.publish()
-            self.running &= {str(trial) for trial in trials if trial.status == TuneTrial.RUNNING}
+            self.running &= active
+        else:
+            self.at_work &= active  # PBT pauses trials
 
     def on_trial_start(self, iteration: int, trials: Any, trial: TuneTrial, **info: Any) -> None:
         self.started(str(trial))
@@ -94,12 +130,13 @@ class Watcher(tune.Callback, tune.Stopper):
     def on_trial_complete(self, iteration: int, trials: Any, trial: TuneTrial, **info: Any) -> None:
         result = trial.last_result
         cut_short = "interrupted" if self.stop.asked else "stopped"  # by the scheduler
-        self.ended(str(trial), result.get("ending") or cut_short, result.get("error", ""))
+        state = result.get("ending") or cut_short
+        self.ended(str(trial), state, result.get("error", ""), result.get("full"))
 
     def on_trial_error(self, iteration: int, trials: Any, trial: TuneTrial, **info: Any) -> None:
         # get_error() would read the copy in storage, which Tune has not made yet.
         error = Path(trial.error_file).read_text() if trial.error_file else "The trial died."
-        self.ended(str(trial), "failed", error)
+        self.ended(str(trial), "failed", error, full_disk(RuntimeError(error)))
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return False  # a trial ends itself, once it has saved

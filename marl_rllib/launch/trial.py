@@ -39,7 +39,7 @@ class Training:
             self._trial.set_params(params)
             write_atomically(self._trial.path / CONFIG, self._experiment.to_yaml())
         config = build_config(self._experiment)
-        config.prepared_plan = plan
+        config.prepared_plan, config.relayed_as = plan, name
         self.algorithm: MARLAlgorithm = config.algo_class(config=config, storage=storage)
         self.algorithm.last_step = job.last_step or plan.steps
         self._every = self._experiment.checkpoint.every

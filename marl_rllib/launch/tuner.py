@@ -20,11 +20,13 @@ from ray.exceptions import RayActorError, RayError, RayTaskError
 from marl_rllib import imports
 from marl_rllib.data.replicas import LostPeer
 from marl_rllib.experiment.schema import Experiment
-from marl_rllib.files import write_atomically
+from marl_rllib.files import full_disk
 from marl_rllib.launch import placement, searchers, sweeps, working_dir
 from marl_rllib.launch.job import Job
+from marl_rllib.launch.lookout import Lookout
 from marl_rllib.launch.monitor import Report, Watcher
 from marl_rllib.rllib.local import LocalRay, environment
+from marl_rllib.rllib.relay import Relay
 from marl_rllib.runs.checkpoints import Checkpoint, Damaged
 from marl_rllib.runs.folder import Run, Trial
 from marl_rllib.storage import Place, RemotePath, StorageError, remove_tree
@@ -97,21 +99,21 @@ def train(cluster: Cluster, job: Job, run: Run, trials: list[Trial], report: Rep
     for trial in trials:
         if trial.state != "pending":
             trial.set_state("pending")
+    lookout = Lookout(job.run, watcher, cluster.local.worker_output if cluster.local else str)
     try:
-        with _handled(watcher.interrupt):
+        with _handled(watcher.interrupt), lookout, watcher.minding_the_disk():
             if job.one_process:
                 _train_in_process(job, run, trials, watcher)
             else:
                 _train_on_tune(job, run, trials, watcher, cluster.scratch)
     finally:
-        with _handled(signal.SIG_IGN):
-            if cluster.local and (output := cluster.local.worker_output()).strip():
-                with suppress(FileNotFoundError):
-                    output = (run.path / "output.log").read_text() + output
-                write_atomically(run.path / "output.log", output)
+        with _handled(signal.SIG_IGN), watcher.minding_the_disk():
+            watcher.close()
             for trial in trials:
                 if trial.state in ("pending", "running"):
                     trial.set_state("interrupted")
+    if watcher.full:
+        raise watcher.full
     if watcher.interrupted:
         raise KeyboardInterrupt
 
@@ -182,6 +184,7 @@ class Trainable(tune.Trainable):
 
         if self._training is None:  # PBT copies another trial's config, but not Tune's name for it
             job, params = self.config["job"], self.config["trial"]["params"]
+            Relay(self.trial_name, "the trial", lambda: _steps(self._training)).in_worker()
             self._training = Training(job, self.trial_name, params, self._tunes_storage)
             self._training.begin(self._inherited)
             self._inherited = None
@@ -193,7 +196,8 @@ class Trainable(tune.Trainable):
         except Exception as error:
             if _may_pass(error):
                 raise
-            return {"done": True, "ending": "failed", "error": traceback.format_exc()}
+            failure = {"error": traceback.format_exc(), "full": full_disk(error)}
+            return {"done": True, "ending": "failed", **failure}
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
         """Only PBT asks for this. Otherwise a trial finds its own newest checkpoint."""
@@ -211,6 +215,10 @@ class Trainable(tune.Trainable):
             self._training.algorithm.stop()
 
 
+def _steps(training: "Training | None") -> int:
+    return training.algorithm.env_steps if training else 0
+
+
 def _may_pass(error: BaseException) -> bool:
     """Whether a process, a node or the object store was lost, rather than code being at fault."""
     if isinstance(error, RayTaskError):
@@ -224,21 +232,26 @@ def _train_in_process(job: Job, run: Run, trials: list[Trial], watcher: Watcher)
     """No Tune and no workers, so that breakpoints and post-mortem debugging work."""
     from marl_rllib.launch.trial import Training
 
+    def steps() -> int:
+        return _steps(training)
+
     proposals = searchers.Proposals(job.experiment, run)
     for trial in trials:
         if watcher.stop.asked:
             return
         watcher.started(trial.name)
-        training, result = None, {"ending": ""}
+        training: Training | None = None
+        result = {"ending": ""}
         try:
-            training = Training(job, trial.name, proposals.params(trial))
-            training.algorithm.stop_request = watcher.stop
-            while not result["ending"]:
-                watcher.report(trial.name, result := training.step())
-                watcher.look_at_the_clock()
+            with Relay(trial.name, "the trial", steps).in_command():
+                training = Training(job, trial.name, proposals.params(trial))
+                training.algorithm.stop_request = watcher.stop
+                while not result["ending"]:
+                    watcher.report(trial.name, result := training.step())
+                    watcher.look_at_the_clock()
             watcher.ended(trial.name, result["ending"])
-        except Exception:
-            watcher.ended(trial.name, "failed", traceback.format_exc())
+        except Exception as error:
+            watcher.ended(trial.name, "failed", traceback.format_exc(), full_disk(error))
         finally:
             if training:
                 training.algorithm.stop()

@@ -10,6 +10,7 @@ from imageio_ffmpeg import get_ffmpeg_exe  # type: ignore[import-untyped]
 from PIL import Image, ImageOps
 
 from marl_rllib.errors import InputError
+from marl_rllib.files import require_room
 from marl_rllib.storage import is_uri
 
 _LEAST_SIDE = 256  # a smaller picture is enlarged by a whole factor
@@ -102,6 +103,7 @@ class Video:
     def _finish(self, process: subprocess.Popen[bytes]) -> None:
         process.communicate()
         if process.returncode:
+            require_room(self._scratch, 1 << 20)  # on a full disk, its log is empty
             said = (self._scratch / "log").read_text(errors="replace").strip()[-500:]
             raise InputError(
                 f"--out {self.path}: ffmpeg ended with status {process.returncode}. {said}"

@@ -65,6 +65,7 @@ class MARLConfig(AlgorithmConfig):
         self.team_settings: dict[str, Any] = {}
         self.plan: Plan | None = None  # set by the Algorithm, on its own copy
         self.prepared_plan: Plan | None = None  # spares it a second probe of the environment
+        self.relayed_as: str | None = None  # the trial's name, if a command listens to it
         self.training(**self._settings_class()().model_dump())
 
     @classmethod

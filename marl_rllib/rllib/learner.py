@@ -15,6 +15,7 @@ from marl_rllib.data.batch import Batch
 from marl_rllib.policy.store import Weights
 from marl_rllib.policy.team import EXTRA
 from marl_rllib.rllib.callbacks import Hooks
+from marl_rllib.rllib.relay import Relay
 from marl_rllib.rllib.rllib_internals import LearnerBase
 from marl_rllib.training.league import League
 from marl_rllib.training.optimizers import load_moments
@@ -32,6 +33,11 @@ UNCALLED = (
 
 
 class JointLearner(LearnerBase):
+    def build(self) -> None:
+        if self.config.num_learners and self.config.relayed_as:
+            Relay(self.config.relayed_as, "a learner").in_worker()
+        super().build()
+
     def configure_optimizers(self) -> None:
         if self.config.num_learners > 1:
             replicas.join()

@@ -14,9 +14,11 @@ from pathlib import Path
 import psutil
 import ray
 
+from marl_rllib.files import require_room
 from marl_rllib.rllib import ray_internals
 
 OBJECT_STORE_BYTES = 1 << 30  # only samples and weights pass through it
+_LEAST_ROOM_BYTES = 4 << 20
 _LONGEST_TEMP_PATH = 24  # Ray's socket paths add about 80 bytes, and the limit is 107
 
 # Markers that Ray writes for itself, and warnings that RLlib gives for every algorithm.
@@ -44,8 +46,12 @@ class LocalRay:
 
     def __init__(self, cpus: int | None = None, quiet: bool = False) -> None:
         short = len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH - len("/marl12345678")
-        self.folder = Path(tempfile.mkdtemp(prefix="marl", dir=None if short else "/tmp"))
+        parent = Path(tempfile.gettempdir() if short else "/tmp")
+        # Without room for its logs, or under a limit on a file's size, Ray would hang as it starts.
+        require_room(parent, _LEAST_ROOM_BYTES, sparse_size=_object_store_bytes() or 0)
+        self.folder = Path(tempfile.mkdtemp(prefix="marl", dir=parent))
         self._services: set[psutil.Process] = set()
+        self._read: dict[Path, tuple[int, int]] = {}  # of each log, the bytes given and seen
         not_ours = set(psutil.Process().children())
         atexit.register(self.stop)
         # Ray's head asks cloud metadata addresses where it runs, unless its home holds this file.
@@ -78,9 +84,16 @@ class LocalRay:
         self._services = set(psutil.Process().children()) - not_ours
 
     def worker_output(self) -> str:
-        """What the workers have printed so far."""
-        files = sorted(self.folder.glob("ray/session_latest/logs/worker-*.[oe][ur][tr]"))
-        lines = (line for file in files for line in file.read_text(errors="replace").splitlines())
+        """What the workers have printed since the last call. A line's end is awaited for one."""
+        lines: list[str] = []
+        for file in sorted(self.folder.glob("ray/session_latest/logs/worker-*.[oe][ur][tr]")):
+            given, seen = self._read.get(file, (0, 0))
+            with suppress(FileNotFoundError), file.open("rb") as opened:
+                opened.seek(given)
+                new = opened.read()
+                end = len(new) if given + len(new) == seen else new.rfind(b"\n") + 1
+                self._read[file] = given + end, given + len(new)
+                lines += new[:end].decode(errors="replace").splitlines()
         return "".join(f"{line}\n" for line in lines if not _RAY_NOISE.search(line))
 
     def stop(self) -> None:

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import ray
 from ray._private import ray_constants, state
 from ray.experimental import internal_kv
-
-_NAMESPACE = "marl_rllib"
 
 
 @contextmanager
@@ -20,13 +19,27 @@ def on_loopback() -> Iterator[None]:
         ray_constants.ENABLE_RAY_CLUSTER = before
 
 
-def set_flag(name: str) -> None:
-    """In the cluster's key-value store, which unlike an actor takes no process."""
-    internal_kv._internal_kv_put(name, "1", namespace=_NAMESPACE)
+def _namespace() -> str:
+    return f"marl_rllib-{ray.get_runtime_context().get_job_id()}"
 
 
-def is_flag_set(name: str) -> bool:
-    return bool(internal_kv._internal_kv_exists(name, namespace=_NAMESPACE))
+def put(key: str, text: str) -> None:
+    """For this job, in the cluster's key-value store, which unlike an actor takes no process."""
+    internal_kv._internal_kv_put(key, text.encode(errors="replace"), namespace=_namespace())
+
+
+def get(key: str | bytes) -> str | None:
+    found = internal_kv._internal_kv_get(key, namespace=_namespace())
+    return None if found is None else str(found.decode())
+
+
+def take(folder: str) -> list[str]:
+    """Removes the texts whose keys begin with `folder/`."""
+    keys = internal_kv._internal_kv_list(f"{folder}/", namespace=_namespace())
+    texts = [get(key) or "" for key in keys]
+    for key in keys:
+        internal_kv._internal_kv_del(key, namespace=_namespace())
+    return texts
 
 
 def node_groups() -> list[tuple[dict[str, float], int]]:

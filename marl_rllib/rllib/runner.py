@@ -19,6 +19,7 @@ from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.policy.store import Weights
 from marl_rllib.rllib.callbacks import Episode, Hooks
 from marl_rllib.rllib.module import team_spaces
+from marl_rllib.rllib.relay import Relay
 from marl_rllib.seeds import derive, seed_globals
 from marl_rllib.training.collector import Collector, Sample
 from marl_rllib.training.evaluation import play_episodes
@@ -33,6 +34,8 @@ class JointEnvRunner(EnvRunner, Checkpointable):
         super().__init__(config=config, **kwargs)
         self.plan: Plan = config.plan
         self.worker_index: int = kwargs.get("worker_index", 0)
+        if self.worker_index and config.relayed_as:
+            Relay(config.relayed_as, "a runner").in_worker()
         self.env: BatchedEnv | None = None
         self._hooks = Hooks(config)
         self._started = False

@@ -2,8 +2,6 @@
 
 import time
 
-import ray
-
 from marl_rllib.rllib import ray_internals
 
 SECONDS_BETWEEN_LOOKS = 0.5
@@ -16,15 +14,11 @@ class StopRequest:
         self.asked = False  # all that a signal handler may touch
         self._looked = 0.0
 
-    @staticmethod
-    def _key() -> str:
-        return f"stop-{ray.get_runtime_context().get_job_id()}"
-
     def publish(self) -> None:
-        ray_internals.set_flag(self._key())
+        ray_internals.put("stop", "asked")
 
     def made(self) -> bool:
         if not self.asked and time.monotonic() - self._looked > SECONDS_BETWEEN_LOOKS:
-            self.asked = ray_internals.is_flag_set(self._key())
+            self.asked = bool(ray_internals.get("stop"))
             self._looked = time.monotonic()
         return self.asked

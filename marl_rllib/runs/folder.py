@@ -3,6 +3,7 @@
 import json
 import re
 import secrets
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ FORMAT = 1
 MANIFEST = "run.json"
 CONFIG = "config.yaml"
 RANKING = "ranking.json"
+OUTPUT = "output.log"
 State = Literal["pending", "running", "done", "stopped", "failed", "interrupted"]
 Row = dict[str, float]
 
@@ -68,6 +70,18 @@ class Trial:
     def set_state(self, state: State) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         write_json(self.path / "status.json", {"format": FORMAT, "state": state})
+
+    @property
+    def seconds_since_step(self) -> float | None:
+        with suppress(InputError, KeyError, TypeError):
+            stepped: float = read_versioned(self.path / "stepped.json", FORMAT)["time"]
+            return max(round(time.time() - stepped, 1), 0)
+        return None
+
+    def set_stepped(self, seconds_ago: float) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        content = {"format": FORMAT, "time": time.time() - seconds_ago}
+        write_json(self.path / "stepped.json", content)
 
     @property
     def params(self) -> dict[str, Any] | None:
@@ -187,6 +201,9 @@ class Run:
                     "return": latest.get("evaluation/return/mean", latest.get("return/mean")),
                     "seconds": latest.get("seconds", 0),
                     "params": trial.params or {},
+                    "seconds_since_step": (
+                        trial.seconds_since_step if alive and state == "running" else None
+                    ),
                 }
             )
         return rows

@@ -1,6 +1,7 @@
 """Training progress: on a terminal a bar per trial, or a sweep's table; plain lines elsewhere."""
 
 import math
+import sys
 import time
 from collections import Counter
 from collections.abc import Mapping
@@ -11,6 +12,8 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
+
+from marl_rllib.messages import plain
 
 SECONDS_BETWEEN_LINES = 10.0
 Facts = dict[str, Any]  # a trial's state, and the latest value of each name in its results
@@ -43,13 +46,19 @@ def _score(facts: Facts, name: str) -> str:
     return f"{facts[name]:.4g}" if name in facts else ""
 
 
+def _pause(facts: Facts) -> str:
+    """Nothing while steps come."""
+    paused = facts["state"] == "running" and facts.get("idle", 0) >= SECONDS_BETWEEN_LINES
+    return f"no step for {clock(facts['idle'])}" if paused else ""
+
+
 def _line(facts: Facts) -> str:
     done, total = facts["env_steps"], facts["last_step"]
     rate = done / max(facts.get("seconds", 0), 1e-9)
     scores = {"return": "return/mean", "greedy": "evaluation/return/mean"}
     parts = [f"{short(done)}/{short(total)} steps", f"{short(rate)}/s"]
     parts += [f"{label} {_score(facts, name)}" for label, name in scores.items() if name in facts]
-    return "  ".join([*parts, f"{clock(max(total - done, 0) / rate)} left"])
+    return "  ".join([*parts, _pause(facts) or f"{clock(max(total - done, 0) / rate)} left"])
 
 
 class TrainingProgress:
@@ -58,7 +67,12 @@ class TrainingProgress:
         self._console, self._count, self._ranked_by = console, trials, ranked_by
         self._trials: dict[str, Facts] = {}
         self._printed: dict[str, float] = {}
-        self._live = Live(console=console, get_renderable=self._render, transient=bool(ranked_by))
+        self._live = Live(
+            console=console,
+            get_renderable=self._render,
+            transient=bool(ranked_by),
+            redirect_stderr=sys.stderr.isatty(),
+        )
 
     def __enter__(self) -> Self:
         if self._console.is_interactive:
@@ -69,14 +83,16 @@ class TrainingProgress:
         self._live.stop()
 
     def report(self, name: str, result: Mapping[str, Any]) -> None:
-        facts = self._trials[name] = {"state": "running", **self._trials.get(name, {}), **result}
+        facts = self._trials.setdefault(name, {"state": "running"})
+        facts.update({"idle": 0, **result})  # in one step, since two threads report
         if notices := result.get("notices"):
             self._console.print(f"{name}: {notices}")
-        if "env_steps" in result and not self._console.is_interactive:
+        news = "env_steps" in result or ("env_steps" in facts and _pause(facts))
+        if news and not self._console.is_interactive:
             silence = time.monotonic() - self._printed.get(name, -math.inf)
-            if silence >= SECONDS_BETWEEN_LINES or result["done"]:
+            if silence >= max(SECONDS_BETWEEN_LINES, facts["idle"] / 2) or result.get("done"):
                 self._printed[name] = time.monotonic()
-                parts = (name * (self._count > 1), _line(facts), result["params"])
+                parts = (name * (self._count > 1), _line(facts), facts["params"])
                 self._console.print("  ".join(filter(None, parts)))
 
     def _render(self) -> Table:
@@ -92,7 +108,9 @@ class TrainingProgress:
                 bar = ProgressBar(facts["last_step"], facts["env_steps"])
                 grid.add_row(bar, Text(f"{name}  " * (self._count > 1) + _line(facts)))
         if not grid.rows:
-            grid.add_row(ProgressBar(total=None), "starting")
+            grid.add_row(
+                ProgressBar(total=None), "  ".join(["starting", *map(_pause, trials.values())][:2])
+            )
         return grid
 
     def _table(self, trials: dict[str, Facts], metric: str, rising: bool) -> Table:
@@ -110,11 +128,15 @@ class TrainingProgress:
         for header in ("trial", "state", "steps", metric, "values"):
             numeric = header in ("steps", metric)
             table.add_column(
-                Text(header), justify="right" if numeric else "left", no_wrap=header != "values"
+                Text(plain(header)),
+                justify="right" if numeric else "left",
+                no_wrap=header != "values",
             )
         for name in sorted(trials, key=order)[: max(self._console.height - 6, 1)]:
             facts = trials[name]
             steps = short(facts.get("env_steps", 0))
-            values = Text(facts.get("params", ""), no_wrap=True)
-            table.add_row(name, facts["state"], steps, _score(facts, "objective"), values)
+            values = Text(plain(facts.get("params", "")), no_wrap=True)
+            table.add_row(
+                name, _pause(facts) or facts["state"], steps, _score(facts, "objective"), values
+            )
         return table

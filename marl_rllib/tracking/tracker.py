@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from marl_rllib.errors import InputError
+from marl_rllib.files import full_disk
 from marl_rllib.runs.folder import Run
 from marl_rllib.storage import RemotePath
 from marl_rllib.tracking.processes import kill_descendants
@@ -99,11 +100,12 @@ class Tracker:
         if "state" in result:
             self._outbox.submit(self._send, (trial, result["state"]))
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         self._outbox.submit(self._send, None)
-        self._say("Finishing with W&B. Ctrl-C skips this.")
-        with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
-            self._process.wait(SECONDS_TO_FINISH)
+        if not full_disk(error):  # W&B stages all that it sends on the disk
+            self._say("Finishing with W&B. Ctrl-C skips this.")
+            with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
+                self._process.wait(SECONDS_TO_FINISH)
         if self._process.poll() is None:
             kill_descendants(self._process.pid)
             self._process.kill()

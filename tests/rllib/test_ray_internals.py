@@ -29,10 +29,11 @@ def test_on_loopback_ray_does_not_seek_the_machines_address(monkeypatch):
     assert ray.util.get_node_ip_address() == "sought"
 
 
-def test_a_flag_is_seen_by_another_process(shared_ray):
-    look = ray.remote(num_cpus=0)(lambda name: ray_internals.is_flag_set(name))
-    ray_internals.set_flag("this")
-    assert ray.get([look.remote("this"), look.remote("that")]) == [True, False]
+def test_a_text_is_seen_by_another_process_until_it_is_taken(shared_ray):
+    look = ray.remote(num_cpus=0)(lambda key: ray_internals.get(key))
+    ray_internals.put("notes/this", "ε")
+    assert ray.get([look.remote("notes/this"), look.remote("notes/that")]) == ["ε", None]
+    assert [ray_internals.take(each) for each in ("note", "notes", "notes")] == [[], ["ε"], []]
 
 
 def test_node_groups_are_those_that_an_autoscaler_reported(shared_ray):
