@@ -34,6 +34,12 @@ def write_atomically(path: Place, content: bytes | str) -> None:
         partial.unlink(missing_ok=True)
 
 
+def remove_partial_files(folder: Place) -> None:
+    """Those that killed writers left in it, at any depth."""
+    for file in folder.rglob(".*.partial") if isinstance(folder, Path) else ():
+        file.unlink(missing_ok=True)
+
+
 def require_room(folder: Path, size: int, sparse_size: int = 0) -> None:
     """For programs that would fail there without saying why."""
     try:

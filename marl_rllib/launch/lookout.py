@@ -69,6 +69,8 @@ class Lookout(threading.Thread):
         }
         for name, pulse in self._pulses.items():
             if (steps := relay.steps_of(name)) != pulse.steps:
+                if pulse.steps in (None, "0"):  # a slow start says nothing of its steps
+                    pulse.patience = relay.STALL_SECONDS
                 pulse.steps, pulse.changed, pulse.recorded = steps, time.monotonic(), False
             idle = time.monotonic() - pulse.changed
             self._watcher.report(name, {"idle": idle})

@@ -20,7 +20,7 @@ from ray.exceptions import RayActorError, RayError, RayTaskError
 from marl_rllib import imports
 from marl_rllib.data.replicas import LostPeer
 from marl_rllib.experiment.schema import Experiment
-from marl_rllib.files import full_disk
+from marl_rllib.files import full_disk, remove_partial_files
 from marl_rllib.launch import placement, searchers, sweeps, working_dir
 from marl_rllib.launch.job import Job
 from marl_rllib.launch.lookout import Lookout
@@ -97,6 +97,7 @@ def train(cluster: Cluster, job: Job, run: Run, trials: list[Trial], report: Rep
     """Trains `trials`, and leaves each one's final state in the run."""
     watcher = Watcher(job.run, report, job.experiment.tune.minutes)
     for trial in trials:
+        remove_partial_files(trial.path)
         if trial.state != "pending":
             trial.set_state("pending")
     lookout = Lookout(job.run, watcher, cluster.local.worker_output if cluster.local else str)

@@ -16,7 +16,7 @@ from marl_rllib.rllib import ray_internals
 
 STALL_SECONDS = 60
 SECONDS_BETWEEN_LOOKS = 1.0
-MOST_FRAMES = 6
+MOST_FRAMES = 8
 
 
 def post(kind: str, text: str) -> None:

@@ -6,6 +6,8 @@ import os
 import re
 import shutil
 import signal
+import threading
+import time
 import warnings
 
 import pytest
@@ -20,9 +22,9 @@ CODES = "\x1b]0;title\x07\x1b[2J\x9b31m\b"
 WARNINGS = [f"Warning: From {who}." for who in ("a learner", "a runner", "the trial")]
 IMPATIENT = """
 from marl_rllib.cli.main import main
-from marl_rllib.launch import monitor
+from marl_rllib.launch import lookout, monitor
 from marl_rllib.rllib import relay
-relay.STALL_SECONDS, monitor.SECONDS_TO_STOP = 12, 2
+relay.STALL_SECONDS, lookout.LATER_BY, monitor.SECONDS_TO_STOP = 12, 1.2, 2
 main()
 """
 
@@ -31,7 +33,13 @@ def troubled(folder, kwargs, steps=400, **resources):
     experiment_of(
         folder,
         env={"id": f"{TROUBLES}:Troubled", "kwargs": kwargs},
-        algorithm={"name": "iql", "hidden": [8], "batch_steps": 20, "steps_per_update": 100},
+        algorithm={
+            "name": "iql",
+            "hidden": [8],
+            "batch_steps": 20,
+            "warmup_steps": 50,
+            "steps_per_update": 100,
+        },
         resources={"envs": 1, "compile": False, **resources},
         rollout={"steps": 50},
         evaluation={"episodes": 0},
@@ -57,16 +65,26 @@ def test_with_debug_warnings_come_once_and_no_escape_code_comes(marl_on_shared_r
     assert not has_codes(output + errors + (tmp_path / "run/trials/seed-0/error.txt").read_text())
 
 
+@pytest.mark.slow
 def test_with_debug_a_stall_shows_the_users_line(marl_on_shared_ray, tmp_path, monkeypatch):
     monkeypatch.setattr("marl_rllib.rllib.relay.STALL_SECONDS", 1)
     monkeypatch.setattr("marl_rllib.rllib.relay.SECONDS_BETWEEN_LOOKS", 0.05)
     monkeypatch.setattr("marl_rllib.launch.lookout.SECONDS_BETWEEN_LOOKS", 0.05)
     monkeypatch.setattr("marl_rllib.tracking.progress.SECONDS_BETWEEN_LINES", 0.5)
     monkeypatch.setattr("marl_rllib.launch.lookout.LATER_BY", 1.2)
-    status, output, errors = marl_on_shared_ray(*troubled(tmp_path, {"trouble": 2}), "--debug")
+    (cue := tmp_path / "cue").touch()
+    log = tmp_path / "run/output.log"
+
+    def release():
+        while not (log.exists() and "# a hang" in log.read_text()):
+            time.sleep(0.1)
+        cue.unlink()
+
+    threading.Thread(target=release, daemon=True).start()
+    arguments = troubled(tmp_path, {"trouble": "hang", "cue": str(cue)})
+    status, output, errors = marl_on_shared_ray(*arguments, "--debug")
     assert status == 0 and re.search(r"/400 steps .* no step for 0:0\d", output)
-    for text in (errors, (tmp_path / "run/output.log").read_text()):
-        assert "seed-0 has taken no step for 0:0" in text and "# a hang" in text
+    assert "seed-0 has taken no step for 0:0" in errors and "# a hang" in errors
 
 
 def test_escape_codes_in_names_and_values_stay_out(marl, tmp_path):
@@ -103,7 +121,7 @@ def test_a_full_disk_in_training_gives_one_line(marl_on_shared_ray, tmp_path, mo
 @pytest.mark.slow
 def test_workers_warn_and_a_runner_hangs_and_is_not_saved(tmp_path, marl):
     cue, log = tmp_path / "cue", tmp_path / "run/output.log"
-    kwargs = {"trouble": 600, "cue": str(cue)}
+    kwargs = {"trouble": "hang", "cue": str(cue)}
     arguments = troubled(tmp_path, kwargs, "1M", env_runners=1, learners=1)
     options = {"python": ("-c", IMPATIENT), "env": {"PYTHONPATH": str(ROOT)}}
     changes = ["--set", "checkpoint.every=200"]

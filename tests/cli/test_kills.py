@@ -77,7 +77,8 @@ def test_each_of_100_kills_at_random_moments_costs_one_interval_at_most(tmp_path
         for index, victim in enumerate(victims):
             began = time.time()  # T
             if not index or chance.random() < 0.75:  # the others fall into the recovery
-                driver.wait_for(lambda reached=reached: max(steps()) > reached + INTERVAL // 2)
+                beyond = reached + chance.randrange(INTERVAL)
+                driver.wait_for(lambda beyond=beyond: max(steps()) > beyond)
             time.sleep(chance.uniform(0, 0.3))
             print(index, victim, round(time.time() - began, 1), steps()[-1], flush=True)  # T
             if victim == "driver":

@@ -31,8 +31,8 @@ class Troubled(Skirmish):
         if self.steps >= 300 and self.trouble and self.cue.exists():
             if self.trouble == "raise":
                 raise RuntimeError(f"the {CODES}simulator broke")
-            time.sleep(self.trouble)  # a hang
-            self.trouble = ""
+            while self.cue.exists():
+                time.sleep(0.5)  # a hang
         return super().step(actions)
 
 
