@@ -52,7 +52,7 @@ def joint_q_table(
 
     Args:
         source: As for `load_policy`, bar a bundle. So are `trial` and `checkpoint`.
-        observations: The team's observations, by agent. MemoryKind, if any, starts blank.
+        observations: The team's observations, by agent. Memory, if any, starts blank.
         state: The environment's `state()`; leave it out if the environment has none.
     """
     if is_bundle(policy_folder(source, trial)):

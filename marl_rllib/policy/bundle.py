@@ -116,6 +116,9 @@ def _unpacked(
     teams, weights, policies = {}, {}, {}
     for team, described in content["teams"].items():
         policy = {**described, "spec": spec.subset(described["agents"]).to_json()}
+        for other in policy.get("watched", ()):
+            bundle_checks.require_modest_spaces(other["spaces"])
+            other["state_space"] = None
         blueprint = None if policy["head"] == "random" else Blueprint.from_json(policy)
         bundle_checks.require_modest_inputs(spec, blueprint)
         if blueprint and not blueprint.algorithm:  # whose shapes only that code knows

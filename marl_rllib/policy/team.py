@@ -48,6 +48,7 @@ class Blueprint:
     neighborhood: Neighborhood | None = None  # each agent also sees these agents' mean action
     # The `name` and other settings of a user's algorithm, if only that can build its policy.
     algorithm: Mapping[str, Any] | None = None
+    watched: tuple[EnvSpec, ...] = ()  # the other teams that such an algorithm is built with
 
     def build(self) -> "NetworkPolicy":
         """A policy to load weights into. Making it leaves the global random stream as it was."""
@@ -63,7 +64,7 @@ class Blueprint:
         # Acting needs no mixer, and a stranger's file must not get to name one.
         given = {k: v for k, v in section.items() if k not in ("name", "mixer", "mixer_kwargs")}
         settings = method.Settings.parse({**given, **self.to_json()["settings"]}, "algorithm")
-        policy: NetworkPolicy = method(settings, self.spec).policy
+        policy: NetworkPolicy = method(settings, self.spec, self.watched).policy
         return policy
 
     def to_json(self) -> dict[str, Any]:
@@ -75,6 +76,7 @@ class Blueprint:
             "neighborhood": self.neighborhood
             and self.neighborhood.model_dump(include=set(Neighborhood.model_fields)),
             **({"algorithm": dict(self.algorithm)} if self.algorithm else {}),
+            **({"watched": [each.to_json() for each in self.watched]} if self.watched else {}),
         }
 
     @classmethod
@@ -86,6 +88,7 @@ class Blueprint:
             data["joint_observation"],
             Neighborhood.parse(data["neighborhood"]) if data.get("neighborhood") else None,
             data.get("algorithm"),
+            tuple(map(EnvSpec.from_json, data.get("watched", ()))),
         )
 
 
@@ -128,6 +131,12 @@ class TeamPolicy(nn.Module, ABC):
     def seen_action(self, memory: Memory) -> Tensor:
         """[E, N, A] each agent's last action, where A is 0 unless that is an input."""
         return memory.last_action if self.sees_last_action else memory.last_action[..., :0]
+
+    def last_action(self, observation: TeamObservation, memory: Memory, action: Tensor) -> Tensor:
+        """What the memory holds once the acting agents have taken `action`."""
+        if not memory.last_action.shape[-1]:
+            return memory.last_action
+        return torch.where(observation.acting[..., None], self.encode(action), memory.last_action)
 
     def taken(self, batch: Batch) -> Tensor:
         """[B, T, N, A] the stored actions, encoded; zeros for agents that did not act."""
@@ -288,15 +297,11 @@ class NetworkPolicy(TeamPolicy):
             action = self.head.sample(output, observation.legal, generator)
         else:
             action = self.head.best(output, observation.legal)
-        history, last_action = memory.history, memory.last_action
+        history, last_action = memory.history, self.last_action(observation, memory, action)
         if self._past:
             history = torch.cat([history[:, 1:], observation.obs[:, None]], 1)
             if self.spec.turn_based:
                 history = torch.where(observation.acting[:, None, :, None], history, memory.history)
-        if self._held_actions:
-            last_action = torch.where(
-                observation.acting[..., None], self.encode(action), last_action
-            )
         return action, Memory(history=history, last_action=last_action, memory=hidden)
 
 

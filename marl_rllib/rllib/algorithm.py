@@ -29,7 +29,7 @@ from marl_rllib.data.batch import Batch, join
 from marl_rllib.errors import InputError
 from marl_rllib.policy import store
 from marl_rllib.rllib.callbacks import UNSUPPORTED_HOOKS, Hooks
-from marl_rllib.rllib.checkpoint import capture, restore
+from marl_rllib.rllib.checkpoint import capture, conditions, restore, without_stale
 from marl_rllib.rllib.config import MARLConfig
 from marl_rllib.rllib.learner import JointLearner
 from marl_rllib.rllib.local import start_ray
@@ -48,7 +48,7 @@ from marl_rllib.training.plan import Plan
 Result = TypeVar("Result")
 LONGEST_ITERATION_STEPS = 10_000
 _TRAINING = "training"  # the folder of our own checkpoint, inside RLlib's
-_ACTING = ("forward_inference", "_forward_inference")
+_ACTING = ("forward_inference", "_forward_inference", "_forward")
 
 
 class MARLAlgorithm(AlgorithmBase):
@@ -222,7 +222,9 @@ class MARLAlgorithm(AlgorithmBase):
         saved: str = super().save_to_path(path, filesystem=filesystem, **kwargs)
         if kwargs.get("state") is None:
             with TemporaryDirectory() as folder:
-                capture(self, replay=True).write(Path(folder, _TRAINING))
+                checkpoint = capture(self, replay=True)
+                checkpoint.facts["conditions"] = conditions(self.plan)
+                checkpoint.write(Path(folder, _TRAINING))
                 self.save_policy(Path(folder, "policy"))
                 fs.copy_files(folder, str(path or saved), destination_filesystem=filesystem)
         return saved
@@ -240,7 +242,7 @@ class MARLAlgorithm(AlgorithmBase):
             with TemporaryDirectory() as folder:
                 fs.copy_files(ours.path, folder, source_filesystem=filesystem)
                 try:
-                    restore(self, Checkpoint.read(Path(folder)))
+                    restore(self, without_stale(Checkpoint.read(Path(folder)), self.plan))
                 except Damaged as fault:
                     raise InputError(f"{ours.path} is damaged: {fault}.") from None
 

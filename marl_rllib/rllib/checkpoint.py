@@ -1,11 +1,15 @@
 """A trial's whole state to and from a Checkpoint, also with other numbers of workers."""
 
+import json
+import warnings
+import zlib
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from marl_rllib.rllib.learner import JointLearner
 from marl_rllib.rllib.runner import JointEnvRunner
 from marl_rllib.runs.checkpoints import Checkpoint
+from marl_rllib.training.plan import Plan
 
 if TYPE_CHECKING:
     from marl_rllib.rllib.algorithm import MARLAlgorithm
@@ -30,7 +34,7 @@ def capture(algorithm: "MARLAlgorithm", replay: bool | None) -> Checkpoint:
         if content and all(contents)
     }
     facts = {"env_steps": algorithm.env_steps, "episodes": algorithm.episodes}
-    return Checkpoint({**facts, "layout": _layout(algorithm), "rows": _rows(algorithm)}, files)
+    return Checkpoint({**facts, "layout": _layout(algorithm)}, files)
 
 
 def restore(algorithm: "MARLAlgorithm", checkpoint: Checkpoint) -> None:
@@ -44,8 +48,7 @@ def restore(algorithm: "MARLAlgorithm", checkpoint: Checkpoint) -> None:
         ]
     algorithm.learners.start(loads)()
     episodes: list[bytes | None] = [*checkpoint.numbered("runner")]
-    same_rows = checkpoint.facts.get("rows") in (None, _rows(algorithm))
-    if not episodes or not same_rows or checkpoint.facts["layout"] != _layout(algorithm):
+    if not episodes or checkpoint.facts["layout"] != _layout(algorithm):
         episodes = [None] * len(algorithm.samplers)
     calls = [
         partial(JointEnvRunner.load_episodes, saved=each, env_steps=steps) for each in episodes
@@ -58,10 +61,28 @@ def _layout(algorithm: "MARLAlgorithm") -> dict[str, int]:
     return {"runners": len(algorithm.samplers), "copies": algorithm.plan.copies}
 
 
-def _rows(algorithm: "MARLAlgorithm") -> list[int]:
-    """And this: an Algorithm in Python may be restored with other settings than it was saved."""
-    plan = algorithm.plan
-    return [plan.row_length, plan.burn_in]
+def conditions(plan: Plan) -> dict[str, int]:
+    """Checksums of what the `runner` and the `replay` files hold only for."""
+
+    def checksum(*facts: Any) -> int:
+        return zlib.crc32(
+            json.dumps(facts, skipkeys=True, default=lambda it: type(it).__name__).encode()
+        )
+
+    env = plan.env.name, sorted(plan.env.kwargs.items()), len(plan.env.wrappers)
+    settings = (vars(plan.teams[name].settings) for name in plan.learning)
+    sizes = [(each.get("replay_steps"), each.get("replay_gib")) for each in settings]
+    return {"runner": checksum(env, plan.row_length, plan.burn_in), "replay": checksum(env, sizes)}
+
+
+def without_stale(checkpoint: Checkpoint, plan: Plan) -> Checkpoint:
+    """An Algorithm in Python may be restored with other settings than it was saved with."""
+    saved = checkpoint.facts["conditions"]
+    stale = tuple(kind for kind, now in conditions(plan).items() if saved[kind] != now)
+    if "replay" in stale and checkpoint.numbered("replay"):
+        warnings.warn("Replay starts afresh: its size or the environment differs.", stacklevel=1)
+    files = {name: each for name, each in checkpoint.files.items() if not name.startswith(stale)}
+    return Checkpoint(checkpoint.facts, files)
 
 
 def _load(saved: bytes, replays: list[bytes], steps: int, own: bool, learner: JointLearner) -> None:

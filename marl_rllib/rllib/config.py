@@ -138,7 +138,9 @@ class MARLConfig(AlgorithmConfig):
 
     def update_from_dict(self, config_dict: Mapping[str, Any]) -> Self:
         """Unlike RLlib's, this refuses a misspelt key."""
-        for key in config_dict.keys():  # noqa: SIM118 - it may be another config
+        known = vars(self)  # RLlib keeps some, such as learner_class, under a private name
+        config_dict = {f"_{k}" if f"_{k}" in known else k: v for k, v in config_dict.items()}
+        for key in config_dict:
             if not (hasattr(self, key) or key in _OTHER_KEYS or key.startswith("__")):
                 raise unknown("config key", key, vars(self))
         # RLlib would hand these to methods that take only our settings, or only its old stack's.

@@ -7,11 +7,12 @@ from typing import Any
 
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED, NUM_ENV_STEPS_SAMPLED_LIFETIME
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
-from torch import Tensor
+from torch import Tensor, nn
 
 from marl_rllib.algorithms.method import Loss, Method, total_loss
 from marl_rllib.data import replicas
 from marl_rllib.data.batch import Batch
+from marl_rllib.errors import InputError
 from marl_rllib.policy.store import Weights
 from marl_rllib.policy.team import EXTRA
 from marl_rllib.rllib.callbacks import Hooks
@@ -44,7 +45,7 @@ class JointLearner(LearnerBase):
             updater.before_update += map(self._bind, hooks["on_before_update"])
             updater.after_update += map(self._bind, hooks["on_after_update"])
             for phase in updater.phases:
-                self.register_optimizer(
+                super().register_optimizer(
                     module_id=team,
                     optimizer_name=phase.name,
                     optimizer=updater.optimizers[phase.name],
@@ -52,6 +53,12 @@ class JointLearner(LearnerBase):
                 )
         fixed = {n: self.module[n].policy for n, team in plan.teams.items() if not team.algorithm}
         self.league = League(plan, self.updaters, fixed, self.device)
+
+    def register_optimizer(self, **kwargs: Any) -> None:
+        raise InputError(
+            "learner_class: an optimiser of your own would never step. "
+            "Add the weights to a TeamModule, or a Phase to an algorithm."
+        )
 
     def _bind(self, hook: Callable[..., None]) -> Hook:
         return lambda update: hook(update=update, learner=self, metrics_logger=self.metrics)
@@ -124,8 +131,9 @@ class JointLearner(LearnerBase):
 
 
 def _train_extras_in_every_phase(method: Method[Any]) -> None:
-    """The weights that a subclass of TeamModule added may serve any loss."""
-    if extra := getattr(method.policy, EXTRA, None):
-        for name, phase in method.named_phases.items():
-            both = dict.fromkeys([*phase.parameters, *extra.parameters()])
-            method.named_phases[name] = replace(phase, parameters=list(both))
+    """The weights that a subclass of TeamModule added may serve any loss. Frozen ones stay."""
+    extra = getattr(method.policy, EXTRA, nn.Module())
+    for name, phase in method.named_phases.items():
+        both = dict.fromkeys([*phase.parameters, *extra.parameters()])
+        trained = [each for each in both if each.requires_grad]
+        method.named_phases[name] = replace(phase, parameters=trained)

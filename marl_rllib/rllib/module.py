@@ -22,6 +22,7 @@ from marl_rllib.rllib import old_names  # noqa: F401 - every such pickle imports
 from marl_rllib.seeds import seeded_globals
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.teams import Team
+from marl_rllib.trees import map_tensors
 
 ACTION_MASK = "action_mask"
 # Every RLModule warns that a class which RLlib itself builds is deprecated, unless this was said.
@@ -90,12 +91,20 @@ class TeamModule(TorchRLModule, InferenceOnlyAPI):
             output = (self.forward_exploration if explore else self.forward_inference)(batch)
         finally:
             self._generators.pop()
-        if after := output.get(Columns.STATE_OUT):
-            memory = Memory(**(vars(memory) | after))
-        return output[Columns.ACTIONS], memory
+        actions, after = output[Columns.ACTIONS], output.get(Columns.STATE_OUT) or {}
+        for name in after.keys() - vars(memory).keys():
+            raise InputError(
+                f"state_out: rows cannot hold {name!r}. For a memory of your own, give an "
+                "algorithm's make_network a module with a memory_size."
+            )
+        if type(self) is not TeamModule:  # it may have changed the actions
+            after = {**after, "last_action": self.policy.last_action(seen, memory, actions)}
+        return actions, Memory(**(vars(memory) | after)) if after else memory
 
     @torch.no_grad()
-    def _act(self, batch: Mapping[str, Any], explore: bool) -> dict[str, Any]:
+    def _forward(self, batch: Any, explore: bool = False, **kwargs: Any) -> dict[str, Any]:
+        if not self._generators:  # a caller other than a runner may give arrays
+            batch = map_tensors(torch.as_tensor, dict(batch))
         obs, policy, state = batch[Columns.OBS], self.policy, batch.get(Columns.STATE_IN) or {}
         if obs.shape[1:] != (policy.spec.size, policy.spec.obs_size):
             raise InputError(
@@ -140,10 +149,10 @@ class TeamModule(TorchRLModule, InferenceOnlyAPI):
         return seen
 
     def _forward_inference(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
-        return self._act(batch, explore=False)
+        return self._forward(batch, explore=False, **kwargs)
 
     def _forward_exploration(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
-        return self._act(batch, explore=True)
+        return self._forward(batch, explore=True, **kwargs)
 
     def _forward_train(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Loss]:
         if "phases" in batch:

@@ -37,7 +37,7 @@ _INSTEAD = {
     ("num_epochs", "minibatch_size"): "training(epochs=..., minibatches=...)",
     ("model", "explore", "exploration_config"): "the settings that `marl list` shows",
     ("clip_rewards",): "training(reward_scale=...), or environment(wrappers=['clip_reward_v0'])",
-    ("env_to_module_connector", "module_to_env_connector"): "a wrapper, or your own TeamModule",
+    ("env_to_module_connector", "module_to_env_connector"): "a wrapper, or your own encoder",
     ("learner_connector",): "your own Method.prepare, or your own JointLearner",
     ("num_gpus",): "learners(num_gpus_per_learner=1)",
     ("torch_compile_learner", "torch_compile_worker"): "resources(compile=True)",

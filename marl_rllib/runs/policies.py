@@ -15,6 +15,8 @@ def policy_folder(source: Source, trial: str | int | None) -> Place:
     for folder in (path, path / "policy"):
         if (folder / DESCRIPTION).exists():
             return folder
+    if (path / "rllib_checkpoint.json").exists():
+        raise InputError(f"{path} holds only RLlib's pickles. Restore it, and call save_policy.")
     folder = Run(path).trial(trial).policy_folder
     if not folder.exists():
         raise InputError(f"{folder.parent} holds no policy yet.")

@@ -22,6 +22,8 @@ def load_moments(optimizer: torch.optim.Optimizer, moments: Mapping[int, Any]) -
     """By the parameters' indices. In format 1, a critic's go on to those of a shared trunk."""
     count = len(optimizer.param_groups[0]["params"])
     own = {index: each for index, each in moments.items() if index < count}
+    if any(("exp_avg" in each) != isinstance(optimizer, Adam) for each in own.values()):
+        own = {}  # they are another kind of optimiser's
     optimizer.load_state_dict({**optimizer.state_dict(), "state": own})
 
 

@@ -8,7 +8,7 @@ from marl_rllib.algorithms.method import Method
 from marl_rllib.compiling.compiled import Speedups
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spec import EnvSpec
-from marl_rllib.training.teams import Team
+from marl_rllib.training.teams import Team, watched_by
 
 
 @dataclass(frozen=True)
@@ -58,15 +58,7 @@ class Plan:
         return sum(team.algorithm is not None for team in self.teams.values()) == 1
 
     def watched_by(self, name: str) -> list[str]:
-        """The other teams whose rows a team's critic reads, in order.
-
-        A mirror reads them in its main team's order, with the two sides' places swapped.
-        """
-        team = self.teams[name]
-        if team.algorithm is None or not team.method_class.watches_others:
-            return []
-        main = team.given.same_as or name
-        return [main if other == name else other for other in self.teams if other != main]
+        return watched_by(self.teams, name)
 
     def build_method(self, name: str) -> Method[Any]:
         others = [self.teams[other].spec for other in self.watched_by(name)]

@@ -63,7 +63,7 @@ class Team:
             torch.default_generator.manual_seed(derive(seed, "weights", self.name))
             return self.method_class(self.settings, self.spec, others)
 
-    def sketch_method(self, others: Sequence[EnvSpec] = ()) -> Method[Any]:
+    def sketch_method(self, others: Sequence[EnvSpec]) -> Method[Any]:
         """One with shapes and no storage, unless a user's module needs real tensors."""
         try:
             with torch.device("meta"):
@@ -102,7 +102,23 @@ def make_teams(
         raise InputError("teams: at least one team must learn.")
     for name in [name for name, team in teams.items() if team.given.same_as]:
         teams |= _mirrored(teams[name], teams)
-    return dict(sorted(teams.items(), key=lambda item: not item[1].learns))
+    teams = dict(sorted(teams.items(), key=lambda item: not item[1].learns))
+    return {
+        name: _with_blueprint(team, [teams[other].spec for other in watched_by(teams, name)])
+        for name, team in teams.items()
+    }
+
+
+def watched_by(teams: Mapping[str, Team], name: str) -> list[str]:
+    """The other teams whose rows a team's critic reads, in order.
+
+    A mirror reads them in its main team's order, with the two sides' places swapped.
+    """
+    team = teams[name]
+    if team.algorithm is None or not team.method_class.watches_others:
+        return []
+    main = team.given.same_as or name
+    return [main if other == name else other for other in teams if other != main]
 
 
 def members_of(
@@ -168,19 +184,22 @@ def _learning(team: Team, default: Mapping[str, Any], steps: int, time_limit: in
             f"algorithm.encoder: conv needs a Box of 2 or 3 axes, alike for all of "
             f"{team.spec.listed_agents()}. The first observes {team.spec.observation_spaces[0]}."
         )
-    return _with_blueprint(replace(team, algorithm=algorithm, settings=settings))
+    return replace(team, algorithm=algorithm, settings=settings)
 
 
-def _with_blueprint(team: Team) -> Team:
+def _with_blueprint(team: Team, others: Sequence[EnvSpec]) -> Team:
     """It names a user's algorithm only if the usual parts do not add up to that one's policy."""
-    assert team.settings
+    if team.settings is None:
+        return team
     if team.algorithm in ALGORITHMS:
         return replace(team, blueprint=team.method_class.blueprint(team.settings, team.spec))
-    policy = team.sketch_method().policy
+    policy = team.sketch_method(others).policy
     blueprint = policy.blueprint
     if _form(policy) != _form(blueprint.build()):
         settings = team.settings.model_dump(mode="json", exclude=set(PolicySettings.model_fields))
-        blueprint = replace(blueprint, algorithm={"name": team.algorithm, **settings})
+        watched = tuple(replace(each, state_size=0, state_space=None) for each in others)
+        section = {"name": team.algorithm, **settings}
+        blueprint = replace(blueprint, algorithm=section, watched=watched)
     return replace(team, blueprint=blueprint)
 
 
@@ -220,5 +239,5 @@ def _mirrored(mirror: Team, teams: Mapping[str, Team]) -> dict[str, Team]:
     sides = {}
     for side in (main, mirror):
         both = replace(side, algorithm=main.algorithm, settings=main.settings, self_play=True)
-        sides[side.name] = _with_blueprint(replace(both, spec=side.spec.with_joined_state()))
+        sides[side.name] = replace(both, spec=side.spec.with_joined_state())
     return sides

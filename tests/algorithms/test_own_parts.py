@@ -124,6 +124,13 @@ def test_self_play_and_a_frozen_team_use_the_own_network(build, tmp_path):
     assert networks[0].last.weight.equal(networks[1].last.weight)
 
 
+def test_an_algorithm_that_reads_the_other_teams_specs_builds_and_deploys(build, tmp_path):
+    build(config(f"{OWN}:Watching", "batched/simple_tag")).save_policy(tmp_path / "policy")
+    export_bundle(str(tmp_path / "policy"), tmp_path / "bundle")
+    policy = load_policy(tmp_path / "bundle", algorithm=f"{OWN}:Watching")
+    assert policy.act({"agent_0": [0] * 14}).keys() == {"agent_0"}
+
+
 def test_qplex_from_public_parts_learns():
     trial = {"steps": 4_000, "resources": {"envs": 16}}
     made = rig(f"{OWN}:QPLEX", Cue, {}, trial, lr=0.01, gamma=0.3, batch_steps=64, hidden=[32])

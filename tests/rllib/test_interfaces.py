@@ -109,7 +109,7 @@ def test_the_manuals_module_and_learner_train_on_remote_workers(build, tmp_path)
     algorithm = build(made.env_runners(num_env_runners=1, envs=2).learners(num_learners=1))
     assert finish(algorithm)["loss/team/updates"]
     assert algorithm.on_learner(lambda learner: type(learner).__base__.__name__) == "Decaying"
-    assert algorithm.samplers.first(lambda it: type(it.module["team"]).__name__) == "Clipped"
+    assert algorithm.samplers.first(lambda it: type(it.module["team"]).__name__) == "Restless"
 
 
 @pytest.mark.slow
@@ -130,7 +130,7 @@ def test_a_module_acts_on_plain_tensors(build):
     q = module.policy.network(obs[:, None], None, None)[:, 0]
     sizes = torch.tensor([4, 3, 2])
     q[:, torch.arange(4) >= sizes[:, None]] = -torch.inf
-    assert module.forward_inference({"obs": obs}).keys() == {"actions"}
+    assert module.forward_inference({"obs": obs.numpy()}).keys() == {"actions"}
     assert module.forward_inference({"obs": obs})["actions"].equal(q.argmax(-1))
     drawn = module.forward_exploration({"obs": obs})["actions"]
     assert drawn.amax(0).equal(sizes - 1) and not drawn.equal(q.argmax(-1))
@@ -192,6 +192,47 @@ def test_a_checkpoint_holds_replay_and_opponents_and_loads_unpickled(build, tmp_
     assert load_policy("relative").act({"red_0": [0, 0, 0, 0]}).keys() == {"red_0"}
 
 
+def test_what_held_only_for_the_old_settings_is_left_behind(build, tmp_path):
+    finish(saver := build(small("iql", "batched/simple_spread", replay_steps=200)))
+    path = saver.save_to_path(tmp_path / "it")
+    for made, rows in (
+        (small("iql", "mpe2.simple_spread_v4", replay_steps=200, optimizer="rmsprop"), 8),
+        (small("iql", "batched/simple_spread", replay_steps=400), 16),
+    ):
+        with pytest.warns(UserWarning, match="Replay starts afresh"):
+            (taker := build(made)).restore_from_path(path)
+        assert same(weights(saver), weights(taker))
+        assert taker.train()["loss/team/updates"] > 12
+        assert taker.on_learner(lambda it: it.updaters["team"].buffer.replay.capacity) == rows
+
+
+def test_a_module_may_change_actions_and_hold_frozen_weights(build):
+    class Shielded(TeamModule):
+        def setup(self):
+            super().setup()
+            self.frozen = torch.nn.Linear(1, 1).requires_grad_(False)
+
+        def _forward(self, batch, **kwargs):
+            output = super()._forward(batch, **kwargs)
+            return output | {"actions": torch.ones_like(output["actions"])}
+
+    algorithm = build(small(last_action=True).rl_module(rl_module_spec=RLModuleSpec(Shielded)))
+    assert finish(algorithm)["loss/team/updates"]
+    rows = algorithm.env_runner.sample().batches["team"]
+    assert rows.action.eq(1).all() and rows.last_action[:, 1:, :, 1].eq(1).all()
+
+
+def test_a_learners_own_optimiser_is_refused(build):
+    class Own(JointLearner):
+        def configure_optimizers(self):
+            super().configure_optimizers()
+            weights = [torch.zeros(1, requires_grad=True)]
+            self.register_optimizer(optimizer=torch.optim.SGD(weights), params=weights)
+
+    with pytest.raises(InputError, match="would never step"):
+        build(small().update_from_dict({"learner_class": Own}))
+
+
 def test_a_damaged_checkpoint_is_named(build, tmp_path):
     algorithm = build(small())
     algorithm.save_to_path(tmp_path / "it")
@@ -202,7 +243,8 @@ def test_a_damaged_checkpoint_is_named(build, tmp_path):
 
 @pytest.mark.slow
 def test_building_is_quiet(tmp_path):
-    script = "import marl_rllib as m; m.QMIXConfig().environment('batched/matrix').build_algo()"
+    script = "import marl_rllib as m; c = m.QMIXConfig().environment('batched/matrix'); "
+    script += "c.build_algo(); c.env_runners(num_env_runners=1).build_algo()"
     assert succeeds(python=["-c", f"import os; os.dup2(1, 2); {script}"], cwd=tmp_path) == ""
 
 

@@ -138,6 +138,15 @@ class Judged(method_class("maddpg")):
         return Plain(inputs, outputs)
 
 
+class Watching(method_class("maddpg")):
+    def __init__(self, settings, spec, others=()):
+        super().__init__(settings, spec, others)
+        self.model = nn.Linear(spec.obs_size, others[0].action_size)
+
+    def make_network(self, inputs, outputs):
+        return Plain(inputs, outputs)
+
+
 class Misshapen(method_class("iql")):
     def make_network(self, inputs, outputs):
         return Plain(inputs, outputs + 1)
