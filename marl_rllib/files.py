@@ -4,6 +4,8 @@ import errno
 import json
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,17 @@ _NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFB
 _NO_ROOM.append("No usable temporary directory")
 
 
+@contextmanager
+def naming(path: Place) -> Iterator[None]:
+    """A failed write does not say which file it was for."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno:
+            error.filename = str(path)
+        raise
+
+
 def write_atomically(path: Place, content: bytes | str) -> None:
     """A reader sees the old file or the new one, even if the writer is killed."""
     content = content.encode() if isinstance(content, str) else content
@@ -22,14 +35,11 @@ def write_atomically(path: Place, content: bytes | str) -> None:
         return
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        with partial.open("wb") as file:
+        with naming(path), partial.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
-    except OSError as error:
-        error.filename = str(path)  # a failed write names none
-        raise
     finally:
         partial.unlink(missing_ok=True)
 
@@ -42,26 +52,20 @@ def remove_partial_files(folder: Place) -> None:
 
 def require_room(folder: Path, size: int, sparse_size: int = 0) -> None:
     """For programs that would fail there without saying why."""
-    try:
-        with tempfile.TemporaryFile(dir=folder) as file:
-            file.write(bytes(size))
-            file.truncate(max(size, sparse_size))
-    except OSError as error:
-        error.filename = str(folder)
-        raise
+    with naming(folder), tempfile.TemporaryFile(dir=folder) as file:
+        file.write(bytes(size))
+        file.truncate(max(size, sparse_size))
 
 
 def full_disk(error: BaseException | None) -> DiskFull | None:
     """If that is behind `error`. It goes by the text, which alone survives other processes."""
     if error is None or isinstance(error, DiskFull):
         return error
-    if deeper := full_disk(error.__cause__ or error.__context__):
-        return deeper
-    for reason in _NO_ROOM:
-        if reason in str(error):
-            file = getattr(error, "filename", None)
-            return DiskFull(f"Cannot write to {file}: {reason}." if file else f"{reason}.")
-    return None
+    reason = next((each for each in _NO_ROOM if each in str(error)), None)
+    if reason and (file := getattr(error, "filename", None)):
+        return DiskFull(f"Cannot write to {file}: {reason}.")
+    deeper = full_disk(error.__cause__ or error.__context__)
+    return deeper or (DiskFull(f"{reason}.") if reason else None)
 
 
 def write_json(path: Place, content: Any) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from marl_rllib import messages
-from marl_rllib.files import write_atomically
+from marl_rllib.files import naming, write_atomically
 from marl_rllib.launch.monitor import Watcher
 from marl_rllib.rllib import ray_internals, relay
 from marl_rllib.runs.folder import OUTPUT, Trial
@@ -111,7 +111,7 @@ def _append(file: Place, text: str) -> None:
     if isinstance(file, RemotePath):  # an object has to be replaced whole
         write_atomically(file, (file.read_text() if file.exists() else "") + text)
     else:
-        with file.open("a", encoding="utf-8") as opened:
+        with naming(file), file.open("a", encoding="utf-8") as opened:
             opened.write(text)
 
 

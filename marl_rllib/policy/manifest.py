@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from marl_rllib.errors import InputError
-from marl_rllib.files import read_versioned
+from marl_rllib.files import naming, read_versioned
 from marl_rllib.storage import Place, is_uri
 
 FORMAT = 1
@@ -53,7 +53,7 @@ def write(folder: Path, content: Mapping[str, Any], files: Mapping[str, bytes]) 
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name, each in {**files, MANIFEST: text.encode()}.items():
-            with (folder / name).open("xb") as file:
+            with naming(folder), (folder / name).open("xb") as file:
                 written.append(folder / name)
                 file.write(each)
     except BaseException as error:

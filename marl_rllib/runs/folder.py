@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from marl_rllib.errors import InputError, unknown
-from marl_rllib.files import read_versioned, write_atomically, write_json
+from marl_rllib.files import naming, read_versioned, write_atomically, write_json
 from marl_rllib.runs import lock, provenance
 from marl_rllib.storage import Place, RemotePath, Source, locate
 
@@ -99,7 +99,7 @@ class Trial:
         """The file already holds the first `written` rows. An object has to be replaced whole."""
         file = self.path / "metrics.jsonl"
         if written and not isinstance(file, RemotePath):
-            with file.open("a", encoding="utf-8") as opened:
+            with naming(file), file.open("a", encoding="utf-8") as opened:
                 opened.writelines(f"{json.dumps(row)}\n" for row in rows[written:])
         else:
             write_atomically(file, "".join(f"{json.dumps(row)}\n" for row in rows))

@@ -9,6 +9,7 @@ from tensorboardX import RecordWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 
+from marl_rllib.files import naming
 from marl_rllib.runs.folder import Row
 from marl_rllib.storage import Place, RemotePath
 
@@ -21,7 +22,8 @@ class EventFile:
         self._file = folder / f"events.out.tfevents.{time.time_ns()}"
         # An object has to be replaced whole, so it is drafted on disk.
         self._draft = NamedTemporaryFile() if isinstance(folder, RemotePath) else None  # noqa: SIM115
-        self._writer = RecordWriter(self._draft.name if self._draft else str(self._file))
+        self._written = Path(self._draft.name) if self._draft else self._file
+        self._writer = RecordWriter(str(self._written))
         self._append(file_version="brain.Event:2")
         # At this mark, TensorBoard drops what earlier files hold from that step on.
         self._append(step=env_steps + 1, session_log=SessionLog(status=SessionLog.START))
@@ -31,9 +33,11 @@ class EventFile:
         self._append(step=int(row["env_steps"]), summary=Summary(value=values))
 
     def flush(self) -> None:
-        self._writer.flush()
+        with naming(self._written):
+            self._writer.flush()
         if self._draft:
-            self._file.write_bytes(Path(self._draft.name).read_bytes())
+            self._file.write_bytes(self._written.read_bytes())
 
     def _append(self, **fields: Any) -> None:
-        self._writer.write(Event(wall_time=time.time(), **fields).SerializeToString())
+        with naming(self._written):
+            self._writer.write(Event(wall_time=time.time(), **fields).SerializeToString())

@@ -17,9 +17,11 @@ TRAIN = ["train", "--algo", "vdn", "--env", "batched/two_step", "--steps", "1M"]
 
 @pytest.fixture
 def disk():
-    """Commands with its `prefix` see it at `path`, and this process at `inside`."""
+    """Commands with its `prefix` see it at `path` and /var/tmp, and this process at `inside`."""
     with tempfile.TemporaryDirectory() as path:
-        script = 'mount -t tmpfs -o size=16m none "$0" && echo && exec cat'
+        script = (
+            'mount -t tmpfs -o size=16m none "$0" && mount -B "$0" /var/tmp && echo && exec cat'
+        )
         holding = ["unshare", "--mount", "--map-root-user", "sh", "-c", script, path]
         with subprocess.Popen(holding, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
             assert holder.stdout.readline()
@@ -37,15 +39,18 @@ def way_on(command):
     status, output, errors = command.finish()
     print(output, errors)  # T
     (line,) = errors.splitlines()
+    assert line.startswith("Error: Cannot write to /")
     assert status == 1 and "No space left on device" in line and "Traceback" not in output
     assert command.processes() == []
     return line.partition("Make room, and then ")[2]
 
 
-def test_a_runs_disk_fills_in_training(disk, tmp_path):
-    run = disk.path / "run"
-    with running(*TRAIN, "--out", run, cwd=tmp_path, prefix=disk.prefix) as command:
-        command.wait_for((disk.inside / "run/trials/seed-0/metrics.jsonl").exists)
+@pytest.mark.parametrize("filled", ["run", "temporary"])
+def test_a_disk_fills_in_training(disk, tmp_path, filled):
+    run, seen = (disk.path / "run", disk.inside / "run") if filled == "run" else (tmp_path,) * 2
+    options = {"prefix": disk.prefix, "env": {"TMPDIR": "/var/tmp"} if filled != "run" else {}}
+    with running(*TRAIN, "--out", run, cwd=tmp_path, **options) as command:
+        command.wait_for((seen / "trials/seed-0/metrics.jsonl").exists)
         fill(disk)
         assert way_on(command) == f"go on with:  marl resume {run}"
 
@@ -64,7 +69,6 @@ def test_a_commands_output_has_no_room(disk, tmp_path, arguments):
 
 def test_ray_is_not_started_in_a_full_temporary_folder(disk, tmp_path):
     fill(disk, leaving=1 << 16)
-    subprocess.run([*disk.prefix, "mount", "--bind", disk.path, "/var/tmp"], check=True)
     options = {"prefix": disk.prefix, "env": {"TMPDIR": "/var/tmp"}}
     with running(*TRAIN, "--out", tmp_path / "run", cwd=tmp_path, **options) as command:
         assert way_on(command) == "run the command again."

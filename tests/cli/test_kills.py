@@ -76,10 +76,12 @@ def test_each_of_100_kills_at_random_moments_costs_one_interval_at_most(tmp_path
         driver, reached = start("train", "it.yaml", "--out", run), 0
         for index, victim in enumerate(victims):
             began = time.time()  # T
-            if not index or chance.random() < 0.75:  # the others fall into the recovery
+            if not index or chance.random() < 0.75:
                 beyond = reached + chance.randrange(INTERVAL)
                 driver.wait_for(lambda beyond=beyond: max(steps()) > beyond)
-            time.sleep(chance.uniform(0, 0.3))
+                time.sleep(chance.uniform(0, 0.2))
+            else:  # while it recovers from the last kill
+                time.sleep(chance.uniform(0, 0.5 if victim == "runner" else 3))
             print(index, victim, round(time.time() - began, 1), steps()[-1], flush=True)  # T
             if victim == "driver":
                 assert driver.process.poll() is None, driver.finish()

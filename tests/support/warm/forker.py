@@ -8,6 +8,7 @@ import gc
 import json
 import os
 import runpy
+import select
 import signal
 import socket
 import sys
@@ -33,6 +34,8 @@ def become(connection):
     fcntl.fcntl(connection, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(connection, fcntl.F_SETSIG, signal.SIGKILL)
     fcntl.fcntl(connection, fcntl.F_SETFL, os.O_ASYNC)
+    if select.select([connection], [], [], 0)[0]:  # the stand-in has died already
+        os._exit(1)
     sys.argv = arguments[arguments[0] == "-m" :]
     status = 0
     try:
