@@ -20,7 +20,7 @@ from ray.exceptions import RayActorError, RayError, RayTaskError
 from marl_rllib import imports
 from marl_rllib.data.replicas import LostPeer
 from marl_rllib.experiment.schema import Experiment
-from marl_rllib.files import full_disk, remove_partial_files
+from marl_rllib.files import full_disk, remove_partial_files, require_room
 from marl_rllib.launch import placement, searchers, sweeps, working_dir
 from marl_rllib.launch.job import Job
 from marl_rllib.launch.lookout import Lookout
@@ -114,6 +114,7 @@ def train(cluster: Cluster, job: Job, run: Run, trials: list[Trial], report: Rep
                 if trial.state in ("pending", "running"):
                     trial.set_state("interrupted")
     if watcher.full:
+        require_room(cluster.scratch.parent, 1 << 16)  # Tune's own writes would name no folder
         raise watcher.full
     if watcher.interrupted:
         raise KeyboardInterrupt

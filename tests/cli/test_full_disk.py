@@ -37,7 +37,6 @@ def fill(disk, leaving=0):
 
 def way_on(command):
     status, output, errors = command.finish()
-    print(output, errors)  # T
     (line,) = errors.splitlines()
     assert line.startswith("Error: Cannot write to /")
     assert status == 1 and "No space left on device" in line and "Traceback" not in output
