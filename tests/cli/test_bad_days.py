@@ -136,6 +136,5 @@ def test_workers_warn_and_a_runner_hangs_and_is_not_saved(tmp_path, marl):
         assert any(line.startswith("Stopping") for line in command.process.stdout)
         status, output, errors = command.finish()
         assert command.processes() == []
-    print(output, errors)  # T
     assert status == 130 and warned(errors) == WARNINGS
     assert "a runner is at" in errors and "seed-0 was not saved" in errors
