@@ -1,8 +1,13 @@
-"""A ring of rows, allocated once on the device of the rows that it is given."""
+"""A ring of rows, on the device of the rows that it is given.
+
+Its room is reserved once and left unwritten. The system provides a page of memory when that is
+first written, so nothing here may touch the rows beyond `size`.
+"""
 
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,20 +24,20 @@ class Replay:
     """It may store narrower types than it is given. Samples come back in the full ones."""
 
     def __init__(self, like: Batch, capacity: int, steps: int, generator: torch.Generator) -> None:
-        """Allocates `capacity` rows of `steps` steps, with the types and shapes of `like`."""
+        """Reserves `capacity` rows of `steps` steps, with the types and shapes of `like`."""
         self.capacity = capacity
         self.size = 0  # in rows
         self._generator = generator
         self._cursor = 0
         self._longest = 0  # samples leave out the padding that every row has
         self._rows = map_tensors(
-            lambda tensor: tensor.new_zeros(capacity, *tensor.shape[1:]), like.resized(steps)
+            lambda tensor: tensor.new_empty(capacity, *tensor.shape[1:]), like.resized(steps)
         )
         self._device = like.valid.device
         # Each row's valid steps: when they are, how many, and how many up to this row's last.
-        self._times = torch.zeros(capacity, steps, dtype=torch.int16, device=self._device)
-        self._lengths = torch.zeros(capacity, dtype=torch.long, device=self._device)
-        self._ends = self._lengths
+        self._times = torch.empty(capacity, steps, dtype=torch.int16, device=self._device)
+        self._lengths = torch.empty(capacity, dtype=torch.long, device=self._device)
+        self._ends = self._lengths.new_zeros(1)
 
     @staticmethod
     def bytes_per_row(like: Batch, steps: int) -> int:
@@ -63,7 +68,7 @@ class Replay:
     @property
     def steps(self) -> int:
         """The valid ones."""
-        return int(self._ends[-1])
+        return int(self._lengths[: self.size].sum())
 
     @property
     def bytes(self) -> int:
@@ -76,12 +81,12 @@ class Replay:
         batch = map_tensors(lambda tensor: tensor[-self.capacity :], batch)
         slots = (self._cursor + torch.arange(batch.rows, device=self._device)) % self.capacity
         batch = batch.resized(self._rows.steps)
-        self._rows = map_tensors(lambda stored, new: _store(stored, slots, new), self._rows, batch)
+        self._rows = map_tensors(partial(_store, self.size, slots), self._rows, batch)
         self._times[slots] = (~batch.valid).argsort(dim=1, stable=True).short()
         self._lengths[slots] = batch.valid.sum(1)
-        self._ends = self._lengths.cumsum(0)
         self._cursor = (self._cursor + batch.rows) % self.capacity
         self.size = min(self.size + batch.rows, self.capacity)
+        self._ends = self._lengths[: self.size].cumsum(0)
 
     def sample_rows(self, count: int, agents: DrawAgents | None = None) -> Batch:
         rows = torch.randint(self.size, (count,), generator=self._generator, device=self._device)
@@ -97,14 +102,16 @@ class Replay:
         return _widened(self._rows.single_steps(row, time, agents(count) if agents else None))
 
 
-def _store(stored: Tensor, slots: Tensor, new: Tensor) -> Tensor:
+def _store(size: int, slots: Tensor, stored: Tensor, new: Tensor) -> Tensor:
     """Values that stray from their space, and so from the narrow type, widen it for good."""
     narrow = new.to(stored.dtype)
     if narrow is not new and new.is_floating_point():
         kept = new.abs() <= LARGEST_HALVED if narrow.is_floating_point() else narrow == new
         if not kept.all():
             warnings.warn("Observations stray from their space, so replay grows.", stacklevel=1)
-            stored, narrow = stored.to(new.dtype), new
+            wide = torch.empty_like(stored, dtype=new.dtype)
+            wide[:size] = stored[:size]
+            stored, narrow = wide, new
     return stored.index_copy_(0, slots, narrow)
 
 

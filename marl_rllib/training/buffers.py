@@ -109,7 +109,7 @@ class ReplayBuffer(Buffer):
         like = narrowed(map_tensors(lambda tensor: tensor[:1], like), specs, settings)
         rows = self._rows_for(settings.replay_steps or DEFAULT_REPLAY_STEPS)
         if settings.replay_steps is None:
-            rows = min(rows, int(settings.replay_gib * 2**30 / Replay.bytes_per_row(like, steps)))
+            rows = int(min(rows, settings.replay_gib * 2**30 / Replay.bytes_per_row(like, steps)))
         return Replay(like, max(rows // replicas.count, 1), steps, self._generator)
 
     def _due(self, env_steps: int) -> int:

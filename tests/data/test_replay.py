@@ -1,3 +1,7 @@
+from dataclasses import replace
+
+import psutil
+import pytest
 import torch
 
 from marl_rllib.data.replay import Replay
@@ -52,3 +56,17 @@ def test_a_single_step_has_the_inputs_that_it_had_in_its_row():
     assert not batch.played[:, :-2].all()  # some windows would reach into an earlier episode
     for inputs, place in zip(policy.inputs(drawn), drawn.reward[:, 0, 0].long(), strict=True):
         assert inputs.equal(whole[place // 100, place % 100 : place % 100 + 2])
+
+
+def test_memory_follows_the_rows_that_are_held_also_when_widened_and_restored():
+    batch = rig("qmix").batch()
+    batch.obs = torch.full((*batch.obs.shape[:-1], 300), 0.5)
+    narrow = replace(batch, obs=batch.obs.to(torch.uint8))
+    capacity = 2**28 // Replay.bytes_per_row(narrow, batch.steps)
+    before = psutil.Process().memory_info().rss
+    replay = Replay(narrow, capacity, batch.steps, torch.Generator())
+    with pytest.warns(UserWarning, match="replay grows"):
+        replay.add(batch)
+    restored = Replay.from_state(replay.get_state(), batch.steps, torch.Generator())
+    assert psutil.Process().memory_info().rss - before < 2**26
+    assert restored.sample_steps(50).obs.unique().tolist() == [0.5]
