@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 from torch import Tensor
 
 from marl_rllib.algorithms.policy_gradient import Baseline, PolicyGradientSettings
+from marl_rllib.algorithms.settings import Epochs
 from marl_rllib.data.batch import Batch
 from marl_rllib.settings import Count, LearningRate, Positive, Settings, Widths
 
@@ -22,7 +23,7 @@ class A2CDefaults(SharedTrunk):
     critic_input: Literal["state", "state_action"] = "state"
     """state_action also gives the critic the action: the agent's own, or if central the team's."""
     clip: Positive | None = None
-    epochs: Count = 1
+    epochs: Epochs = 1
     minibatches: Count = 1
     batch_steps: Count | None = None
     """Fresh environment steps per update; null for 640, or a thousandth of a short run."""

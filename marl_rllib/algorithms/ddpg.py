@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from marl_rllib.algorithms.critics import Critic, CriticSettings
 from marl_rllib.algorithms.method import Loss, Method, Phase
-from marl_rllib.algorithms.settings import ReplaySettings
+from marl_rllib.algorithms.settings import ReplaySettings, UpdateInterval
 from marl_rllib.data.batch import Batch
 from marl_rllib.data.losses import straight_through
 from marl_rllib.data.returns import lambda_returns
@@ -32,7 +32,7 @@ class DDPGSettings(CriticSettings, ReplaySettings):
     longest_interval: ClassVar[float] = 160.0
     largest_batch: ClassVar[int] = 256
 
-    steps_per_update: Positive | None = None
+    steps_per_update: UpdateInterval | None = None
     """Environment steps per update; null for a thousandth of the run, within 16 to 160."""
     noise: Schedule = Schedule(start=0.6, end=0.1, anneal_fraction=0.5)
     """Deviation of the noise on continuous actions, where a bounded range is 2 wide."""

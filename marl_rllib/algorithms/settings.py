@@ -4,7 +4,9 @@ A family adds to FreshSettings or ReplaySettings, and an algorithm to its family
 """
 
 from collections.abc import Iterator
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field
 
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.networks.layers import MemoryKind
@@ -12,6 +14,9 @@ from marl_rllib.policy.settings import PolicySettings
 from marl_rllib.settings import Count, Fraction, LearningRate, Natural, Positive, Rate, Settings
 
 DEFAULT_REPLAY_STEPS = 200_000
+MOST_UPDATES = 10**7  # between two collections: hours in which nothing is logged or saved
+Epochs = Annotated[Count, Field(le=MOST_UPDATES)]
+UpdateInterval = Annotated[Positive, Field(ge=1 / MOST_UPDATES)]
 Reward = Literal["own", "team_mean", "team_sum"]
 TeamReward = Literal["team_mean", "team_sum"]
 _ONLY_WITH = {
@@ -109,7 +114,7 @@ class FreshSettings(MethodSettings):
     batch_steps: Count | None = None
     """Fresh environment steps to gather, in whole collections, before learning from them; null for
     3,200, or a thirtieth of a short run, or fewer if observations are large."""
-    epochs: Count = 2
+    epochs: Epochs = 2
     """Passes over each fresh batch."""
     minibatches: Count = 8
     """Gradient steps in each pass, and at most one for each row."""
@@ -123,6 +128,8 @@ class FreshSettings(MethodSettings):
         yield from super().doubts(steps)
         if (self.batch_steps or 0) > steps:
             yield f"the run is shorter than one batch of {self.batch_steps:,} steps."
+        if self.epochs > 1_000:
+            yield f"each batch is passed over {self.epochs:,} times. Is `epochs` meant so?"
 
 
 class ReplaySettings(TargetSettings, MethodSettings):
@@ -131,7 +138,7 @@ class ReplaySettings(TargetSettings, MethodSettings):
 
     warmup_steps: Natural | None = None
     """Environment steps before the first update; null for 2% of the run, at most 10,000."""
-    steps_per_update: Positive | None = None
+    steps_per_update: UpdateInterval | None = None
     """Environment steps per gradient step; null for a thousandth of the run, within 16 to 200."""
     batch_steps: Count | None = None
     """Environment steps in a minibatch, drawn as whole rows where the method needs sequences; null
@@ -160,3 +167,5 @@ class ReplaySettings(TargetSettings, MethodSettings):
         yield from super().doubts(steps)
         if (self.warmup_steps or 0) + (self.steps_per_update or 0) > steps:
             yield "the run ends before its first update. Lower warmup_steps or steps_per_update."
+        if (updates := 1 / (self.steps_per_update or 1)) > 100:
+            yield f"each step brings {updates:,.0f} updates. Is `steps_per_update` meant so?"

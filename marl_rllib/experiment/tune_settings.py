@@ -108,7 +108,7 @@ class TuneSettings(Settings):
     interval: Count | None = None
     """Environment steps before ASHA's first decision, and between PBT's; null for a fifth of the
     run."""
-    reduction: Annotated[Positive, Field(gt=1)] = 3
+    reduction: Annotated[Positive, Field(ge=1.0001)] = 3
     """ASHA keeps one in so many trials at each decision."""
     metric: str = "evaluation/return/mean"
     """What ranks trials: any metric's name."""

@@ -22,6 +22,7 @@ from marl_rllib.policy.joint import JointPolicy, columns
 from marl_rllib.seeds import seeded_globals
 from marl_rllib.training.footprint import require_memory
 from marl_rllib.training.game import Game
+from marl_rllib.training.limits import require_feasible
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.probe import PROBE_STEPS, Probe, probe, same_by_turns
 from marl_rllib.training.settings import TrialSettings
@@ -65,6 +66,7 @@ def make_plan(
         plan = _settled(trial, env, played, teams, seed)
         if trial.steps >= SHORTEST_RUN_BY_TURNS and same_by_turns(env, played):
             plan = replace(plan, by_turns=True)
+        require_feasible(plan, trial.resources)
         require_memory(plan, trial.resources.memory_gib)
         with warnings.catch_warnings(action="ignore"):
             _rehearse(plan, env, min(played.episode_steps or 2, PROBE_STEPS))
