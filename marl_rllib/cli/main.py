@@ -22,6 +22,7 @@ from marl_rllib.cli import (
     train,
 )
 from marl_rllib.errors import ClusterLost, InputError, NonFiniteError
+from marl_rllib.redaction import scrubbed
 
 app = typer.Typer(
     add_completion=False,
@@ -67,8 +68,8 @@ def main() -> None:
     try:
         app(prog_name="marl")
     except (InputError, NonFiniteError, ClusterLost) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(scrubbed(f"Error: {error}"), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except Exception:
-        traceback.print_exc()
+        print(scrubbed(traceback.format_exc()), end="", file=sys.stderr)
         sys.exit(1)

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from marl_rllib.cli.players import EpisodesOption, OtherEnvOption, SampleOption, playing
 from marl_rllib.cli.terminal import console, print_table
-from marl_rllib.errors import unknown
+from marl_rllib.errors import InputError, unknown
 
 MOST_PRINTED = 15
 _CHECKPOINTS = ("best", "last")
@@ -34,8 +34,9 @@ def report(
     sample: SampleOption = False,
 ) -> None:
     """Compare runs: a page, figures and tables, with intervals over seeds."""
+    from marl_rllib.files import DamagedFile
     from marl_rllib.report.folder import Folder
-    from marl_rllib.runs.folder import Run
+    from marl_rllib.runs.folder import NeverBegan, Run
     from marl_rllib.storage import locate
 
     if (checkpoint := checkpoint.lower()) not in _CHECKPOINTS:
@@ -43,14 +44,21 @@ def report(
     folder = Folder(out)
     # With `runs/* --out runs/report`, the shell names the report itself the second time.
     given = [run for run in runs if not folder.is_report_at(locate(run))]
-    opened = [Run(run) for run in given or runs]
+    opened, skipped = [], []
+    for run in given or runs:
+        try:
+            opened.append(Run(run))
+        except (NeverBegan, DamagedFile) as error:
+            skipped.append(str(error))
+    if not opened:
+        raise InputError("\n".join(skipped))
 
     from marl_rllib.report.contents import PAGE, build
     from marl_rllib.report.referee import Terms
 
     rules = Terms(episodes, checkpoint, sample, env, against)
     with playing(), console(stderr=True).status("Reading") as status:
-        sections = build(opened, folder, rules, lambda text: status.update(Text(text)))
+        sections = build(opened, folder, rules, lambda text: status.update(Text(text)), skipped)
     for section in sections:
         table = section.table.filled() if section.table and section.table.rows else None
         if not table and not section.notes:

@@ -1,17 +1,19 @@
 """`marl resume`"""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from marl_rllib.cli.status import warn_of
 from marl_rllib.cli.terminal import AddressOption, DebugOption, RunArgument, console
 from marl_rllib.cli.trials import check_experiment, exit_on_signals, run_trials, wandb_tracking
 from marl_rllib.errors import InputError
 
 if TYPE_CHECKING:
+    from marl_rllib.experiment.schema import Experiment
     from marl_rllib.runs.folder import Run, Trial
 
 _CHANGEABLE = (
@@ -52,6 +54,7 @@ def resume(
     experiment = read_stored(opened.path / CONFIG, given)
     total = with_changes(experiment, {"steps": steps}).steps if steps else None
     with lock.held(opened.path):
+        _mend(opened, experiment)
         trials = _unfinished(opened, total, "tune.target" in dict(given))
         over = [trial for trial in opened.trials if trial not in trials]
         retracked = any(key.partition(".")[0] == "wandb" for key, _ in given)
@@ -60,6 +63,7 @@ def resume(
                 for trial in over:
                     tracker.report(trial.name, {"state": trial.state})
         if not trials:
+            _rank_if_lost(opened, experiment)
             console().print(f"{run} has finished. To extend it, give a larger total with --steps.")
             return
         check_experiment(experiment, address, debug)
@@ -80,6 +84,32 @@ def resume(
             code=Path(code) if code else None,
             debug=debug,
         )
+
+
+def _mend(run: "Run", experiment: "Experiment") -> None:
+    """Says what is damaged, and writes again what the run's other files tell."""
+    from marl_rllib.launch import sweeps
+    from marl_rllib.runs.folder import Trial
+
+    warn_of([run.fault, *(fault for trial in run.trials for fault in trial.faults())])
+    if run.fault:
+        run.record(trials=sweeps.trial_names(experiment))
+        run.trials = [Trial.of(run.path, name) for name in run.manifest["trials"]]
+    for trial in run.trials:
+        if trial.setting and trial.params is None:
+            with suppress(InputError, LookupError, TypeError):  # the search then gives them
+                sweeps.recover_params(experiment, trial)
+
+
+def _rank_if_lost(run: "Run", experiment: "Experiment") -> None:
+    from marl_rllib.experiment.reader import read_stored
+    from marl_rllib.launch import sweeps
+
+    with suppress(InputError):
+        if run.best_setting() and read_stored(run.path / sweeps.BEST):
+            return
+    if sweeps.conclude(experiment, run):
+        console().print(f"The ranking and {sweeps.BEST} are written again.")
 
 
 def _unfinished(run: "Run", total: int | None, retargeted: bool) -> "list[Trial]":

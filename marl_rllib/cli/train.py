@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+import yaml
 
 from marl_rllib.cli.terminal import (
     AddressOption,
@@ -25,6 +26,7 @@ from marl_rllib.cli.trials import (
     flag_changes,
     run_trials,
 )
+from marl_rllib.redaction import without_secrets
 
 if TYPE_CHECKING:
     from marl_rllib.experiment.schema import Experiment
@@ -84,7 +86,8 @@ def train(
     _print_plan(resolved, plan)
     config, names = resolved.to_yaml(), trial_names(resolved)
     if dry_run:
-        console().print(f"\n{config}", end="")
+        shown = without_secrets(yaml.safe_load(config))
+        console().print(f"\n{yaml.safe_dump(shown, sort_keys=False, allow_unicode=True)}", end="")
         return
     path = locate(out) if out else default_path(str(resolved.name))
     code = Path(os.environ.get("MARL_CODE_ROOT") or (local.parent if local else ".")).resolve()

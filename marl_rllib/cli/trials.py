@@ -13,6 +13,7 @@ from marl_rllib import imports
 from marl_rllib.cli.status import print_status
 from marl_rllib.cli.terminal import console, print_table
 from marl_rllib.errors import InputError
+from marl_rllib.redaction import scrubbed
 
 if TYPE_CHECKING:
     from marl_rllib.experiment.schema import Experiment
@@ -50,6 +51,7 @@ def check_experiment(
         from marl_rllib.experiment.reader import with_changes
         from marl_rllib.experiment.resolution import resolve
         from marl_rllib.launch import sweeps
+        from marl_rllib.training.limits import require_local_room
 
     tune, resources = experiment.tune, experiment.resources
     with experiment.origins.in_errors():
@@ -64,7 +66,10 @@ def check_experiment(
             raise InputError(f"evaluation.episodes: with 0, there is no {tune.metric} to tune by")
         examples = list(sweeps.examples(experiment)) if tune.space else [experiment]
         if not address or resources.memory_gib:
-            return list(map(resolve, examples))
+            checked = list(map(resolve, examples))
+            for each, plan in checked if not (address or debug) else ():
+                require_local_room(plan, each.resources, sweeps.at_once(experiment))
+            return checked
         # On a cluster, each trial checks the memory of the node that it is given.
         roomy = (resolve(with_changes(each, {"resources.memory_gib": 1e9})) for each in examples)
         return [(with_changes(each, {"resources.memory_gib": None}), plan) for each, plan in roomy]
@@ -139,7 +144,8 @@ def _print_ending(run: "Run", ranking: list[dict[str, Any]], metric: str, interr
     states = {trial: trial.state for trial in run.trials}
     failed = [trial for trial, state in states.items() if state == "failed"]
     for trial in failed:
-        errors.print(f"\nTrial {trial.name} failed:\n{without_ray(trial.error_file.read_text())}")
+        cause = scrubbed(without_ray(trial.error_file.read_text()))
+        errors.print(f"\nTrial {trial.name} failed:\n{cause}")
         errors.print(f"The whole traceback is in {trial.error_file}")
     screen.print()
     print_status(run)

@@ -12,6 +12,7 @@ from marl_rllib.experiment.origins import Origins
 from marl_rllib.experiment.paths import anchored, found_from
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.experiment.tune_settings import flattened
+from marl_rllib.redaction import without_secrets
 from marl_rllib.storage import Place
 from marl_rllib.training.team_settings import PLAYERS, TeamSettings
 
@@ -108,6 +109,7 @@ def changed(
         _merge(data, change)
         if origins:
             origins.places |= dict.fromkeys(_dotted(change), "")
+    without_secrets(data)  # every experiment passes here, so errors can be scrubbed of its secrets
     return data
 
 

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from numbers import Real
 from typing import Any
 
@@ -11,8 +10,10 @@ from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, LEARNER_RESULTS
 from ray.tune.utils import flatten_dict
 
 from marl_rllib.policy import store
+from marl_rllib.policy.weight_files import saved_steps, weights_file
 from marl_rllib.rllib.algorithm import MARLAlgorithm
 from marl_rllib.rllib.learner import JointLearner
+from marl_rllib.runs import mending
 from marl_rllib.runs.folder import Trial
 from marl_rllib.storage import RemotePath
 from marl_rllib.tracking.events import EventFile
@@ -40,22 +41,30 @@ def metrics_row(result: dict[str, Any]) -> dict[str, float]:
 
 
 class Recorder:
-    """Goes on from the algorithm's step. What a lost stretch after it wrote is removed."""
+    """Goes on from the algorithm's step. What a lost stretch after it wrote is removed.
+
+    At step 0, all that was written before is set aside. `notices` say what was done.
+    """
 
     def __init__(self, trial: Trial, algorithm: MARLAlgorithm, keep: int) -> None:
         self._trial, self._algorithm, self._keep = trial, algorithm, keep
         folder, plan = trial.policy_folder, algorithm.plan
+        self.notices = (mending.mend_metrics if algorithm.env_steps else mending.start_afresh)(
+            trial
+        )
         store.write_description(folder, plan.spec, plan.describe_teams())
         self.rows = [row for row in trial.metrics() if row["env_steps"] <= algorithm.env_steps]
         self._written, self._flushed = 0, -math.inf
         self._events = EventFile(trial.path, algorithm.env_steps)
-        for step in store.saved_steps(folder):
+        self.notices += mending.mend_best(trial, plan.has_fixed_opponents)
+        self._best = mending.score_of(weights_file(folder, "best"))
+        for step in saved_steps(folder):
             if step > algorithm.env_steps:
-                store.weights_file(folder, f"step-{step}").unlink()
-        self._best = -math.inf
-        with suppress(FileNotFoundError, ValueError, KeyError):
-            header = store.header_of(store.weights_file(folder, "best").read_bytes())
-            self._best = float(header["score"])
+                weights_file(folder, f"step-{step}").unlink()
+        for partial in folder.glob(".*.partial"):
+            partial.unlink()
+        if algorithm.env_steps:  # it may have no more to train, and `last` may be damaged
+            self._write(["last"], None)
 
     def add(self, result: dict[str, Any]) -> None:
         self.rows.append(metrics_row(result))
@@ -74,11 +83,15 @@ class Recorder:
     def flush(self, names: Sequence[str] = ("last",), score: float | None = None) -> None:
         if self._written == len(self.rows):
             return
+        self._write(names, score)
+        self._flushed = time.monotonic()
+
+    def _write(self, names: Sequence[str], score: float | None) -> None:
         folder, algorithm = self._trial.policy_folder, self._algorithm
         weights = algorithm.on_learner(JointLearner.weights)
         store.write_weights(folder, list(names), weights, algorithm.env_steps, score)
-        for old in store.saved_steps(folder)[::-1][self._keep :] if score is not None else ():
-            store.weights_file(folder, f"step-{old}").unlink()
+        for old in saved_steps(folder)[::-1][self._keep :] if score is not None else ():
+            weights_file(folder, f"step-{old}").unlink()
         self._trial.write_metrics(self.rows, self._written)
         self._events.flush()
-        self._written, self._flushed = len(self.rows), time.monotonic()
+        self._written = len(self.rows)

@@ -4,13 +4,17 @@ import itertools
 import random
 import statistics
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from marl_rllib.errors import InputError
-from marl_rllib.experiment.reader import with_changes
+from marl_rllib.experiment.reader import read_stored, with_changes
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.files import write_atomically, write_json
-from marl_rllib.runs.folder import FORMAT, RANKING, Run, Trial, trial_name
+from marl_rllib.redaction import without_secrets
+from marl_rllib.runs.folder import CONFIG, FORMAT, RANKING, Run, Trial, trial_name
 from marl_rllib.tracking.progress import describe
 
 Params = dict[str, Any]
@@ -23,6 +27,11 @@ _CHANGEABLE = ("epochs", "minibatches", "batch_steps", "target_period", "actor_p
 def trial_names(experiment: Experiment) -> list[str]:
     settings = range(experiment.tune.settings) if experiment.tune.space else [None]
     return [trial_name(seed, setting) for setting in settings for seed in experiment.seed]
+
+
+def at_once(experiment: Experiment) -> int:
+    """The trials that are asked to run together, however few the cores."""
+    return min(experiment.tune.concurrency or 1, experiment.tune.settings * len(experiment.seed))
 
 
 def drawn(experiment: Experiment) -> list[Params]:
@@ -101,6 +110,26 @@ def by_setting(run: Run) -> dict[str, list[Trial]]:
     return groups
 
 
+def recover_params(experiment: Experiment, trial: Trial) -> None:
+    """Rewrites a lost params.json from the trial's config.yaml, which has the same values."""
+    stored, params = read_stored(trial.path / CONFIG), {}
+    for key, each in experiment.tune.space.items():
+        listed = [value for value in each.values if _holds(stored, key, value)]
+        params[key] = listed[0] if listed else reduce(getitem, key.split("."), stored.model_dump())
+    trial.set_params(params)
+
+
+def _holds(stored: Experiment, key: str, value: Any) -> bool:
+    """However the value is spelt: the config has 2000 for 2k, and a section for a name."""
+    with suppress(InputError):
+        first, second = (
+            (each.model_dump(exclude={"algorithm"}), each.algorithm_name, each.settings())
+            for each in (stored, with_changes(stored, {key: value}))
+        )
+        return first == second
+    return False
+
+
 def scored(trials: list[Trial], metric: str) -> dict[str, Any] | None:
     """Each trial's last score, and the mean of those that there are. None without any."""
     scores = [trial.latest().get(metric) for trial in trials]
@@ -112,9 +141,10 @@ def ranking(experiment: Experiment, run: Run) -> list[dict[str, Any]]:
     """Settings by the mean of their seeds' last scores, those that finished every seed first."""
     tune, rows = experiment.tune, []
     for setting, trials in by_setting(run).items():
-        if row := scored(trials, tune.metric):
+        params = next(filter(None, (trial.params for trial in trials)), None)
+        if params and (row := scored(trials, tune.metric)):
             done = all(trial.state == "done" for trial in trials)
-            rows.append({"setting": setting, **row, "finished": done, "params": trials[0].params})
+            rows.append({"setting": setting, **row, "finished": done, "params": params})
     return sorted(rows, key=lambda row: (row["finished"], tune.better(row["mean"])), reverse=True)
 
 
@@ -122,7 +152,8 @@ def conclude(experiment: Experiment, run: Run) -> list[dict[str, Any]]:
     """Writes the ranking, and the best setting as an experiment of its own."""
     if not experiment.tune.space or not (rows := ranking(experiment, run)):
         return []
-    content = {"format": FORMAT, "metric": experiment.tune.metric, "settings": rows}
+    shown = [row | {"params": without_secrets(row["params"])} for row in rows]
+    content = {"format": FORMAT, "metric": experiment.tune.metric, "settings": shown}
     write_json(run.path / RANKING, content)
     best = of_setting(experiment, rows[0]["params"])
     write_atomically(run.path / BEST, best.to_yaml(in_full=False))

@@ -66,8 +66,6 @@ class Training:
             self._checkpoints.add(checkpoint := offered, self._experiment.checkpoint.retain)
         elif checkpoint and (self._notices or not offered):
             self._notices.append(f"It goes on from step {checkpoint.facts['env_steps']:,}.")
-        elif not checkpoint and any(self._trial.metrics()):
-            self._notices.append("It has no checkpoint, and so starts again from step 0.")
         if checkpoint:
             restore(self.algorithm, checkpoint)
         elif weights := initial_weights(self._experiment, self.algorithm.plan):
@@ -76,6 +74,7 @@ class Training:
         self._seconds, self._objective = facts.get("seconds", 0.0), facts.get(OBJECTIVE)
         self._saved_at = time.monotonic()
         self._recorder = Recorder(self._trial, self.algorithm, self._experiment.checkpoint.keep)
+        self._notices += self._recorder.notices
         return self._recorder
 
     def save(self) -> Checkpoint:

@@ -86,7 +86,7 @@ def _local_cpus(experiment: Experiment) -> int | None:
     """Ray's CPUs are only tokens: on a small machine, take turns on the cores rather than wait."""
     cases = (sweeps.of_setting(experiment, each) for each in sweeps.resource_cases(experiment))
     largest = max(len(placement.bundles(each.resources)) for each in cases)
-    needed = largest * (experiment.tune.concurrency or 1)
+    needed = largest * sweeps.at_once(experiment)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return needed if needed > (cores or 1) else None
 

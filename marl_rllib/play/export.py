@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from marl_rllib.algorithms.registry import short_name
+from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.reader import read_stored
+from marl_rllib.imports import is_reference
 from marl_rllib.policy import bundle, graphs, manifest
-from marl_rllib.policy.redaction import described_env
 from marl_rllib.policy.store import MissingCode, SavedPolicy
+from marl_rllib.redaction import only_numbers, without_folders, without_secrets
 from marl_rllib.runs import folder as runs
 from marl_rllib.runs.policies import open_saved, policy_folder
 from marl_rllib.storage import Place
@@ -36,6 +38,17 @@ def export_bundle(
     manifest.write(out, {"origin": origin, **content}, files)
 
 
+def _described(env: EnvSettings) -> dict[str, Any]:
+    wrappers = [
+        # SuperSuit's own arguments are modes and types.
+        {without_folders(name): only_numbers(kwargs or {}, text=not is_reference(name))}
+        for wrapper in env.wrappers
+        for name, kwargs in (wrapper if isinstance(wrapper, dict) else {wrapper: None}).items()
+    ]
+    name = without_secrets(without_folders(env.name))
+    return {"id": name, "kwargs": only_numbers(env.kwargs), "wrappers": wrappers}
+
+
 def _origin(folder: Place, saved: SavedPolicy, checkpoint: str) -> Any:
     """Where the policy came from. One that `save_policy` wrote has no run to say much."""
     if bundle.is_bundle(folder):
@@ -43,7 +56,7 @@ def _origin(folder: Place, saved: SavedPolicy, checkpoint: str) -> Any:
     trial, env = runs.Trial(folder.resolve().parent), None
     run = trial.path.parent.parent
     if in_a_run := trial.path.parent.name == "trials" and (run / runs.MANIFEST).exists():
-        env = described_env(read_stored(runs.Run(run).config_of(trial)).env)
+        env = _described(read_stored(runs.Run(run).config_of(trial)).env)
     return {
         "env": env,
         "algorithms": {

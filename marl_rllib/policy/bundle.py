@@ -11,10 +11,10 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from marl_rllib import imports
+from marl_rllib import imports, redaction
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError
-from marl_rllib.policy import bundle_checks, manifest, redaction
+from marl_rllib.policy import bundle_checks, manifest
 from marl_rllib.policy.store import (
     MissingCode,
     Reference,
@@ -70,10 +70,10 @@ def _described(policy: TeamPolicy) -> dict[str, Any]:
     del described["spec"]
     settings = described["settings"]
     settings["encoder"] = redaction.without_folders(settings["encoder"])
-    settings["encoder_kwargs"] = redaction.encoder_arguments(settings["encoder_kwargs"])
+    settings["encoder_kwargs"] = redaction.loading_arguments(settings["encoder_kwargs"])
     if section := described.get("algorithm"):
         name = redaction.without_folders(section["name"])
-        described["algorithm"] = redaction.encoder_arguments(section) | {"name": name}
+        described["algorithm"] = redaction.loading_arguments(section) | {"name": name}
     return agents | described
 
 

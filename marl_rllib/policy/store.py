@@ -4,8 +4,8 @@ Opening one runs no code from it, though it imports a user's own classes from wh
 docs/runs.md describes the format.
 """
 
-import json
 import re
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,12 +19,22 @@ from torch import Tensor
 from marl_rllib import imports
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError, unknown
-from marl_rllib.files import read_versioned, write_atomically, write_json
+from marl_rllib.files import DamagedFile, read_versioned, write_atomically, write_json
 from marl_rllib.policy.team import EXTRA, Blueprint, RandomPolicy, TeamPolicy
+from marl_rllib.policy.weight_files import (
+    UNSEALED,
+    has_blanks,
+    header_of,
+    read_whole,
+    saved_steps,
+    sealed,
+    weights_file,
+)
 from marl_rllib.storage import Place, RemotePath
 
 FORMAT = 1
 DESCRIPTION = "policy.json"
+_IN_A_RUN = ("trials", "set-aside")
 Weights = Mapping[str, Mapping[str, Tensor]]  # by team, then by name within its method
 Reference = str | Mapping[str, str] | None  # where a class of the user's is: for all, or by team
 
@@ -43,28 +53,11 @@ def write_weights(
         for team, tensors in weights.items()
         for name, tensor in tensors.items()
     }
-    header = {"format": str(FORMAT), "env_steps": str(env_steps)}
-    content = safetensors.torch.save(
-        flat, header | ({} if score is None else {"score": str(score)})
-    )
+    header = {"format": str(FORMAT), "env_steps": str(env_steps), **UNSEALED}
+    header |= {} if score is None else {"score": str(score)}
+    content = sealed(safetensors.torch.save(flat, header))
     for name in names:
         write_atomically(weights_file(folder, name), content)
-
-
-def header_of(content: bytes) -> dict[str, str]:
-    """The text fields of a safetensors file."""
-    length = int.from_bytes(content[:8], "little")
-    header: dict[str, str] = json.loads(content[8 : 8 + length])["__metadata__"]
-    return header
-
-
-def weights_file(folder: Place, name: str) -> Place:
-    return folder / f"{name}.safetensors"
-
-
-def saved_steps(folder: Place) -> list[int]:
-    matches = (re.fullmatch(r"step-(\d+)\.safetensors", file.name) for file in folder.iterdir())
-    return sorted(int(match[1]) for match in matches if match)
 
 
 def _find(folder: Place, checkpoint: str | int) -> Place:
@@ -77,6 +70,17 @@ def _find(folder: Place, checkpoint: str | int) -> Place:
     if wanted not in files:
         raise unknown("checkpoint", checkpoint, files, str(folder))
     return weights_file(folder, files[wanted])
+
+
+def _read(path: Place) -> bytes:
+    try:
+        content = read_whole(path)
+    except DamagedFile as error:
+        other = "last" if path.name.startswith("best") else "best"
+        raise DamagedFile(f"{error} Try another checkpoint, such as `{other}`.") from None
+    if has_blanks(content):
+        warnings.warn(f"{path} may be damaged: a stretch of its weights is zero.", stacklevel=1)
+    return content
 
 
 class MissingCode(InputError):
@@ -108,7 +112,7 @@ def _located(kind: str, stored: str, folder: Place, given: str | None) -> str:
     """Imports the class, unless it came with the policy and so may be a stranger's code."""
     reference = imports.anchored(given or stored, Path.cwd())
     source, folder = imports.split(reference)[0], folder.resolve()
-    top = folder.parent.parent.parent if folder.parent.parent.name == "trials" else folder
+    top = folder.parent.parent.parent if folder.parent.parent.name in _IN_A_RUN else folder
     inside = not isinstance(top, RemotePath) and Path(source).is_relative_to(top)
     if not given and source.endswith(".py") and inside:
         raise MissingCode(
@@ -133,14 +137,13 @@ class SavedPolicy:
     def open(cls, folder: Place, checkpoint: str | int = "best", **own: Reference) -> "SavedPolicy":
         """`own` says where the user's `encoder` and `algorithm` are now."""
         description = read_versioned(folder / DESCRIPTION, FORMAT)
-        path = _find(folder, checkpoint)
+        content = _read(path := _find(folder, checkpoint))
         try:
             for name, team in description["teams"].items():
                 for kind, (section, key) in own_code(team["policy"]).items():
                     given = given_for(name, own.get(kind))
                     section[key] = _located(kind, section[key], folder, given)
             weights: dict[str, dict[str, Tensor]] = {team: {} for team in description["teams"]}
-            content = path.read_bytes()
             for key, tensor in safetensors.torch.load(content).items():
                 team, _, name = key.rpartition("/")
                 weights[team][name] = tensor
@@ -152,6 +155,8 @@ class SavedPolicy:
             raise
         except (
             safetensors.SafetensorError,
+            AssertionError,
+            AttributeError,
             LookupError,
             TypeError,
             ValueError,

@@ -26,11 +26,16 @@ _FORMATS = {"csv": Table.csv, "md": Table.markdown, "tex": Table.latex}
 
 
 def build(
-    runs: Sequence[Run], folder: Folder, rules: Terms, say: Callable[[str], None]
+    runs: Sequence[Run],
+    folder: Folder,
+    rules: Terms,
+    say: Callable[[str], None],
+    skipped: Sequence[str] = (),
 ) -> list[Section]:
-    """Writes the report. `say` is told what is under way."""
-    records = read_records(runs)
-    if not any(record.rows for record in records):
+    """Writes the report. `say` is told what is under way, and `skipped` what did not open."""
+    faults = list(skipped)
+    records = read_records(runs, faults)
+    if not any(it.rows or any(it.trial.policy_folder.glob("*.safetensors")) for it in records):
         raise InputError("No trial has logged anything yet. `marl status RUN` shows their states.")
     tasks, referee = tasks_of(records), Referee(rules, folder.cache)
     for task in tasks if rules.env or rules.against else ():
@@ -69,7 +74,7 @@ def build(
         "cross-play": score_tables.cross_plays(matrices),
     }
     listing = score_tables.trials(records, tasks)
-    parts.append(sections.of_trials(records, tasks, listing))
+    parts.append(sections.of_trials(records, tasks, listing, faults))
     texts = {
         f"{name}.{ending}": form(table)
         for name, table in tables.items()

@@ -35,7 +35,8 @@ def metric_of(task: Task) -> str:
 
 def points(record: Record, metric: str) -> Array:
     """[3, points] steps, seconds and values."""
-    rows = [[row["env_steps"], row["seconds"], row[metric]] for row in record.rows if metric in row]
+    names = ("env_steps", "seconds", metric)
+    rows = [[row[name] for name in names] for row in record.rows if row.keys() >= set(names)]
     return np.array(rows, dtype=float).reshape(-1, 3).T
 
 

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from marl_rllib.redaction import without_folders
 from marl_rllib.report import stats
 from marl_rllib.report.comparison import Comparison
 from marl_rllib.report.curves import Curve
@@ -53,7 +54,7 @@ def learning_curves(
         entries[f"{others} others"] = _OTHERS
     if baseline:
         axes.axhline(baseline[1], **_REFERENCE)
-        entries[baseline[0]] = _REFERENCE
+        entries[without_folders(baseline[0])] = _REFERENCE
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
     if not by_time:
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: short(value)))
@@ -93,7 +94,7 @@ def final_scores(
         axes.tick_params(axis="y", length=0)
     both[0].set_yticks(range(len(names)), [_clipped(name) for name in names])
     if baseline:
-        legend(both[1], {baseline[0]: _REFERENCE})
+        legend(both[1], {without_folders(baseline[0]): _REFERENCE})
     return figure
 
 

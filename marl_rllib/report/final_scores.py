@@ -10,6 +10,7 @@ from marl_rllib.envs.make import make_env
 from marl_rllib.errors import InputError, NonFiniteError
 from marl_rllib.policy.store import SavedPolicy
 from marl_rllib.policy.team import TeamPolicy
+from marl_rllib.redaction import scrubbed
 from marl_rllib.report.records import Record
 from marl_rllib.report.referee import Referee
 from marl_rllib.report.tasks import Task
@@ -55,7 +56,7 @@ def score_task(task: Task, referee: Referee, report: Callable[[Record], None]) -
         try:
             _score(task, record, referee)
         except (InputError, NonFiniteError) as error:
-            record.problem = str(error)
+            record.problem = scrubbed(str(error))
 
 
 def _score(task: Task, record: Record, referee: Referee) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from marl_rllib.errors import InputError
-from marl_rllib.files import read_versioned, write_atomically, write_json
+from marl_rllib.files import DamagedFile, read_versioned, write_atomically, write_json
 from marl_rllib.runs.folder import MANIFEST
 from marl_rllib.storage import Place, Source, locate
 
@@ -24,7 +24,10 @@ class Folder:
         self._list = self.path / OWN / "files.json"
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"--out: {path} is a file, and a report is a folder.")
-        listed = read_versioned(self._list, FORMAT).get("files", {}) if self._list.exists() else {}
+        try:
+            listed = read_versioned(self._list, FORMAT).get("files", {})
+        except DamagedFile:  # or missing. No file here then counts as ours
+            listed = {}
         self._written = {name: each for name, each in listed.items() if _PLAIN.fullmatch(name)}
 
     def is_report_at(self, place: Place) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import chain, count
 from typing import Any
 
-from marl_rllib.policy.redaction import without_secrets
+from marl_rllib.redaction import without_folders, without_secrets
 from marl_rllib.tracking.progress import describe, short
 
 MOST_KEYS = 3
@@ -64,22 +64,14 @@ def _telling(settings: Sequence[Flat], swept: Collection[str]) -> list[str]:
     return chosen
 
 
-def public(settings: Mapping[str, Any]) -> Flat:
-    """Fit to be shown. Only arguments of the user's own code can hold a secret."""
-    own = {key: re.search(r"(?:kwargs|wrappers)(.*)", key) for key in settings}
-    return {
-        key: without_secrets(name[1], value) if (name := own[key]) else value
-        for key, value in settings.items()
-    }
-
-
 def in_words(settings: Flat) -> str:
+    """Fit for a figure and for a file's name."""
     return describe(
         {
             key.removeprefix("env.").removeprefix("kwargs."): short(value)
             if key in ("steps", "extended_to") and isinstance(value, int)
             else value
-            for key, value in public(settings).items()
+            for key, value in without_folders(without_secrets(settings)).items()
         }
     )
 

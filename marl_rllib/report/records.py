@@ -1,6 +1,6 @@
 """What a report knows of each trial."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +8,7 @@ from marl_rllib.errors import InputError
 from marl_rllib.experiment.reader import read_stored
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.experiment.tune_settings import TuneSettings
+from marl_rllib.redaction import scrubbed
 from marl_rllib.runs.folder import CONFIG, Row, Run, Trial
 
 
@@ -44,25 +45,31 @@ class Record:
         return sum(self.returns) / len(self.returns) if self.returns else None
 
 
-def read_records(runs: Iterable[Run]) -> list[Record]:
-    """A run that is named twice is read once."""
+def read_records(runs: Iterable[Run], faults: list[str] | None = None) -> list[Record]:
+    """A run that is named twice is read once. `faults` gets a sentence for each damaged file."""
     distinct = {str(run.path.resolve()): run for run in runs}
-    return [record for run in distinct.values() for record in _records(run)]
+    faults = [] if faults is None else faults
+    if records := [each for run in distinct.values() for each in _records(run, faults.append)]:
+        return records
+    raise InputError("\n".join(faults))
 
 
-def _records(run: Run) -> Iterator[Record]:
+def _records(run: Run, tell: Callable[[str], None]) -> Iterator[Record]:
     # Automatic choices come from random play, and so may vary with the seed. One config serves
     # all the seeds of a setting.
     try:
         whole = read_stored(run.path / CONFIG)
     except InputError as error:
-        named = str(run.path / CONFIG) in str(error)
-        raise (error if named else InputError(f"{run.path / CONFIG}: {error}")) from None
+        named = f"{run.path / CONFIG}: " * (str(run.path / CONFIG) not in str(error))
+        tell(scrubbed(f"The run {run.path} is left out. {named}{error}"))
+        return
+    for fault in filter(None, (run.fault, *(it for each in run.trials for it in each.faults()))):
+        tell(fault)
     configs = {"": whole}
     for trial, status in zip(run.trials, run.status(), strict=True):
         rows = [{k: v for k, v in row.items() if _is_needed(k)} for row in trial.metrics()]
-        facts = {key: status[key] for key in ("state", "env_steps", "seconds", "params")}
-        record = Record(run, trial, whole.tune, rows=rows, **facts)
+        facts = {key: status[key] for key in ("state", "env_steps", "seconds")}
+        record = Record(run, trial, whole.tune, params=trial.params or {}, rows=rows, **facts)
         if trial.setting and not run.config_of(trial).exists():
             record.problem = (
                 "it failed at the start" if record.state == "failed" else "it never began"
@@ -73,7 +80,7 @@ def _records(run: Run) -> Iterator[Record]:
                     configs[trial.setting] = read_stored(run.config_of(trial))
                 record.experiment = configs[trial.setting]
             except InputError as error:
-                record.problem = str(error)
+                record.problem = scrubbed(str(error))
         yield record
 
 

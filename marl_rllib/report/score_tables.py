@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from marl_rllib.redaction import without_secrets
 from marl_rllib.report.comparison import Comparison
 from marl_rllib.report.curves import Curve, metric_of, points
 from marl_rllib.report.final_scores import CrossPlay
-from marl_rllib.report.names import differing, identity, public
+from marl_rllib.report.names import differing, identity
 from marl_rllib.report.records import Record
 from marl_rllib.report.stats import Estimate
 from marl_rllib.report.tables import Cell, Table
@@ -76,7 +77,7 @@ def trials(records: Iterable[Record], tasks: Iterable[Task]) -> Table:
             *(it.source, it.trial.name, it.trial.seed, it.state, it.env_steps, it.seconds),
             *(it.policy_steps, len(it.returns), it.score),
             statistics.stdev(it.returns) if len(it.returns) > 1 else None,
-            json.dumps(public(it.params), ensure_ascii=False) if it.params else "",
+            json.dumps(without_secrets(it.params), ensure_ascii=False) if it.params else "",
             it.problem,
         ]
         for it in records
@@ -97,7 +98,7 @@ def differences(task: Task) -> Table:
 
 
 def listed(settings: Mapping[str, Any]) -> str:
-    shown = public(settings).items()
+    shown = without_secrets(settings).items()
     return ", ".join(f"{k}={v if isinstance(v, str) else identity(v)}" for k, v in shown)
 
 

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from marl_rllib.errors import first_few
+from marl_rllib.redaction import without_folders
 from marl_rllib.report import figures, score_tables
 from marl_rllib.report.comparison import Comparison
 from marl_rllib.report.curves import Curve, metric_of
@@ -18,6 +19,7 @@ from marl_rllib.report.sweeps import score_by_key
 from marl_rllib.report.tables import Table
 from marl_rllib.report.tasks import Task
 
+MOST_FAULTS = 10
 Looks = Mapping[str, Look]
 _some = partial(first_few, most=3)
 _BARS = "Lines are estimates, bars their 95% intervals, and dots trials."
@@ -51,8 +53,10 @@ def of_task(
     section.details["How these methods differ"] = score_tables.differences(task)
     section.pictures += _curves(task, curves, looks) if curves else ()
     if len(task.ranked) > 1 or any(len(method.scored) > 1 for method in task.ranked):
-        label = "Return per agent" + f" against {task.against}" * bool(task.against)
-        label += f" on {task.scored_on}" * bool(task.scored_on)
+        label = "Return per agent" + f" against {without_folders(task.against)}" * bool(
+            task.against
+        )
+        label += f" on {without_folders(task.scored_on)}" * bool(task.scored_on)
         figure = figures.final_scores(comparison, label, looks, task.baseline)
         caption = f"Final scores{_among(figures.MOST_ROWS, comparison)}. {_BARS}"
         section.pictures.append(Picture.of(figure, f"{task.slug}-scores", caption))
@@ -174,11 +178,16 @@ def of_sweep(records: Sequence[Record], slug: str, tasks: Sequence[Task]) -> Sec
     return section
 
 
-def of_trials(records: Sequence[Record], tasks: Sequence[Task], table: Table) -> Section:
+def of_trials(
+    records: Sequence[Record], tasks: Sequence[Task], table: Table, faults: Sequence[str]
+) -> Section:
     scored = sum(bool(record.returns) for record in records)
     section = Section("Trials", f"{scored:,} of {len(records):,} have a score.")
     section.details["Every trial"] = table.without("params", "seed", "episodes", "std")
     placed = {record for task in tasks for record in task.records}
     if strays := [f"{it.name} ({it.problem})" for it in records if it not in placed]:
         section.notes.append(f"Left out: {_some(strays)}.")
+    section.notes += faults[:MOST_FAULTS]
+    if len(faults) > MOST_FAULTS:
+        section.notes.append(f"`marl status` tells of {len(faults) - MOST_FAULTS:,} more faults.")
     return section

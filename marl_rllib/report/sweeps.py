@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from marl_rllib.experiment.tune_settings import Distribution
-from marl_rllib.report.names import in_words, one_line, public
+from marl_rllib.redaction import without_secrets
+from marl_rllib.report.names import in_words, one_line
 from marl_rllib.report.records import Record
 from marl_rllib.report.style import GREY, legend, panels, wrapped
 
@@ -67,7 +68,7 @@ def _scale(axes: Axes, key: str, distribution: Distribution, values: Sequence[An
     kinds: list[Any] = []
     for value in (*distribution.values, *values):
         kinds += [value] * (value not in kinds)
-    shown = (public({key: value})[key] for value in kinds)
+    shown = (without_secrets({key: value})[key] for value in kinds)
     names = [wrapped(one_line(in_words({"": value})[1:]), 24) for value in shown]
     slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
     axes.set_xticks(range(len(kinds)), names, **slant if len("  ".join(names)) > 34 else {})

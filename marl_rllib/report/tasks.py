@@ -10,6 +10,7 @@ import numpy as np
 from marl_rllib import imports
 from marl_rllib.algorithms.registry import short_name
 from marl_rllib.experiment.schema import Experiment
+from marl_rllib.redaction import without_secrets
 from marl_rllib.report.names import Flat, flat, identity, labels, slugs, within
 from marl_rllib.report.records import Record
 from marl_rllib.report.stats import Array
@@ -153,7 +154,8 @@ def _algorithms(experiment: Experiment, side: Sequence[str], opponents: Sequence
 
 def _env_name(experiment: Experiment) -> str:
     source = imports.split(name := experiment.env.name)[0]
-    return PurePath(source).name + name[len(source) :] if source.endswith(".py") else name
+    name = PurePath(source).name + name[len(source) :] if source.endswith(".py") else name
+    return str(without_secrets(name))
 
 
 def _one_per_seed(records: Sequence[Record]) -> list[Record]:

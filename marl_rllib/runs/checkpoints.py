@@ -6,72 +6,19 @@ Opening one runs no code from it. docs/runs.md describes the format.
 import json
 import re
 import zlib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass
 from typing import Any
 
-import safetensors.torch
-import torch
-from torch import Tensor
-
 from marl_rllib.errors import InputError
-from marl_rllib.files import write_atomically, write_json
-from marl_rllib.policy.store import header_of
-from marl_rllib.storage import Place, remove_tree
+from marl_rllib.files import UNREADABLE, write_atomically, write_json
+from marl_rllib.storage import Place, StorageError, remove_tree
 
 FORMAT = 2  # in format 1, a row held part of one episode
 MANIFEST = "checkpoint.json"
-_STORED_AS = {"TeamObservation": "Percept", "Memory": "Carry"}  # the format's names for classes
 
 
 class Damaged(Exception):
     """A checkpoint is not as it was written."""
-
-
-def pack(state: Any) -> bytes:
-    """Nested dicts, lists, tuples and dataclasses of tensors and JSON's plain values."""
-    tensors: dict[str, Tensor] = {}
-
-    def described(value: Any) -> Any:
-        if isinstance(value, Tensor):
-            key = str(len(tensors))
-            tensors[key] = value.detach().to(
-                "cpu", copy=True, memory_format=torch.contiguous_format
-            )
-            return {"tensor": key}
-        if isinstance(value, Mapping):
-            return {"dict": [[key, described(each)] for key, each in value.items()]}
-        if isinstance(value, list | tuple):
-            return {"list" if isinstance(value, list) else "tuple": list(map(described, value))}
-        if is_dataclass(value):
-            name = type(value).__name__
-            return {"record": [_STORED_AS.get(name, name), described(vars(value))]}
-        return value
-
-    header = {"state": json.dumps(described(state))}
-    return safetensors.torch.save(tensors, header)
-
-
-def unpack(content: bytes, device: torch.device, **records: Callable[..., Any]) -> Any:
-    """What pack() was given, with its tensors on `device`. `records` make its dataclasses."""
-    tensors = safetensors.torch.load(content)
-    records = {_STORED_AS.get(name, name): make for name, make in records.items()}
-
-    def built(value: Any) -> Any:
-        match value:
-            case {"tensor": key}:
-                return tensors[key].to(device)
-            case {"dict": items}:
-                return {key: built(each) for key, each in items}
-            case {"list": items}:
-                return list(map(built, items))
-            case {"tuple": items}:
-                return tuple(map(built, items))
-            case {"record": [name, fields]}:
-                return records[name](**built(fields))
-        return value
-
-    return built(json.loads(header_of(content)["state"]))
 
 
 @dataclass(frozen=True)
@@ -92,21 +39,26 @@ class Checkpoint:
         write_json(folder / MANIFEST, {"format": FORMAT, "facts": self.facts, "crc32": sums})
 
     @classmethod
-    def read(cls, folder: Place) -> "Checkpoint":
+    def read(cls, folder: Place, with_files: bool = True) -> "Checkpoint":
+        name, files = MANIFEST, {}
         try:
-            manifest = json.loads((folder / MANIFEST).read_text())
+            manifest = json.loads((folder / name).read_text())
             if (version := int(manifest["format"])) <= FORMAT:
                 sums, facts = manifest["crc32"], manifest["facts"]
-                files = {name: (folder / f"{name}.safetensors").read_bytes() for name in sums}
+                if re.fullmatch(rf"step-(?!{int(facts['env_steps'])}$)\d+", folder.name):
+                    raise ValueError
+                for key, expected in sums.items() if with_files else ():
+                    files[key] = (folder / (name := f"{key}.safetensors")).read_bytes()
+                    if zlib.crc32(files[key]) != expected:
+                        raise Damaged(f"{name} fails its checksum")
         except FileNotFoundError:
             raise Damaged("a file is missing") from None
-        except (ValueError, LookupError, TypeError):
-            raise Damaged(f"{MANIFEST} is unreadable") from None
+        except (StorageError, PermissionError):
+            raise
+        except UNREADABLE:
+            raise Damaged(f"{name} is unreadable") from None
         if version > FORMAT:
             raise InputError(f"{folder} has format {version}. Upgrade marl-rllib to open it.")
-        for name, content in files.items():
-            if zlib.crc32(content) != sums[name]:
-                raise Damaged(f"{name}.safetensors fails its checksum")
         return cls(facts, files)
 
 
@@ -136,7 +88,12 @@ class Checkpoints:
                 (folder / MANIFEST).unlink(missing_ok=True)
                 remove_tree(folder)
 
-    def newest(self) -> tuple[Checkpoint | None, list[str]]:
+    def newest_step(self, checked: bool) -> tuple[int, list[str]]:
+        """Where a resume would start. Unless the files are `checked`, the manifest is trusted."""
+        checkpoint, faults = self.newest(checked)
+        return checkpoint.facts["env_steps"] if checkpoint else 0, faults
+
+    def newest(self, with_files: bool = True) -> tuple[Checkpoint | None, list[str]]:
         """The newest whole one, and a sentence about each newer one that is not."""
         faults, lost = [], False
         for step, folder in self._by_step():
@@ -144,7 +101,7 @@ class Checkpoints:
                 faults.append(f"The checkpoint at step {step:,} was never finished.")
                 continue
             try:
-                return Checkpoint.read(folder), faults
+                return Checkpoint.read(folder, with_files), faults
             except Damaged as fault:
                 faults.append(f"The checkpoint at step {step:,} is damaged: {fault}.")
                 lost = True

@@ -1,18 +1,29 @@
 """The run folder. docs/runs.md describes the format."""
 
 import json
+import math
 import re
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-from marl_rllib.errors import InputError, unknown
-from marl_rllib.files import read_versioned, write_atomically, write_json
+import yaml
+
+from marl_rllib.errors import InputError, first_few, unknown
+from marl_rllib.files import (
+    UNREADABLE,
+    DamagedFile,
+    read_versioned,
+    unreadable,
+    write_atomically,
+    write_json,
+)
+from marl_rllib.redaction import without_secrets
 from marl_rllib.runs import lock, provenance
 from marl_rllib.storage import Place, RemotePath, Source, locate
 
@@ -20,6 +31,7 @@ FORMAT = 1
 MANIFEST = "run.json"
 CONFIG = "config.yaml"
 RANKING = "ranking.json"
+METRICS = "metrics.jsonl"
 State = Literal["pending", "running", "done", "stopped", "failed", "interrupted"]
 Row = dict[str, float]
 
@@ -31,6 +43,8 @@ def trial_name(seed: int, setting: int | None = None) -> str:
 
 @dataclass(frozen=True)
 class Trial:
+    """What is damaged in its files is passed over, and `faults` tells of it."""
+
     path: Place
 
     @classmethod
@@ -60,10 +74,10 @@ class Trial:
 
     @property
     def state(self) -> State:
-        if not (self.path / "status.json").exists():
-            return "pending"
-        state: State = read_versioned(self.path / "status.json", FORMAT)["state"]
-        return state
+        try:
+            return self._stored("status", "state") or "pending"
+        except DamagedFile:
+            return "interrupted"
 
     def set_state(self, state: State) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
@@ -72,10 +86,18 @@ class Trial:
     @property
     def params(self) -> dict[str, Any] | None:
         """A sweep's values, by key; None until they are chosen, and outside a sweep."""
-        if not self.setting or not (self.path / "params.json").exists():
+        try:
+            return self._stored("params", "params") if self.setting else None
+        except DamagedFile:
             return None
-        params: dict[str, Any] = read_versioned(self.path / "params.json", FORMAT)["params"]
-        return params
+
+    def _stored(self, name: str, key: str) -> Any:
+        if not (file := self.path / f"{name}.json").exists():
+            return None
+        value = read_versioned(file, FORMAT).get(key)
+        if not (value in get_args(State) if key == "state" else isinstance(value, dict)):
+            raise unreadable(file, KeyError(key))
+        return value
 
     def set_params(self, params: Mapping[str, Any]) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
@@ -83,7 +105,7 @@ class Trial:
 
     def write_metrics(self, rows: Sequence[Row], written: int = 0) -> None:
         """The file already holds the first `written` rows. An object has to be replaced whole."""
-        file = self.path / "metrics.jsonl"
+        file = self.path / METRICS
         if written and not isinstance(file, RemotePath):
             with file.open("a", encoding="utf-8") as opened:
                 opened.writelines(f"{json.dumps(row)}\n" for row in rows[written:])
@@ -92,35 +114,80 @@ class Trial:
 
     def metrics(self) -> Iterator[Row]:
         """The rows so far, without one that is still being written."""
-        return self._rows(iter)
+        return filter(None, map(_row, self._lines()))
 
     def metrics_after(self, step: int) -> list[Row]:
         """Parses no more of a long file than it has to."""
-        return list(takewhile(lambda row: row["env_steps"] > step, self._rows(reversed)))[::-1]
+        rows = filter(None, map(_row, reversed(self._lines())))
+        return list(takewhile(lambda row: row["env_steps"] > step, rows))[::-1]
 
-    def _rows(self, order: Callable[[list[bytes]], Iterator[bytes]]) -> Iterator[Row]:
-        with suppress(FileNotFoundError):
-            for line in order((self.path / "metrics.jsonl").read_bytes().splitlines()):
-                with suppress(ValueError):
-                    yield json.loads(line)
+    def _lines(self) -> list[bytes]:
+        try:
+            return (self.path / METRICS).read_bytes().splitlines(keepends=True)
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            if isinstance(failure := unreadable(self.path / METRICS, error), DamagedFile):
+                return [b"?\n"]  # the disk's fault, which counts as a bad line
+            raise failure from None
+
+    def bad_lines(self) -> list[int]:
+        """Their numbers in the metrics file. The last may still be being written."""
+        lines = self._lines()
+        if lines and not lines[-1].endswith(b"\n") and self.state == "running":
+            lines.pop()
+        return [number for number, line in enumerate(lines, 1) if line.strip() and not _row(line)]
+
+    def faults(self) -> list[str]:
+        """A sentence for each of its small files that is damaged."""
+        found = []
+        for name, key in (("status", "state"), ("params", "params")):
+            try:
+                self._stored(name, key)
+            except DamagedFile as error:
+                found.append(str(error) + " The trial counts as interrupted." * (key == "state"))
+        if bad := list(map(str, self.bad_lines())):
+            which = f"lines {first_few(bad, 3)} are" if bad[1:] else f"line {bad[0]} is"
+            found.append(f"In {self.path / METRICS}, {which} damaged, and skipped.")
+        return found
 
     def latest(self) -> Row:
         """Each metric's last value."""
         return {name: value for row in self.metrics() for name, value in row.items()}
 
 
+def _row(line: bytes) -> Row | None:
+    with suppress(*UNREADABLE, RecursionError):
+        row: Row = json.loads(line.lstrip(b"\0"))  # a crash can leave zeros where a line was
+        if row["env_steps"] >= 0 and all(map(math.isfinite, row.values())):
+            return row
+    return None
+
+
+class NeverBegan(InputError):
+    """Its command was killed before it had stored anything."""
+
+
 class Run:
     def __init__(self, path: Source) -> None:
         self.path = locate(path)
-        if not (self.path / MANIFEST).exists():
-            if self.path.exists():
-                raise InputError(f"{path} is not a run: it has no {MANIFEST}.")
+        self.fault = ""  # if there is one, the manifest is a guess
+        if not self.path.exists():
             beside = self.path.parent.glob("*")
             raise unknown("run", str(path), sorted(str(r) for r in beside if _is_run(r)))
-        self.manifest = read_versioned(self.path / MANIFEST, FORMAT)
-        self.trials = [Trial.of(self.path, name) for name in self.manifest.get("trials", [])]
-        if not self.trials:
-            raise InputError(f"{self.path / MANIFEST} is damaged: it lists no trials.")
+        try:
+            self.manifest = read_versioned(self.path / MANIFEST, FORMAT)
+            if not _are_trials(self.manifest.get("trials")):
+                raise DamagedFile(f"{self.path / MANIFEST} is damaged: it lists no trials.")
+        except DamagedFile as error:
+            if not (guess := _guessed_manifest(self.path)):
+                if _is_unused(self.path):
+                    raise NeverBegan(f"{path} is not a run: nothing was stored in it.") from None
+                if not (self.path / MANIFEST).exists():
+                    raise InputError(f"{path} is not a run: it has no {MANIFEST}.") from None
+                raise
+            self.manifest, self.fault = guess, f"{error} {CONFIG} stands in for it."
+        self.trials = [Trial.of(self.path, name) for name in self.manifest["trials"]]
 
     @classmethod
     @contextmanager
@@ -160,14 +227,22 @@ class Run:
     def trial(self, name: str | int | None = None) -> Trial:
         """A trial by its name or its seed. In a sweep, all but a name mean the best setting's."""
         by_name, setting = {trial.name: trial for trial in self.trials}, self.trials[0].setting
-        if setting and (self.path / RANKING).exists():
-            setting = read_versioned(self.path / RANKING, FORMAT)["settings"][0]["setting"]
+        if setting and str(name) not in by_name:
+            setting = self.best_setting() or setting
         for trial in self.trials:
             if trial.setting == setting and (name is None or str(name) == str(trial.seed)):
                 return trial
         if str(name) not in by_name:
             raise unknown("trial", name, by_name, str(self.path))
         return by_name[str(name)]
+
+    def best_setting(self) -> str | None:
+        """None until a sweep has been ranked."""
+        if not (file := self.path / RANKING).exists():
+            return None
+        with suppress(DamagedFile, LookupError, TypeError):
+            return str(read_versioned(file, FORMAT)["settings"][0]["setting"])
+        raise DamagedFile(f"{file} is damaged. Name a trial, or let `marl resume` rank them again.")
 
     def config_of(self, trial: Trial) -> Place:
         """In a sweep, each trial has its own."""
@@ -186,21 +261,45 @@ class Run:
                     "env_steps": latest.get("env_steps", 0),
                     "return": latest.get("evaluation/return/mean", latest.get("return/mean")),
                     "seconds": latest.get("seconds", 0),
-                    "params": trial.params or {},
+                    "params": without_secrets(trial.params or {}),
                 }
             )
         return rows
 
 
+def _are_trials(names: Any) -> bool:
+    plain = re.compile(r"(\d+-)?seed-\d+").fullmatch
+    return isinstance(names, list) and bool(names) and all(plain(str(name)) for name in names)
+
+
+def _guessed_manifest(path: Place) -> dict[str, Any] | None:
+    """From the experiment and the trials' folders, if they show that a run was made here."""
+    with suppress(*UNREADABLE, yaml.YAMLError):
+        if any((path / name).exists() for name in (MANIFEST, lock.LOCK, "trials")):
+            config = yaml.safe_load((path / CONFIG).read_bytes())
+            first = 0 if config.get("tune", {}).get("space") else None
+            names = [trial_name(seed, first) for seed in config["seed"]]
+            names += sorted(it.name for it in (path / "trials").glob("*") if _are_trials([it.name]))
+            facts = {"format": FORMAT, "id": secrets.token_hex(6), "name": config["name"]}
+            return facts | {"trials": list(dict.fromkeys(names))}
+    return None
+
+
 def _is_run(place: Place) -> bool:
     try:
-        return (place / MANIFEST).exists()
+        return (place / MANIFEST).exists() or bool(_guessed_manifest(place))
     except OSError:
         return False
 
 
+def _is_unused(path: Place) -> bool:
+    """A kill may leave the lock, and the start of the first file."""
+    left = rf"{re.escape(lock.LOCK)}|\.{re.escape(CONFIG)}\.\d+\.partial"
+    return path.is_dir() and all(re.fullmatch(left, each.name) for each in path.iterdir())
+
+
 def require_unused(path: Place) -> None:
-    if path.exists() and (not path.is_dir() or any(f.name != lock.LOCK for f in path.iterdir())):
+    if path.exists() and not _is_unused(path):
         advice = "Continue it with `marl resume`, or choose" if _is_run(path) else "Choose"
         raise InputError(
             f"{path} already exists, and is never overwritten. {advice} another --out."

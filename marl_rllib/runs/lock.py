@@ -56,10 +56,10 @@ def _lease(run: RemotePath) -> dict[str, Any] | None:
     """The lease in force, if any."""
     try:
         lease: dict[str, Any] = json.loads((run / LOCK).read_text())
-    except (FileNotFoundError, ValueError):
+        gone = lease["host"] == socket.gethostname() and not psutil.pid_exists(lease["pid"])
+        return None if gone or time.time() - lease["time"] > LEASE_SECONDS else lease
+    except (FileNotFoundError, ValueError, LookupError, TypeError):
         return None
-    gone = lease["host"] == socket.gethostname() and not psutil.pid_exists(lease["pid"])
-    return None if gone or time.time() - lease["time"] > LEASE_SECONDS else lease
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from typing import Any
 import wandb
 import yaml
 
-from marl_rllib.policy.redaction import without_secrets
+from marl_rllib.redaction import scrubbed, without_secrets
 from marl_rllib.runs.folder import CONFIG, Row, State, Trial
 from marl_rllib.tracking import wandb_internals
 from marl_rllib.tracking.tracker import Assignment, Mode, Say
@@ -136,7 +136,7 @@ class RunFollower(threading.Thread):
         run = self._assignment.run
         if not (file := run.config_of(self._trial)).exists():  # a sweep's trial may fail before
             file = run.path / CONFIG
-        config: dict[str, Any] = without_secrets("", yaml.safe_load(file.read_bytes()))
+        config: dict[str, Any] = without_secrets(yaml.safe_load(file.read_bytes()))
         return config | {
             "name": config["name"] or "run",
             "seed": self._trial.seed,
@@ -197,7 +197,8 @@ class RunFollower(threading.Thread):
         run, trial = self._run, self._trial
         run.summary["state"] = self._state
         if self._state == "failed" and trial.error_file.exists():
-            run.summary["error"] = trial.error_file.read_text().strip().rpartition("\n")[2]
+            error = scrubbed(trial.error_file.read_text())
+            run.summary["error"] = error.strip().rpartition("\n")[2]
         run.config.update(self._config(), allow_val_change=True)  # PBT changes it
         if not any(trial.policy_folder.glob("*.safetensors")):
             return

@@ -12,6 +12,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from marl_rllib.redaction import without_secrets
+
 SECONDS_BETWEEN_LINES = 10.0
 Facts = dict[str, Any]  # a trial's state, and the latest value of each name in its results
 
@@ -36,6 +38,7 @@ def describe(params: Mapping[str, Any]) -> str:
     def shown(value: Any) -> str:
         return f"{value:.3g}" if isinstance(value, float) else str(value)
 
+    params = without_secrets(params)
     return " ".join(f"{key.removeprefix('algorithm.')}={shown(v)}" for key, v in params.items())
 
 

@@ -12,7 +12,7 @@ from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.errors import InputError
 from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.policy.team import Act, Memory, TeamPolicy
-from marl_rllib.runs.checkpoints import pack, unpack
+from marl_rllib.runs.packing import pack, unpack
 from marl_rllib.seeds import derive, generator, restore
 from marl_rllib.training.allocator import keep_freed_memory
 from marl_rllib.training.game import Episodes, Game, Move

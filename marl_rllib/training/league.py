@@ -13,7 +13,7 @@ from marl_rllib.algorithms.method import Method, Opponent
 from marl_rllib.data.batch import Batch, join
 from marl_rllib.data.replay import Replay
 from marl_rllib.policy.team import TeamPolicy
-from marl_rllib.runs.checkpoints import pack, unpack
+from marl_rllib.runs.packing import pack, unpack
 from marl_rllib.seeds import derive
 from marl_rllib.training.allocator import keep_freed_memory
 from marl_rllib.training.buffers import ReplayBuffer

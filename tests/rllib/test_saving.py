@@ -8,7 +8,8 @@ from marl_rllib.algorithms.registry import ALGORITHMS
 from marl_rllib.envs.make import make_env
 from marl_rllib.envs.settings import BUILT_IN, EnvSettings
 from marl_rllib.rllib.checkpoint import capture, restore
-from marl_rllib.runs.checkpoints import Checkpoint, Checkpoints, pack, unpack
+from marl_rllib.runs.checkpoints import Checkpoint, Checkpoints
+from marl_rllib.runs.packing import pack, unpack
 from tests.support.envs import Cue, Skirmish
 from tests.support.making import CPU, config, finish, same, weights
 

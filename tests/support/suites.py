@@ -4,7 +4,7 @@ import torch
 
 from marl_rllib.envs.make import make_env
 from marl_rllib.envs.settings import EnvSettings
-from marl_rllib.runs.checkpoints import pack, unpack
+from marl_rllib.runs.packing import pack, unpack
 
 
 def made(env_id, copies, seed=0, **settings):
