@@ -58,9 +58,22 @@ def record(
     function: Callable[..., Any], examples: Sequence[Tensor], replacements: Mapping[Any, Any]
 ) -> fx.GraphModule:
     """Runs `function`, and gives its operations as a graph, backward passes included."""
-    from torch.fx.experimental.proxy_tensor import make_fx
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
 
-    return make_fx(function, replacements)(*examples)
+    def recorded(*tensors: Tensor) -> Any:
+        tracer: Any = get_proxy_mode().tracer  # type: ignore[union-attr]
+        create_arg = tracer.create_arg
+
+        def with_generators(value: Any) -> Any:  # which torch 2.10 and earlier refuse
+            if not isinstance(value, torch.Generator):
+                return create_arg(value)
+            setattr(tracer.root, name := tracer.get_fresh_qualname("generator"), value)
+            return tracer.create_node("get_attr", name, (), {})
+
+        tracer.create_arg = with_generators
+        return function(*tensors)
+
+    return make_fx(recorded, replacements)(*examples)
 
 
 def inductor(graph: fx.GraphModule, examples: Sequence[Tensor], options: dict[str, Any]) -> Any:

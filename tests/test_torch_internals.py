@@ -27,6 +27,15 @@ def test_a_recorded_graph_holds_the_backward_pass():
     assert graph(torch.tensor(2.0)) == 12
 
 
+def test_a_recorded_draw_goes_on_with_its_generator():
+    ours, twin = (torch.Generator().manual_seed(0) for _ in range(2))
+    graph = torch_internals.record(
+        lambda x: x + torch.rand(3, generator=ours), [torch.zeros(3)], {}
+    )
+    torch.rand(3, generator=twin)  # as recording did
+    assert torch.equal(graph(torch.zeros(3)), torch.rand(3, generator=twin))
+
+
 def test_the_compilers_entry_takes_options():
     from torch import _inductor
 
