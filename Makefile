@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv/lowest
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: install demo test test-all test-cluster lint reference
+.PHONY: install demo test test-all test-cluster test-lowest lint reference
 
 install: .venv/installed
 
@@ -24,6 +25,15 @@ test-all: install
 
 test-cluster: install
 	$(BIN)/pytest -m slow tests/cluster
+
+# With the lowest versions that pyproject.toml admits, bar the benchmark suites, which need later ones.
+# TORCH=2.13.0 takes that torch instead.
+test-lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	grep -oE '[[:alnum:]-]+(\[[a-z,]+\])?>=[0-9.]+' pyproject.toml \
+	  | sed -E 's/(\[.*\])?>=/==/$(if $(TORCH),; s/^torch==.*/torch==$(TORCH)/)' > $(LOWEST)/floors.txt
+	$(LOWEST)/bin/pip install --quiet --constraint $(LOWEST)/floors.txt --editable '.[test]'
+	$(LOWEST)/bin/pytest -m 'not slow' -k 'not (jaxmarl or mamujoco or vmas)'
 
 lint: install
 	$(BIN)/ruff check .
