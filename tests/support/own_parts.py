@@ -25,7 +25,7 @@ class Duplex(nn.Module):
         self.weights = nn.Sequential(nn.Linear(inputs, 32), nn.ReLU(), nn.Linear(32, spec.size))
 
     def forward(self, q, best, state, actions):
-        weights = 10 * self.weights(torch.cat([state, actions.flatten(2)], -1)).abs()
+        weights = self.weights(torch.cat([state, actions.flatten(2)], -1)).abs()
         return (q + (weights - 1) * (q - best).detach()).sum(-1, keepdim=True)
 
 
@@ -135,6 +135,15 @@ class Plain(nn.Linear):
 
 class Judged(method_class("maddpg")):
     def make_critic(self, inputs, outputs):
+        return Plain(inputs, outputs)
+
+
+class Watching(method_class("maddpg")):
+    def __init__(self, settings, spec, others=()):
+        super().__init__(settings, spec, others)
+        self.model = nn.Linear(spec.obs_size, others[0].action_size)
+
+    def make_network(self, inputs, outputs):
         return Plain(inputs, outputs)
 
 
