@@ -5,7 +5,7 @@ import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar, cast
@@ -84,9 +84,14 @@ class MARLAlgorithm(AlgorithmBase):
         super().setup(self.config)
         unseeded.seed = self.plan.seed
         self.config = unseeded.copy(copy_frozen=True)
-        group, runners = self.learner_group, actors(self.env_runner_group)
-        self.samplers: Workers[JointEnvRunner] = Workers(self.env_runner, runners, replaced=True)
-        self.learners: Workers[JointLearner] = Workers(local_learner(group), actors(group), False)
+
+    @cached_property
+    def samplers(self) -> Workers[JointEnvRunner]:
+        return Workers(self.env_runner, actors(self.env_runner_group), replaced=True)
+
+    @cached_property
+    def learners(self) -> Workers[JointLearner]:
+        return Workers(local_learner(self.learner_group), actors(self.learner_group), False)
 
     def on_learner(self, call: Callable[[JointLearner], Result]) -> Result:
         """On the first, whose weights are every learner's."""

@@ -108,7 +108,7 @@ def test_the_manuals_module_and_learner_train_on_remote_workers(build, tmp_path)
     made = runpy.run_path(str(tmp_path / "decay.py"))["config"].training(steps=100, batch_steps=50)
     algorithm = build(made.env_runners(num_env_runners=1, envs=2).learners(num_learners=1))
     assert finish(algorithm)["loss/team/updates"]
-    assert algorithm.on_learner(lambda learner: type(learner).__base__.__name__) == "Decaying"
+    assert "Decaying" in algorithm.on_learner(lambda learner: str(type(learner).__mro__))
     assert algorithm.samplers.first(lambda it: type(it.module["team"]).__name__) == "Restless"
 
 

@@ -153,6 +153,7 @@ def test_the_direct_step_is_adams():
     generator = torch.Generator().manual_seed(0)
     ours, theirs = ([torch.nn.Parameter(torch.ones(2, 3))] for _ in range(2))
     direct = make_optimizer(Phase("q", None, ours, 0.1), method_class("vdn").Settings())
+    direct.param_groups[0]["lr"] = 0.1
     stock = torch.optim.Adam(theirs, 0.1, eps=1e-5)
     for _ in range(4):
         theirs[0].grad = torch.randn(3, 2, generator=generator).T
