@@ -26,7 +26,8 @@ from marl_rllib.cli import (
 from marl_rllib.cli.terminal import PlainStream
 from marl_rllib.errors import ClusterLost, InputError, NonFiniteError
 from marl_rllib.files import full_disk
-from marl_rllib.messages import route_warnings
+from marl_rllib.messages import plain, route_warnings
+from marl_rllib.redaction import scrubbed
 
 app = typer.Typer(
     add_completion=False,
@@ -71,21 +72,26 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     output, errors = (cast(TextIO, PlainStream(each)) for each in (sys.stdout, sys.stderr))
     with redirect_stdout(output), redirect_stderr(errors), warnings.catch_warnings():
-        route_warnings(lambda text: print(f"Warning: {text}", file=sys.stderr))
+        route_warnings(lambda text: _tell(f"Warning: {text}"))
         try:
             app(prog_name="marl")
         except Exception as error:
             sys.exit(_explain(error))
 
 
+def _tell(text: str) -> None:
+    """While a progress bar is shown, it has taken the place of the stream that filters."""
+    print(scrubbed(plain(text)), file=sys.stderr)
+
+
 def _explain(error: Exception) -> int:
     """Returns the exit status."""
     if full := full_disk(error):
         way_on = getattr(full, "__notes__", ["run the command again."])[-1]
-        print(f"Error: {full} Make room, and then {way_on}", file=sys.stderr)
+        _tell(f"Error: {full} Make room, and then {way_on}")
         return 1
     if isinstance(error, InputError | NonFiniteError | ClusterLost):
-        print(f"Error: {error}", file=sys.stderr)
+        _tell(f"Error: {error}")
     else:
-        traceback.print_exception(error)
+        _tell(traceback.format_exc().rstrip())
     return 2 if isinstance(error, InputError) else 1

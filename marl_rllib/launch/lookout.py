@@ -12,6 +12,7 @@ from typing import Self
 from marl_rllib import messages
 from marl_rllib.files import naming, write_atomically
 from marl_rllib.launch.monitor import Watcher
+from marl_rllib.redaction import scrubbed
 from marl_rllib.rllib import ray_internals, relay
 from marl_rllib.runs.folder import OUTPUT, Trial
 from marl_rllib.storage import Place, RemotePath
@@ -91,7 +92,7 @@ class Lookout(threading.Thread):
     def _say(self, text: str) -> None:
         self._output += f"{text}\n"
         with suppress(OSError):  # a terminal that has gone must not end the log too
-            print(text, file=sys.stderr)
+            print(scrubbed(messages.plain(text)), file=sys.stderr)
 
     def _write(self) -> None:
         """What cannot be written now is tried again."""

@@ -89,8 +89,7 @@ def test_with_debug_a_stall_shows_the_users_line(marl_on_shared_ray, tmp_path, m
 
 def test_escape_codes_in_names_and_values_stay_out(marl, tmp_path):
     run = shutil.copytree(SAMPLES / "run-format-1", tmp_path / f"a{CODES}run")
-    manifest = json.loads((run / "run.json").read_text())
-    (run / "run.json").write_text(json.dumps({**manifest, "trials": [f"a{CODES}-0"]}))
+    (run / "trials/seed-0/status.json").write_text("")  # so that its path is shown
     for arguments in (["status", run], ["status", run / "no"], ["status", f"--{CODES}"]):
         _, output, errors = marl(*arguments)
         assert output + errors and not has_codes(output + errors)
