@@ -133,7 +133,7 @@ def test_workers_warn_and_a_runner_hangs_and_is_not_saved(tmp_path, marl):
         assert re.search(r"last step\n.* \d:\d\d ago", marl("status", log.parent)[1])
         command.process.send_signal(signal.SIGINT)
         assert any(line.startswith("Stopping") for line in command.process.stdout)
-        status, output, errors = command.finish()
+        status, _, errors = command.finish()
         assert command.processes() == []
     assert status == 130 and warned(errors) == WARNINGS
     assert "a runner is at" in errors and "seed-0 was not saved" in errors

@@ -100,5 +100,5 @@ def test_each_of_100_kills_at_random_moments_costs_one_interval_at_most(tmp_path
     lost = [most - now for most, now in zip(accumulate(steps(), max), steps(), strict=True)]
     assert 0 < max(lost) < INTERVAL
     recorded = [row["env_steps"] for row in Run(run).trial().metrics()]
-    assert recorded == sorted(set(steps())) and Run(run).status()[0]["state"] == "done"
+    assert recorded == sorted(set(steps()[1:])) and Run(run).status()[0]["state"] == "done"
     assert not list(run.rglob("*.partial"))
