@@ -1,6 +1,8 @@
 """The entry point, and the exit status: 0 done, 1 failed, 2 bad input, 130 interrupted."""
 
+import errno
 import io
+import os
 import sys
 import traceback
 import warnings
@@ -88,7 +90,8 @@ def _explain(error: Exception) -> int:
     """Returns the exit status."""
     if full := full_disk(error):
         way_on = getattr(full, "__notes__", ["run the command again."])[-1]
-        _tell(f"Error: {full} Make room, and then {way_on}")
+        cure = "Raise `ulimit -f`" if os.strerror(errno.EFBIG) in str(full) else "Make room"
+        _tell(f"Error: {full} {cure}, and then {way_on}")
         return 1
     if isinstance(error, InputError | NonFiniteError | ClusterLost):
         _tell(f"Error: {error}")
