@@ -227,7 +227,10 @@ def _may_pass(error: BaseException) -> bool:
         return _may_pass(error.cause)
     if isinstance(error, RayActorError):
         return not error.actor_init_failed
-    return isinstance(error, RayError | LostPeer | StorageError)
+    if isinstance(error, RayError | LostPeer | StorageError):
+        return True
+    # Ray raises a TypeError of its own as it handles the death of a learner that is starting.
+    return isinstance(error.__context__, RayActorError) and _may_pass(error.__context__)
 
 
 def _train_in_process(job: Job, run: Run, trials: list[Trial], watcher: Watcher) -> None:

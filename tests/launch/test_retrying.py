@@ -63,6 +63,16 @@ def test_a_dead_worker_is_retried_unless_it_could_not_start(shared_ray, is_retri
     assert is_retried(lambda: ray.get(worker.die.remote())) == starts
 
 
+def test_an_error_in_handling_a_workers_death_is_retried(is_retried):
+    def fail():
+        try:
+            raise ray.exceptions.RayActorError
+        except ray.exceptions.RayActorError:
+            raise TypeError from None
+
+    assert is_retried(fail)
+
+
 @pytest.mark.slow
 def test_an_outage_of_the_store_is_no_missing_or_damaged_file():
     with s3_server() as uri:
