@@ -33,6 +33,8 @@ def check(
     chosen = [env] if file else ["--algo", _suggestion(found), "--env", env]
     sets = [word for change in changes or [] for word in ("--set", change)]
     found["command"] = shlex.join(["marl", "train", *chosen, *sets])
+    for warning in found["warnings"]:
+        console(stderr=True).print(f"Warning: {warning}")
     if as_json:
         print_json(found)
         return

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Iterator
-from functools import reduce
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from marl_rllib.envs.masks import MaskReader, options_of
 from marl_rllib.envs.spaces import Space, leaves
 
 MOST_COMBINATIONS = 1_024
+NO_BOUND = 1e18  # one this large stands for no limit, as does the largest number of a wide type
+WIDE_BOUND = 1e9  # and one this large may
 
 
 class ActionCodec:
@@ -24,7 +26,7 @@ class ActionCodec:
     def __init__(self, space: Space) -> None:
         self.space = space
         parts = list(leaves(space))
-        self._options = [count for part in parts for count in _options(part)]
+        self._options = [count for part in parts for count in options_of(part)]
         boxes = [part for part in parts if isinstance(part, spaces.Box)]
         too_many = len(self._options) > 1 and math.prod(self._options) > MOST_COMBINATIONS
         self.continuous = bool(boxes) or too_many
@@ -39,19 +41,13 @@ class ActionCodec:
     def bounds(self) -> tuple[NDArray[Any], NDArray[Any]]:
         scores = np.ones(self.size - self._free)
         return (
-            np.concatenate([*(box.low.ravel() for box in self._boxes), -scores]),
-            np.concatenate([*(box.high.ravel() for box in self._boxes), scores]),
+            np.concatenate([*(_limit(box.low) for box in self._boxes), -scores]),
+            np.concatenate([*(_limit(box.high) for box in self._boxes), scores]),
         )
 
-    def legal(self, mask: Any) -> NDArray[np.bool_]:
-        """[size] from a mask of each part's options, nested or end to end, or of the choices."""
-        flat = np.concatenate([np.zeros(0, bool), *_flat(mask)])
-        if flat.size == sum(self._options) and not self.continuous and len(self._options) > 1:
-            parts = np.split(flat, np.cumsum(self._options)[:-1])
-            flat = reduce(np.logical_and.outer, parts).ravel()
-        if flat.size != self.size - self._free:
-            raise ValueError(f"has {flat.size} entries, and {self.space} has {sum(self._options)}")
-        return np.concatenate([np.ones(self._free, bool), flat]) if self._free else flat
+    def mask_reader(self, how: tuple[str, ...] = ()) -> MaskReader:
+        """It fills the last of the `size` entries. `how` is `env.masks`."""
+        return MaskReader(self.space, not self.continuous, how)
 
     def decode(self, action: Any, legal: Any = True) -> Any:
         """A choice's index, or a padded vector in the environment's units, as a space's value."""
@@ -78,25 +74,12 @@ class ActionCodec:
         return _value(self.space, iter(free), iter(picks))
 
 
-def _options(part: Space) -> list[int]:
-    match part:
-        case spaces.Discrete():
-            return [int(part.n)]
-        case spaces.MultiDiscrete():
-            return [int(count) for count in part.nvec.flat]
-        case spaces.MultiBinary():
-            return [2] * math.prod(part.shape)
-    return []
-
-
-def _flat(mask: Any) -> Iterator[NDArray[np.bool_]]:
-    if isinstance(mask, dict):
-        mask = [mask[key] for key in sorted(mask, key=str)]
-    if isinstance(mask, tuple | list) and not all(map(np.isscalar, mask)):
-        for part in mask:
-            yield from _flat(part)
-    elif mask is not None:
-        yield np.asarray(mask, bool).reshape(-1)
+def _limit(bound: NDArray[Any]) -> NDArray[np.float64]:
+    kind, values = bound.dtype, bound.ravel().astype(np.float64)
+    largest = NO_BOUND
+    if kind.kind == "f" or kind.itemsize >= 4:
+        largest = min(float((np.finfo(kind) if kind.kind == "f" else np.iinfo(kind)).max), largest)
+    return np.where(abs(values) >= largest, np.copysign(np.inf, values), values)
 
 
 def _value(space: Any, free: Iterator[Any], picks: Iterator[Any]) -> Any:

@@ -1,14 +1,14 @@
 """Calling users' factories and wrappers with the arguments from a file."""
 
 import inspect
-import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
+from marl_rllib.envs.faults import described, doubt
+from marl_rllib.envs.values import as_typed, is_stray_text, kinds_of, own_copy
 from marl_rllib.errors import InputError, nearest, unknown
-from marl_rllib.settings import read_count
 
 
 def parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
@@ -44,22 +44,10 @@ def makers_in(module: ModuleType | None) -> list[Any]:
     return [each for each in classes if hasattr(each, "reset") and hasattr(each, "step")]
 
 
-def as_typed(function: Any, kwargs: Mapping[str, Any], makers: Sequence[Any]) -> dict[str, Any]:
-    """`kwargs` with text such as "3", 2k or "false" in the type of the argument's default."""
-    read, own = dict(kwargs), parameters(function)
-    for name, value in kwargs.items():
-        if not isinstance(value, str):
-            continue
-        taken = [own[name]] if name in own else keywords(function, makers)
-        kinds = {type(it.default) for it in taken if it.name == name and it.default is not it.empty}
-        if kinds == {bool}:
-            read[name] = {"true": True, "false": False}.get(value.lower(), value)
-        elif kinds and kinds <= {int, float}:
-            with suppress(ValueError):
-                read[name] = float(value)
-            with suppress(ValueError):
-                read[name] = read_count(value)
-    return read
+def _kinds(function: Any, name: str, makers: Sequence[Any]) -> set[type]:
+    own = parameters(function)
+    taken = [own[name]] if name in own else keywords(function, makers)
+    return set().union(*(kinds_of(each) for each in taken if each.name == name))
 
 
 def call(
@@ -70,9 +58,14 @@ def call(
     makers: Sequence[Any] = (),
     **own: Any,
 ) -> Any:
-    """Calls users' code, and reports arguments that it does not take as bad input."""
+    """Calls users' code with its own copy of `kwargs`, in the types that it calls for.
+
+    Arguments that it does not take are reported as bad input.
+    """
+    kinds = {name: _kinds(function, name, makers) for name in kwargs}
+    typed = {name: as_typed(own_copy(value), kinds[name]) for name, value in kwargs.items()}
     try:
-        return function(*args, **own, **as_typed(function, kwargs, makers))
+        made = function(*args, **own, **typed)
     except TypeError as error:
         filled = {*own, *list(parameters(function))[: len(args)]}
         valid = [each.name for each in keywords(function, makers) if each.name not in filled]
@@ -90,6 +83,11 @@ def call(
             known = f". Its known arguments are: {', '.join(dict.fromkeys(valid))}." * bool(valid)
             raise InputError(f"{where}: {described(error)}{known}") from error
         raise
+    for name, value in typed.items():
+        if is_stray_text(value, kinds[name]):
+            wanted = " or ".join(sorted(kind.__name__ for kind in kinds[name]))
+            doubt(f"{where}.{name} is passed as text, though its parameter suggests {wanted}.")
+    return made
 
 
 @contextmanager
@@ -101,9 +99,3 @@ def blaming_kwargs(name: str, kwargs: Mapping[str, Any], errors: Any = Exception
         if isinstance(error, InputError) or not kwargs:
             raise
         raise InputError(f"env.kwargs: {name} failed with {kwargs}: {described(error)}") from error
-
-
-def described(error: BaseException) -> str:
-    """An error in users' code on one line, with where it was raised."""
-    place, text = traceback.extract_tb(error.__traceback__)[-1], " ".join(str(error).split())
-    return f"{type(error).__name__}: {text} ({place.filename}, line {place.lineno})"

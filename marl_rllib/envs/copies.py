@@ -11,8 +11,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from marl_rllib.envs.dicts import DenseObservations
+from marl_rllib.envs.faults import doubt, no_exit
+from marl_rllib.envs.masks import like_masks
+from marl_rllib.envs.observations import MASK_KEY
 from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
-from marl_rllib.envs.simulators.base import Outcome, Simulator
+from marl_rllib.envs.settings import EnvSettings
+from marl_rllib.envs.simulators.base import RESPAWNS, Outcome, Simulator, as_reward
 from marl_rllib.envs.simulators.pettingzoo import Parallel
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.envs.states import States
@@ -25,14 +29,17 @@ class Copies(BatchedEnv):
 
     can_pause = True
 
-    def __init__(self, make: Callable[[], Simulator], copies: int, state: str = "auto") -> None:
+    def __init__(
+        self, make: Callable[[int], Simulator], copies: int, settings: EnvSettings
+    ) -> None:
+        self.reseeds = bool(settings.reseed)  # whether every reset gets a seed
         self.copies, self.device = copies, torch.device("cpu")
         self.simulators: list[Simulator] = []
         self._closing = ExitStack()
         self._steps = [0] * copies  # within each copy's episode
         try:
-            for _ in range(copies):
-                self.simulators.append(make())
+            for copy in range(copies):
+                self.simulators.append(make(copy))
                 self._closing.callback(self.simulators[-1].close)
             try:
                 self.simulators[0].reset(seed=0)
@@ -40,8 +47,12 @@ class Copies(BatchedEnv):
                 raise self._with_step(error, 0) from None
             about = self.simulators[0].about()
             seen, done = tuple(about.observation_spaces), tuple(about.action_spaces)
-            spec = EnvSpec(tuple(about.agents), seen, done, turn_based=about.turn_based)
-            self.states = States(self.simulators[0], about.state_space, spec, copies, state)
+            spec = EnvSpec(
+                tuple(about.agents), seen, done, turn_based=about.turn_based, masks=settings.masks
+            )
+            self.states = States(
+                self.simulators[0], about.state_space, spec, copies, settings.state
+            )
         except BaseException:
             self.close()
             raise
@@ -50,6 +61,8 @@ class Copies(BatchedEnv):
         self._dense = DenseObservations(self.spec, copies)
         self._seeds: list[int | None] = [None] * copies
         self.numbers_met: dict[str, float] | None = None  # a dict gathers all those in the infos
+        self._keys_met: dict[str, None] = {}  # in observations and infos, gathered alongside
+        self._overran = False
         self._outcomes: dict[int, Outcome] = {}  # each copy's latest
 
     @property
@@ -72,13 +85,41 @@ class Copies(BatchedEnv):
             simulator.by_turns = itself
         return bool(converted)
 
+    def raise_doubts(self) -> None:
+        """After some play with `numbers_met`, points out masks that are not where they are read."""
+        if self._dense.met_a_mask or not any(it.takes_mask for it in self.spec.action_codecs):
+            return
+        keys = [key for key in self._keys_met if key.lower() in ("mask", "masks", "legal")]
+        for name in [*like_masks(self._keys_met), *keys, *self.simulators[0].mask_sources()][:1]:
+            doubt(
+                f"The environment has `{name}`, which is not read, so illegal actions may be "
+                f"played. Put each agent's mask of 0 and 1 under {MASK_KEY!r} in its info."
+            )
+
+    def _inspect(self, copy: int, outcome: Outcome, actions: dict[Any, Any]) -> None:
+        """What only random play has the time to look for."""
+        for holder in (
+            outcome.shared_info,
+            *outcome.infos.values(),
+            *outcome.observations.values(),
+        ):
+            if isinstance(holder, Mapping):
+                self._keys_met |= {str(key): None for key, it in holder.items() if it is not None}
+        if outcome.terminated and not (outcome.playing or outcome.truncated or self._overran):
+            self._overran = True
+            if self.simulators[copy].plays_on(actions):
+                doubt(RESPAWNS)
+
     def seed(self, seed: int) -> None:
         # 31 bits, because some environments hand the seed to C or to numpy's legacy generator.
         self._seeds = [derive(seed, "copy", copy) % 2**31 for copy in range(self.copies)]
 
+    @no_exit
     def reset(self, mask: Tensor | None = None) -> Observation:
         for copy in range(self.copies) if mask is None else mask.nonzero().flatten().tolist():
             seed, self._seeds[copy], self._steps[copy] = self._seeds[copy], None, 0
+            if self.reseeds and seed is not None:
+                self._seeds[copy] = derive(seed, "next") % 2**31
             try:
                 outcome = self.simulators[copy].reset(seed)
                 if not outcome.playing:
@@ -95,6 +136,7 @@ class Copies(BatchedEnv):
     def step_only(self, action: Tensor, mask: Tensor) -> Step:
         return self._step(action, mask.nonzero().flatten().tolist())
 
+    @no_exit
     def _step(self, action: Tensor, copies: Sequence[int]) -> Step:
         dense, actions = self._dense, action.cpu().numpy()
         rows = actions if self.spec.continuous else actions.tolist()
@@ -102,18 +144,14 @@ class Copies(BatchedEnv):
         info = {name: np.full(self.copies, np.nan, np.float32) for name in self.reductions}
         survivors, over = dense.acting | dense.waiting, np.zeros(self.copies, bool)
         stated: dict[int, NDArray[np.bool_]] = {}  # survivors, where the flags do not tell
-        started = [
-            self.simulators[copy].start_step(
-                dense.decode_all(copy, self._outcomes[copy].expected, rows[copy])
-            )
-            for copy in copies
-        ]
+        chosen = {at: dense.decode_all(at, self._outcomes[at].expected, rows[at]) for at in copies}
+        started = [self.simulators[copy].start_step(chosen[copy]) for copy in copies]
         for copy, finish in zip(copies, started, strict=True):
             self._steps[copy] += 1
             try:
                 self._take_in(copy, outcome := finish())
                 for agent, value in outcome.rewards.items():
-                    reward[copy][dense.index(agent)] = _reward(value, agent)
+                    reward[copy][dense.index(agent)] = as_reward(value, agent)
             except InputError as error:
                 raise self._with_step(error, copy) from None
             over[copy] = not outcome.playing
@@ -123,6 +161,7 @@ class Copies(BatchedEnv):
                 numbers = _numbers_in(outcome, self.spec.index)
                 if self.numbers_met is not None:
                     self.numbers_met |= numbers
+                    self._inspect(copy, outcome, chosen[copy])
                 for name in info.keys() & numbers.keys():
                     info[name][copy] = numbers[name]
         goes_on = dense.alive.any(1)
@@ -156,7 +195,7 @@ class Copies(BatchedEnv):
             dense.locate(copy, outcome.infos, self.simulators[copy].positions())
         # Nothing reads a terminal state, and MAgent2's raises.
         if self.with_state and not self.no_state and dense.alive[copy].any():
-            self.states.write(copy, self.simulators[copy], dense.obs[copy])
+            self.states.write(copy, self.simulators[copy], dense.obs[copy], not outcome.playing)
 
     def _write_with_care(self, copy: int, outcome: Outcome) -> None:
         """Writes observations, and marks who is alive, who acts next and who waits."""
@@ -169,7 +208,12 @@ class Copies(BatchedEnv):
             )
         # An agent that times out without a final observation bootstraps from its last one.
         held = alive.nonzero()[0].tolist() if outcome.truncated or self.spec.turn_based else []
-        dense.write(copy, outcome.observations, outcome.infos, keep=held)
+        seen = {
+            agent: each
+            for agent, each in outcome.observations.items()
+            if playing[dense.index(agent)] or not dense.is_blank(agent, each)
+        }
+        dense.write(copy, seen, outcome.infos, keep=held)
         if not outcome.playing:  # a time limit bootstraps as if the survivors went on
             playing = alive
         acting = playing
@@ -204,15 +248,6 @@ class Copies(BatchedEnv):
 
     def close(self) -> None:
         self._closing.close()
-
-
-def _reward(reward: Any, agent: Any) -> float:
-    if isinstance(reward, float):
-        return reward
-    try:
-        return float(reward.item() if hasattr(reward, "item") else reward)
-    except (TypeError, ValueError, RuntimeError):
-        raise InputError(f"the reward of agent {agent!r} is not one number: {reward!r}") from None
 
 
 def _number(value: Any, agents: int) -> float | None:

@@ -23,6 +23,8 @@ class DenseObservations:
         alike = all(codec.vector == self._shape for codec in spec.observation_codecs)
         self._in_order: list[Any] | None = [] if alike else None  # the environment's own ids
         self._slots = spec.action_slots().numpy()
+        self._readers = {it: it.mask_reader(spec.masks) for it in dict.fromkeys(spec.action_codecs)}
+        self.met_a_mask = False
         self.obs = np.zeros((copies, spec.size, spec.obs_size), np.float32)
         self.legal = np.tile(self._slots, (copies, 1, 1))
         self.alive = np.zeros((copies, spec.size), bool)
@@ -65,12 +67,27 @@ class DenseObservations:
             spec.observation_codecs[index].write(observation, obs[index], label)
             alive[index] = True
             codec, mask = spec.action_codecs[index], find_mask(observation, infos.get(agent))
-            if codec.takes_mask and (keep or mask is not None):
+            if keep:
+                legal[index] = self._slots[index]
+            if codec.takes_mask and mask is not None:
+                self.met_a_mask = True
                 try:
-                    legal[index, : codec.size] = mask is None or codec.legal(mask)
+                    flags = self._readers[codec].read(mask)
+                    legal[index, codec.size - flags.size : codec.size] = flags
                 except (ValueError, TypeError) as error:
                     raise InputError(f"the action_mask of agent {agent!r} {error}") from None
         self.acting[copy] = alive
+
+    def is_blank(self, agent: Any, observation: Any) -> bool:
+        """Whether None, or something else that is no observation, stands in the place of one."""
+        if type(observation) is np.ndarray and observation.dtype != object:
+            return not observation.size
+        codec = self._spec.observation_codecs[self.index(agent)]
+        try:
+            codec.write(observation, np.empty(codec.size, np.float32), "")
+        except InputError:
+            return True
+        return False
 
     def _write_alike(
         self, copy: int, observations: Mapping[Any, Any], infos: Mapping[Any, Any]

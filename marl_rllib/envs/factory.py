@@ -3,36 +3,40 @@
 import importlib
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from marl_rllib import imports
 from marl_rllib.envs.arguments import blaming_kwargs, call, parameters
-from marl_rllib.envs.lookup import EnvConfig, Factory, find_factory, makers_of
+from marl_rllib.envs.faults import close_safely, no_exit
+from marl_rllib.envs.lookup import SEAT, EnvConfig, Factory, Seat, find_factory, makers_of
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.simulators.base import Simulator
 from marl_rllib.envs.simulators.lists import SMAC, Gymnasium
-from marl_rllib.envs.simulators.pettingzoo import AEC, Parallel, Restorable
+from marl_rllib.envs.simulators.pettingzoo import Parallel, Restorable
 from marl_rllib.envs.simulators.rllib import MultiAgent
+from marl_rllib.envs.simulators.turns import AEC
+from marl_rllib.envs.values import as_typed, own_copy
 from marl_rllib.errors import InputError, unknown
 
 
-def build_simulator(settings: EnvSettings) -> Simulator:
+@no_exit
+def build_simulator(settings: EnvSettings, seat: Seat | None = None) -> Simulator:
+    SEAT.set(seat or Seat())
     env = _construct(find_factory(settings), settings)
     try:
         for wrapper in settings.wrappers:
             env = _wrapped(env, wrapper, settings)
         return _simulator(env, settings.name)
     except BaseException:
-        with suppress(Exception):
-            env.close()
+        close_safely(env)
         raise
 
 
 def _construct(factory: Factory, settings: EnvSettings) -> Any:
     with blaming_kwargs(settings.name, settings.kwargs, (AssertionError, TypeError, ValueError)):
         if _takes_a_config(factory, settings.kwargs):
-            return factory(EnvConfig(settings.kwargs))
+            given = own_copy(settings.kwargs)
+            return factory(EnvConfig({key: as_typed(it, set()) for key, it in given.items()}))
         return call(factory, settings.kwargs, "env.kwargs", makers=makers_of(factory, settings))
 
 
@@ -50,8 +54,11 @@ def _takes_a_config(factory: Factory, kwargs: Mapping[str, Any]) -> bool:
 def _wrapped(env: Any, wrapper: Any, settings: EnvSettings) -> Any:
     for name, kwargs in (wrapper if isinstance(wrapper, dict) else {wrapper: None}).items():
         label = f"env.wrappers.{getattr(name, '__name__', name)}"
+        kwargs = kwargs or {}
+        if not (callable(name) or imports.is_reference(name)):  # SuperSuit takes no lists
+            kwargs = {key: tuple(it) if type(it) is list else it for key, it in kwargs.items()}
         try:
-            env = call(name if callable(name) else _find_wrapper(name), kwargs or {}, label, env)
+            env = call(name if callable(name) else _find_wrapper(name), kwargs, label, env)
         except AssertionError as error:  # how SuperSuit refuses a space
             raise InputError(f"{label}: it does not fit {settings.name}: {error}") from error
     return env

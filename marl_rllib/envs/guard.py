@@ -8,7 +8,10 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from marl_rllib.envs.faults import close_safely, no_exit
+from marl_rllib.envs.masks import as_flags
 from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
+from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError
 
@@ -16,7 +19,8 @@ from marl_rllib.errors import InputError
 class Guarded(BatchedEnv):
     """So the environment may reuse its tensors, and leave out those that it has no use for."""
 
-    def __init__(self, env: Any, copies: int, device: torch.device, state: str) -> None:
+    def __init__(self, env: Any, copies: int, device: torch.device, settings: EnvSettings) -> None:
+        self._masks = settings.masks
         self.env, self.copies, self.device, self._steps = env, copies, device, 0
         try:
             if not isinstance(getattr(env, "spec", None), EnvSpec):
@@ -26,7 +30,7 @@ class Guarded(BatchedEnv):
             self.close()
             raise
         self.spec = env.spec
-        if state == "observations" or not env.spec.state_size:
+        if settings.state == "observations" or not env.spec.state_size:
             self.spec = env.spec.with_joined_state()
             self.no_state = (
                 "env.state asks for it" if env.spec.state_size else "its state_size is 0"
@@ -34,9 +38,11 @@ class Guarded(BatchedEnv):
         self.won_by_survival = getattr(env, "won_by_survival", False)
         self._slots = self.spec.action_slots().to(device)
 
+    @no_exit
     def seed(self, seed: int) -> None:
         self.env.seed(seed % 2**32)  # the most that NumPy's legacy generator and JAX take
 
+    @no_exit
     def reset(self, mask: Tensor | None = None) -> Observation:
         self.env.with_state = self.with_state and not self.no_state
         self.env.with_places = self.with_places
@@ -44,6 +50,7 @@ class Guarded(BatchedEnv):
             mask = torch.ones(self.copies, dtype=torch.bool, device=self.device)
         return self._completed(self.env.reset(mask), None)
 
+    @no_exit
     def step(self, action: Tensor) -> Step:
         if self._values is not None:
             action = self._values[torch.arange(self.spec.size, device=self.device), action]
@@ -82,7 +89,7 @@ class Guarded(BatchedEnv):
         completed = Observation(
             obs=obs,
             state=state,
-            legal=self._slots & self._given(seen.legal, "legal", torch.bool, *self._slots.shape),
+            legal=self._legal(seen.legal),
             alive=alive,
             acting=acting,
             waiting=alive & ~acting if spec.turn_based else None,
@@ -99,6 +106,13 @@ class Guarded(BatchedEnv):
             return torch.ones(self.copies, *shape, dtype=kind, device=self.device)
         return self._tensor(value, name, kind, *shape)
 
+    def _legal(self, mask: Any) -> Tensor:
+        try:
+            flags = None if mask is None else as_flags(torch.as_tensor(mask), self._masks)
+        except ValueError as error:
+            raise InputError(f"env: at step {self._steps}, `legal` {error}") from None
+        return self._slots & self._given(flags, "legal", torch.bool, *self._slots.shape)
+
     def _tensor(self, value: Any, name: str, kind: torch.dtype, *shape: int) -> Tensor:
         """A copy of shape [E, *shape]. The last axis may come unflattened."""
         wanted, found = (self.copies, *shape), tuple(np.shape(value))
@@ -110,15 +124,16 @@ class Guarded(BatchedEnv):
             )
         return torch.as_tensor(value).detach().to(self.device, kind, copy=True).reshape(wanted)
 
+    @no_exit
     def get_state(self) -> Any:
         return self.env.get_state() if hasattr(self.env, "set_state") else None
 
+    @no_exit
     def set_state(self, state: Any) -> None:
         self.env.set_state(state)
 
     def close(self) -> None:
-        if hasattr(self.env, "close"):
-            self.env.close()
+        close_safely(self.env)
 
 
 def _action_values(spec: EnvSpec, device: torch.device) -> Tensor | None:

@@ -7,13 +7,15 @@ import re
 import sys
 import warnings
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import partial
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from marl_rllib import imports
 from marl_rllib.envs import catalog
 from marl_rllib.envs.arguments import makers_in, takes_any_keyword
+from marl_rllib.envs.faults import no_exit
 from marl_rllib.envs.settings import BUILT_IN, EnvSettings
 from marl_rllib.envs.suites.ids import find_in_suite
 from marl_rllib.errors import InputError, nearest, unknown
@@ -36,13 +38,29 @@ class Registered:
         return self.make(**kwargs)
 
 
+class Seat(NamedTuple):
+    """Which copy of which runner an environment is, in RLlib's terms."""
+
+    worker_index: int = 0
+    num_workers: int = 0
+    vector_index: int = 0
+
+
+SEAT: ContextVar[Seat] = ContextVar("seat")  # of the copy that is being built
+
+
 class EnvConfig(dict[str, Any]):
     """The one argument that environments written for RLlib take."""
 
     worker_index = vector_index = num_workers = 0
     remote = recreated_worker = False
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        vars(self).update(SEAT.get(Seat())._asdict())
 
+
+@no_exit
 def find_factory(settings: EnvSettings) -> Factory:
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     try:

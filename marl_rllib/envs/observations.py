@@ -1,6 +1,7 @@
 """Observations and states as flat vectors."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,11 @@ class ObservationCodec:
             space.shape if isinstance(space, spaces.Box) and len(space.shape) == 1 else None
         )
 
+    @cached_property
+    def layout(self) -> list[Any]:
+        """What each entry means. Bounds do not count, bar whether a picture is in bytes."""
+        return [(keys, _form(leaf)) for keys, leaf, _ in self._parts]
+
     def write(self, value: Any, out: NDArray[Any], what: str) -> None:
         """Copies `value` into the start of `out`. `what` names it in an error."""
         if type(value) is np.ndarray and value.shape == self.vector and value.dtype.kind == "f":
@@ -48,6 +54,14 @@ class ObservationCodec:
     def key_of(self, entry: int) -> str:
         """Where an entry of the vector came from, in words."""
         return next((at(keys) for keys, _, span in self._parts if entry < span.stop), "")
+
+
+def _form(leaf: Any) -> Any:
+    if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+        sizes = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
+        return "one-hot", np.ravel(sizes).tolist(), np.ravel(leaf.start).tolist()
+    shape = [size for size in leaf.shape if size != 1]
+    return shape, len(shape) > 1 and isinstance(leaf, spaces.Box) and np.all(leaf.high == 255)
 
 
 def _write(leaf: Any, value: NDArray[Any], out: NDArray[Any]) -> None:

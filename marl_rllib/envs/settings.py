@@ -27,6 +27,9 @@ BUILT_IN = {
     ),
 }
 Reductions = dict[str, Literal["last", "sum", "mean", "max"]]
+MaskReading = Literal["parts", "combinations", "declared", "sorted", "positive", "zero"]
+# What stored runs and policies that lack these keys were trained with.
+UNSTATED: dict[str, Any] = {"reseed": None, "masks": ("parts", "sorted", "positive")}
 
 
 class EnvSettings(Settings):
@@ -48,6 +51,13 @@ class EnvSettings(Settings):
     unless it is missing, raises, or has over 131,072 values and more than the observations."""
     processes: bool | None = None
     """Run each copy in a process of its own; null for only if a second instance fails to start."""
+    reseed: bool | None = None
+    """Give every reset a seed, and not only each copy's first; null for only if play does not
+    repeat otherwise."""
+    masks: Annotated[tuple[MaskReading, ...], OneOrMore] = ()
+    """How to read action masks that leave a doubt. parts or combinations: what a flat mask lists.
+    declared or sorted: the order of a Dict's parts in it. positive or zero: which entries mark
+    the legal actions."""
     win_by: Literal["auto", "return", "survivors"] = "auto"
     """Which team wins an episode: the one with the highest return per agent, or with the largest
     share of survivors. auto is survivors in MAgent2's battles, and else return."""
@@ -64,6 +74,14 @@ class EnvSettings(Settings):
         if not isinstance(value, str) or not value.strip():
             raise ValueError("should name an environment, such as mpe2.simple_spread_v4")
         return value.strip()
+
+    @field_validator("masks")
+    @classmethod
+    def _agree(cls, masks: tuple[str, ...]) -> tuple[str, ...]:
+        for pair in (("parts", "combinations"), ("declared", "sorted"), ("positive", "zero")):
+            if set(pair) <= set(masks):
+                raise ValueError(f"should be {' or '.join(pair)}, and not both")
+        return masks
 
     @field_validator("wrappers")
     @classmethod
@@ -88,6 +106,10 @@ class EnvSettings(Settings):
     @classmethod
     def _may_be_left_empty(cls, value: Any) -> Any:
         return {} if value is None else value
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """A checkpoint may hold a section from before some of its keys."""
+        super().__setstate__({**state, "__dict__": {**UNSTATED, **state["__dict__"]}})
 
     @property
     def name(self) -> str:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from marl_rllib.envs.actions import ActionCodec
 from marl_rllib.envs.observations import ObservationCodec
+from marl_rllib.envs.settings import UNSTATED
 from marl_rllib.envs.spaces import Space, from_gym, leaves, space_from_json, space_to_json
 from marl_rllib.errors import InputError, first_few
 
@@ -28,6 +29,8 @@ class EnvSpec:
     state_size: int = 0
     state_space: Space | None = None  # of the state, or of each of its equal pieces; if known
     turn_based: bool = False
+    masks: tuple[str, ...] = ()  # `env.masks`
+    masked: bool = False  # whether random play met an illegal action
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "agents", tuple(map(str, self.agents)))
@@ -105,9 +108,8 @@ class EnvSpec:
     def action_bounds(self) -> tuple[Tensor, Tensor]:
         """[N, A] low and high of continuous actions; padded dimensions are held at 0."""
         bounds = np.zeros((2, self.size, self.action_size), np.float32)
-        with np.errstate(over="ignore"):  # a bound beyond float32 is as good as none
-            for index, codec in enumerate(self.action_codecs if self.continuous else ()):
-                bounds[:, index, : codec.size] = codec.bounds()
+        for index, codec in enumerate(self.action_codecs if self.continuous else ()):
+            bounds[:, index, : codec.size] = codec.bounds()
         return torch.from_numpy(bounds[0]), torch.from_numpy(bounds[1])
 
     def subset(self, agents: Sequence[str]) -> "EnvSpec":
@@ -139,7 +141,7 @@ class EnvSpec:
                 f"cannot play {self.listed_agents()}."
             )
         for index, agent in enumerate(self.agents):
-            if self.observation_codecs[index].size != trained.observation_codecs[index].size:
+            if self.observation_codecs[index].layout != trained.observation_codecs[index].layout:
                 ours, theirs = self.observation_spaces[index], trained.observation_spaces[index]
             elif self.action_spaces[index] != trained.action_spaces[index]:
                 ours, theirs = self.action_spaces[index], trained.action_spaces[index]
@@ -168,6 +170,8 @@ class EnvSpec:
             "state_size": self.state_size,
             "state_space": None if self.state_space is None else space_to_json(self.state_space),
             "turn_based": self.turn_based,
+            "masks": list(self.masks),
+            "masked": self.masked,
         }
 
     @classmethod
@@ -180,4 +184,6 @@ class EnvSpec:
             data["state_size"],
             space_from_json(data["state_space"]) if data.get("state_space") else None,
             data.get("turn_based", False),
+            tuple(data.get("masks", UNSTATED["masks"])),
+            data.get("masked", False),
         )

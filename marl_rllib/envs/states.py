@@ -1,6 +1,5 @@
 """A simulator's state as a flat vector."""
 
-import warnings
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -9,6 +8,7 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
+from marl_rllib.envs.faults import EnvExit, described, doubt
 from marl_rllib.envs.observations import ObservationCodec, space_like
 from marl_rllib.envs.simulators.base import Simulator
 from marl_rllib.envs.spaces import from_gym
@@ -25,6 +25,8 @@ class States:
         self, first: Simulator, declared: Any, spec: EnvSpec, copies: int, choice: str
     ) -> None:
         self.spec, self.lack, self.fault = spec.with_joined_state(), "", ""
+        self.strict = False  # training sets it, and can then do without state() no longer
+        self._choice = choice
         self._codec: ObservationCodec | None = None
         if choice == "observations":
             self.lack = "env.state asks for it"
@@ -41,6 +43,8 @@ class States:
     def _codec_for(self, first: Simulator, declared: Any, choice: str) -> ObservationCodec | None:
         try:
             state = first.state()
+        except EnvExit:
+            raise
         except Exception as error:
             # A wrapper may pass the call on to nothing, and PettingZoo's refusal needs `metadata`.
             missing = getattr(error, "name", "") in ("state", "metadata")
@@ -63,16 +67,27 @@ class States:
             self.lack = str(error)
             return None
 
-    def write(self, copy: int, simulator: Simulator, obs: NDArray[Any]) -> None:
-        """If state() raises only now, the last state stays, and `fault` says so."""
+    def write(self, copy: int, simulator: Simulator, obs: NDArray[Any], final: bool) -> None:
+        """If state() raises on an episode's `final` frame, the state before it stays.
+
+        Until `strict` is set, that holds for any frame, and `fault` says so.
+        """
         if self._codec is None:
             return
         try:
             state = simulator.state()
+        except EnvExit:
+            raise
         except Exception as error:
-            if not self.fault:
-                self.fault = _raised(error)
-                warnings.warn(f"{self.fault}, so the last state stands in.", stacklevel=1)
+            if final and (self.strict or self._choice == "env"):
+                doubt(f"At an episode's end, {_raised(error)}, so the state before stands in.")
+            elif self.strict:
+                raise InputError(
+                    f"state() raised {described(error)}. Mend it, or start a run with "
+                    "env.state: observations."
+                ) from error
+            else:
+                self.fault = self.fault or _raised(error)
             return
         try:
             self._codec.write(state, self.values[copy], "state()")

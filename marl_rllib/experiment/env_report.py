@@ -1,7 +1,6 @@
 """How an environment is understood, from a few seconds of random play."""
 
 import time
-import warnings
 from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from gymnasium import spaces
 
 from marl_rllib.envs.copies import Copies
+from marl_rllib.envs.faults import gathered_doubts
 from marl_rllib.envs.make import make_env, refuses_a_second
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spec import EnvSpec
@@ -17,6 +17,7 @@ from marl_rllib.errors import InputError, NonFiniteError
 from marl_rllib.seeds import seeded_globals
 from marl_rllib.training.metrics import summary, team_returns
 from marl_rllib.training.probe import Probe, probe
+from marl_rllib.training.survey import doubt_late_pay, survey
 from marl_rllib.training.team_settings import TeamSettings
 from marl_rllib.training.teams import fitting_algorithms, members_of
 
@@ -27,19 +28,24 @@ SECONDS, SECONDS_FOR_ONE_EPISODE = 3, 10
 
 def check(settings: EnvSettings, teams: Mapping[str, TeamSettings]) -> dict[str, Any]:
     """What `marl check --json` prints."""
-    with seeded_globals(0, "probe"), closing(make_env(settings, copies=1)) as env:
+    with (
+        gathered_doubts() as doubts,
+        seeded_globals(0, "probe"),
+        closing(make_env(settings, copies=1)) as env,
+    ):
         try:
-            with warnings.catch_warnings(action="ignore"):
-                first, began = probe(env), time.perf_counter()  # the play that training plans from
+            first, began = survey(env, settings), time.perf_counter()  # as training plans from
 
-                def enough(episodes: int) -> bool:
-                    allowed = SECONDS if episodes else SECONDS_FOR_ONE_EPISODE
-                    return episodes >= ENOUGH_EPISODES or time.perf_counter() - began > allowed
+            def enough(episodes: int) -> bool:
+                allowed = SECONDS if episodes else SECONDS_FOR_ONE_EPISODE
+                return episodes >= ENOUGH_EPISODES or time.perf_counter() - began > allowed
 
-                played = probe(env, MOST_STEPS, enough)
+            played = probe(env, MOST_STEPS, enough)
         except NonFiniteError as error:
             raise InputError(f"env: {error}") from None
         rate = len(played.reward) / (time.perf_counter() - began)
+        if played.paid_late.any():
+            doubt_late_pay()
         alone = isinstance(env, Copies) and (settings.processes or refuses_a_second(settings))
     no_state = env.no_state or (env.states.fault if isinstance(env, Copies) else "")
     spec, episodes = env.spec, played.episodes
@@ -63,6 +69,7 @@ def check(settings: EnvSettings, teams: Mapping[str, TeamSettings]) -> dict[str,
         "processes": bool(alone),
         "steps_per_second": rate,
         "algorithms": fitting_algorithms(spec),
+        "warnings": list(doubts),
     }
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from marl_rllib.envs.settings import UNSTATED
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.experiment import catalog, yaml_file
 from marl_rllib.experiment.origins import Origins
@@ -208,6 +209,8 @@ def read_stored(config: Place, changes: Iterable[tuple[str, Any]] = ()) -> Exper
     data = yaml_file.parse(yaml_file.read_text(config), str(config))[0]
     if not isinstance(data, dict):
         raise InputError(f"{config} is damaged.")
+    if isinstance(env := data.get("env"), dict) and "win_by" in env:  # a run wrote it in full
+        data["env"] = UNSTATED | env
     return Experiment.parse(changed(_spelt_out(data), changes))
 
 

@@ -1,5 +1,6 @@
 """A trained policy behind PettingZoo's dicts."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,7 +21,7 @@ class Policy:
     """Acts for one environment at a time. Get one from `load_policy`."""
 
     def __init__(self, spec: EnvSpec, policies: Mapping[str, TeamPolicy]) -> None:
-        self._spec = spec
+        self._spec, self._wants_masks = spec, spec.masked  # cleared by the one warning
         self._joint = JointPolicy(spec, policies, 1, torch.Generator())
         self._joint.generator.seed()
         self.reset()
@@ -57,8 +58,16 @@ class Policy:
         return tuple(self._act(observations, infos, sample).values())
 
     def _act(self, observations: Mapping[Any, Any], infos: Any, sample: bool) -> dict[Any, Any]:
-        infos = agents_infos(infos, observations)
-        self._dense.write(0, observations, infos)
+        given, infos = infos is not None, agents_infos(infos, observations)
+        seen_by = {agent: each for agent, each in observations.items() if each is not None}
+        self._dense.write(0, seen_by, infos)
+        if self._wants_masks and not (given or self._dense.met_a_mask):
+            self._wants_masks = False
+            warnings.warn(
+                "This policy was trained with action masks, and has been given none, so it may "
+                "choose illegal actions. Call act(observations, infos).",
+                stacklevel=3,
+            )
         self._mark_who_plays()
         if self._joint.needs_places:
             self._dense.locate(0, infos, self._magent.positions() if self._magent else {})

@@ -13,6 +13,8 @@ from ray.rllib.utils import force_list
 from ray.rllib.utils.checkpoints import Checkpointable
 from ray.rllib.utils.framework import get_device
 
+from marl_rllib.envs.faults import already_told
+from marl_rllib.envs.lookup import Seat
 from marl_rllib.envs.make import make_env
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.envs.settings import EnvSettings
@@ -34,6 +36,7 @@ class JointEnvRunner(EnvRunner, Checkpointable):
         self.plan: Plan = config.plan
         self.worker_index: int = kwargs.get("worker_index", 0)
         self.env: BatchedEnv | None = None
+        already_told(self.plan.warnings)
         self._hooks = Hooks(config)
         self._started = False
         self._device = self._choose_device()
@@ -60,7 +63,8 @@ class JointEnvRunner(EnvRunner, Checkpointable):
         return torch.device(get_device(config, gpus if self.plan.batched else 0))
 
     def _make_env(self, settings: EnvSettings, copies: int) -> BatchedEnv:
-        env = make_env(settings, copies, self._device)
+        seat = Seat(self.worker_index, self.config.num_env_runners or 0)
+        env = make_env(settings, copies, self._device, seat)
         context = EnvContext(settings.kwargs, self.worker_index, num_workers=self.num_workers)
         self._hooks.call("on_environment_created", **self._context, env=env, env_context=context)
         return env

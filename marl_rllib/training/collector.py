@@ -18,6 +18,7 @@ from marl_rllib.training.allocator import keep_freed_memory
 from marl_rllib.training.game import Episodes, Game, Move
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.rows import Rows
+from marl_rllib.training.survey import doubt_late_pay, earns_alone
 
 Memories = dict[str, Memory]  # by team
 
@@ -49,6 +50,8 @@ class Collector:
         self._plan, self._env, self._policies, self._runner = plan, env, policies, runner
         self._acts = acts
         env.with_state = plan.reads_state
+        if isinstance(env, Copies):
+            env.states.strict = True
         if plan.state_repeats and isinstance(env, Copies):
             env.join_observations()
         if plan.by_turns and isinstance(env, Copies):
@@ -122,6 +125,8 @@ class Collector:
                 history=memory.history,
                 memory=memory.memory,
             )
+            if earns_alone(about) and _paid_late(batches[team]):
+                doubt_late_pay()
         return Sample(batches=batches, episodes=self.game.finished(), env_steps=env_steps)
 
     def _play(self, room: int) -> tuple[list[Move], list[Memories], int]:
@@ -147,3 +152,8 @@ class Collector:
             filled = filled + only + (move.terminated | move.truncated)
             env_steps += count
         return moves, latest, env_steps
+
+
+def _paid_late(batch: Batch) -> bool:
+    out = ~batch.in_play
+    return bool((out[:, :-1] & out[:, 1:] & (batch.reward != 0) & batch.valid[..., None]).any())

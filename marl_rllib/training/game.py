@@ -1,6 +1,5 @@
 """Policies playing an environment, episode after episode."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,12 +8,16 @@ import torch
 from torch import Tensor
 
 from marl_rllib.data.batch import TeamObservation
+from marl_rllib.envs.faults import doubt
 from marl_rllib.envs.protocol import BatchedEnv, Observation
 from marl_rllib.errors import NonFiniteError
 from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.training.stepper import Stepper
 from marl_rllib.training.tally import Tally
 from marl_rllib.trees import map_tensors, tensor_tree
+
+HUGE = 2e9  # from about the largest 32-bit integer on, a value may stand for none
+TOO_LARGE = 1e19  # float32 cannot hold its square
 
 
 @tensor_tree
@@ -71,7 +74,8 @@ class Game:
         self._returns = torch.zeros(env.copies, env.spec.size, device=env.device)
         self._lengths = torch.zeros_like(self._copies)
         self._ended: list[tuple[Episodes, Tensor]] = []
-        self._sums: dict[str, Tensor] = {}
+        self._peaks: dict[str, Tensor] = {}
+        self._limits = dict.fromkeys(("observation", "state", "reward"), HUGE)
         self._survivors = torch.ones_like(self._returns, dtype=torch.bool)
         self.info = Tally(env.reductions)
         env.with_places = policy.needs_places
@@ -115,9 +119,9 @@ class Game:
 
     def finished(self) -> Episodes:
         """The episodes that ended since the last call, on the CPU."""
-        sums, self._sums = self._sums, {}
-        for source, values in sums.items():
-            self._require_finite(source, values)
+        peaks, self._peaks = self._peaks, {}
+        for source, values in peaks.items():
+            self._examine(source, values)
         ended = self._ended or [(self._so_far(), self._copies < 0)]
         self._ended = []
         episodes, over = zip(*ended, strict=True)
@@ -154,18 +158,27 @@ class Game:
         self.observations = observations
 
     def _watch(self, source: str, values: Tensor) -> None:
-        """Stops at a NaN or an infinity in `values` [E, N, F]."""
+        """Stops at a NaN or too large a number in `values` [E, N, F], and warns of a huge one."""
         if not self._on_cpu:
-            self._sums[source] = values * 0 + self._sums.get(source, 0)
-        elif not math.isfinite(values.sum()):
-            self._require_finite(source, values)
+            self._peaks[source] = values.abs().maximum(self._peaks.get(source, values))
+        elif not float(torch.linalg.vector_norm(values)) < self._limits[source]:
+            self._examine(source, values)
 
-    def _require_finite(self, source: str, values: Tensor) -> None:
-        for copy, agent, entry in (~values.isfinite()).nonzero()[:1].tolist():
-            whose = "" if source == "state" else f" for agent {self.env.spec.agents[agent]!r}"
-            codec = self.env.spec.observation_codecs[agent]
-            key = codec.key_of(entry) if source == "observation" else ""
+    def _examine(self, source: str, values: Tensor) -> None:
+        sizes = values.abs()
+        for copy, agent, entry in (~(sizes < TOO_LARGE)).nonzero()[:1].tolist():
+            value, whose = values[copy, agent, entry], self._whose(source, agent, entry)
+            what = f"too large a value ({value:.3g}) as the" if value.isfinite() else "a non-finite"
             when = f", at step {int(self._lengths[copy])} of an episode" * self._on_cpu
-            raise NonFiniteError(
-                f"The environment gave a non-finite {source}{whose}{key}{when}, in copy {copy}."
+            raise NonFiniteError(f"The environment gave {what} {whose}{when}, in copy {copy}.")
+        for agent, entry in (sizes >= self._limits[source]).any(0).nonzero()[:1].tolist():
+            self._limits[source] = TOO_LARGE
+            doubt(
+                f"The environment gave {HUGE:g} or more as the {self._whose(source, agent, entry)}"
+                ", which may drown all else. Scale it, or clip it if it stands for no value."
             )
+
+    def _whose(self, source: str, agent: int, entry: int) -> str:
+        spec = self.env.spec
+        key = spec.observation_codecs[agent].key_of(entry) if source == "observation" else ""
+        return source if source == "state" else f"{source} for agent {spec.agents[agent]!r}{key}"

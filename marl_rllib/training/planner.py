@@ -1,7 +1,6 @@
 """Settling a trial's plan, and checking that it can run."""
 
 import math
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -13,6 +12,7 @@ from torch import Tensor
 from marl_rllib.algorithms.settings import FreshSettings
 from marl_rllib.envs.batched.base import FixedLengthEnv
 from marl_rllib.envs.copies import Copies
+from marl_rllib.envs.faults import gathered_doubts
 from marl_rllib.envs.make import is_batched, make_env, refuses_a_second
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.envs.settings import EnvSettings
@@ -26,6 +26,7 @@ from marl_rllib.training.plan import Plan
 from marl_rllib.training.probe import PROBE_STEPS, Probe, probe, same_by_turns
 from marl_rllib.training.settings import TrialSettings
 from marl_rllib.training.speedups import speedups
+from marl_rllib.training.survey import doubt_late_pay, earns_alone, survey
 from marl_rllib.training.team_inference import opponents
 from marl_rllib.training.teams import Team, make_teams
 
@@ -56,22 +57,32 @@ def make_plan(
     if own_code and trial.resources.compile is None:  # a graph would not see what they change
         resources = trial.resources.model_copy(update={"compile": False})
         trial = trial.model_copy(update={"resources": resources})
+    with gathered_doubts() as doubts:
+        plan = _probed(trial, algorithm, seed)
+    return replace(plan, warnings=(*doubts, *plan.warnings))
+
+
+def _probed(trial: TrialSettings, algorithm: Mapping[str, Any], seed: int) -> Plan:
     with seeded_globals(0, "probe"), closing(make_env(trial.env, copies=1)) as env:
         env.with_state = False
-        played = probe(env)
+        played = survey(env, trial.env)
+        if isinstance(env, Copies) and env.reseeds:
+            trial = _with_env(trial, reseed=True)
         if trial.env.processes is None and isinstance(env, Copies) and refuses_a_second(trial.env):
             trial = _with_env(trial, processes=True)
         teams = make_teams(env.spec, trial.teams, algorithm, played, trial.steps)
+        for team in filter(earns_alone, teams.values()):
+            if played.paid_late[columns(env.spec, team.spec)].any():
+                doubt_late_pay()
         plan = _settled(trial, env, played, teams, seed)
         if trial.steps >= SHORTEST_RUN_BY_TURNS and same_by_turns(env, played):
             plan = replace(plan, by_turns=True)
         require_memory(plan, trial.resources.memory_gib)
-        with warnings.catch_warnings(action="ignore"):
-            _rehearse(plan, env, min(played.episode_steps or 2, PROBE_STEPS))
+        _rehearse(plan, env, min(played.episode_steps or 2, PROBE_STEPS))
     if isinstance(env, Copies) and (fault := env.states.fault):
         if trial.env.state == "env":
             raise InputError(f"env.state: {fault}")
-        plan = make_plan(_with_env(trial, state="observations"), algorithm, seed, own_code)
+        plan = _probed(_with_env(trial, state="observations"), algorithm, seed)
         return replace(plan, no_state=fault)
     if plan.evaluation_env:
         with seeded_globals(0, "probe"), closing(make_env(plan.evaluation_env, 1)) as other:
@@ -147,7 +158,7 @@ def _settled(
         evaluation_copies = max(n for n in range(1, most + 1) if evaluation.steps % n == 0)
     return Plan(
         env=trial.env,
-        spec=spec,
+        spec=replace(spec, masked=played.masked),
         batched=batched,
         teams=teams,
         steps=steps,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from marl_rllib.envs.batched.base import FixedLengthEnv
 from marl_rllib.envs.copies import Copies
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.policy.joint import JointPolicy
@@ -13,6 +14,7 @@ from marl_rllib.policy.team import RandomPolicy
 from marl_rllib.training.game import Episodes, Game
 
 PROBE_STEPS = 200
+MANY_VALUES = 2**19  # in one step's observations
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Probe:
     episodes: Episodes
     masked: bool  # whether an action was ever illegal
     numbers: tuple[str, ...]  # the keys of those in the infos
+    paid_late: Tensor  # [N] whether each was paid while out of play
 
 
 def same_by_turns(env: BatchedEnv, played: Probe) -> bool:
@@ -36,12 +39,20 @@ def same_by_turns(env: BatchedEnv, played: Probe) -> bool:
     return again.seen.equal(played.seen) and again.reward.equal(played.reward)
 
 
+def random_game(env: BatchedEnv, seed: int, max_steps: int | None = None) -> Game:
+    generator = torch.Generator().manual_seed(0)
+    policy = JointPolicy(env.spec, {"all": RandomPolicy(env.spec)}, 1, generator)
+    return Game(env, policy, seed, max_steps)
+
+
 def probe(
     env: BatchedEnv, steps: int = PROBE_STEPS, enough: Callable[[int], bool] = lambda _: False
 ) -> Probe:
     """Plays one copy for `steps` steps, or until so many episodes are `enough`."""
-    generator = torch.Generator().manual_seed(0)
-    game = Game(env, JointPolicy(env.spec, {"all": RandomPolicy(env.spec)}, 1, generator), seed=0)
+    game = random_game(env, seed=0)
+    if isinstance(env, FixedLengthEnv) and env.spec.size * env.spec.obs_size > MANY_VALUES:
+        steps = min(steps, env.length)  # one episode tells all
+    paid_late = torch.zeros(env.spec.size, dtype=torch.bool)
     rewards: list[Tensor] = []
     seen: list[Tensor] = []
     weights = torch.rand(env.spec.obs_size, generator=torch.Generator().manual_seed(0))
@@ -57,6 +68,7 @@ def probe(
         truncated |= bool(move.truncated)
         ended += bool(move.terminated | move.truncated)
         before = move.before["all"]
+        paid_late |= (move.reward[0] != 0) & ~(before.in_play | move.after["all"].in_play)[0]
         masked |= bool((before.legal[0] != slots)[before.acting[0]].any())
         if (waiting := move.after["all"].waiting) is not None:
             waited = (waited + 1) * waiting[0] * ~move.truncated
@@ -75,4 +87,5 @@ def probe(
         episodes,
         masked,
         numbers,
+        paid_late,
     )

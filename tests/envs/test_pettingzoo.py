@@ -182,19 +182,6 @@ def test_a_state_is_used_if_it_can_be_and_else_the_reason_is_given(state, size, 
     assert bool(made.plan.no_state) == bool(reason)
 
 
-def test_a_state_that_raises_late_warns_once_and_training_goes_on():
-    class Late(Skirmish):
-        broken = False
-
-        def state(self):
-            return [][0] if Late.broken else super().state()
-
-    made, Late.broken = rig("qmix", Late), True
-    with pytest.warns(UserWarning, match="the last state stands in") as caught:
-        assert made.batch().state.shape[-1] == 2
-    assert len(caught) == 1
-
-
 def test_with_no_legal_action_the_first_is_taken():
     class Stuck(Scripted):
         def observe(self):

@@ -94,12 +94,13 @@ def test_every_action_is_a_value_of_its_space_and_every_choice_is_distinct(space
 )
 def test_a_mask_for_each_part_or_for_the_combinations(mask):
     codec = ActionCodec(spaces.MultiDiscrete([2, 3]))
-    assert [codec.decode(at).tolist() for at in codec.legal(mask).nonzero()[0]] == [[0, 1], [0, 2]]
+    legal = codec.mask_reader().read(mask)
+    assert [codec.decode(at).tolist() for at in legal.nonzero()[0]] == [[0, 1], [0, 2]]
 
 
 def test_scores_take_the_highest_legal_option_of_each_part():
     codec = ActionCodec(spaces.Tuple([spaces.Discrete(3, start=1), spaces.Box(0, 1, (1,))]))
-    choice, amount = codec.decode(np.array([0.25, -1, 9, 0.5]), codec.legal([1, 0, 1]))
+    choice, amount = codec.decode(np.array([0.25, -1, 9, 0.5]), [True, True, False, True])
     assert (choice, amount.tolist()) == (3, [0.25])
 
 

@@ -10,12 +10,13 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from marl_rllib.envs.arguments import described, parameters, takes_any_keyword
+from marl_rllib.envs.arguments import parameters, takes_any_keyword
 from marl_rllib.envs.batched.games import StageGame
 from marl_rllib.envs.batched.ising import Ising
 from marl_rllib.envs.batched.particles import ParticleEnv
 from marl_rllib.envs.batched.squeeze import GaussianSqueeze
 from marl_rllib.envs.copies import Copies
+from marl_rllib.envs.faults import described, no_exit
 from marl_rllib.envs.guard import Guarded
 from marl_rllib.envs.lookup import find_factory
 from marl_rllib.envs.make import is_batched, make_env
@@ -115,6 +116,7 @@ def _painter_for(env: Any) -> Painter | None:
     return None if hasattr(env, "render") else next((each(env) for each in painters), None)
 
 
+@no_exit
 def _render(env: Any) -> Any:
     """Older environments take the mode here, and today's wrappers do not pass it on."""
     for owner in (env, getattr(env, "unwrapped", None)):

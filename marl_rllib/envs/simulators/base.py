@@ -1,6 +1,7 @@
 """What every kind of Python environment is turned into: one copy, with dicts by agent."""
 
 import inspect
+import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,11 +12,19 @@ import gymnasium
 import numpy as np
 
 from marl_rllib.envs.arguments import parameters
+from marl_rllib.envs.catalog import EXTRAS
+from marl_rllib.envs.faults import close_safely
+from marl_rllib.envs.masks import like_masks
 from marl_rllib.envs.observations import MASK_KEY
 from marl_rllib.envs.spaces import Space, from_gym
 from marl_rllib.errors import InputError
 
 ALL = "__all__"
+RESPAWNS = (
+    "The environment flags an agent as done, and then goes on with it. That agent counts as gone, "
+    "and the episode ends once all are. If it has a new life, do not flag it, or take it out of "
+    "`agents` for a step."
+)
 _REQUIRED = inspect.Parameter.empty
 
 
@@ -87,9 +96,45 @@ class Simulator(ABC):
         """Those that the environment does not put in its infos."""
         return {}
 
+    def chance(self) -> list[str]:
+        """The states of the global generators, and of those among the environment's attributes."""
+        states: list[Any] = [random.getstate(), np.random.get_state()]  # noqa: NPY002
+        for each in getattr(getattr(self.env, "unwrapped", self.env), "__dict__", {}).values():
+            if isinstance(each, np.random.Generator):
+                states.append(each.bit_generator.state)
+            elif isinstance(each, np.random.RandomState):
+                states.append(each.get_state())
+            elif type(each) is random.Random:
+                states.append(each.getstate())
+        return list(map(repr, states))
+
+    def mask_sources(self) -> list[str]:
+        """Its methods and attributes that look as if they gave the legal actions."""
+        inner = getattr(self.env, "unwrapped", self.env)
+        if type(inner).__module__.partition(".")[0] in EXTRAS:  # known to be played without
+            return []
+        return [
+            name
+            for owner in (self.env, inner)
+            for name in like_masks(name for name in dir(owner) if name[0] != "_")
+            if "mask" in name.lower() or hasattr(type(owner), name)
+        ]
+
+    def plays_on(self, actions: dict[Any, Any]) -> bool:
+        """Whether the environment's own loop goes on, after an episode that has ended here."""
+        return False
+
     def close(self) -> None:
-        if callable(getattr(self.env, "close", None)):
-            self.env.close()
+        close_safely(self.env)
+
+
+def as_reward(reward: Any, agent: Any) -> float:
+    if isinstance(reward, float):
+        return reward
+    try:
+        return float(reward.item() if hasattr(reward, "item") else reward)
+    except (TypeError, ValueError, RuntimeError, OverflowError):
+        raise InputError(f"the reward of agent {agent!r} is not one number: {reward!r}") from None
 
 
 def unpacked(result: Any, method: str, *names: str) -> Any:

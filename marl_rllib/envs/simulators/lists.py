@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from marl_rllib.envs.faults import doubt
 from marl_rllib.envs.observations import MASK_KEY, space_like
 from marl_rllib.envs.simulators.base import (
+    RESPAWNS,
     About,
     Outcome,
     Simulator,
@@ -48,6 +50,8 @@ class _Listed(Simulator):
         acted = self._playing
         terminated = flagged(ended, "terminations", self.agents)
         truncated = flagged(out, "truncations", self.agents)
+        if len(acted) < len(self.agents) and without(self.agents, acted, terminated, truncated):
+            doubt(RESPAWNS)
         self._playing = without(acted, terminated, truncated)
         infos, base = agents_infos(info, self.agents), getattr(self.env, "unwrapped", self.env)
         if hasattr(base, "get_avail_actions"):

@@ -1,16 +1,17 @@
-"""PettingZoo's two interfaces."""
+"""PettingZoo's parallel interface, and what the turn-based one shares with it."""
 
-import copy
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
-import numpy as np
 from pettingzoo.utils.conversions import aec_to_parallel_wrapper
 
+from marl_rllib.envs.faults import doubt
 from marl_rllib.envs.magent import MAgent
 from marl_rllib.envs.simulators.base import (
     ALL,
+    RESPAWNS,
     About,
     Outcome,
     Simulator,
@@ -26,10 +27,11 @@ from marl_rllib.envs.simulators.base import (
 from marl_rllib.errors import InputError
 
 STEP = ("observations", "rewards", "terminations", "truncations", "infos")
+MOST_STEPS_ON = 200
 _DICTS = {dict, defaultdict}
 
 
-class _PettingZoo(Simulator):
+class PettingZoo(Simulator):
     turn_based = False
 
     def about(self) -> About:
@@ -47,7 +49,7 @@ class _PettingZoo(Simulator):
         )
 
 
-class Parallel(_PettingZoo):
+class Parallel(PettingZoo):
     interface = "PettingZoo parallel"
 
     def __init__(self, env: Any) -> None:
@@ -99,6 +101,10 @@ class Parallel(_PettingZoo):
             terminated = [
                 agent for agent in terminated if ended.get(agent) or agent not in truncated
             ]
+        if self._gone and isinstance(ended, Mapping):
+            lowered = without(self._gone & ended.keys(), terminated, truncated)
+            if set(lowered) & set(getattr(self.env, "agents", ())):
+                doubt(RESPAWNS)
         rewards = by_agent(rewards, "rewards", *orders[:2], acted)
         outcome = self._outcome(observations, infos, rewards, terminated, truncated)
         if self._magent and not outcome.playing:
@@ -133,6 +139,17 @@ class Parallel(_PettingZoo):
             truncated=truncated,
         )
 
+    def plays_on(self, actions: dict[Any, Any]) -> bool:
+        """Many leave `agents` as it is at the end. One that empties it later had not ended."""
+        with suppress(Exception):
+            for step in range(MOST_STEPS_ON):
+                if not self.env.agents:
+                    return step > 0
+                _, _, ended, *_ = self.env.step({a: actions[a] for a in self.env.agents})
+                if not step and flagged(ended, "terminations", actions):
+                    break
+        return False
+
     def positions(self) -> Mapping[Any, Any]:
         return self._magent.positions() if self._magent else {}
 
@@ -166,70 +183,3 @@ def _cycle(converted: Any, actions: dict[Any, Any]) -> tuple[dict[Any, Any], ...
         env.step(None)
     converted.agents = agents
     return observations, rewards, terminated, truncated, infos
-
-
-class AEC(_PettingZoo):
-    """A step is one agent's turn. The turns that only take dead agents away are not steps."""
-
-    interface = "PettingZoo turn-based (AEC)"
-    turn_based = True
-    _keeps_totals = False
-
-    def reset(self, seed: int | None) -> Outcome:
-        reset_seeded(self.env, seed)
-        self._gone: set[Any] = set()
-        self._totals: dict[Any, Any] = {}
-        return self._outcome({})
-
-    def step(self, actions: dict[Any, Any]) -> Outcome:
-        mover = self.env.agent_selection
-        self.env.step(actions[mover])
-        return self._outcome(self._rewards(mover))
-
-    def _rewards(self, mover: Any) -> dict[Any, Any]:
-        """This step's. An entry that added nothing to what last() gives is an old one."""
-        rewards, before = dict(self.env.rewards), self._totals
-        self._totals = dict(getattr(self.env, "_cumulative_rewards", {}))
-        self._keeps_totals |= any(map(np.any, self._totals.values()))
-        for agent in rewards.keys() & self._totals.keys() - {mover} if self._keeps_totals else ():
-            if np.all(self._totals[agent] == before.get(agent, 0)):
-                rewards[agent] = 0
-        return rewards
-
-    def _outcome(self, rewards: Mapping[Any, Any]) -> Outcome:
-        env, observations = self.env, {}
-        infos: dict[Any, Any] = {}
-        terminated: list[Any] = []
-        truncated: list[Any] = []
-        for _ in range(len(env.agents) + 1):
-            infos |= dict(env.infos)
-            self._gone &= set(env.agents)  # one that was taken away may come back
-            for agent in without(env.agents, self._gone):
-                for name in ("terminations", "truncations"):
-                    if agent not in getattr(env, name):
-                        raise InputError(f"agent {agent!r} is in `agents`, and not in `{name}`")
-                if env.terminations[agent]:
-                    terminated.append(agent)
-                elif env.truncations[agent]:
-                    truncated.append(agent)
-                    observations[agent] = copy.deepcopy(env.observe(agent))
-            self._gone.update(terminated, truncated)
-            playing = without(env.agents, self._gone)
-            if not playing or env.agent_selection in playing:
-                break
-            env.step(None)
-        else:
-            raise InputError(f"agent {env.agent_selection!r} is done, and keeps getting the turn")
-        turn = [env.agent_selection] if env.agents else []
-        if playing:
-            observations[turn[0]] = env.observe(turn[0])
-        return Outcome(
-            observations=observations,
-            playing=playing,
-            expected=turn,
-            infos=infos,
-            rewards=rewards,
-            terminated=terminated,
-            truncated=truncated,
-            next_in_turn=turn,
-        )

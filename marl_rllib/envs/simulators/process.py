@@ -5,6 +5,7 @@ import random
 import signal
 import subprocess
 import sys
+import time
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -15,6 +16,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from marl_rllib.envs.faults import EnvExit, doubt, gathered_doubts, no_exit
 from marl_rllib.envs.simulators.base import About, Outcome, Simulator
 from marl_rllib.errors import InputError
 
@@ -39,9 +41,15 @@ class InProcess(Simulator):
             self.close()
             raise
 
+    def _reply(self) -> tuple[Exception | None, Any]:
+        error, result, doubts = pickle.loads(self._connection.recv_bytes())
+        for text in doubts:
+            doubt(text)
+        return error, result
+
     def _receive(self) -> Any:
         try:
-            error, result = pickle.loads(self._connection.recv_bytes())
+            error, result = self._reply()
         except (EOFError, ConnectionError):
             status = self._process.wait()
             raise RuntimeError(f"The environment's process ended with status {status}.") from None
@@ -75,10 +83,23 @@ class InProcess(Simulator):
         positions: Mapping[Any, Any] = self._ask("positions")()
         return positions
 
+    def chance(self) -> list[str]:
+        return list(self._ask("chance")())
+
+    def mask_sources(self) -> list[str]:
+        return list(self._ask("mask_sources")())
+
+    def plays_on(self, actions: dict[Any, Any]) -> bool:
+        return bool(self._ask("plays_on", actions)())
+
     def close(self) -> None:
-        self._connection.close()
+        deadline = time.monotonic() + SECONDS_TO_CLOSE
+        with self._connection, suppress(Exception):  # its replies end when it does
+            self._connection.send_bytes(b"")
+            while self._connection.poll(deadline - time.monotonic()):
+                self._reply()
         try:
-            self._process.wait(SECONDS_TO_CLOSE)
+            self._process.wait(max(deadline - time.monotonic(), 0))
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
@@ -89,27 +110,31 @@ def serve() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     connection, simulator = Connection(int(sys.argv[1])), None
     try:
-        while True:
-            request = connection.recv_bytes()
+        while request := connection.recv_bytes():
             try:
-                if simulator is None:
-                    simulator, result = pickle.loads(request)(), None
-                else:
-                    result = _call(simulator, *pickle.loads(request))
-                reply = cloudpickle.dumps((None, result))
-            except (InputError, NotImplementedError) as error:
-                reply = cloudpickle.dumps((error, None))
+                with gathered_doubts() as doubts:
+                    if simulator is None:
+                        simulator, result = pickle.loads(request)(), None
+                    else:
+                        result = _call(simulator, *pickle.loads(request))
+                reply = cloudpickle.dumps((None, result, doubts))
+            except (InputError, NotImplementedError, EnvExit) as error:
+                reply = cloudpickle.dumps((error, None, ()))
             except Exception:
                 failure = RuntimeError(f"In the environment's process:\n{traceback.format_exc()}")
-                reply = cloudpickle.dumps((failure, None))
+                reply = cloudpickle.dumps((failure, None, ()))
             connection.send_bytes(reply)
     except (EOFError, ConnectionError):
         pass
     finally:
-        if simulator is not None:
-            simulator.close()
+        with gathered_doubts() as doubts:
+            if simulator is not None:
+                simulator.close()
+        with suppress(ConnectionError):
+            connection.send_bytes(cloudpickle.dumps((None, None, doubts)))
 
 
+@no_exit
 def _call(simulator: Simulator, method: str, arguments: tuple[Any, ...]) -> Any:
     if method == "reset" and arguments[0] is not None:  # it may use the global generators
         random.seed(arguments[0])

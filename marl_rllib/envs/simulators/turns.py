@@ -1,0 +1,197 @@
+"""PettingZoo's turn-based interface."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from pettingzoo import AECEnv
+
+from marl_rllib.envs.arguments import parameters
+from marl_rllib.envs.faults import doubt
+from marl_rllib.envs.simulators.base import RESPAWNS, Outcome, as_reward, reset_seeded, without
+from marl_rllib.envs.simulators.pettingzoo import PettingZoo
+from marl_rllib.errors import InputError
+
+SILENT_EPISODES = 2  # so many may pay only through `rewards` before a warning
+_BOOKS = ("agents", "terminations", "truncations", "rewards", "_cumulative_rewards", "infos")
+
+
+class Ledger:
+    """Pays each agent what last() reports at its turns, however the environment keeps its books.
+
+    So that teammates' and opponents' rewards stay in one step, an agent's running total is paid as
+    it grows. Its turn then settles any difference.
+    """
+
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        self._unseen = {"observe": False} if "observe" in parameters(_last(env)) else {}
+        self._ever_paid, self._promised, self._silent = False, False, 0
+
+    def open(self) -> None:
+        """After a reset."""
+        self._silent, self._promised = self._silent + self._promised, False
+        if self._silent >= SILENT_EPISODES and not self._ever_paid:
+            doubt(
+                "The environment's `rewards` are not zero, but last() has reported none, and agents"
+                " earn only what it reports. Call self._accumulate_rewards() at the end of step()."
+            )
+        self._due: dict[Any, float] = defaultdict(float)
+        self._ahead: dict[Any, float] = {}  # paid since the agent's last turn
+        self._totals: dict[Any, float] = {}
+        self._has_last = hasattr(self._env, "last") and (
+            hasattr(self._env, "_cumulative_rewards")
+            or getattr(_last(self._env), "__func__", None) is not AECEnv.last
+        )
+
+    def follow(self) -> None:
+        """After each of the environment's steps."""
+        rewards = getattr(self._env, "rewards", {})
+        if not self._has_last:
+            for agent, reward in rewards.items():
+                self._due[agent] += as_reward(reward, agent)
+            return
+        if not (self._ever_paid or self._promised):
+            self._promised = any(as_reward(each, agent) for agent, each in rewards.items())
+        for agent, value in getattr(self._env, "_cumulative_rewards", {}).items():
+            total = as_reward(value, agent)
+            # A total that stands still may be left from before the agent's last turn.
+            if total != self._totals.get(agent, 0) or (
+                total and total == as_reward(rewards.get(agent, 0), agent)
+            ):
+                self._due[agent] += total - self._ahead.get(agent, 0)
+                self._ahead[agent] = self._totals[agent] = total
+
+    def settle(self, agent: Any) -> None:
+        """At the agent's turn."""
+        if self._has_last:
+            reported = as_reward(self._env.last(**self._unseen)[1], agent)
+            self._due[agent] += reported - self._ahead.pop(agent, 0)
+            self._ever_paid |= bool(reported)
+
+    def pay(self) -> dict[Any, float]:
+        """What has fallen due. An agent that was taken away before its turn earned nothing."""
+        for agent in self._ahead.keys() - set(self._env.agents):
+            self._due[agent] -= self._ahead.pop(agent)
+            self._totals.pop(agent, None)
+        due, self._due = self._due, defaultdict(float)
+        return {agent: reward for agent, reward in due.items() if reward}
+
+
+def _last(env: Any) -> Any:
+    return getattr(env, "last", None)
+
+
+@contextmanager
+def _books_kept(env: Any) -> Iterator[None]:
+    """Puts back the agents that dead steps take away, for render() and for a forgetful reset()."""
+    layers = [env]
+    while hasattr(inner := vars(layers[-1]).get("env"), "agent_iter"):
+        layers.append(inner)
+    held = [
+        (vars(layer), name, vars(layer)[name])
+        for layer in layers
+        for name in (*_BOOKS, "agent_selection")
+        if name in vars(layer)
+    ]
+    contents = [(each, each.copy()) for _, _, each in held if isinstance(each, list | dict)]
+    yield
+    for attributes, name, each in held:
+        attributes[name] = each
+    for each, content in contents:
+        each.clear()
+        (each.extend if isinstance(each, list) else each.update)(content)
+
+
+class AEC(PettingZoo):
+    """A step is one agent's turn. The turns that only take dead agents away are not steps."""
+
+    interface = "PettingZoo turn-based (AEC)"
+    turn_based = True
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self._ledger = Ledger(env)
+
+    def reset(self, seed: int | None) -> Outcome:
+        reset_seeded(self.env, seed)
+        self._gone: set[Any] = set()
+        self._final_state: Any = None
+        self._ledger.open()
+        return self._outcome()
+
+    def step(self, actions: dict[Any, Any]) -> Outcome:
+        self.env.step(actions[self.env.agent_selection])
+        self._ledger.follow()
+        outcome = self._outcome()
+        if outcome.playing:
+            outcome.rewards = self._ledger.pay()
+            return outcome
+        with suppress(Exception):  # state() meets the same error, if it is needed
+            self._final_state = copy.deepcopy(self.state()) if outcome.truncated else None
+        with _books_kept(self.env):
+            self._play_out()
+            outcome.rewards = self._ledger.pay()
+        return outcome
+
+    def state(self) -> Any:
+        return super().state() if self._final_state is None else self._final_state
+
+    def _play_out(self) -> None:
+        """The turns at which last() gives the final rewards. They take the agents away."""
+        env, left = self.env, set(self.env.agents)
+        while env.agents and (agent := env.agent_selection) in left:
+            left.remove(agent)
+            self._ledger.settle(agent)
+            try:
+                env.step(None)
+            except Exception:  # it has no such turns, so the totals stand
+                return
+            if env.agents and env.agent_selection in left:
+                self._ledger.follow()
+        if any(not (env.terminations.get(a, True) or env.truncations.get(a)) for a in env.agents):
+            doubt(RESPAWNS)
+
+    def _outcome(self) -> Outcome:
+        env, observations = self.env, {}
+        infos: dict[Any, Any] = {}
+        terminated: list[Any] = []
+        truncated: list[Any] = []
+        for _ in range(len(env.agents) + 1):
+            infos |= dict(env.infos)
+            agents, ended, out = env.agents, env.terminations, env.truncations
+            if self._gone:  # one that was taken away, or whose flag is lowered, may come back
+                self._gone = {a for a in self._gone & {*agents} if ended.get(a, 1) or out.get(a)}
+            for agent in without(agents, self._gone):
+                for name, flags in (("terminations", ended), ("truncations", out)):
+                    if agent not in flags:
+                        raise InputError(f"agent {agent!r} is in `agents`, and not in `{name}`")
+                if ended[agent]:
+                    terminated.append(agent)
+                    self._gone.add(agent)
+                elif out[agent]:
+                    truncated.append(agent)
+                    self._gone.add(agent)
+                    observations[agent] = copy.deepcopy(env.observe(agent))
+            playing, turn = without(agents, self._gone), [env.agent_selection] if agents else []
+            if not playing:
+                break
+            self._ledger.settle(turn[0])
+            if turn[0] in playing:
+                observations[turn[0]] = env.observe(turn[0])
+                break
+            env.step(None)
+            self._ledger.follow()
+        else:
+            raise InputError(f"agent {env.agent_selection!r} is done, and keeps getting the turn")
+        return Outcome(
+            observations=observations,
+            playing=playing,
+            expected=turn,
+            infos=infos,
+            terminated=terminated,
+            truncated=truncated,
+            next_in_turn=turn,
+        )

@@ -1,0 +1,92 @@
+"""The first look at an environment, which `marl check` and every plan share."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from marl_rllib.envs.actions import WIDE_BOUND
+from marl_rllib.envs.copies import Copies
+from marl_rllib.envs.faults import doubt
+from marl_rllib.envs.guard import Guarded
+from marl_rllib.envs.protocol import BatchedEnv
+from marl_rllib.envs.settings import EnvSettings
+from marl_rllib.envs.simulators.base import RESPAWNS
+from marl_rllib.seeds import seeded_globals
+from marl_rllib.training.probe import Probe, probe, random_game
+from marl_rllib.training.teams import Team
+
+GLIMPSED_EPISODES, GLIMPSED_STEPS = 3, 4
+IGNORES_SEED = (
+    "The environment seems to ignore the seed that it is given, so its copies may play alike, and "
+    "runs may not repeat. Draw all that is random from that seed."
+)
+
+
+@dataclass(frozen=True)
+class _Glimpse:
+    seen: Tensor  # a checksum of each step
+    chance: list[str]  # the states of the environment's generators
+
+
+def survey(env: BatchedEnv, settings: EnvSettings) -> Probe:
+    """Plays one copy at random, and raises doubts. It may switch on Copies.reseeds."""
+    if isinstance(env, Copies | Guarded):
+        _try_seeds(env, settings.reseed is None)
+    played = probe(env)
+    bounds = torch.stack(env.spec.action_bounds()).abs()
+    for _, agent, _ in (bounds.isfinite() & (bounds >= WIDE_BOUND)).nonzero()[:1].tolist():
+        doubt(
+            f"Agent {env.spec.agents[agent]!r} has an action with a bound of {WIDE_BOUND:g} or "
+            "more, and its policy spans that whole range. If it means no limit, make it infinite."
+        )
+    if isinstance(env, Copies):
+        env.raise_doubts()
+    return played
+
+
+def doubt_late_pay() -> None:
+    doubt(
+        "The environment pays agents that have left, and an agent that learns from its own "
+        "rewards learns nothing from those. Pay it as it leaves, keep it in play until it is "
+        "paid, or set algorithm.reward to team_mean.",
+        unless=RESPAWNS,
+    )
+
+
+def earns_alone(team: Team) -> bool:
+    """Whether each agent's return ends when it leaves."""
+    return bool(team.learns and team.settings and team.settings.reward == "own")
+
+
+def _try_seeds(env: BatchedEnv, may_reseed: bool) -> None:
+    first = _glimpse(env, 0)
+    if _alike(first, _glimpse(env, 0)):
+        other = _glimpse(env, 1)
+        # A game without chance also plays alike under two seeds, but it seeds no generator alike.
+        if _alike(first, other) and set(first.chance) & set(other.chance):
+            doubt(IGNORES_SEED)
+        return
+    if isinstance(env, Copies) and may_reseed:
+        env.reseeds = True
+        env.reseeds = _alike(_glimpse(env, 0), _glimpse(env, 0))
+        if env.reseeds:
+            return
+    doubt(IGNORES_SEED)
+
+
+def _alike(first: _Glimpse, second: _Glimpse) -> bool:
+    return first.seen.equal(second.seen)
+
+
+def _glimpse(env: BatchedEnv, seed: int) -> _Glimpse:
+    """The starts of a few episodes, with the same draws of actions whatever the seed."""
+    weights = torch.rand(env.spec.obs_size, generator=torch.Generator().manual_seed(0))
+    with seeded_globals(seed, "glimpse"):
+        game, seen, ended = random_game(env, seed, GLIMPSED_STEPS), [], 0
+        while ended < GLIMPSED_EPISODES:
+            move = game.step(explore=True)
+            seen += [move.before["all"].obs[0] @ weights, move.reward[0]]
+            ended += bool(move.terminated | move.truncated)
+        chance = env.simulators[0].chance() if isinstance(env, Copies) else []
+    return _Glimpse(torch.stack(seen), chance)
