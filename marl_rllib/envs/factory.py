@@ -7,7 +7,7 @@ from typing import Any
 
 from marl_rllib import imports
 from marl_rllib.envs.arguments import blaming_kwargs, call, parameters
-from marl_rllib.envs.faults import close_safely, no_exit
+from marl_rllib.envs.faults import close_safely, doubt, no_exit
 from marl_rllib.envs.lookup import SEAT, EnvConfig, Factory, Seat, find_factory, makers_of
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.simulators.base import Simulator
@@ -71,6 +71,11 @@ def _find_wrapper(name: str) -> Any:
     names = [key for key in wrappers if re.search(r"_v\d+$", key)]
     if name.lower() not in names:
         raise unknown("SuperSuit wrapper", name, names, "env.wrappers")
+    if name.lower().startswith("black_death"):
+        doubt(
+            f"env.wrappers: {name} is not needed, since agents may leave. It adds an empty step to "
+            "most episodes, and turns a time limit into a termination."
+        )
     return wrappers[name.lower()]
 
 

@@ -36,7 +36,7 @@ class Guarded(BatchedEnv):
                 "env.state asks for it" if env.spec.state_size else "its state_size is 0"
             )
         self.won_by_survival = getattr(env, "won_by_survival", False)
-        self._slots = self.spec.action_slots().to(device)
+        self._slots: Tensor = self.spec.action_slots().to(device)
 
     @no_exit
     def seed(self, seed: int) -> None:

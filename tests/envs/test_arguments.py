@@ -75,6 +75,11 @@ def test_supersuit_gets_a_tuple_for_a_list():
     assert env.spec.observation_spaces[0].shape == (1, 1)
 
 
+def test_black_death_is_advised_against():
+    (warning,) = planned(Dice, wrappers="black_death_v3").warnings
+    assert "black_death_v3 is not needed" in warning
+
+
 class Keeper(Dice):
     def __init__(self, config):
         self.config = config

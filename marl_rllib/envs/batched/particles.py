@@ -53,9 +53,10 @@ class ParticleEnv(FixedLengthEnv):
     ) -> None:
         if not isinstance(continuous_actions, bool):
             raise InputError("env.kwargs.continuous_actions: should be true or false")
+        seen = {n: spaces.Box(-np.inf, np.inf, (n,)) for n in {body.observes for body in bodies}}
         spec = EnvSpec(
             tuple(body.name for body in bodies),
-            tuple(spaces.Box(-np.inf, np.inf, (body.observes,)) for body in bodies),
+            tuple(seen[body.observes] for body in bodies),
             tuple(
                 spaces.Box(0, 1, (body.actions,))
                 if continuous_actions
