@@ -199,7 +199,7 @@ def test_an_exit_and_a_failure_to_close_arrive_from_another_process():
     with (
         pytest.warns(UserWarning, match=r"close\(\) raised AttributeError"),
         closing(make_env(settings(quirky, processes=True), 1)) as env,
-        pytest.raises(EnvExit, match=r"test_faults\.py, line"),
+        pytest.raises(EnvExit, match=rf"line {quirky.bend.__code__.co_firstlineno}\)"),
     ):
         probe(env)
 
