@@ -80,7 +80,8 @@ def file_schema(experiment: type[Settings]) -> Schema:
         [(model, "validation") for model in (experiment, *models.values())],
         schema_generator=_AsWritten,
     )
-    definitions, cases = whole["$defs"], []
+    # Their order would depend on which classes this process has already used.
+    definitions, cases = dict(sorted(whole["$defs"].items())), []
     for name, model in models.items():
         pointer = pointers[model, "validation"]
         definitions[pointer["$ref"].rpartition("/")[2]]["properties"]["name"] = {}

@@ -11,6 +11,7 @@ from marl_rllib import InputError
 from marl_rllib.policy.deployed import Policy
 from marl_rllib.policy.heads import Boltzmann
 from marl_rllib.policy.mean_field import MOST_COMPARED_IN_PAIRS, Neighborhood
+from tests.support.envs import Cue
 from tests.support.making import rig
 from tests.support.populations import Flock
 
@@ -134,7 +135,7 @@ def test_a_large_team_needs_no_matrix_of_pairs(settings):
 
 @pytest.mark.parametrize("temperature", [0.5, 2.0, 0.0])
 def test_boltzmann_exploration_samples_at_its_temperature(temperature):
-    head = Boltzmann(None, shared=True)
+    head = Boltzmann(Cue(copies=1, device=torch.device("cpu")).spec)
     head.exploration.fill_(temperature)
     q, legal = torch.tensor([9.0, 1.0, 2.0, 0.0]), torch.tensor([False, True, True, True])
     drawn = head.sample(q.expand(40_000, 1, -1), legal, torch.Generator().manual_seed(0))

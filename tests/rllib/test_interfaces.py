@@ -258,7 +258,10 @@ class Stack(MARLCallback):
         algorithm.on_learner(lambda it: it.module["team"].method.mixer.register_forward_hook(note))
 
 
-def test_the_diagram_names_every_file_on_the_way_to_a_gradient(marl_on_shared_ray, tmp_path):
+def test_the_diagram_names_every_file_on_the_way_to_a_gradient(
+    marl_on_shared_ray, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)  # from the root, the callback would be imported anew as a file
     arguments = ["--env", "batched/matrix", "--steps", 256, "--set", f"callbacks={__name__}:Stack"]
     done = marl_on_shared_ray(
         "train", "--algo", "qmix", *arguments, "--debug", "--out", tmp_path / "run"
