@@ -10,6 +10,7 @@ import typer
 from marl_rllib.cli.players import EnvChangesOption, playing
 from marl_rllib.cli.terminal import JsonOption, console, print_json, print_table
 from marl_rllib.errors import first_few
+from marl_rllib.messages import warn
 
 
 def check(
@@ -34,7 +35,7 @@ def check(
     sets = [word for change in changes or [] for word in ("--set", change)]
     found["command"] = shlex.join(["marl", "train", *chosen, *sets])
     for warning in found["warnings"]:
-        console(stderr=True).print(f"Warning: {warning}")
+        warn(warning)
     if as_json:
         print_json(found)
         return
