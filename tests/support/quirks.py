@@ -1,11 +1,15 @@
 """A small parallel game to hang quirks on, and ways to look at it."""
 
+from functools import partial
+from unittest import mock
+
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.training.planner import make_plan
+from marl_rllib.training.probe import probe
 from marl_rllib.training.settings import TrialSettings
 
 
@@ -63,4 +67,5 @@ def settings(env, **section):
 
 def planned(env, algorithm="iql", **section):
     trial = TrialSettings.parse({"env": {"id": env, **section}, "steps": 1_000})
-    return make_plan(trial, {"name": algorithm, "hidden": [4]}, 0)
+    with mock.patch("marl_rllib.training.survey.probe", partial(probe, steps=16)):  # for speed
+        return make_plan(trial, {"name": algorithm, "hidden": [4]}, 0)
