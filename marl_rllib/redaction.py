@@ -16,7 +16,7 @@ _SUSPECT = re.compile(
 # These words name a secret wherever they stand. The short ones have harmless meanings too.
 _SURE = (
     r"pass(?:word|wd|code|phrase)|pwd|secret|credentials?|authorization|cookie"
-    r"|(?:api|access|account|auth|private|secret|licen[cs]e)[-_ ]?(?:key|token)"
+    r"|(?:api|access|account|auth|private|secret|licen[cs]e)[-_ ]?(?:key|token)|access[-_ ]?code"
 )
 _SHORT = r"token|key|(?<![a-z])(?:auth|pass|pin|sig)"
 _NAMED = re.compile(rf"(?:{_SURE}|(?<![\w-])(?:{_SHORT}))(?![\w-])", re.I)
@@ -32,6 +32,7 @@ _INSIDE = [
         r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY.*)",
         rf"""(?:(?:{_SURE})["']?\s*[=:]|(?:{_SHORT})["']?\s*(?:=|:[\s"']))\s*(\S.*)""",
         rf"(?:--[\w-]{{0,40}}(?:{_SURE}|{_SHORT})|\bbearer)\s+(\S.*)",
+        rf"^x-[\w-]*(?:{_SHORT}):(\S.*)",
         r"^(?:basic|token) (?=\S{8})((?-i:\S+[A-Z\d=]\S*))$",
         r"(?-i:\b((?:sk-|gh[opsu]_|github_pat_|glpat-|xox[abp]-|hf_|AKIA|AIza|eyJ)[\w.-]{16,}))",
     )
@@ -138,7 +139,9 @@ def only_numbers(value: Any, text: bool = False) -> Any:
 def loading_arguments(kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """A bundle needs these to load, so only those that hold a place or a secret are withheld."""
     return {
-        key: WITHHELD if _is_private(without_secrets(value, key)) else value
+        key: value
+        if isinstance(value, int | float) or not _is_private(without_secrets(value, key))
+        else WITHHELD
         for key, value in kwargs.items()
     }
 

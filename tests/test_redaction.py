@@ -49,6 +49,11 @@ def test_a_secret_is_withheld_whatever_holds_it(value):
         assert "7357" not in str(shown) and "<withheld>" in str(shown)
 
 
+def test_a_header_without_a_space_is_withheld_and_an_encoders_numbers_are_kept():
+    assert without_secrets(["X-Token:abcdef123"]) == ["X-Token:<withheld>"]
+    assert loading_arguments({"key": 1024}) == {"key": 1024}
+
+
 def test_ordinary_settings_are_kept():
     kwargs = {"keys": 3, "max_tokens": 4096, "items": ["key", "door"], "mode": "basic training"}
     settings = {

@@ -11,6 +11,7 @@ from marl_rllib.cli.players import EnvChangesOption, playing
 from marl_rllib.cli.terminal import JsonOption, console, print_json, print_table
 from marl_rllib.errors import first_few
 from marl_rllib.messages import warn
+from marl_rllib.redaction import scrubbed
 
 
 def check(
@@ -34,6 +35,7 @@ def check(
     chosen = [env] if file else ["--algo", _suggestion(found), "--env", env]
     sets = [word for change in changes or [] for word in ("--set", change)]
     found["command"] = shlex.join(["marl", "train", *chosen, *sets])
+    found["warnings"] = list(map(scrubbed, found["warnings"]))
     for warning in found["warnings"]:
         warn(warning)
     if as_json:

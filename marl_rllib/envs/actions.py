@@ -74,6 +74,12 @@ class ActionCodec:
         return _value(self.space, iter(free), iter(picks))
 
 
+def has_stand_in_bound(space: Space) -> bool:
+    """Whether a finite bound of it counts as infinite."""
+    boxes = (part for part in leaves(space) if isinstance(part, spaces.Box))
+    return any((_limit(it) != it.ravel()).any() for box in boxes for it in (box.low, box.high))
+
+
 def _limit(bound: NDArray[Any]) -> NDArray[np.float64]:
     kind, values = bound.dtype, bound.ravel().astype(np.float64)
     largest = NO_BOUND

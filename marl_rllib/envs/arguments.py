@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from marl_rllib.envs.faults import described, doubt
-from marl_rllib.envs.values import as_typed, is_stray_text, kinds_of, own_copy
+from marl_rllib.envs.values import as_typed, doubt_python_text, is_stray_text, kinds_of, own_copy
 from marl_rllib.errors import InputError, nearest, unknown
 
 
@@ -64,6 +64,7 @@ def call(
     """
     kinds = {name: _kinds(function, name, makers) for name in kwargs}
     typed = {name: as_typed(own_copy(value), kinds[name]) for name, value in kwargs.items()}
+    doubt_python_text(where, {name: each for name, each in kwargs.items() if not kinds[name]})
     try:
         made = function(*args, **own, **typed)
     except TypeError as error:

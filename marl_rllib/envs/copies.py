@@ -105,6 +105,8 @@ class Copies(BatchedEnv):
         ):
             if isinstance(holder, Mapping):
                 self._keys_met |= {str(key): None for key, it in holder.items() if it is not None}
+                inner = (each for each in holder.values() if isinstance(each, Mapping))
+                self._keys_met |= {str(key): None for each in inner for key in each}
         if outcome.terminated and not (outcome.playing or outcome.truncated or self._overran):
             self._overran = True
             if self.simulators[copy].plays_on(actions):

@@ -15,7 +15,7 @@ from marl_rllib.envs.simulators.lists import SMAC, Gymnasium
 from marl_rllib.envs.simulators.pettingzoo import Parallel, Restorable
 from marl_rllib.envs.simulators.rllib import MultiAgent
 from marl_rllib.envs.simulators.turns import AEC
-from marl_rllib.envs.values import as_typed, own_copy
+from marl_rllib.envs.values import as_typed, doubt_python_text, own_copy
 from marl_rllib.errors import InputError, unknown
 
 
@@ -35,8 +35,8 @@ def build_simulator(settings: EnvSettings, seat: Seat | None = None) -> Simulato
 def _construct(factory: Factory, settings: EnvSettings) -> Any:
     with blaming_kwargs(settings.name, settings.kwargs, (AssertionError, TypeError, ValueError)):
         if _takes_a_config(factory, settings.kwargs):
-            given = own_copy(settings.kwargs)
-            return factory(EnvConfig({key: as_typed(it, set()) for key, it in given.items()}))
+            doubt_python_text("env.kwargs", settings.kwargs)
+            return factory(EnvConfig(own_copy(settings.kwargs)))
         return call(factory, settings.kwargs, "env.kwargs", makers=makers_of(factory, settings))
 
 
@@ -56,12 +56,18 @@ def _wrapped(env: Any, wrapper: Any, settings: EnvSettings) -> Any:
         label = f"env.wrappers.{getattr(name, '__name__', name)}"
         kwargs = kwargs or {}
         if not (callable(name) or imports.is_reference(name)):  # SuperSuit takes no lists
-            kwargs = {key: tuple(it) if type(it) is list else it for key, it in kwargs.items()}
+            kwargs = {
+                key: as_typed(it, {tuple}) if _is_sequence(it) else it for key, it in kwargs.items()
+            }
         try:
             env = call(name if callable(name) else _find_wrapper(name), kwargs, label, env)
         except AssertionError as error:  # how SuperSuit refuses a space
             raise InputError(f"{label}: it does not fit {settings.name}: {error}") from error
     return env
+
+
+def _is_sequence(value: Any) -> bool:
+    return type(value) is list or (type(value) is str and value.startswith("("))
 
 
 def _find_wrapper(name: str) -> Any:

@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from marl_rllib.envs.spaces import Keys, Space, keyed_leaves, leaves
 
 _LIKE_A_MASK = re.compile(
-    r"(get|compute)?((legal|valid|invalid|illegal|avail|available|allowed)(agent)?(action|move)s?"
-    r"(masks?)?|(action|act|move|legal|valid|avail)s?masks?(fn|for)?)"
+    r"(get|compute)?((legal|valid|invalid|illegal|avail|available|allowed|possible)(agent)?"
+    r"(action|move)s?(masks?|ids)?|maskactions?|actions?(available|allowed)|"
+    r"(action|act|move|legal|valid|avail)s?masks?(fn|for)?)"
 )
 
 

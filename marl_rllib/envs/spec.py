@@ -1,5 +1,6 @@
 """What an environment, or one team in it, looks like to a policy."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +11,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from marl_rllib.envs.actions import ActionCodec
+from marl_rllib.envs.actions import ActionCodec, has_stand_in_bound
 from marl_rllib.envs.observations import ObservationCodec
 from marl_rllib.envs.settings import UNSTATED
 from marl_rllib.envs.spaces import Space, from_gym, leaves, space_from_json, space_to_json
@@ -177,6 +178,13 @@ class EnvSpec:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "EnvSpec":
         distinct = [space_from_json(space) for space in data["spaces"]]
+        actions = (distinct[index] for index in set(data["action_spaces"]))
+        if "masks" not in data and any(map(has_stand_in_bound, actions)):  # version 0.1 wrote it
+            warnings.warn(
+                "This policy's actions were stretched over a huge bound, which now counts as "
+                "infinite. It acts on another scale, so train it again.",
+                stacklevel=1,
+            )
         return cls(
             tuple(data["agents"]),
             tuple(distinct[index] for index in data["observation_spaces"]),

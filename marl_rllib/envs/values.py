@@ -8,12 +8,14 @@ import re
 import types
 import typing
 from collections import abc
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 
+from marl_rllib.envs.faults import doubt
 from marl_rllib.settings import read_count
 
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -66,7 +68,9 @@ def _named(annotation: Any) -> set[type]:
 
 
 def as_typed(value: Any, kinds: set[type]) -> Any:
-    """`value` as one of `kinds`, if it plainly stands for one. With none, all is allowed."""
+    """`value` as one of `kinds`, if it plainly stands for one."""
+    if not kinds:
+        return value
     if type(value) is str:
         if value == "None" and (str not in kinds or types.NoneType in kinds):
             return None
@@ -108,3 +112,10 @@ def is_stray_text(value: Any, kinds: set[type]) -> bool:
     """Whether it is text, for a parameter that expects a flag, a number or a collection."""
     expected = kinds - {types.NoneType}
     return type(value) is str and bool(expected) and expected <= set(_KINDS) - {str}
+
+
+def doubt_python_text(where: str, kwargs: Mapping[str, Any]) -> None:
+    """For arguments that have no default or annotation to go by."""
+    for name, value in kwargs.items():
+        if type(value) is str and re.fullmatch(r"None|\(.*,.*\)", value):
+            doubt(f"{where}.{name} is passed as text. Write null for None, and [5, 5] for a list.")

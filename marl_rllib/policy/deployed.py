@@ -58,10 +58,10 @@ class Policy:
         return tuple(self._act(observations, infos, sample).values())
 
     def _act(self, observations: Mapping[Any, Any], infos: Any, sample: bool) -> dict[Any, Any]:
-        given, infos = infos is not None, agents_infos(infos, observations)
+        infos = agents_infos(infos, observations)
         seen_by = {agent: each for agent, each in observations.items() if each is not None}
         self._dense.write(0, seen_by, infos)
-        if self._wants_masks and not (given or self._dense.met_a_mask):
+        if self._wants_masks and not (self._dense.met_a_mask or any(infos.values())):
             self._wants_masks = False
             warnings.warn(
                 "This policy was trained with action masks, and has been given none, so it may "

@@ -61,7 +61,7 @@ def earns_alone(team: Team) -> bool:
 
 def _try_seeds(env: BatchedEnv, may_reseed: bool) -> None:
     first = _glimpse(env, 0)
-    if _alike(first, _glimpse(env, 0)):
+    if _repeats(first, _glimpse(env, 0)):
         other = _glimpse(env, 1)
         # A game without chance also plays alike under two seeds, but it seeds no generator alike.
         if _alike(first, other) and set(first.chance) & set(other.chance):
@@ -69,10 +69,15 @@ def _try_seeds(env: BatchedEnv, may_reseed: bool) -> None:
         return
     if isinstance(env, Copies) and may_reseed:
         env.reseeds = True
-        env.reseeds = _alike(_glimpse(env, 0), _glimpse(env, 0))
+        env.reseeds = _repeats(_glimpse(env, 0), _glimpse(env, 0))
         if env.reseeds:
             return
     doubt(IGNORES_SEED)
+
+
+def _repeats(first: _Glimpse, second: _Glimpse) -> bool:
+    """Chance may show only after the steps that a glimpse takes."""
+    return _alike(first, second) and first.chance == second.chance
 
 
 def _alike(first: _Glimpse, second: _Glimpse) -> bool:

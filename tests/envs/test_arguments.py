@@ -65,6 +65,12 @@ def test_text_that_cannot_be_read_is_passed_with_a_warning():
     assert warning.startswith("env.kwargs.size is passed as text")
 
 
+@pytest.mark.parametrize("env", [lambda config: Dice(), lambda **kwargs: Dice()])
+def test_text_with_nothing_to_go_by_stays_text_with_a_warning(env):
+    (warning,) = planned(env, kwargs={"bonus": "None"}).warnings
+    assert warning.startswith("env.kwargs.bonus is passed as text. Write null")
+
+
 @pytest.mark.parametrize("env", ["mpe2.simple_spread_v4", "batched/simple_spread"])
 def test_a_number_in_quotes(env):
     assert make_env(settings(env, kwargs={"N": "2"}), 1).spec.size == 2

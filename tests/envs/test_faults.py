@@ -15,6 +15,7 @@ from gymnasium import spaces
 from marl_rllib import EnvSpec, InputError
 from marl_rllib.envs.faults import EnvExit, already_told
 from marl_rllib.envs.make import make_env
+from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import NonFiniteError
 from marl_rllib.policy.deployed import Policy
 from marl_rllib.training.probe import probe
@@ -99,6 +100,23 @@ def test_a_generator_that_is_new_at_each_reset_repeats_and_varies(start):
     made = [rig("iql", dice(start=start), trial={"rollout": {"steps": 12}}) for _ in range(2)]
     first, second = (each.collector.collect().episodes.returns for each in made)
     assert first.equal(second) and len(first.unique(dim=0)) > 10 and not made[0].plan.warnings
+
+
+def test_a_new_generator_is_noticed_before_its_chance_shows():
+    def fixed(self):
+        self.dice = dict.fromkeys(self.agents, 1.0)
+        return {agent: np.ones(1) for agent in self.agents}
+
+    plan = planned(dice(start=new_generator, throw=fixed))
+    assert plan.env.reseed and not plan.warnings
+
+
+def test_an_old_policy_with_a_huge_bound_warns_as_it_loads():
+    huge = spaces.Box(0, np.finfo(np.float32).max, (1,))
+    stored = EnvSpec(["a"], [spaces.Discrete(2)], [huge]).to_json()
+    del stored["masks"]
+    with pytest.warns(UserWarning, match="acts on another scale"):
+        EnvSpec.from_json(stored)
 
 
 def leaves(self, seen, paid, ended):

@@ -97,9 +97,10 @@ class Simulator(ABC):
         return {}
 
     def chance(self) -> list[str]:
-        """The states of the global generators, and of those among the environment's attributes."""
+        """The states of the global generators, and of those in the environment or its parts."""
         states: list[Any] = [random.getstate(), np.random.get_state()]  # noqa: NPY002
-        for each in getattr(getattr(self.env, "unwrapped", self.env), "__dict__", {}).values():
+        held = _attributes(getattr(self.env, "unwrapped", self.env))
+        for each in (*held, *(part for owner in held for part in _attributes(owner))):
             if isinstance(each, np.random.Generator):
                 states.append(each.bit_generator.state)
             elif isinstance(each, np.random.RandomState):
@@ -113,12 +114,7 @@ class Simulator(ABC):
         inner = getattr(self.env, "unwrapped", self.env)
         if type(inner).__module__.partition(".")[0] in EXTRAS:  # known to be played without
             return []
-        return [
-            name
-            for owner in (self.env, inner)
-            for name in like_masks(name for name in dir(owner) if name[0] != "_")
-            if "mask" in name.lower() or hasattr(type(owner), name)
-        ]
+        return like_masks(name for it in (self.env, inner) for name in dir(it) if name[0] != "_")
 
     def plays_on(self, actions: dict[Any, Any]) -> bool:
         """Whether the environment's own loop goes on, after an episode that has ended here."""
@@ -126,6 +122,12 @@ class Simulator(ABC):
 
     def close(self) -> None:
         close_safely(self.env)
+
+
+def _attributes(owner: Any) -> list[Any]:
+    """Spaces are left out: their generators serve only sample()."""
+    held = {} if isinstance(owner, gymnasium.Space) else getattr(owner, "__dict__", {})
+    return list(held.values())
 
 
 def as_reward(reward: Any, agent: Any) -> float:

@@ -141,7 +141,7 @@ class Parallel(PettingZoo):
 
     def plays_on(self, actions: dict[Any, Any]) -> bool:
         """Many leave `agents` as it is at the end. One that empties it later had not ended."""
-        with suppress(Exception):
+        with suppress(Exception, SystemExit):
             for step in range(MOST_STEPS_ON):
                 if not self.env.agents:
                     return step > 0
