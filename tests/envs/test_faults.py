@@ -15,7 +15,6 @@ from gymnasium import spaces
 from marl_rllib import EnvSpec, InputError
 from marl_rllib.envs.faults import EnvExit, already_told
 from marl_rllib.envs.make import make_env
-from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import NonFiniteError
 from marl_rllib.policy.deployed import Policy
 from marl_rllib.training.probe import probe
