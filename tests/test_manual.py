@@ -28,7 +28,7 @@ def examples(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_the_tutorial(tmp_path):
     write_files("environments.md", tmp_path)
-    check, train, evaluate = commands("environments.md")
+    check, train, evaluate, *_ = commands("environments.md")
     assert "numbers in infos" in succeeds(*check, cwd=tmp_path)
     assert succeeds(*train, cwd=tmp_path).count("joined observations") == 0  # VDN reads no state
     scores = json.loads(succeeds(*evaluate, "--json", cwd=tmp_path))

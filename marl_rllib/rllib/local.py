@@ -24,6 +24,7 @@ _LONGEST_TEMP_PATH = 24  # Ray's socket paths add about 80 bytes, and the limit 
 # Markers that Ray writes for itself, and warnings that RLlib gives for every algorithm.
 _RAY_NOISE = re.compile(
     r"^:\w+:|on the new API stack!|^Trainable.setup took|RLModule\(config=\[RLModuleConfig"
+    r"|has constructor arguments in the object store"
 )
 
 

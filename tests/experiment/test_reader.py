@@ -151,7 +151,7 @@ def test_set_gives_a_team_another_player_and_keeps_its_agents(tmp_path):
         ("2000000", "many", 6, "steps: should be a whole number"),
         ("lr", "lrr", 4, "algorithm: unknown key 'lrr'"),
         ("0.0003", "-1", 4, "algorithm.lr: should be greater than 0"),
-        ("0.0003", "[1]", 4, "algorithm.lr: should be a valid number"),
+        ("0.0003", "[1]", 4, "algorithm.lr: should be a number, or points"),
         ("gru", "gur", 5, "algorithm.memory: unknown value 'gur'"),
         ("qmix", "qmx", 3, "algorithm.name: unknown algorithm 'qmx'"),
         ("memory: gru", "epsilon:\n    end: 2", 6, "algorithm.epsilon.end: should be less than"),

@@ -124,11 +124,11 @@ def test_a_failure_leaves_nothing_behind(marl, lamp, tmp_path, monkeypatch, argu
 
 def test_a_failure_of_ffmpeg_is_reported(marl, lamp, tmp_path, monkeypatch):
     ffmpeg = tmp_path / "ffmpeg"
-    ffmpeg.write_text("#!/bin/sh\necho No space left on device; exit 1")
+    ffmpeg.write_text("#!/bin/sh\necho Unknown encoder; exit 1")
     ffmpeg.chmod(0o755)
     monkeypatch.setenv("IMAGEIO_FFMPEG_EXE", str(ffmpeg))
     status, _, errors = marl("render", lamp, "--out", tmp_path / "a.mp4")
-    assert status == 2 and "No space left" in errors
+    assert status == 2 and "Unknown encoder" in errors
     assert list(tmp_path.iterdir()) == [ffmpeg]
 
 

@@ -245,7 +245,9 @@ def test_a_damaged_checkpoint_is_named(build, tmp_path):
 def test_building_is_quiet(tmp_path):
     script = "import marl_rllib as m; c = m.QMIXConfig().environment('batched/matrix'); "
     script += "c.build_algo(); c.env_runners(num_env_runners=1).build_algo()"
-    assert succeeds(python=["-c", f"import os; os.dup2(1, 2); {script}"], cwd=tmp_path) == ""
+    said = succeeds(python=["-c", f"import os; os.dup2(1, 2); {script}"], cwd=tmp_path)
+    # Ray's core says this of any RLlib runner that may be restarted, and has no switch for it.
+    assert [line for line in said.splitlines() if "arguments in the object store" not in line] == []
 
 
 class Stack(MARLCallback):

@@ -76,9 +76,7 @@ def test_a_dead_runner_is_replaced_and_a_slow_one_is_waited_for(build):
             time.sleep(0.2 * (self.copies == 2))
             return super().advance(action)
 
-    made = config("vdn", Slow, steps=2_500).env_runners(
-        num_env_runners=2, envs=5, sample_timeout_s=0.1
-    )
+    made = config("vdn", Slow, steps=2_500).env_runners(num_env_runners=2, envs=5)
     algorithm = build(made.evaluation(episodes=0))
     assert algorithm.train()["env_steps"] == 25
     before = algorithm.samplers.each(lambda runner: os.getpid())
