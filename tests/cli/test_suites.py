@@ -54,7 +54,15 @@ for env in (Mine, lambda: Mine()):
 )
 def test_a_public_suite_trains_and_is_scored(marl, tmp_path, name):
     sets = [word for change in SHORT for word in ("--set", change)]
-    arguments = [EXPERIMENTS / f"{name}.yaml", "--steps", 128, *sets, "--debug", "--out", "run"]
+    arguments = [
+        next(EXPERIMENTS.glob(f"*/{name}.yaml")),
+        "--steps",
+        128,
+        *sets,
+        "--debug",
+        "--out",
+        "run",
+    ]
     with running("train", *arguments, cwd=tmp_path) as command:
         status, _, errors = command.finish()
     assert status == 0, errors
@@ -68,7 +76,7 @@ def test_a_public_suite_trains_and_is_scored(marl, tmp_path, name):
 
 @pytest.mark.parametrize("name", ["smax", "vmas_navigation", "mamujoco"])
 def test_a_suite_is_checked_trained_by_a_runner_resumed_exactly_scored_and_filmed(tmp_path, name):
-    file = EXPERIMENTS / f"{name}.yaml"
+    file = next(EXPERIMENTS.glob(f"*/{name}.yaml"))
     assert json.loads(succeeds("check", file, "--json", cwd=tmp_path))["steps"] > 0
     changes = [
         *SHORT,
