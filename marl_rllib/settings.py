@@ -108,6 +108,12 @@ class Settings(BaseModel):
             faults = dict.fromkeys(_explain(cls, fault, where) for fault in found)
             raise InputError("\n".join(faults)) from None
 
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """A checkpoint may hold a section from before some of its keys."""
+        fields = type(self).model_fields.items()
+        defaults = {name: each.default for name, each in fields if not each.is_required()}
+        super().__setstate__({**state, "__dict__": {**defaults, **state["__dict__"]}})
+
     @classmethod
     def help(cls, name: str) -> str:
         """A field's help. A subclass that only changes the default inherits it."""

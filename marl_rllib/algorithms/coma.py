@@ -28,5 +28,7 @@ class COMA(PolicyGradient[CounterfactualSettings]):
 
     def critic_actions(self, actions: Tensor) -> Tensor:
         """The others', and never the agent's own."""
+        if self.attends:
+            return actions
         not_own = 1 - torch.eye(self.spec.size, device=actions.device).unsqueeze(-1)  # [N, N, 1]
         return (actions.unsqueeze(2) * not_own).flatten(3)

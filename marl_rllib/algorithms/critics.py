@@ -1,6 +1,7 @@
 """Critics: a network over what K agents see and, optionally, over actions."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +20,9 @@ class CriticSettings(MethodSettings):
     """The actor's learning rate at the start, or a list of [step, rate] points."""
     critic_lr: LearningRate = 3e-3
     """The critic's, likewise."""
+    critic: Literal["dense", "attention"] = "dense"
+    """With attention, a central critic reads no state: each agent attends to the others'
+    observations, so that no weight depends on their number."""
     critic_hidden: Widths = (64, 64)
     """Widths of the critic's layers."""
     critic_memory: MemoryKind = "none"
@@ -29,6 +33,14 @@ class CriticSettings(MethodSettings):
     @property
     def memories(self) -> set[MemoryKind]:
         return {self.memory, self.critic_memory} - {"none"}
+
+    @property
+    def attends_for_state(self) -> bool:
+        return self.critic == "attention"
+
+    def attending_widths(self) -> dict[str, int]:
+        own = {"critic_hidden[0]": self.critic_hidden[0]} if self.attends_for_state else {}
+        return super().attending_widths() | own
 
     @property
     def shares_all_weights(self) -> bool:
@@ -74,10 +86,11 @@ class Critic(nn.Module):
                 agent_id=settings.agent_id or central,  # a central view may not tell them apart
             )
 
-        self.history, inputs = None, encoder.size + actions
+        self.history, self.recalled_size = None, encoder.size
         if memory != "none":
             self.history = network(encoder.size, hidden[0], hidden[:1], memory)
-            inputs = hidden[0] + actions
+            self.recalled_size = hidden[0]
+        inputs = self.recalled_size + actions
         own = make_own(inputs, outputs)
         self.network = (
             network(inputs, outputs, hidden, "none")

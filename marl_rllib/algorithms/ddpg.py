@@ -6,6 +6,7 @@ from typing import Any, ClassVar, TypeVar
 import torch
 from torch import Tensor, nn
 
+from marl_rllib.algorithms.attention_critic import AttentionCritic, attends
 from marl_rllib.algorithms.critics import Critic, CriticSettings
 from marl_rllib.algorithms.method import Loss, Method, Phase
 from marl_rllib.algorithms.settings import ReplaySettings, UpdateInterval
@@ -14,6 +15,7 @@ from marl_rllib.data.losses import straight_through
 from marl_rllib.data.returns import lambda_returns
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.networks.encoders import Part
+from marl_rllib.networks.entities import EntityScaler
 from marl_rllib.networks.normalizers import Standardizer
 from marl_rllib.policy.heads import Categorical, Deterministic, gumbel_like
 from marl_rllib.policy.team import Blueprint
@@ -65,15 +67,22 @@ class DDPG(Method[D]):
         self.other_normalizers = nn.ModuleList(
             settings.standardizer(Part.observations(other)) for other in watched
         )
+        self.attends = attends(settings, self.central)
+        self.critics = nn.ModuleList(self._critic(watched) for _ in range(self.critic_count))
+        self.add_target("actor", self.policy.network)
+        self.add_target("critics", self.critics)
+
+    def _critic(self, watched: Sequence[EnvSpec]) -> Critic:
+        settings, spec = self.settings, self.spec
+        if self.attends:
+            sizes = 2 * spec.action_size, spec.action_size, 1, spec.size
+            return AttentionCritic(
+                settings, self.policy.input_parts, *sizes, self.make_critic, watched
+            )
         agents = spec.size if self.central else 1
         seen = agents * self.policy.input_parts + [Part.observations(o, o.size) for o in watched]
         actions = agents * spec.action_size + sum(o.size * o.action_size for o in watched)
-        self.critics = nn.ModuleList(
-            Critic(settings, seen, actions, 1, self.columns, self.central, self.make_critic)
-            for _ in range(self.critic_count)
-        )
-        self.add_target("actor", self.policy.network)
-        self.add_target("critics", self.critics)
+        return Critic(settings, seen, actions, 1, self.columns, self.central, self.make_critic)
 
     @classmethod
     def blueprint(cls, settings: Any, spec: EnvSpec) -> Blueprint:
@@ -95,7 +104,7 @@ class DDPG(Method[D]):
     def observe(self, batch: Batch) -> None:
         super().observe(batch)
         for normalizer, other in zip(self.other_normalizers, batch.others, strict=True):
-            assert isinstance(normalizer, Standardizer)
+            assert isinstance(normalizer, Standardizer | EntityScaler)
             normalizer.update(other.obs[:, :-1], other.acted)
 
     def next_actions(self, batch: Batch) -> Tensor:
@@ -112,14 +121,18 @@ class DDPG(Method[D]):
     def prepare(self, batch: Batch) -> Batch:
         seen, taken = self.policy.inputs(batch), self.policy.taken(batch)
         inputs, following = seen, self.next_actions(batch)
-        if self.central:
-            others = list(zip(batch.others, self.other_normalizers, self.opponents, strict=True))
+        others = list(zip(batch.others, self.other_normalizers, self.opponents, strict=True))
+        coming = []  # what the other teams would do next, for a critic that attends to them
+        if self.attends:
+            taken, following = (torch.cat([each, each], -1) for each in (taken, following))
+            coming = [opponent.next_actions(other) for other, _, opponent in others]
+        elif self.central:
             seen = _joined(seen, *(normalize(other.obs) for other, normalize, _ in others))
             taken = _joined(taken, *(opponent.taken(other) for other, _, opponent in others))
             following = _joined(
                 following, *(opponent.next_actions(other) for other, _, opponent in others)
             )
-        next_q = self._judge(self.target["critics"], seen, following, batch, slice(1, None))
+        next_q = self._judge(self.target["critics"], seen, following, batch, slice(1, None), coming)
         steps = self.transitions(batch)
         target = lambda_returns(steps, torch.stack(next_q).amin(0), lam=0)
         return batch.with_prepared(
@@ -127,11 +140,24 @@ class DDPG(Method[D]):
         )
 
     def _judge(
-        self, critics: Any, seen: Tensor, actions: Tensor, batch: Batch, frames: slice = slice(-1)
+        self,
+        critics: Any,
+        seen: Tensor,
+        actions: Tensor,
+        batch: Batch,
+        frames: slice = slice(-1),
+        coming: Sequence[Tensor] = (),
     ) -> list[Tensor]:
         """Each critic's Q [B, T, K] of `actions`, at `frames` of the row."""
-        alive = batch.alive[:, frames]
-        return [it(it.recall(seen, batch)[:, frames], actions, alive)[..., 0] for it in critics]
+        rest: list[Any] = [batch.alive[:, frames]]
+        if self.attends:
+            pairs = zip(batch.others, self.opponents, strict=True)
+            theirs = coming or [opponent.taken(other) for other, opponent in pairs]
+            teams = zip(batch.others, self.other_normalizers, theirs, strict=True)
+            rest.append(
+                [(scale(it.obs[:, frames]), a, it.alive[:, frames]) for it, scale, a in teams]
+            )
+        return [it(it.recall(seen, batch)[:, frames], actions, *rest)[..., 0] for it in critics]
 
     def critic_loss(self, batch: Batch) -> Loss:
         """The one-step TD error (Lowe et al., 2017, eq. 6)."""
@@ -147,7 +173,9 @@ class DDPG(Method[D]):
         fixed, legal = batch.prepared, batch.legal[:, :-1]
         output = self.policy.unroll(batch, fixed["inputs"], frames=slice(-1), dead=False)
         actions = self._differentiable(output, legal)  # [B, T, N, A]
-        if self.central:
+        if self.attends:
+            actions = torch.cat([fixed["taken"].chunk(2, -1)[0], actions], -1)
+        elif self.central:
             agents, width = self.spec.size, fixed["taken"].shape[-1]
             slots = torch.arange(width, device=legal.device) // self.spec.action_size
             own = slots == torch.arange(agents, device=legal.device).unsqueeze(1)  # [N, width]

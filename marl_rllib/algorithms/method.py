@@ -108,15 +108,20 @@ class Method(nn.Module, ABC, Generic[S]):
         self.policy = self.Policy(blueprint, self.make_head(), self.make_network)
         # K: 1 where every agent's value would be the same, so that it is worked out once.
         common = settings.reward != "own" and getattr(settings, "critic_share_weights", True)
+        common &= not settings.attends_for_state
         self.columns = 1 if self.central and common else spec.size
         self.reward_scaler = RewardScaler(settings.reward_scale, settings.normalize_rewards)
-        self.state_part = Part.state(spec) if self.uses_state else Part(0)
+        self.state_part = Part.state(spec) if self.reads_state(settings) else Part(0)
         self.state_normalizer = settings.standardizer(self.state_part)
         self.target = nn.ModuleDict()
         # The learner sets these two: noise for losses, and one Opponent for each of `others`.
         self.generator = torch.Generator()
         self.opponents: Sequence[Opponent] = ()
         self._followers: list[Follower] = []
+
+    @classmethod
+    def reads_state(cls, settings: MethodSettings) -> bool:
+        return cls.uses_state and not settings.attends_for_state
 
     @classmethod
     def blueprint(cls, settings: Any, spec: EnvSpec) -> Blueprint:
@@ -184,8 +189,8 @@ class Method(nn.Module, ABC, Generic[S]):
         self.target[name] = frozen_copy(online)
         self._followers.append(Follower(self.target[name], online))
 
-    def start_from(self, weights: Mapping[str, Tensor]) -> None:
-        """Takes a saved policy's weights, and those of the other networks if they all fit."""
+    def start_from(self, weights: Mapping[str, Tensor]) -> list[str]:
+        """Takes a saved policy's weights, and each other network's that fit. Names the rest."""
         own = {
             key: each for key, each in self.state_dict().items() if not key.startswith("target.")
         }
@@ -196,10 +201,13 @@ class Method(nn.Module, ABC, Generic[S]):
                 f"init_from: the policies differ: {key} is {list(own[key].shape)} here and "
                 f"{theirs} there. Give the same network settings."
             )
-        kept = {key: weights[key] for key in own if key.startswith("policy.") or not unfit}
+        afresh = {key.split(".")[0] for key in unfit}
+        afresh |= {"value_scaler"} if "critic" in afresh else set()  # which sets its units
+        kept = {key: weights[key] for key in own if key.split(".")[0] not in afresh}
         self.load_state_dict(kept, strict=False)
         for follow in self._followers:
             follow(1.0)
+        return sorted(afresh & {key.split(".")[0] for key in own})
 
     def after_update(self, updates: int) -> None:
         """Moves the target networks; `updates` counts the one just done."""

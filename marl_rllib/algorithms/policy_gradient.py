@@ -11,6 +11,7 @@ from typing import Any, ClassVar, TypeVar
 import torch
 from torch import Tensor
 
+from marl_rllib.algorithms.attention_critic import AttentionCritic, attends
 from marl_rllib.algorithms.critics import Critic, CriticSettings
 from marl_rllib.algorithms.method import Loss, Method, Phase
 from marl_rllib.algorithms.settings import FreshSettings
@@ -78,15 +79,16 @@ class PolicyGradient(Method[P]):
         if self._share_trunk and isinstance(self.policy.network, OwnNetwork):
             raise InputError("algorithm.share_trunk: a network of your own has no trunk to share.")
         self.columns = spec.size if each_action or self._share_trunk else self.columns
+        self.attends = attends(settings, self.central)
         actions = self.critic_actions(torch.zeros(1, 1, spec.size, spec.action_size))
-        self.critic = Critic(
-            settings,
-            self.critic_parts(),
-            0 if actions is None else actions.shape[-1],
-            spec.action_size if each_action else 1,
-            self.columns,
-            self.central,
-            self.make_critic,
+        seen, width = self.critic_parts(), 0 if actions is None else actions.shape[-1]
+        sizes = spec.action_size if each_action else 1, self.columns
+        self.critic = (
+            AttentionCritic(
+                settings, seen, width, min(width, spec.action_size), *sizes, self.make_critic
+            )
+            if self.attends
+            else Critic(settings, seen, width, *sizes, self.central, self.make_critic)
         )
         if each_action:
             self.add_target("critic", self.critic)
@@ -95,14 +97,14 @@ class PolicyGradient(Method[P]):
         """What critic_inputs() is made of."""
         if self._share_trunk:
             return [Part(self.settings.hidden[-1]), self.state_part]
-        return [self.state_part] if self.central else self.policy.input_parts
+        return [self.state_part] if self.central and not self.attends else self.policy.input_parts
 
     def critic_inputs(self, batch: Batch) -> Tensor:
         """[B, T+1, 1 or N, F] what the critic observes."""
         if self._share_trunk:
             trunk = self._with_trunk(batch).prepared["trunk"]
             return self.with_state(trunk, batch) if self.central else trunk
-        if self.central:
+        if self.central and not self.attends:
             state: Tensor = self.state_normalizer(batch.state)
             return state.unsqueeze(2)
         return self.policy.inputs(batch)
@@ -111,6 +113,8 @@ class PolicyGradient(Method[P]):
         """[B, T, 1 or N, F] what the critic sees of the team's `actions` [B, T, N, A], if any."""
         if getattr(self.settings, "critic_input", "") != "state_action":
             return None
+        if self.attends:
+            return torch.cat([actions, actions], -1)
         return actions.flatten(2).unsqueeze(2) if self.central else actions
 
     def with_state(self, features: Tensor, batch: Batch) -> Tensor:
@@ -147,7 +151,10 @@ class PolicyGradient(Method[P]):
     def outputs(self, batch: Batch, frames: slice = slice(None)) -> Tensor:
         """The actor's, at `frames` of the rows."""
         if self._share_trunk:
-            output: Tensor = self.policy.network.head(self._with_trunk(batch).prepared["trunk"])
+            network = self.policy.network
+            output: Tensor = network.head(self._with_trunk(batch).prepared["trunk"])
+            if network.pointer:
+                output = network.pointer(output, self.policy.inputs(batch))
             return output[:, frames]
         # Where a value is a mean under the policy, a dead agent's needs its policy too.
         dead = self.baseline.for_each_action and self.critic.values_the_dead

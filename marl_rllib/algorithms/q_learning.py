@@ -59,6 +59,13 @@ class QLearning(Method[Q]):
         """A module from utilities [B, T, N] and state [B, T, S] to the team's value [B, T, 1]."""
         return None
 
+    def mixer_state(self, batch: Batch) -> Tensor:
+        if self.settings.attends_for_state:
+            present = batch.alive.unsqueeze(-1)
+            return torch.cat([self.policy.inputs(batch) * present, present], -1)
+        state: Tensor = self.state_normalizer(batch.state)
+        return state
+
     @classmethod
     def blueprint(cls, settings: Any, spec: EnvSpec) -> Blueprint:
         return Blueprint(spec, settings, EpsilonGreedy.name)
@@ -92,7 +99,7 @@ class QLearning(Method[Q]):
         if self.mixer is None:
             steps = self.agent_transitions(batch)
         else:
-            steps, state = self.team_transitions(batch), self.state_normalizer(batch.state)
+            steps, state = self.team_transitions(batch), self.mixer_state(batch)
             values = self.mixer(q * batch.acting[:, :-1], state[:, :-1].contiguous())
             next_q = next_q * batch.choosing(jointly=True)[:, 1:]
             next_values = self.target["mixer"](next_q, state[:, 1:].contiguous())

@@ -10,7 +10,7 @@ from torch import nn
 from marl_rllib.algorithms.q_learning import QLearning, QSettings
 from marl_rllib.algorithms.settings import TeamReward
 from marl_rllib.networks.encoders import Encoder
-from marl_rllib.networks.mixers import MonotonicMixer
+from marl_rllib.networks.mixers import AttentionMixer, MonotonicMixer
 from marl_rllib.networks.own import OwnMixer
 from marl_rllib.settings import Width, choice_or_reference
 
@@ -18,10 +18,11 @@ from marl_rllib.settings import Width, choice_or_reference
 class QMIXSettings(QSettings):
     reward: TeamReward = "team_mean"
     """What the team maximises: the mean or the sum of its agents' rewards."""
-    mixer: Annotated[str, choice_or_reference("paper", "damped")] = "paper"
+    mixer: Annotated[str, choice_or_reference("paper", "damped", "attention")] = "paper"
     """damped swaps the mixer's ELU for a leaky ReLU and its sum for a mean. It learns more slowly,
-    and holds up where large negative returns make the paper's diverge. Or your own torch module,
-    as `path/to/file.py:Class`."""
+    and holds up where large negative returns make the paper's diverge. attention reads the agents'
+    observations in place of the state, and takes any number of them. Or your own torch module, as
+    `path/to/file.py:Class`."""
     mixer_kwargs: dict[str, Any] = {}
     """Keyword arguments for your own mixer."""
     mixer_width: Width = 32
@@ -31,6 +32,14 @@ class QMIXSettings(QSettings):
     hypernet_width: Width = 64
     """Width of a two-layer hypernetwork's hidden layer."""
 
+    @property
+    def attends_for_state(self) -> bool:
+        return self.mixer == "attention"
+
+    def attending_widths(self) -> dict[str, int]:
+        own = {"hypernet_width": self.hypernet_width} if self.attends_for_state else {}
+        return super().attending_widths() | own
+
 
 class QMIX(QLearning[QMIXSettings]):
     Settings = QMIXSettings
@@ -39,6 +48,10 @@ class QMIX(QLearning[QMIXSettings]):
 
     def make_mixer(self) -> nn.Module:
         settings = self.settings
+        if settings.attends_for_state:
+            encoder = Encoder(self.policy.input_parts, settings)
+            widths = settings.mixer_width, settings.hypernet_width, settings.attention_heads
+            return AttentionMixer(encoder.size, *widths, encoder.if_needed())
         hidden = [settings.hypernet_width] * (settings.hypernet_layers - 1)
         encoder = Encoder([self.state_part], settings)
         if ":" in settings.mixer:

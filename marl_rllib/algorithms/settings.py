@@ -23,6 +23,10 @@ _ONLY_WITH = {
     "target_period": ("target_update", "hard"),
     "nearest": ("neighborhood", "nearest"),
     "radius": ("neighborhood", "radius"),
+    "attention_width": ("encoder", "attention"),
+    "attention_layers": ("encoder", "attention"),
+    "max_neighbors": ("communication", "graph"),
+    "batch_agents": ("communication", "none"),
 }
 
 
@@ -77,10 +81,15 @@ class MethodSettings(PolicySettings):
     def shares_all_weights(self) -> bool:
         return self.share_weights
 
+    @property
+    def attends_for_state(self) -> bool:
+        """Whether a critic or a mixer attends to the agents' observations, and reads no state."""
+        return False
+
     def agents_per_row(self, spec: EnvSpec) -> int:
         """In a minibatch."""
         sampled = self.batch_agents if isinstance(self, SampledAgents) else None
-        return min(sampled or spec.size, spec.size)
+        return min(sampled, spec.size) if sampled and self.communication == "none" else spec.size
 
     def _steps_within(self, values: int, spec: EnvSpec) -> int:
         """The steps of a minibatch whose observations have about so many values."""
@@ -97,9 +106,17 @@ class MethodSettings(PolicySettings):
         """What is allowed in a run of `steps`, but probably not meant."""
         given = vars(self)
         for name, (switch, position) in _ONLY_WITH.items():
-            changed = name in given and given[name] != type(self).model_fields[name].default
+            changed = name in given and given[name] not in (
+                None,
+                type(self).model_fields[name].default,
+            )
             if changed and given.get(switch, position) != position:
                 yield f"{name} has no effect unless {switch} is {position}."
+        if self.communication_kwargs and ":" not in self.communication:
+            yield "communication_kwargs has no effect unless communication is your own class."
+        heads = type(self).model_fields["attention_heads"].default
+        if self.attention_heads != heads and not self.attending_widths():
+            yield "attention_heads has no effect, since nothing uses attention."
         rates = [given[name] for name in ("lr", "critic_lr") if name in given]
         decays = self.lr_final_fraction != type(self).model_fields["lr_final_fraction"].default
         if decays and not any(isinstance(each, float) for each in rates):

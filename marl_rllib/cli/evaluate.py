@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Annotated, Any
 
 from marl_rllib.cli.players import (
+    AgainstTrialOption,
     EnvChangesOption,
     EpisodeSeedOption,
     EpisodesOption,
@@ -35,6 +36,7 @@ def evaluate(
     against: Annotated[
         str | None, against_option("Plays the other teams; with one team, is scored beside it.")
     ] = None,
+    against_trial: AgainstTrialOption = None,
     team: TeamOption = None,
     sample: SampleOption = False,
     trial: TrialOption = None,
@@ -45,19 +47,11 @@ def evaluate(
     """Score a trained policy on fresh episodes."""
     opened, name, experiment = open_trial(run, trial, env, changes)
     with playing():
+        from marl_rllib.play.players import Match
         from marl_rllib.play.scores import score_run
 
-        result = score_run(
-            opened,
-            experiment,
-            name,
-            checkpoint,
-            against,
-            team,
-            episodes=episodes,
-            seed=seed,
-            sample=sample,
-        )
+        match = Match(opened, name, checkpoint, team, against, against_trial)
+        result = score_run(match, experiment, episodes=episodes, seed=seed, sample=sample)
     if as_json:
         print_json(result)
         return
@@ -66,6 +60,8 @@ def evaluate(
         f"{result['episodes']:,} {'sampled' if sample else 'greedy'} episodes of {result['env']}. "
         "A team's return is the mean over its agents.\n"
     )
+    if theirs := result.get("against_trial"):
+        against = f"{against or run}, {theirs}"
     headers: tuple[str, ...] = ("", "return", "95% interval", "std", "min", "max", "per step")
     first = next(iter(result["teams"].values()))
     headers += tuple(header for key, (header, _) in _CONTEST.items() if key in first)
@@ -81,7 +77,7 @@ def evaluate(
 
 def _rows(result: dict[str, Any], against: str | None) -> Iterator[list[str]]:
     for team, entry in result["teams"].items():
-        name = f"{team} ({entry['played_by']})" if "played_by" in entry else team
+        name = f"{team} ({against})" if "played_by" in entry else team
         contest = [format(entry[key], form) for key, (_, form) in _CONTEST.items() if key in entry]
         yield _row(name, entry) + contest
         for agent in entry["agents"]:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from marl_rllib.cli.players import EnvChangesOption, OtherEnvOption, open_trial, playing
 from marl_rllib.cli.terminal import CheckpointOption, RunArgument, TrialOption, console
 
 
@@ -16,6 +17,8 @@ def export(
     ] = False,
     trial: TrialOption = None,
     checkpoint: CheckpointOption = "best",
+    env: OtherEnvOption = None,
+    changes: EnvChangesOption = None,
 ) -> None:
     """Write a trained policy as a bundle, to deploy or to share."""
     from marl_rllib.play.export import export_bundle
@@ -23,7 +26,9 @@ def export(
     from marl_rllib.policy.store import own_code
 
     out = out.expanduser()
-    export_bundle(run, out, trial, checkpoint, onnx)
+    other = open_trial(run, trial, env, changes)[2].env if env or changes else None
+    with playing():
+        export_bundle(run, out, trial, checkpoint, onnx, other)
     content, files = manifest.read(out)
     origin, teams = content["origin"], content["teams"]
     kinds = dict.fromkeys(kind for team in teams.values() for kind in own_code(team))

@@ -23,6 +23,7 @@ from marl_rllib.cli import (
     resume,
     status,
     submit,
+    tournament,
     train,
 )
 from marl_rllib.cli.terminal import PlainStream
@@ -45,6 +46,7 @@ app.command()(evaluate.evaluate)
 app.command()(render.render)
 app.command()(export.export)
 app.command()(report.report)
+app.command()(tournament.tournament)
 app.command()(check.check)
 app.command()(submit.submit)
 app.add_typer(jobs.app, name="jobs")

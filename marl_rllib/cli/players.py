@@ -23,6 +23,13 @@ EnvChangesOption = Annotated[
 TeamOption = Annotated[
     str | None, typer.Option(help="The team that this run plays.", show_default="the first")
 ]
+AgainstTrialOption = Annotated[
+    str | None,
+    typer.Option(
+        help="The other side's trial, in --against or else in this run.",
+        show_default="the one of the same name",
+    ),
+]
 SampleOption = Annotated[
     bool, typer.Option("--sample", help="Draw actions as in training, not greedily.")
 ]
@@ -37,7 +44,8 @@ def open_trial(
     run: str, trial: str | None, env: str | None, changes: list[str] | None
 ) -> tuple["Run", str, "Experiment"]:
     """The run, the trial's name, and its experiment with the environment as asked for."""
-    from marl_rllib.experiment.reader import as_scored, parse_change, read_stored
+    from marl_rllib.experiment.reader import as_scored, parse_change
+    from marl_rllib.experiment.stages import read_trial
     from marl_rllib.runs.folder import Run
 
     opened = Run(run)
@@ -48,7 +56,7 @@ def open_trial(
             raise InputError(
                 f"--set {key}: only env keys and evaluation.max_episode_steps apply here."
             )
-    return opened, name, as_scored(read_stored(opened.config_of(opened.trial(name))), given)
+    return opened, name, as_scored(read_trial(opened, opened.trial(name)), given)
 
 
 def playing() -> AbstractContextManager[Any]:

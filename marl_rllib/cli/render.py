@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from marl_rllib.cli.players import (
+    AgainstTrialOption,
     EnvChangesOption,
     EpisodeSeedOption,
     EpisodesOption,
@@ -30,6 +31,7 @@ def render(
     env: OtherEnvOption = None,
     changes: EnvChangesOption = None,
     against: Annotated[str | None, against_option("Plays the other teams.")] = None,
+    against_trial: AgainstTrialOption = None,
     team: TeamOption = None,
     sample: SampleOption = False,
     trial: TrialOption = None,
@@ -43,20 +45,21 @@ def render(
     opened, name, experiment = open_trial(run, trial, env, changes)
     exit_on_signals()  # so that nothing partial is left
     with video, playing():
-        from marl_rllib.play.film import cast, film
-        from marl_rllib.runs.policies import open_saved
+        from marl_rllib.play.film import film
+        from marl_rllib.play.players import Match
 
-        saved = open_saved(opened.path, name, checkpoint)
-        policies = cast(saved, name, checkpoint, against, team)
-        played = film(
-            video, experiment, saved, policies, episodes=episodes, seed=seed, sample=sample, fps=fps
+        match = Match(opened, name, checkpoint, team, against, against_trial)
+        lengths, by_team = film(
+            video, experiment, match, episodes=episodes, seed=seed, sample=sample, fps=fps
         )
-    console().print(f"{run}, {name}, {checkpoint} policy (step {saved.env_steps:,})\n")
+    console().print(f"{run}, {name}, {checkpoint} policy (step {match.saved.env_steps:,})\n")
     print_table(
-        ("episode", "steps", *(f"{each} return" for each in policies)),
+        ("episode", "steps", *(f"{each} return" for each in by_team)),
         (
             [str(number), f"{steps:,}", *(f"{each:.2f}" for each in returns)]
-            for number, (steps, returns) in enumerate(played, 1)
+            for number, (steps, *returns) in enumerate(
+                zip(lengths, *by_team.values(), strict=True), 1
+            )
         ),
         numbers_from=0,
     )

@@ -17,6 +17,7 @@ from marl_rllib.files import full_disk
 from marl_rllib.redaction import scrubbed
 
 if TYPE_CHECKING:
+    from marl_rllib.training.plan import Plan
     from marl_rllib.experiment.schema import Experiment
     from marl_rllib.launch.monitor import Report
     from marl_rllib.runs.folder import Run, Trial
@@ -51,8 +52,13 @@ def check_experiment(
 
         from marl_rllib.experiment.reader import with_changes
         from marl_rllib.experiment.resolution import resolve
+        from marl_rllib.experiment.stages import check_stages
         from marl_rllib.launch import sweeps
         from marl_rllib.training.limits import require_local_room
+
+    def resolved(example: "Experiment") -> "tuple[Experiment, Plan]":
+        check_stages(*(found := resolve(example)))
+        return found
 
     tune, resources = experiment.tune, experiment.resources
     with experiment.origins.in_errors():
@@ -67,12 +73,12 @@ def check_experiment(
             raise InputError(f"evaluation.episodes: with 0, there is no {tune.metric} to tune by")
         examples = list(sweeps.examples(experiment)) if tune.space else [experiment]
         if not address or resources.memory_gib:
-            checked = list(map(resolve, examples))
+            checked = list(map(resolved, examples))
             for each, plan in checked if not (address or debug) else ():
                 require_local_room(plan, each.resources, sweeps.at_once(experiment))
             return checked
         # On a cluster, each trial checks the memory of the node that it is given.
-        roomy = (resolve(with_changes(each, {"resources.memory_gib": 1e9})) for each in examples)
+        roomy = (resolved(with_changes(each, {"resources.memory_gib": 1e9})) for each in examples)
         return [(with_changes(each, {"resources.memory_gib": None}), plan) for each, plan in roomy]
 
 

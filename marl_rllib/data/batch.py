@@ -24,6 +24,7 @@ class TeamObservation:
     last_action: Tensor  # [..., N, A] one-hot or continuous; A is 0 when it is not an input
     waiting: Tensor | None = None  # [..., N] its turn is yet to come; only in turn-based play
     mean_action: Tensor | None = None  # [..., N, A] of its neighbours; only for mean-field methods
+    neighbors: Tensor | None = None  # [..., N, K] indices or -1; only with graph communication
 
     @property
     def in_play(self) -> Tensor:

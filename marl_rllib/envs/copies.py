@@ -18,6 +18,7 @@ from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.simulators.base import RESPAWNS, Outcome, Simulator, as_reward
 from marl_rllib.envs.simulators.pettingzoo import Parallel
+from marl_rllib.envs.spaces import with_tables
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.envs.states import States
 from marl_rllib.errors import InputError
@@ -47,6 +48,11 @@ class Copies(BatchedEnv):
                 raise self._with_step(error, 0) from None
             about = self.simulators[0].about()
             seen, done = tuple(about.observation_spaces), tuple(about.action_spaces)
+            if most := settings.max_entities:
+                tables = {id(space): with_tables(space, most) for space in seen}
+                if all(tables[id(space)] is space for space in seen):
+                    raise InputError("env.max_entities: no observation space holds a Sequence")
+                seen = tuple(tables[id(space)] for space in seen)
             spec = EnvSpec(
                 tuple(about.agents), seen, done, turn_based=about.turn_based, masks=settings.masks
             )

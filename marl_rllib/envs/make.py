@@ -12,6 +12,7 @@ from marl_rllib.envs.factory import build_simulator
 from marl_rllib.envs.faults import no_exit
 from marl_rllib.envs.guard import Guarded
 from marl_rllib.envs.lookup import Seat, find_factory, registered
+from marl_rllib.envs.marking import marked
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.simulators.base import Simulator
@@ -30,6 +31,11 @@ def make_env(
         env = _batched(settings, copies, torch.device(device))
     else:
         env = Copies(partial(_copy, settings, seat or Seat()), copies, settings)
+    try:
+        env.spec = marked(env.spec, settings)
+    except InputError:
+        env.close()
+        raise
     env.reductions = settings.metrics
     if settings.win_by != "auto":
         env.won_by_survival = settings.win_by == "survivors"
@@ -53,7 +59,7 @@ def is_batched(settings: EnvSettings) -> bool:
 
 
 def _batched(settings: EnvSettings, copies: int, device: torch.device) -> BatchedEnv:
-    for key in ("wrappers", "processes", "reseed"):
+    for key in ("wrappers", "processes", "reseed", "max_entities"):
         if getattr(settings, key):
             raise InputError(f"env.{key}: {settings.name} is batched, and takes no {key}")
     env = call(find_factory(settings), settings.kwargs, "env.kwargs", copies=copies, device=device)

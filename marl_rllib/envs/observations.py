@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from marl_rllib.envs.spaces import Space, at, keyed_leaves
+from marl_rllib.envs.spaces import Padded, Space, at, keyed_leaves
 from marl_rllib.errors import InputError
 
 MASK_KEY = "action_mask"
@@ -25,6 +25,11 @@ class ObservationCodec:
             span = slice(self.size, self.size + spaces.flatdim(leaf))
             self._parts.append((keys, leaf, span))
             self.size = int(span.stop)
+        self._items = {
+            keys: ObservationCodec(leaf.item)
+            for keys, leaf, _ in self._parts
+            if isinstance(leaf, Padded)
+        }
         self.vector = (
             space.shape if isinstance(space, spaces.Box) and len(space.shape) == 1 else None
         )
@@ -46,10 +51,24 @@ class ObservationCodec:
                     part = part[key]
             except (LookupError, TypeError):
                 raise InputError(f"{what} has nothing{at(keys)}, though its space does") from None
+            if keys in self._items:
+                self._items[keys].write_items(part, out[span], f"{what}{at(keys)}")
+                continue
             try:
                 _write(leaf, np.asarray(part), out[span])
             except (ValueError, TypeError) as error:
                 raise InputError(f"{what}{at(keys)} does not fit its space: {error}") from None
+
+    def write_items(self, items: Any, out: NDArray[Any], what: str) -> None:
+        """A Sequence of this space's values, into a flat table."""
+        table = out.reshape(-1, 1 + self.size)
+        if not isinstance(items, list | tuple | np.ndarray):
+            raise InputError(f"{what} should be a sequence (got {items!r:.60})")
+        if len(items) > len(table):
+            raise InputError(f"{what} has {len(items)} items, and env.max_entities is {len(table)}")
+        table[:], table[: len(items), 0] = 0, 1
+        for item, row in zip(items, table, strict=False):
+            self.write(item, row[1:], f"an item in {what}")
 
     def key_of(self, entry: int) -> str:
         """Where an entry of the vector came from, in words."""
@@ -91,6 +110,18 @@ def find_mask(observation: Any, info: Any) -> Any:
         if keyed and holder.get(MASK_KEY) is not None:
             return holder[MASK_KEY]
     return None
+
+
+def resized(space: Space, value: Any) -> Space:
+    """`space`, with as many entities as `value` has."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, resized(part, value[key])) for key, part in space.items()])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(resized(part, each) for part, each in zip(space, value, strict=True))
+    if isinstance(space, Padded):
+        return Padded(space.item, max(space.shape[0], len(value)))
+    free = isinstance(space, spaces.Box) and np.ndim(value) == len(space.shape) <= 2
+    return spaces.Box(-np.inf, np.inf, np.shape(value)) if free else space
 
 
 def space_like(value: Any) -> Space:

@@ -57,6 +57,13 @@ class Places:
         row[:] = -1
         row[: len(indices)] = indices
 
+    def forget(self, copies: NDArray[np.bool_]) -> None:
+        if copies.all():
+            self._position = self._neighbors = None
+        for array, blank in ((self._position, np.nan), (self._neighbors, -1)):
+            if array is not None:
+                array[copies] = blank
+
     def read(self) -> dict[str, Tensor]:
         arrays = {"position": self._position, "neighbors": self._neighbors}
         return {name: torch.tensor(each) for name, each in arrays.items() if each is not None}

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
-from marl_rllib.settings import OneOrMore, Settings
+from marl_rllib.errors import unknown
+from marl_rllib.settings import Count, Natural, OneOrMore, Settings
 
 # id: (where the class is, what it is)
 BUILT_IN = {
@@ -30,6 +31,35 @@ Reductions = dict[str, Literal["last", "sum", "mean", "max"]]
 MaskReading = Literal["parts", "combinations", "declared", "sorted", "positive", "zero"]
 # What stored runs and policies that lack these keys were trained with.
 UNSTATED: dict[str, Any] = {"reseed": None, "masks": ("parts", "sorted", "positive")}
+
+
+class Stretch(Settings):
+    """Some values of a flat observation. A bare number is so many plain ones."""
+
+    name: str = ""
+    """The kind of entity that they describe; empty for plain values. Stretches of one name
+    describe the same entities."""
+    size: Count
+    """Values for each entity."""
+    count: Natural | Literal["agents", "others", "teammates", "opponents", "rest"] = 1
+    """How many entities: a number; one for each agent, each other one, each other with the same
+    prefix or each with another prefix; or as many as the rest of the vector holds."""
+    ignored: bool = False
+    """Attention leaves these values out."""
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        return {"size": value} if isinstance(value, int | str) else value
+
+    @field_validator("count", mode="before")
+    @classmethod
+    def _is_a_number_or_a_word(cls, count: Any) -> Any:
+        if isinstance(count, str) and count.isalpha() and count.lower() not in _COUNTS:
+            raise unknown("count", count, _COUNTS)
+        return count.lower() if isinstance(count, str) else count
+
+
+_COUNTS = ("agents", "others", "teammates", "opponents", "rest")
 
 
 class EnvSettings(Settings):
@@ -61,6 +91,22 @@ class EnvSettings(Settings):
     win_by: Literal["auto", "return", "survivors"] = "auto"
     """Which team wins an episode: the one with the highest return per agent, or with the largest
     share of survivors. auto is survivors in MAgent2's battles, and else return."""
+    entities: dict[str, tuple[Stretch, ...]] = {}
+    """Marks the entities in a flat observation, for `encoder: attention`: a list of its stretches
+    in order, or one such list for each prefix of the agents' names."""
+    targets: str | None = None
+    """The kind of entity that the last actions point at, with one action for each entity."""
+    max_entities: Annotated[Count, Field(le=10_000)] | None = None
+    """The most items that a Sequence in an observation may hold."""
+
+    @field_validator(
+        "entities",
+        mode="before",
+        json_schema_input_type=list[Stretch | int] | dict[str, list[Stretch | int]],
+    )
+    @classmethod
+    def _may_be_for_all(cls, value: Any) -> Any:
+        return {"*": value} if value and isinstance(value, list | tuple) else value or {}
 
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:
@@ -108,7 +154,6 @@ class EnvSettings(Settings):
         return {} if value is None else value
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
-        """A checkpoint may hold a section from before some of its keys."""
         super().__setstate__({**state, "__dict__": {**UNSTATED, **state["__dict__"]}})
 
     @property

@@ -15,6 +15,29 @@ Keys = tuple[Any, ...]  # the way to a part of a nested value
 _PLAIN = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
+class Padded(spaces.Box):
+    """A Sequence as a table. Each item's row starts with a 1, and the spare rows are zeros."""
+
+    def __init__(self, item: Space, most: int) -> None:
+        self.item = item
+        super().__init__(-np.inf, np.inf, (most, 1 + sum(map(spaces.flatdim, leaves(item)))))
+
+
+def with_tables(space: Any, most: int) -> Any:
+    """`space` with room for `most` items in place of each Sequence, or itself if it has none."""
+    if isinstance(space, spaces.Sequence):
+        if space.stack and not isinstance(space.feature_space, _PLAIN):
+            raise InputError(f"the space {space!r:.80} is not supported. Use stack=False.")
+        return Padded(space.feature_space, most)
+    if isinstance(space, spaces.Dict):
+        parts = {key: with_tables(part, most) for key, part in space.items()}
+        return space if parts == space.spaces else spaces.Dict(list(parts.items()))
+    if isinstance(space, spaces.Tuple):
+        items = tuple(with_tables(part, most) for part in space)
+        return space if items == space.spaces else spaces.Tuple(items)
+    return space
+
+
 def from_gym(space: Any) -> Any:
     """A space of the old `gym` package as Gymnasium's. Anything else is returned as it is."""
     of_gym = [kind.__name__ for kind in type(space).__mro__ if kind.__module__.startswith("gym.")]
@@ -47,6 +70,8 @@ def keyed_leaves(space: Space, keys: Keys = ()) -> Iterator[tuple[Keys, Space]]:
         raise InputError(
             f"the space {space!r:.80}{at(keys)} is not supported. Use gymnasium's Box, Discrete, "
             "MultiDiscrete or MultiBinary, nested in Dict or Tuple if you like."
+            + " An observation may hold a Sequence once env.max_entities is set."
+            * isinstance(space, spaces.Sequence)
         )
 
 
@@ -67,6 +92,8 @@ def _bound_to_json(bound: NDArray[Any]) -> Any:
 
 def space_to_json(space: Space) -> dict[str, Any]:
     match space:
+        case Padded():
+            return {"type": "Sequence", "item": space_to_json(space.item), "most": space.shape[0]}
         case spaces.Box():
             return {
                 "type": "Box",
@@ -96,6 +123,8 @@ def space_to_json(space: Space) -> dict[str, Any]:
 
 def space_from_json(data: Mapping[str, Any]) -> Space:
     match data["type"]:
+        case "Sequence":
+            return Padded(space_from_json(data["item"]), data["most"])
         case "Box":
             dtype = np.dtype(data["dtype"])
             low, high = (

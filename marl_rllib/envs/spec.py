@@ -12,6 +12,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from marl_rllib.envs.actions import ActionCodec, has_stand_in_bound
+from marl_rllib.envs.entities import Entities, Marks
 from marl_rllib.envs.observations import ObservationCodec
 from marl_rllib.envs.settings import UNSTATED
 from marl_rllib.envs.spaces import Space, from_gym, leaves, space_from_json, space_to_json
@@ -32,6 +33,8 @@ class EnvSpec:
     turn_based: bool = False
     masks: tuple[str, ...] = ()  # `env.masks`
     masked: bool = False  # whether random play met an illegal action
+    marks: tuple[Marks | None, ...] = ()  # each agent's `env.entities`, if any has them
+    targets: str | None = None  # `env.targets`
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "agents", tuple(map(str, self.agents)))
@@ -74,6 +77,24 @@ class EnvSpec:
             for codec in distinct
         }
         return self.observation_codecs[0].space if len(layouts) == 1 else None
+
+    @cached_property
+    def agents_entities(self) -> tuple[Entities | None, ...]:
+        marks = self.marks or (None,) * self.size
+        cases = list(zip(self.observation_codecs, map(id, marks), strict=True))
+        distinct = dict(zip(cases, marks, strict=True)).items()
+        made = {case: Entities.of(case[0].space, each, self.targets) for case, each in distinct}
+        return tuple(map(made.__getitem__, cases))
+
+    @cached_property
+    def entities(self) -> Entities | None:
+        """Those that each agent observes, if they are laid out alike for all."""
+        first, *others = self.agents_entities
+        return first if all(each is first or each == first for each in others) else None
+
+    @property
+    def kinds_of_agent(self) -> list[tuple[ObservationCodec, ActionCodec]]:
+        return list(zip(self.observation_codecs, self.action_codecs, strict=True))
 
     def with_joined_state(self) -> "EnvSpec":
         """This spec, with the agents' joined observations for a state."""
@@ -120,27 +141,16 @@ class EnvSpec:
             agents=tuple(agents),
             observation_spaces=tuple(self.observation_spaces[index] for index in indices),
             action_spaces=tuple(self.action_spaces[index] for index in indices),
+            marks=self.marks and tuple(self.marks[index] for index in indices),
         )
 
     def listed_agents(self) -> str:
         return first_few(self.agents, 8)
 
-    def require_like(self, trained: "EnvSpec", name: str) -> None:
-        """Raises unless a policy made for `trained` can act here."""
-        if set(self.agents) != set(trained.agents):
-            raise InputError(
-                f"{name} has the agents {self.listed_agents()}, "
-                f"and the policy was trained for {trained.listed_agents()}."
-            )
-        self.subset(trained.agents).require_same_spaces(trained, name)
-
-    def require_same_spaces(self, trained: "EnvSpec", where: str) -> None:
-        """Raises unless a policy made for `trained` can act for these agents, in their order."""
+    def difference(self, trained: "EnvSpec") -> str:
+        """How these agents, in their order, differ from `trained`; empty if they do not."""
         if self.size != trained.size:
-            raise InputError(
-                f"{where}: a policy for {trained.listed_agents()} "
-                f"cannot play {self.listed_agents()}."
-            )
+            return f"a policy for {trained.listed_agents()} cannot play {self.listed_agents()}"
         for index, agent in enumerate(self.agents):
             if self.observation_codecs[index].layout != trained.observation_codecs[index].layout:
                 ours, theirs = self.observation_spaces[index], trained.observation_spaces[index]
@@ -148,10 +158,8 @@ class EnvSpec:
                 ours, theirs = self.action_spaces[index], trained.action_spaces[index]
             else:
                 continue
-            raise InputError(
-                f"{where}: agent {agent!r} has the space {ours}, "
-                f"and the policy was trained for {theirs}."
-            )
+            return f"agent {agent!r} has the space {ours}, and the policy was trained for {theirs}"
+        return ""
 
     def to_json(self) -> dict[str, Any]:
         """Agents point into one list of distinct spaces, so a large population stays small."""
@@ -163,6 +171,12 @@ class EnvSpec:
                 distinct.append(described)
             return distinct.index(described)
 
+        marks = {each: index for index, each in enumerate(dict.fromkeys(self.marks))}
+        entities = {
+            "marks": [each and each.to_json() for each in marks],
+            "agents": [marks[each] for each in self.marks],
+            "targets": self.targets,
+        }
         return {
             "agents": list(self.agents),
             "observation_spaces": self._per_agent(position, self.observation_spaces),
@@ -173,6 +187,7 @@ class EnvSpec:
             "turn_based": self.turn_based,
             "masks": list(self.masks),
             "masked": self.masked,
+            **({"entities": entities} if any(marks) or self.targets else {}),
         }
 
     @classmethod
@@ -185,6 +200,8 @@ class EnvSpec:
                 "infinite. It acts on another scale, so train it again.",
                 stacklevel=1,
             )
+        entities = data.get("entities", {})
+        marks = [each and Marks.from_json(each) for each in entities.get("marks", ())]
         return cls(
             tuple(data["agents"]),
             tuple(distinct[index] for index in data["observation_spaces"]),
@@ -194,4 +211,6 @@ class EnvSpec:
             data.get("turn_based", False),
             tuple(data.get("masks", UNSTATED["masks"])),
             data.get("masked", False),
+            tuple(marks[index] for index in entities.get("agents", ())),
+            entities.get("targets"),
         )

@@ -93,13 +93,15 @@ def rows(schema: Schema) -> Iterator[Row]:
                 text += f" ({', '.join(map(str, choices)).lower()})"
             named = isinstance(each := field.get("additionalProperties"), dict)
             inner, *others = _forms(each if named else field, schema.get("$defs", {})) or [{}]
+            if listed := "$ref" in inner.get("items", {}) and not others:
+                (inner,) = _forms(inner["items"], schema["$defs"])
             if others or "properties" not in inner:
                 yield prefix + name, flow(default) if "default" in field else "", text
                 continue
             if text:
                 yield prefix + name, "", text
             own = default if isinstance(default, dict) else {}
-            yield from walk(inner, own, f"{prefix}{name}.{'NAME.' * named}")
+            yield from walk(inner, own, f"{prefix}{name}.{'NAME.' * named}{'N.' * listed}")
 
     return walk(schema, {}, "")
 

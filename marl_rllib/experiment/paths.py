@@ -18,13 +18,17 @@ def anchored(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     evaluation = _section(data, "evaluation")
     if isinstance(evaluation.get("env"), str):
         evaluation["env"] = {"id": evaluation["env"]}
-    for env in (_section(data, "env"), _section(evaluation, "env")):
+    listed = data["stages"] if isinstance(data.get("stages"), list | tuple) else ()
+    stages = [stage for stage in listed if isinstance(stage, dict)]
+    for stage in (stage for stage in stages if isinstance(stage.get("env"), str)):
+        stage["env"] = {"id": stage["env"]}
+    for env in (_section(owner, "env") for owner in (data, evaluation, *stages)):
         _anchor(env, folder, "id", "imports")
         _anchor(env, folder, "wrappers", only_references=True)
     _anchor(data, folder, "callbacks")
     teams = [_section(data["teams"], name) for name in _section(data, "teams")]
-    for owner in (data, *teams):
-        keys = ("name", "encoder", "mixer")
+    for owner in (data, *teams, *stages):
+        keys = ("name", "encoder", "mixer", "communication")
         _anchor(_section(owner, "algorithm"), folder, *keys, only_references=True)
         for saved in (_section(owner, "frozen"), _section(owner, "init_from")):
             if isinstance(run := saved.get("run"), str) and not is_uri(run):

@@ -11,13 +11,14 @@ from torch import Tensor
 from marl_rllib import imports
 from marl_rllib.algorithms.registry import short_name
 from marl_rllib.algorithms.settings import MethodSettings
+from marl_rllib.envs.names import prefix
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.schema import Experiment
+from marl_rllib.policy.fitting import fitted
 from marl_rllib.policy.store import Weights
 from marl_rllib.runs.policies import open_saved
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.planner import burn_in, make_plan
-from marl_rllib.training.team_inference import prefix
 from marl_rllib.training.teams import Team
 
 
@@ -54,6 +55,9 @@ def _resolved(experiment: Experiment, settings: MethodSettings) -> tuple[Experim
         data["teams"] = {
             name: _spelt_out(team, plan, data["algorithm"]) for name, team in plan.teams.items()
         }
+        if experiment.stages:  # which may have other agents
+            given = experiment.teams.items()
+            data["teams"] = {n: data["teams"][n] | {"agents": team.agents} for n, team in given}
     data["env"] = plan.env.model_dump()
     data["resources"]["envs"] = plan.copies
     data["rollout"] = {
@@ -73,6 +77,7 @@ def initial_weights(experiment: Experiment, plan: Plan) -> Weights:
     weights: dict[str, Mapping[str, Tensor]] = {}
     for name in plan.learning:
         theirs = saved.team_for(plan.teams[name].spec, source.team, "init_from")
+        fitted(saved.policies[theirs], plan.teams[name].spec, "init_from")
         plan.build_method(name).start_from(weights.setdefault(name, saved.weights[theirs]))
     return weights
 

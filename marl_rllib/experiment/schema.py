@@ -10,6 +10,7 @@ from marl_rllib.algorithms.registry import method_class
 from marl_rllib.errors import InputError
 from marl_rllib.experiment import catalog
 from marl_rllib.experiment.origins import Origins
+from marl_rllib.experiment.stage_settings import MOST_STAGES, Stage
 from marl_rllib.experiment.tune_settings import MOST_TRIALS, TuneSettings
 from marl_rllib.settings import Count, Natural, Numbers, OneOrMore, Positive, Settings
 from marl_rllib.tracking.settings import WandbSettings
@@ -48,6 +49,8 @@ class Experiment(TrialSettings):
     checkpoint: CheckpointSettings = CheckpointSettings()
     init_from: Frozen | None = None
     """Start from another run's weights, and not from random ones."""
+    stages: Annotated[tuple[Stage, ...], Field(max_length=MOST_STAGES), OneOrMore] = ()
+    """A curriculum: a list of changes, each with the step or the score that starts it."""
     tune: TuneSettings = TuneSettings()
     wandb: WandbSettings | None = None
     """Tracks each trial in Weights & Biases. --wandb PROJECT also switches it on."""
@@ -105,6 +108,18 @@ class Experiment(TrialSettings):
             raise InputError("seed: with pbt, give one. Its trials copy each other.")
         return self
 
+    @model_validator(mode="after")
+    def _can_reach_its_stages(self) -> Self:
+        latest = 0
+        for index, stage in enumerate(self.stages):
+            if stage.step and stage.step <= latest:
+                raise InputError(f"stages.{index}.step: should come after step {latest:,}")
+            latest = stage.step or latest
+            unscored = self.evaluation.episodes == 0 and stage.metric.startswith("evaluation/")
+            if stage.score is not None and unscored:
+                raise InputError(f"stages.{index}.score: evaluation.episodes is 0, so none is met")
+        return self
+
     @property
     def algorithm_name(self) -> str:
         return str(self.algorithm["name"])
@@ -132,6 +147,10 @@ class Experiment(TrialSettings):
             data["tune"] = tune
         else:
             data.pop("tune", None)
+        if stages := [each.model_dump(exclude_defaults=True) for each in self.stages]:
+            data["stages"] = stages
+        else:
+            data.pop("stages", None)
         data["teams"] = {
             name: team.model_dump(exclude_defaults=True) for name, team in self.teams.items()
         }

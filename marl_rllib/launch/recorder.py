@@ -9,18 +9,18 @@ from typing import Any
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, LEARNER_RESULTS
 from ray.tune.utils import flatten_dict
 
+from marl_rllib.experiment.stage_settings import SCORE
 from marl_rllib.policy import store
-from marl_rllib.policy.weight_files import saved_steps, weights_file
+from marl_rllib.policy.weight_files import header_of, saved_steps, weights_file
 from marl_rllib.rllib.algorithm import MARLAlgorithm
 from marl_rllib.rllib.learner import JointLearner
 from marl_rllib.runs import mending
 from marl_rllib.runs.folder import Trial
-from marl_rllib.storage import RemotePath
+from marl_rllib.storage import Place, RemotePath
 from marl_rllib.tracking.events import EventFile
 
 SECONDS_BETWEEN_UPLOADS = 15
-SCORE = "evaluation/return/mean"
-_COUNTERS = ("env_steps", "episodes", "episode_steps")
+_COUNTERS = ("env_steps", "episodes", "episode_steps", "stage")
 _RLLIB_OWN = ("episode_return_mean", "episode_len_mean", "num_env_steps_sampled_lifetime")
 _RLLIB_SECTIONS = ("config", "timers", "fault_tolerance", "env_runner_group", "evaluation", "perf")
 
@@ -40,13 +40,18 @@ def metrics_row(result: dict[str, Any]) -> dict[str, float]:
     return {name: v if isinstance(v, int) else float(v) for name, v in finite.items()}
 
 
+def _step_of(file: Place) -> int:
+    return int(header_of(file.read_bytes())["env_steps"])
+
+
 class Recorder:
     """Goes on from the algorithm's step. What a lost stretch after it wrote is removed.
 
     At step 0, all that was written before is set aside. `notices` say what was done.
     """
 
-    def __init__(self, trial: Trial, algorithm: MARLAlgorithm, keep: int) -> None:
+    def __init__(self, trial: Trial, algorithm: MARLAlgorithm, keep: int, since: int = 0) -> None:
+        """Only the policies after step `since`, when the stage began, compete to be best."""
         self._trial, self._algorithm, self._keep = trial, algorithm, keep
         folder, plan = trial.policy_folder, algorithm.plan
         self.notices = (mending.mend_metrics if algorithm.env_steps else mending.start_afresh)(
@@ -58,6 +63,8 @@ class Recorder:
         self._events = EventFile(trial.path, algorithm.env_steps)
         self.notices += mending.mend_best(trial, plan.has_fixed_opponents)
         self._best = mending.score_of(weights_file(folder, "best"))
+        if since and self._best > -math.inf and _step_of(weights_file(folder, "best")) <= since:
+            self._best = -math.inf
         for step in saved_steps(folder):
             if step > algorithm.env_steps:
                 weights_file(folder, f"step-{step}").unlink()

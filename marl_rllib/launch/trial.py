@@ -2,26 +2,30 @@
 
 import secrets
 import time
+import warnings
 from functools import partial
 from typing import Any
 
 import torch
 
-from marl_rllib.errors import InputError
+from marl_rllib.errors import InputError, nearest
 from marl_rllib.experiment.resolution import initial_weights, resolve
 from marl_rllib.experiment.schema import Experiment
+from marl_rllib.experiment.stage_settings import SCORE, Stage
+from marl_rllib.experiment.stages import at_stage
 from marl_rllib.files import write_atomically
 from marl_rllib.launch import sweeps
 from marl_rllib.launch.job import OBJECTIVE, Job
 from marl_rllib.launch.recorder import Recorder
 from marl_rllib.rllib.algorithm import MARLAlgorithm
 from marl_rllib.rllib.callbacks import make_callback
-from marl_rllib.rllib.checkpoint import capture, restore
+from marl_rllib.rllib.checkpoint import Carried, capture, restore, start_from
 from marl_rllib.rllib.classes import config_class
 from marl_rllib.rllib.config import OWN_RESOURCES, MARLConfig
 from marl_rllib.runs.checkpoints import Checkpoint, Checkpoints
 from marl_rllib.runs.folder import CONFIG, MANIFEST, Trial
 from marl_rllib.tracking.progress import describe
+from marl_rllib.training.plan import Plan
 
 
 class Training:
@@ -38,16 +42,53 @@ class Training:
         if self._trial.setting:
             self._trial.set_params(params)
             write_atomically(self._trial.path / CONFIG, self._experiment.to_yaml())
-        config = build_config(self._experiment)
-        config.prepared_plan, config.relayed_as = plan, name
-        self.algorithm: MARLAlgorithm = config.algo_class(config=config, storage=storage)
-        self.algorithm.last_step = job.last_step or plan.steps
+        self._storage, self._last_step = storage, job.last_step or plan.steps
         self._every = self._experiment.checkpoint.every
         if self._tune.scheduler == "pbt":  # it ends a weak trial's process without a checkpoint
             self._every = self._every or self._tune.interval_of(plan.steps)
-        self.algorithm.pause_every = self._every or plan.evaluate_every
+        self._stage = self._stage_began = 0
+        self.algorithm = self._build(self._experiment, plan)
         self._recorder: Recorder | None = None
         self._notices: list[str] = []
+
+    def _build(self, experiment: Experiment, plan: Plan) -> MARLAlgorithm:
+        config = build_config(experiment)
+        config.prepared_plan, config.relayed_as = plan, self._trial.name
+        algorithm: MARLAlgorithm = config.algo_class(config=config, storage=self._storage)
+        algorithm.last_step, algorithm.pause_every = (
+            self._last_step,
+            self._every or plan.evaluate_every,
+        )
+        algorithm.pause_at = (self._next_stage.step or 0) if self._next_stage else 0
+        return algorithm
+
+    @property
+    def _next_stage(self) -> Stage | None:
+        return next(iter(self._experiment.stages[self._stage :]), None)
+
+    def _enter(self, stage: int) -> None:
+        """Replaces the Algorithm with an untrained one for that stage."""
+        self._stage, stop_request = stage, self.algorithm.stop_request
+        experiment, plan = resolve(at_stage(self._experiment, stage))
+        self.algorithm.stop()
+        self.algorithm = self._build(experiment, plan)
+        self.algorithm.stop_request = stop_request
+
+    def _advance(self) -> None:
+        """To the next stage, with all that still holds there."""
+        (self._recorder or self.begin()).flush()
+        carried = Carried.of(self.algorithm)
+        self._enter(self._stage + 1)
+        self._stage_began, self._objective = carried.checkpoint.facts["env_steps"], None
+        self._notices.append(f"Stage {self._stage} starts at step {self._stage_began:,}.")
+        self._notices += carried.into(self.algorithm)
+        self._record()
+
+    def _record(self) -> Recorder:
+        keep = self._experiment.checkpoint.keep
+        self._recorder = Recorder(self._trial, self.algorithm, keep, self._stage_began)
+        self._notices += self._recorder.notices
+        return self._recorder
 
     def begin(self, offered: Checkpoint | None = None) -> Recorder:
         """Goes on from the trial's newest checkpoint, or else starts.
@@ -66,16 +107,17 @@ class Training:
             self._checkpoints.add(checkpoint := offered, self._experiment.checkpoint.retain)
         elif checkpoint and (self._notices or not offered):
             self._notices.append(f"It goes on from step {checkpoint.facts['env_steps']:,}.")
+        facts = checkpoint.facts if checkpoint else {}
+        if stage := facts.get("stage"):
+            self._stage_began = facts["stage_began"]
+            self._enter(stage)
         if checkpoint:
             restore(self.algorithm, checkpoint)
         elif weights := initial_weights(self._experiment, self.algorithm.plan):
-            self.algorithm.learners.each(lambda learner: learner.league.start_from(weights))
-        facts = checkpoint.facts if checkpoint else {}
+            self._notices += start_from(self.algorithm, weights)
         self._seconds, self._objective = facts.get("seconds", 0.0), facts.get(OBJECTIVE)
         self._saved_at = time.monotonic()
-        self._recorder = Recorder(self._trial, self.algorithm, self._experiment.checkpoint.keep)
-        self._notices += self._recorder.notices
-        return self._recorder
+        return self._record()
 
     def save(self) -> Checkpoint:
         (self._recorder or self.begin()).flush()
@@ -88,6 +130,7 @@ class Training:
                 "inherited": self._inherited,
                 "seconds": self._seconds,
                 OBJECTIVE: self._objective,
+                **({"stage": self._stage, "stage_began": self._stage_began} if self._stage else {}),
             }
         )
         self._checkpoints.add(checkpoint, settings.retain)
@@ -101,10 +144,13 @@ class Training:
         if (before := algorithm.env_steps) < algorithm.last_step:
             result = algorithm.train()
             result["time_total_s"] = self._seconds = self._seconds + result["time_this_iter_s"]
-            recorder.add(result)
+            recorder.add(result | ({"stage": self._stage} if self._experiment.stages else {}))
             ending = self._judge(recorder.rows[-1], result)
             due = self._every and before // self._every < algorithm.env_steps // self._every
             late = time.monotonic() - self._saved_at >= 60 * self._experiment.checkpoint.minutes
+            if self._is_over(recorder.rows[-1]):
+                self._advance()
+                due = True
             if ending or due or late:
                 self.save()
         notices, self._notices = self._notices, []
@@ -119,11 +165,22 @@ class Training:
             "params": describe(self._params),
         }
 
+    def _is_over(self, row: dict[str, float]) -> bool:
+        """Whether the stage is. A run that has ended stays in its last, bar being extended."""
+        if not (stage := self._next_stage) or row["env_steps"] >= self._last_step:
+            return False
+        if stage.score is not None and SCORE in row and stage.metric not in row:
+            close = nearest(stage.metric, row)
+            hint = f" Did you mean {close!r}?" if close else ""
+            warnings.warn(f"stages: there is no {stage.metric} yet.{hint}", stacklevel=1)
+        return stage.is_due(row)
+
     def _judge(self, row: dict[str, float], result: dict[str, Any]) -> str:
         tune = self._tune
         self._objective = row.get(tune.metric, self._objective)
         score, target = self._objective, tune.target
-        if score is not None and target is not None and tune.better(score) >= tune.better(target):
+        met = score is not None and target is not None and tune.better(score) >= tune.better(target)
+        if met and not self._next_stage:
             return "done"
         return "interrupted" if result["interrupted"] else "done" * result["done"]
 

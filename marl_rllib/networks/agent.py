@@ -7,12 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from marl_rllib.networks import dense
+from marl_rllib.networks.entities import Pointer
 from marl_rllib.networks.layers import Activation, Linear, MemoryKind, Recurrent, activation, mlp
 from marl_rllib.networks.per_agent import PerAgent
 
 
 class AgentNetwork(PerAgent):
-    """[B, T, N, inputs] to [B, T, N, outputs]: an encoder, dense layers, memory, and a head."""
+    """[B, T, N, inputs] to [B, T, N, outputs]: an encoder, dense layers, memory, and a head.
+
+    With `communication`, the agents that act exchange messages after the first dense layer.
+    """
 
     def __init__(
         self,
@@ -26,10 +30,13 @@ class AgentNetwork(PerAgent):
         shared: bool,
         agent_id: bool,
         encoder: nn.Module | None = None,
+        communication: nn.Module | None = None,
+        pointer: Pointer | None = None,
     ) -> None:
         """With an `encoder`, `inputs` is the size of what that gives."""
         super().__init__()
         self.encoder, self._name = encoder, nonlinearity
+        self.communication, self.pointer = communication, pointer
         stack = None if shared else agents
         self.first = Linear(inputs, hidden[0], stack)
         # Adding a vector per agent equals a one-hot input, without its N² entries. It starts
@@ -43,16 +50,24 @@ class AgentNetwork(PerAgent):
         self._depth = len(self.body)
         self.recurrent = None if memory == "none" else Recurrent(memory, hidden[-1], stack)
         self.memory_size = self.recurrent.memory_size if self.recurrent else 0
-        self.head = Linear(hidden[-1], outputs, stack)
+        self.head = Linear(hidden[-1], pointer.head_outputs(outputs) if pointer else outputs, stack)
 
-    def encode(self, x: Tensor, wanted: Tensor | None = None, head: bool = False) -> Tensor:
+    def encode(
+        self,
+        x: Tensor,
+        wanted: Tensor | None = None,
+        head: bool = False,
+        links: Sequence[Tensor | None] = (),
+    ) -> Tensor:
         """The layers before memory, and with `head` the last one too.
 
-        Entries that are not `wanted` [B, T, N] may be left out, and mean nothing.
+        Entries that are not `wanted` [B, T, N] may be left out, and mean nothing. `links` are who
+        acts and their neighbours, for communication.
         """
         x = x if self.encoder is None else self.encoder(x)
         layers = [self.first, *[*self.body][1::2], *[self.head] * head]
         usual = len(self.body) == self._depth and all(type(each) is Linear for each in layers)
+        usual &= self.communication is None
         weights = [each.weight for each in layers] if usual else []  # a user may have added some
         if usual and self.present is None and dense.repays(x, weights, self._name):
             biases = [each.bias for each in layers]
@@ -63,17 +78,37 @@ class AgentNetwork(PerAgent):
         x = self.first(x)
         if self.identity is not None:
             x = x.add_(self.per_row(self.identity))
-        encoded: Tensor = self.head(self.body(x)) if head else self.body(x)
-        return encoded
+        if self.communication is None:
+            x = self.body(x)
+        else:
+            x = self.body[1:](self.communication(self.body[0](x), *links))
+        return self.head(x) if head else x  # type: ignore[no-any-return]
+
+    def scores(self, output: Tensor, inputs: Tensor) -> Tensor:
+        """The network's outputs, from its head's."""
+        return self.pointer(output, inputs) if self.pointer else output  # type: ignore[no-any-return]
 
     def step(
-        self, x: Tensor, memory: Tensor, advance: Tensor, alive: Tensor | None = None
+        self,
+        x: Tensor,
+        memory: Tensor,
+        advance: Tensor,
+        alive: Tensor | None = None,
+        neighbors: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The outputs [E, N, outputs] for one frame x [E, 1, N, inputs], and the next memory."""
+        links = self._links(advance, neighbors, None)
         if self.recurrent is None:
-            return self.encode(x, head=True)[:, 0], memory
-        x, memory = self.recurrent.step(self.encode(x)[:, 0], memory, advance)
-        return self.head(x), memory
+            return self.scores(self.encode(x, head=True, links=links), x)[:, 0], memory
+        features, memory = self.recurrent.step(self.encode(x, links=links)[:, 0], memory, advance)
+        return self.scores(self.head(features), x[:, 0]), memory
+
+    def _links(
+        self, acting: Tensor, neighbors: Tensor | None, frames: slice | None
+    ) -> list[Tensor | None]:
+        """At `frames`, or with an axis of time added."""
+        given = (acting, neighbors) if self.communication else ()
+        return [None if each is None else each[:, frames] for each in given]
 
     def forward(
         self,
@@ -84,12 +119,16 @@ class AgentNetwork(PerAgent):
         played: Tensor | None = None,
         wanted: Tensor | None = None,
         head: bool = True,
+        neighbors: Tensor | None = None,
     ) -> Tensor:
         """The outputs at `frames`, or without `head` what that would see. See Recurrent."""
         if self.recurrent is None:
             wanted = None if wanted is None else wanted[:, frames]
-            return self.encode(x[:, frames].contiguous(), wanted, head)
-        x = self.encode(x, None if wanted is None else wanted | advance)
-        features = self.recurrent(x, memory, advance, played, wanted)
-        output: Tensor = self.head(features) if head else features
+            x = x[:, frames].contiguous()
+            output = self.encode(x, wanted, head, self._links(advance, neighbors, frames))
+            return self.scores(output, x) if head else output
+        links = self._links(advance, neighbors, slice(None))
+        features = self.encode(x, None if wanted is None else wanted | advance, links=links)
+        features = self.recurrent(features, memory, advance, played, wanted)
+        output = self.scores(self.head(features), x) if head else features
         return output[:, frames]

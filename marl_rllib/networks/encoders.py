@@ -1,20 +1,22 @@
 """What stands before a network's dense layers, chosen from the spaces of its inputs."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, Self
 
 import torch
 from gymnasium import spaces
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 
+from marl_rllib.envs.entities import Entities
 from marl_rllib.envs.spaces import Space
 from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.networks.entities import EntityEncoder, EntityScaler
 from marl_rllib.networks.images import Image, ImageEncoder, find_images
 from marl_rllib.networks.layers import Activation
 from marl_rllib.networks.normalizers import Standardizer
 from marl_rllib.networks.own import OwnEncoder
-from marl_rllib.settings import Settings, Widths, choice_or_reference
+from marl_rllib.settings import Natural, Settings, Width, Widths, choice_or_reference
 
 
 class Part(NamedTuple):
@@ -24,13 +26,14 @@ class Part(NamedTuple):
     space: Space | None = None
     pieces: int = 1
     own: bool = False  # the team's own observations, which a user's encoder is for
+    entities: Entities | None = None  # which attention is for
 
     @classmethod
     def observations(cls, spec: EnvSpec, pieces: int = 1, own: bool = False) -> "Part":
         space = spec.observation_space
         if space is None:  # unlike agents' observations are flat and padded
             space = spaces.Box(-torch.inf, torch.inf, (spec.obs_size,))
-        return cls(spec.obs_size, space, pieces, own)
+        return cls(spec.obs_size, space, pieces, own, spec.entities)
 
     @classmethod
     def state(cls, spec: EnvSpec) -> "Part":
@@ -43,25 +46,56 @@ class Part(NamedTuple):
     def total(self) -> int:
         return self.size * self.pieces
 
+    def plain(self) -> "Part":
+        """Without its entities."""
+        assert self.entities
+        return Part(self.entities.plain_size, self.entities.plain_space)
+
 
 class EncoderSettings(Settings):
-    encoder: Annotated[str, choice_or_reference("auto", "mlp", "conv")] = "auto"
+    encoder: Annotated[str, choice_or_reference("auto", "mlp", "conv", "attention")] = "auto"
     """conv reads each Box of 2 or 3 axes with convolutions, and mlp flattens it. auto is conv for
-    those at least 5 by 5 that have channels or hold bytes. Or your own torch module, as
-    `path/to/file.py:Class`."""
+    those at least 5 by 5 that have channels or hold bytes. attention reads sets of entities, of
+    any size. Or your own torch module, as `path/to/file.py:Class`."""
     encoder_kwargs: dict[str, Any] = {}
     """Keyword arguments for your own encoder."""
     conv_channels: Annotated[Widths, Field(max_length=8)] = (16, 16)
     """Channels of the convolutions. The last repeats until the map has 256 cells or fewer."""
+    attention_width: Width = 32
+    """Width of an entity's features, with `encoder: attention`."""
+    attention_layers: Annotated[Natural, Field(le=8)] = 0
+    """Layers in which entities attend to each other, before the agent attends to them."""
+    attention_heads: Width = 4
+    """Heads of every attention: over entities, in communication, and in a critic or mixer."""
     activation: Activation = "relu"
     """The function between layers."""
     normalize_observations: bool = True
     """Standardise observations and state by their running mean and deviation."""
 
+    @model_validator(mode="after")
+    def _has_whole_heads(self) -> Self:
+        for name, width in self.attending_widths().items():
+            if width % self.attention_heads:
+                raise ValueError(f"attention_heads, {self.attention_heads}, should divide {name}")
+        return self
+
+    def attending_widths(self) -> dict[str, int]:
+        return {"attention_width": self.attention_width} if self.encoder == "attention" else {}
+
+    def entities(self, part: Part) -> Entities | None:
+        return part.entities if self.encoder == "attention" else None
+
     def images(self, space: Space | None) -> list[Image]:
         return [] if self.encoder == "mlp" else find_images(space, every=self.encoder == "conv")
 
-    def standardizer(self, part: Part) -> Standardizer:
+    def standardizer(self, part: Part) -> Standardizer | EntityScaler:
+        if (entities := self.entities(part)) and self.normalize_observations:
+            return EntityScaler(entities, self._by_feature(part.plain()))
+        if entities:  # with no statistics, whose size would depend on the entities
+            return Standardizer(0)
+        return self._by_feature(part)
+
+    def _by_feature(self, part: Part) -> Standardizer:
         """An image has one mean and deviation per channel, so that it looks alike everywhere."""
         groups = None
         if images := self.images(part.space):
@@ -95,7 +129,19 @@ class _Convolved(nn.Module):
 
 def _reader(
     part: Part, settings: EncoderSettings, stack: int | None
-) -> OwnEncoder | _Convolved | None:
+) -> OwnEncoder | EntityEncoder | _Convolved | None:
+    if entities := settings.entities(part):
+        images = _reader(part.plain(), settings, stack)
+        return EntityEncoder(
+            entities,
+            settings.attention_width,
+            settings.attention_heads,
+            settings.attention_layers,
+            settings.activation,
+            stack,
+            images,
+            images.size if images else entities.plain_size,
+        )
     if part.own and part.space is not None and ":" in settings.encoder:
         return OwnEncoder(settings.encoder, settings.encoder_kwargs, part.space, stack)
     return _Convolved(part, settings, stack) if settings.images(part.space) else None
@@ -110,10 +156,10 @@ class Encoder(nn.Module):
         super().__init__()
         self.readers = nn.ModuleList()
         self._parts: list[tuple[Part, int | None]] = []  # each with the index of its reader
-        read: list[tuple[Space | None, bool]] = []  # parts of one kind share a reader
+        read: list[tuple[Any, ...]] = []  # parts of one kind share a reader
         sizes: list[int] = []
         for part in parts:
-            kind = (part.space, part.own)
+            kind = (part.space, part.own, settings.entities(part))
             if kind not in read and (reader := _reader(part, settings, stack)):
                 read.append(kind)
                 sizes.append(reader.size)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from marl_rllib.networks.communication import Broadcast
 from marl_rllib.networks.layers import Linear, mlp
 
 
@@ -47,3 +48,37 @@ class MonotonicMixer(nn.Module):
         )
         mixed = (hidden * self.second_weights(state).abs()).sum(-1, keepdim=True)
         return torch.add(self.second_bias(state), mixed, alpha=self.gain)
+
+
+class AttentionMixer(nn.Module):
+    """A monotonic mixer for any number of agents, whose weights come from what they observe.
+
+    In place of a state it takes each agent's inputs [B, T, N, F], and after them a 1 if the agent
+    is in play. As in Iqbal et al. (2021), the hypernetworks attend across the agents.
+    """
+
+    def __init__(
+        self, inputs: int, width: int, hyper_width: int, heads: int, encoder: nn.Module | None
+    ) -> None:
+        """With an `encoder`, `inputs` is the size of what that gives."""
+        super().__init__()
+        self.encoder = encoder
+        self.embedding = nn.Sequential(Linear(inputs, hyper_width), nn.ReLU())
+        self.attention = Broadcast(hyper_width, heads, "relu", None)
+        self.first_weights = Linear(hyper_width, width)
+        self.first_bias = Linear(hyper_width, width)
+        self.second_weights = Linear(hyper_width, width)
+        self.second_bias = mlp([hyper_width, width, 1], "relu")
+
+    def forward(self, utilities: Tensor, state: Tensor) -> Tensor:
+        inputs, present = state[..., :-1], state[..., -1:]
+        features = self.embedding(inputs if self.encoder is None else self.encoder(inputs))
+        features = self.attention(features, present[..., 0] > 0, None)
+        share = present / present.sum(-2, keepdim=True).clamp(min=1)
+        team, weights = (features * share).sum(-2), self.first_weights(features).abs() * share
+        hidden = nn.functional.elu(
+            (utilities.unsqueeze(-1) * weights).sum(-2) + self.first_bias(team)
+        )
+        mixed = (hidden * self.second_weights(team).abs()).sum(-1, keepdim=True)
+        value: Tensor = self.second_bias(team) + mixed
+        return value

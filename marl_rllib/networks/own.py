@@ -8,7 +8,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from marl_rllib import imports
-from marl_rllib.envs.arguments import call
+from marl_rllib.envs.arguments import call, parameters
 from marl_rllib.envs.spaces import Space
 from marl_rllib.errors import InputError
 from marl_rllib.networks.per_agent import PerAgent
@@ -92,6 +92,30 @@ class OwnMixer(nn.Module):
         state = state if self.encoder is None else self.encoder(state)
         value: Tensor = self.own(utilities.flatten(0, 1), state.flatten(0, 1))
         return value.reshape(*utilities.shape[:2], 1)
+
+
+class OwnCommunication(nn.Module):
+    """A module from features [M, N, W] and who is present [M, N] to [M, N, W]."""
+
+    def __init__(self, reference: str, kwargs: Mapping[str, Any], width: int) -> None:
+        super().__init__()
+        kind = imports.load(reference, "algorithm.communication")
+        first = next(iter(parameters(kind).values()), None)
+        named = first and first.kind in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD)
+        given = [width] * bool(named and first and first.name not in kwargs)
+        self.own = _built(reference, "communication", kwargs, *given)
+        with torch.no_grad():
+            output = self.own(torch.zeros(3, 2, width), torch.ones(3, 2, dtype=torch.bool))
+        if not isinstance(output, Tensor) or output.shape != (3, 2, width):
+            raise InputError(
+                f"algorithm.communication: {reference} should keep the shape of its features "
+                f"(for {[3, 2, width]} it gave {getattr(output, 'shape', type(output).__name__)})"
+            )
+
+    def forward(self, x: Tensor, present: Tensor, neighbors: Tensor | None) -> Tensor:
+        heard = (x * present.unsqueeze(-1)).flatten(0, 1)
+        output: Tensor = self.own(heard, present.flatten(0, 1)).reshape(x.shape)
+        return torch.where(present.unsqueeze(-1), output, x)
 
 
 class OwnNetwork(nn.Module):

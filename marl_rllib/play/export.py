@@ -1,15 +1,19 @@
 """From a run to a bundle. None of this imports Ray."""
 
+from contextlib import closing
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from marl_rllib.algorithms.registry import short_name
+from marl_rllib.envs.make import make_env
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.errors import InputError
-from marl_rllib.experiment.reader import read_stored
+from marl_rllib.experiment.stages import read_trial
 from marl_rllib.imports import is_reference
 from marl_rllib.policy import bundle, graphs, manifest
+from marl_rllib.policy.fitting import regrouped
 from marl_rllib.policy.store import MissingCode, SavedPolicy
 from marl_rllib.redaction import only_numbers, without_folders, without_secrets
 from marl_rllib.runs import folder as runs
@@ -18,9 +22,17 @@ from marl_rllib.storage import Place
 
 
 def export_bundle(
-    run: str, out: Path, trial: str | None = None, checkpoint: str = "best", onnx: bool = False
+    run: str,
+    out: Path,
+    trial: str | None = None,
+    checkpoint: str = "best",
+    onnx: bool = False,
+    env: EnvSettings | None = None,
 ) -> None:
-    """Writes one policy of `run`, which is whatever `load_policy` takes, into a new folder."""
+    """Writes one policy of `run`, which is whatever `load_policy` takes, into a new folder.
+
+    With `env`, the policy is fitted to that environment's agents and entities.
+    """
     out = out.expanduser()
     manifest.require_room(out)
     if onnx:
@@ -31,8 +43,14 @@ def export_bundle(
     except MissingCode as error:
         advice = "Export from the run, with your code where it was in training, outside the run."
         raise InputError(str(error).partition("Say where it is")[0] + advice) from None
-    content, files = bundle.pack(saved)
     origin = _origin(folder, saved, checkpoint)
+    if env:
+        with closing(make_env(env, 1)) as other:
+            saved = replace(
+                saved, spec=other.spec, policies=regrouped(saved.policies, other.spec, env.name)
+            )
+        origin["fitted_to"] = _described(env)
+    content, files = bundle.pack(saved)
     for team, entry, graph in graphs.graphs(saved.policies) if onnx else ():
         content["teams"][team]["onnx"], files[entry["file"]] = entry, graph
     manifest.write(out, {"origin": origin, **content}, files)
@@ -56,7 +74,7 @@ def _origin(folder: Place, saved: SavedPolicy, checkpoint: str) -> Any:
     trial, env = runs.Trial(folder.resolve().parent), None
     run = trial.path.parent.parent
     if in_a_run := trial.path.parent.name == "trials" and (run / runs.MANIFEST).exists():
-        env = _described(read_stored(runs.Run(run).config_of(trial)).env)
+        env = _described(read_trial(runs.Run(run), trial).env)
     return {
         "env": env,
         "algorithms": {

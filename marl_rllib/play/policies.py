@@ -24,6 +24,7 @@ def load_policy(
     checkpoint: str | int = "best",
     encoder: str | Mapping[str, str] | None = None,
     algorithm: str | Mapping[str, str] | None = None,
+    communication: str | Mapping[str, str] | None = None,
 ) -> Policy:
     """Loads a trained policy, on the CPU.
 
@@ -35,8 +36,10 @@ def load_policy(
         encoder: Your own encoder's import path, or one for each team. A bundle that has such an
             encoder needs it, and a run does if the encoder has moved.
         algorithm: The same for your own algorithm, if it has its own network, head or policy.
+        communication: The same for your own communication.
     """
-    saved = open_saved(source, trial, checkpoint, encoder=encoder, algorithm=algorithm)
+    own = {"encoder": encoder, "algorithm": algorithm, "communication": communication}
+    saved = open_saved(source, trial, checkpoint, **own)
     return Policy(saved.spec, saved.policies)
 
 

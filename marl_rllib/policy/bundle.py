@@ -24,7 +24,7 @@ from marl_rllib.policy.store import (
     given_for,
     own_code,
 )
-from marl_rllib.policy.team import Blueprint, NetworkPolicy, TeamPolicy
+from marl_rllib.policy.team import Blueprint, RandomPolicy, TeamPolicy
 from marl_rllib.storage import Place
 
 WEIGHTS = "weights.safetensors"
@@ -57,20 +57,32 @@ def pack(saved: SavedPolicy) -> tuple[dict[str, Any], dict[str, bytes]]:
         bundle_checks.require_usable(tensors)
     except ValueError as error:
         raise InputError(f"This policy cannot act: {error}. Try another --checkpoint.") from None
-    spec = {key: each for key, each in saved.spec.to_json().items() if not key.startswith("state")}
+    spec = _stateless(saved.spec)
     teams = {team: _described(policy) for team, policy in saved.policies.items()}
     return {"spec": spec, "teams": teams}, {WEIGHTS: safetensors.torch.save(tensors)}
 
 
+def _stateless(spec: EnvSpec) -> dict[str, Any]:
+    return {key: each for key, each in spec.to_json().items() if not key.startswith("state")}
+
+
+def _spec(described: Mapping[str, Any]) -> EnvSpec:
+    bundle_checks.require_modest_spaces(described["spaces"])
+    return EnvSpec.from_json({**described, "state_size": 0, "state_space": None})
+
+
 def _described(policy: TeamPolicy) -> dict[str, Any]:
     agents = {"agents": list(policy.spec.agents)}
-    if not isinstance(policy, NetworkPolicy):
+    if isinstance(policy, RandomPolicy):
         return {**agents, "head": "random"}
     described = policy.blueprint.to_json()
     del described["spec"]
     settings = described["settings"]
-    settings["encoder"] = redaction.without_folders(settings["encoder"])
-    settings["encoder_kwargs"] = redaction.loading_arguments(settings["encoder_kwargs"])
+    for kind in ("encoder", "communication"):
+        settings[kind] = redaction.without_folders(settings[kind])
+        settings[f"{kind}_kwargs"] = redaction.loading_arguments(settings[f"{kind}_kwargs"])
+    if policy.blueprint.plays or policy.blueprint.settings.encoder == "attention":
+        described["trained"] = _stateless(policy.blueprint.spec)  # a frozen one's may differ
     if section := described.get("algorithm"):
         name = redaction.without_folders(section["name"])
         described["algorithm"] = redaction.loading_arguments(section) | {"name": name}
@@ -102,8 +114,7 @@ def open_bundle(
 def _unpacked(
     content: Mapping[str, Any], stored: bytes, folder: Place, own: Mapping[str, Reference]
 ) -> SavedPolicy:
-    bundle_checks.require_modest_spaces(content["spec"]["spaces"])
-    spec = EnvSpec.from_json({**content["spec"], "state_size": 0, "state_space": None})
+    spec = _spec(content["spec"])
     members = [agent for team in content["teams"].values() for agent in team["agents"]]
     if sorted(members) != sorted(spec.agents):
         raise ValueError("each agent should be in one team")
@@ -115,12 +126,17 @@ def _unpacked(
         held[team][name] = tensor
     teams, weights, policies = {}, {}, {}
     for team, described in content["teams"].items():
-        policy = {**described, "spec": spec.subset(described["agents"]).to_json()}
+        own_spec = spec.subset(described["agents"])
+        trained = _spec(described["trained"]) if "trained" in described else own_spec
+        if own_spec.difference(trained.subset(own_spec.agents)):
+            raise ValueError("a team's spaces should be its agents'")
+        policy = {**described, "spec": trained.to_json()}
         for other in policy.get("watched", ()):
             bundle_checks.require_modest_spaces(other["spaces"])
             other["state_space"] = None
         blueprint = None if policy["head"] == "random" else Blueprint.from_json(policy)
-        bundle_checks.require_modest_inputs(spec, blueprint)
+        for each in (spec, trained):
+            bundle_checks.require_modest_inputs(each, blueprint)
         if blueprint and not blueprint.algorithm:  # whose shapes only that code knows
             bundle_checks.require_fit(blueprint, held[team])
         teams[team] = {"policy": policy}
@@ -145,12 +161,12 @@ def _with_own_code(
     for kind, (section, key) in own_code(policy).items():
         if ":" not in (reference := given.get(kind) or ""):
             raise MissingCode(
-                f"{where} has an {kind} of its own, {section[key]}, and a bundle runs no code "
+                f"{where} has its own {kind}, {section[key]}, and a bundle runs no code "
                 f"unasked. {advice(kind)}"
             )
         trained.append(section[key])
         now.append(reference)
-        arguments = section.get("encoder_kwargs", section)
+        arguments = section.get(f"{kind}_kwargs", section)
         for name in [name for name, each in arguments.items() if each == redaction.WITHHELD]:
             withheld.append(name)
             del arguments[name]

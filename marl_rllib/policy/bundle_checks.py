@@ -22,6 +22,8 @@ def require_modest_spaces(spaces: Iterable[Mapping[str, Any]]) -> None:
 
 
 def _values(space: Mapping[str, Any]) -> int:
+    if space["type"] == "Sequence":
+        return abs(int(space["most"])) * (1 + _values(space["item"]))
     if "parts" in space and space["type"] in ("Dict", "Tuple"):
         return sum(_values(p[1] if space["type"] == "Dict" else p) for p in space["parts"])
     sizes = np.ravel(space["shape" if space["type"] == "Box" else "n"]).tolist()
@@ -42,19 +44,21 @@ def require_usable(tensors: Mapping[str, Tensor]) -> None:
         own = ".own." in name  # a user's module may hold a mask of infinities
         if (tensor.isnan() if own else ~tensor.isfinite()).any():
             raise ValueError(f"{name} is not finite")
-        if name.endswith("/normalizer.variance") and (tensor < 0).any():
+        if "/normalizer." in name and name.endswith(".variance") and (tensor < 0).any():
             raise ValueError(f"{name} is negative")
 
 
 def require_fit(blueprint: Blueprint, tensors: Mapping[str, Tensor]) -> None:
     """Compares `tensors` with a network that has shapes and no storage."""
-    unknown: tuple[str, ...] = ()
-    if ":" in blueprint.settings.encoder:  # only that code knows the shapes around it
-        settings = blueprint.settings.model_copy(update={"encoder": "mlp"})
-        blueprint = replace(blueprint, settings=settings)
-        unknown = ("network.encoder.", "network.first.weight")
+    settings, unknown = blueprint.settings, tuple[str, ...]()
+    if ":" in settings.encoder:  # only that code knows the shapes around it
+        settings = settings.model_copy(update={"encoder": "mlp"})
+        unknown += ("network.encoder.", "network.first.weight")
+    if ":" in settings.communication:
+        settings = settings.model_copy(update={"communication": "none"})
+        unknown += ("network.communication.",)
     with torch.device("meta"):
-        needed = blueprint.build().state_dict()
+        needed = replace(blueprint, settings=settings).build().state_dict()
     for name in sorted(needed.keys() | tensors.keys()):
         found, wanted = (_form(each.get(name)) for each in (tensors, needed))
         if found != wanted and not name.startswith(unknown):

@@ -14,7 +14,7 @@ import torch
 
 from marl_rllib.errors import InputError
 from marl_rllib.policy.stateless import StatelessStep
-from marl_rllib.policy.team import NetworkPolicy, TeamPolicy
+from marl_rllib.policy.team import RandomPolicy, TeamPolicy
 
 OPSET = 18
 _FREE_AXIS = {"position": "coordinates", "neighbors": "listed"}  # these inputs' last
@@ -32,7 +32,7 @@ def graphs(policies: Mapping[str, TeamPolicy]) -> Iterator[tuple[str, dict[str, 
     """Each team's name, its graph's entry in the manifest, and the graph. A random one has none."""
     taken: set[str] = set()
     for team, policy in policies.items():
-        if isinstance(policy, NetworkPolicy):
+        if not isinstance(policy, RandomPolicy):
             stem = re.sub(r"[^a-z0-9_]+", "_", team.lower())[:100]
             while stem in taken:
                 stem += "_"
@@ -48,7 +48,8 @@ def _traced(step: StatelessStep, team: str) -> bytes:
     inputs, batch = step.example(rows=3), torch.export.Dim("batch")
     axes = {name: {0: batch} for name in inputs}
     for name in inputs.keys() & _FREE_AXIS.keys():
-        axes[name][2] = torch.export.Dim(_FREE_AXIS[name])
+        if name != "neighbors" or not step.policy.max_neighbors:
+            axes[name][2] = torch.export.Dim(_FREE_AXIS[name])
     try:
         with _quietly():
             program = torch.onnx.export(

@@ -28,6 +28,14 @@ def gumbel_like(like: Tensor, generator: Generator) -> Tensor:
     return uniform_like(like, generator).clamp_(min=TINY).log_().neg_().log_().neg_()
 
 
+def _uniform(legal: Tensor) -> Tensor:
+    return legal / legal.sum(-1, keepdim=True).clamp(min=1)
+
+
+def _one_hot_best(output: Tensor, legal: Tensor) -> Tensor:
+    return nn.functional.one_hot(greedy(output, legal), output.shape[-1]).float()
+
+
 class Head(PerAgent, ABC):
     """`exploration` is the schedule's current value. It is saved, and sent, with the weights."""
 
@@ -66,6 +74,9 @@ class EpsilonGreedy(Head):
         explore = uniform_like(output[..., :1], generator) < self.exploration
         return greedy(torch.where(explore, uniform_like(output, generator), output), legal)
 
+    def probabilities(self, output: Tensor, legal: Tensor) -> Tensor:
+        return torch.lerp(_one_hot_best(output, legal), _uniform(legal), self.exploration)
+
 
 class Boltzmann(Head):
     """A draw from the softmax of Q over the temperature `exploration`, which may be 0."""
@@ -75,6 +86,10 @@ class Boltzmann(Head):
     def sample(self, output: Tensor, legal: Tensor, generator: Generator) -> Tensor:
         return greedy(output + self.exploration * gumbel_like(output, generator), legal)
 
+    def probabilities(self, output: Tensor, legal: Tensor) -> Tensor:
+        warm = softmax(output / self.exploration.clamp(min=1e-8), legal)
+        return torch.where(self.exploration > 0, warm, _one_hot_best(output, legal))
+
 
 class Categorical(Head):
     """A softmax that gives way to a uniform legal action with probability ε = `exploration`."""
@@ -82,8 +97,7 @@ class Categorical(Head):
     name = "categorical"
 
     def probabilities(self, output: Tensor, legal: Tensor) -> Tensor:
-        uniform = legal / legal.sum(-1, keepdim=True).clamp(min=1)
-        return torch.lerp(softmax(output, legal), uniform, self.exploration)
+        return torch.lerp(softmax(output, legal), _uniform(legal), self.exploration)
 
     def sample(self, output: Tensor, legal: Tensor, generator: Generator) -> Tensor:
         explore = uniform_like(output[..., :1], generator) < self.exploration

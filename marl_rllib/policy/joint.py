@@ -8,6 +8,7 @@ from torch import Tensor
 from marl_rllib.data.batch import TeamObservation
 from marl_rllib.envs.protocol import Observation
 from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.policy.neighbors import links
 from marl_rllib.policy.team import Act, TeamPolicy
 from marl_rllib.trees import Tree, map_tensors
 
@@ -42,7 +43,8 @@ class JointPolicy:
                 self.device
             )
             for team, policy in policies.items()
-            if policy.neighborhood and policy.neighborhood.neighborhood != "team"
+            if policy.max_neighbors
+            or (policy.neighborhood and policy.neighborhood.neighborhood != "team")
         }
         self.needs_places = bool(self._members)
         self._low, self._high = (bound.to(self.device) for bound in spec.action_bounds())
@@ -80,6 +82,8 @@ class JointPolicy:
                 own.mean_action = policy.neighborhood.mean_action(
                     last_action, own.in_play, *self._places(team, observation)
                 )
+            if most := policy.max_neighbors:
+                own.neighbors = links(own.acting, *self._places(team, observation), most)
         return observations
 
     def _places(self, team: str, observation: Observation) -> tuple[Tensor | None, Tensor | None]:

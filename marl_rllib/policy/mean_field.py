@@ -9,9 +9,14 @@ from torch import Tensor
 
 from marl_rllib.envs.places import MOST_NEIGHBORS
 from marl_rllib.errors import InputError
+from marl_rllib.policy.neighbors import (
+    MOST_COMPARED_IN_PAIRS,
+    nearest_by_tree,
+    nearest_in_pairs,
+    squared_distances,
+)
 from marl_rllib.settings import Count, Positive, Settings
 
-MOST_COMPARED_IN_PAIRS = 128  # a larger team is searched with a k-d tree, on the CPU
 _SUPPLIED = {
     "position": "its coordinates, such as [x, y]",
     "neighbors": "a list of its neighbours' ids",
@@ -75,12 +80,10 @@ class Neighborhood(Settings):
         return self._count_in_pairs(action, position)
 
     def _count_in_pairs(self, action: Tensor, position: Tensor) -> Tensor:
-        distance = (position.unsqueeze(2) - position.unsqueeze(1)).square().sum(-1)  # [E, N, N]
-        itself = torch.eye(action.shape[1], dtype=torch.bool, device=action.device)
-        distance = distance.masked_fill(itself | ~action.any(-1).unsqueeze(1), torch.inf)
+        acted = action.any(-1).bool()
         if self.neighborhood == "radius" and self.radius:
-            return (distance <= self.radius**2).float() @ action
-        return _sum(action, distance.argsort(dim=-1, stable=True)[..., : self.nearest])
+            return (squared_distances(position, acted) <= self.radius**2).float() @ action
+        return _sum(action, nearest_in_pairs(position, acted, self.nearest))
 
     def _search(self, action: Tensor, position: Tensor) -> Tensor:
         """One copy's counts [N, A], in memory that is linear in N."""
@@ -93,11 +96,7 @@ class Neighborhood(Settings):
                 tree.query_ball_point(points, self.radius, return_length=True) for tree in trees
             ]
             return torch.from_numpy(np.stack(found, 1)) - action
-        acted = action.any(-1).nonzero().flatten()
-        found = KDTree(points[acted.numpy()]).query(points, self.nearest + 1)[1]
-        around = torch.nn.functional.pad(acted, (0, 1), value=-1)[torch.from_numpy(found)]
-        others = around != torch.arange(len(action)).unsqueeze(1)
-        around = torch.where(others & (others.cumsum(1) <= self.nearest), around, -1)
+        around = nearest_by_tree(position, action.any(-1), self.nearest)
         return _sum(action.unsqueeze(0), around.unsqueeze(0))[0]
 
 

@@ -1,6 +1,7 @@
 """A team's greedy step as a function of named tensors. It runs the policy's own code."""
 
 from copy import copy, deepcopy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +10,7 @@ from marl_rllib.envs.protocol import Observation
 from marl_rllib.policy.decoder import Decoder
 from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.policy.mean_field import Neighborhood
-from marl_rllib.policy.team import Memory, NetworkPolicy
+from marl_rllib.policy.team import Memory, TeamPolicy
 
 _TEAM = "team"
 
@@ -24,7 +25,7 @@ class _InPairs(Neighborhood):
 class StatelessStep(nn.Module):
     """From the tensors that `example` names to the action, and then the next of each `carried`."""
 
-    def __init__(self, policy: NetworkPolicy) -> None:
+    def __init__(self, policy: TeamPolicy) -> None:
         super().__init__()
         self.policy, self.decoder = deepcopy(policy), Decoder(policy.spec)
         if policy.neighborhood:
@@ -39,21 +40,26 @@ class StatelessStep(nn.Module):
     def example(self, rows: int) -> dict[str, Tensor]:
         """Random inputs, of about the size that training saw."""
         spec, generator = self.policy.spec, torch.Generator().manual_seed(rows)
-        normalizer, near = self.policy.normalizer, self.policy.neighborhood
+        normalizer: Any = self.policy.normalizer
+        near, listed = self.policy.neighborhood, self.policy.max_neighbors
 
         def draw(*shape: int) -> Tensor:
             return torch.randn(rows, spec.size, *shape, generator=generator)
 
+        obs = draw(spec.obs_size)
+        if len(normalizer.mean):
+            obs = normalizer.mean[: spec.obs_size] + normalizer.deviation[: spec.obs_size] * obs
         inputs = {
-            "obs": normalizer.mean + normalizer.deviation * draw(spec.obs_size),
+            "obs": obs,
             "legal": draw(spec.action_size) < 1,
             "acting": draw() < 1,
         }
         if near and spec.turn_based:
             inputs["waiting"] = ~inputs["acting"]
-        if near and near.neighborhood == "graph":
-            inputs["neighbors"] = torch.randint(-1, spec.size, draw(2).shape, generator=generator)
-        elif near and near.neighborhood != "team":
+        if listed or (near and near.neighborhood == "graph"):
+            shape = draw(listed or 2).shape
+            inputs["neighbors"] = torch.randint(-1, spec.size, shape, generator=generator)
+        if near and near.neighborhood in ("nearest", "radius"):
             inputs["position"] = draw(2)
         return inputs | {name: getattr(self._blank(rows), name) for name in self.carried}
 

@@ -7,7 +7,7 @@ docs/runs.md describes the format.
 import re
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,8 @@ from marl_rllib import imports
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.files import DamagedFile, read_versioned, write_atomically, write_json
+from marl_rllib.policy.fitting import playing, team_of
+from marl_rllib.policy.subteam import built
 from marl_rllib.policy.team import EXTRA, Blueprint, RandomPolicy, TeamPolicy
 from marl_rllib.policy.weight_files import (
     UNSEALED,
@@ -88,9 +90,10 @@ class MissingCode(InputError):
 
 
 def own_code(policy: Mapping[str, Any]) -> dict[str, tuple[dict[str, Any], str]]:
-    """Where a described policy names a user's `encoder` or `algorithm`: a section and its key."""
+    """Where a described policy names a user's class, by its kind: a section and its key."""
     places = {
         "encoder": (policy.get("settings", {}), "encoder"),
+        "communication": (policy.get("settings", {}), "communication"),
         "algorithm": (policy.get("algorithm") or {}, "name"),
     }
     return {
@@ -135,7 +138,7 @@ class SavedPolicy:
 
     @classmethod
     def open(cls, folder: Place, checkpoint: str | int = "best", **own: Reference) -> "SavedPolicy":
-        """`own` says where the user's `encoder` and `algorithm` are now."""
+        """`own` says where the user's `encoder`, `communication` and `algorithm` are now."""
         description = read_versioned(folder / DESCRIPTION, FORMAT)
         content = _read(path := _find(folder, checkpoint))
         try:
@@ -167,32 +170,27 @@ class SavedPolicy:
             ) from None
 
     def policy_for(self, team: EnvSpec, name: str | None, where: str) -> TeamPolicy:
-        name = self.team_for(team, name, where)
-        return build(self.teams[name], self.weights[name], team)
+        return playing(self.policies[self.team_for(team, name, where)], team, where)
 
     def team_for(self, team: EnvSpec, name: str | None, where: str) -> str:
-        """The saved team called `name`, or else of the same agents, if it can play for `team`."""
+        """The saved team called `name`, or else the one that the agents of `team` belong to."""
         if name is None:
-            same = (key for key, each in self.policies.items() if each.spec.agents == team.agents)
-            if (name := next(same, None)) is None:
+            specs = {key: each.spec for key, each in self.policies.items()}
+            name, *others = set(team_of(team.agents, specs).values())
+            if name is None or others:
                 raise InputError(
                     f"{where}: the saved policy has no team of {team.listed_agents()}. "
                     f"Its teams are {', '.join(self.policies)}."
                 )
         if name not in self.policies:
             raise unknown("team", name, self.policies, where)
-        team.require_same_spaces(self.policies[name].spec, where)
         return name
 
 
-def build(
-    team: Mapping[str, Any], weights: Mapping[str, Tensor], spec: EnvSpec | None = None
-) -> TeamPolicy:
-    """A saved team's policy, for its own agents or for those of `spec`."""
+def build(team: Mapping[str, Any], weights: Mapping[str, Tensor]) -> TeamPolicy:
     if team["policy"]["head"] == "random":
-        return RandomPolicy(spec or EnvSpec.from_json(team["policy"]["spec"]))
-    blueprint = Blueprint.from_json(team["policy"])
-    policy = replace(blueprint, spec=spec or blueprint.spec).build()
+        return RandomPolicy(EnvSpec.from_json(team["policy"]["spec"]))
+    policy = built(Blueprint.from_json(team["policy"]))
     acting = (key for key in weights if key.startswith("policy.") and key.split(".")[1] != EXTRA)
     policy.load_state_dict({key.removeprefix("policy."): weights[key] for key in acting})
     return policy

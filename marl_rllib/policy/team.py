@@ -14,8 +14,10 @@ from marl_rllib.data.masked import greedy
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.networks.agent import AgentNetwork
+from marl_rllib.networks.communication import Broadcast, Graph
 from marl_rllib.networks.encoders import Encoder, Part
-from marl_rllib.networks.own import MakeNetwork, OwnNetwork
+from marl_rllib.networks.entities import Pointer
+from marl_rllib.networks.own import MakeNetwork, OwnCommunication, OwnNetwork
 from marl_rllib.policy.heads import HEADS, Head, uniform_like
 from marl_rllib.policy.mean_field import Neighborhood
 from marl_rllib.policy.settings import PolicySettings
@@ -49,6 +51,11 @@ class Blueprint:
     # The `name` and other settings of a user's algorithm, if only that can build its policy.
     algorithm: Mapping[str, Any] | None = None
     watched: tuple[EnvSpec, ...] = ()  # the other teams that such an algorithm is built with
+    plays: tuple[str, ...] = ()  # the agents that it acts for, if not all
+
+    @property
+    def has_own_code(self) -> bool:
+        return bool(self.algorithm) or ":" in self.settings.encoder + self.settings.communication
 
     def build(self) -> "NetworkPolicy":
         """A policy to load weights into. Making it leaves the global random stream as it was."""
@@ -77,6 +84,7 @@ class Blueprint:
             and self.neighborhood.model_dump(include=set(Neighborhood.model_fields)),
             **({"algorithm": dict(self.algorithm)} if self.algorithm else {}),
             **({"watched": [each.to_json() for each in self.watched]} if self.watched else {}),
+            **({"plays": list(self.plays)} if self.plays else {}),
         }
 
     @classmethod
@@ -89,12 +97,15 @@ class Blueprint:
             Neighborhood.parse(data["neighborhood"]) if data.get("neighborhood") else None,
             data.get("algorithm"),
             tuple(map(EnvSpec.from_json, data.get("watched", ()))),
+            tuple(data.get("plays", ())),
         )
 
 
 class TeamPolicy(nn.Module, ABC):
     explores = True  # a frozen team plays greedily while the others train
+    blueprint: Blueprint  # unless it is random
     neighborhood: Neighborhood | None = None
+    max_neighbors = 0  # of an agent, if they communicate over a graph
     sees_last_action = False
 
     def __init__(self, spec: EnvSpec) -> None:
@@ -127,6 +138,10 @@ class TeamPolicy(nn.Module, ABC):
     @abstractmethod
     def next_actions(self, batch: Batch, generator: torch.Generator) -> Tensor:
         """[B, T, N, A] what the team would do after each step, encoded, in greedy play."""
+
+    def outputs(self, observation: TeamObservation, memory: Memory) -> tuple[Tensor, Tensor]:
+        """The network's outputs [E, N, A] for one moment, and its memory afterwards."""
+        raise NotImplementedError
 
     def seen_action(self, memory: Memory) -> Tensor:
         """[E, N, A] each agent's last action, where A is 0 unless that is an input."""
@@ -192,9 +207,15 @@ class NetworkPolicy(TeamPolicy):
         ]
         self.input_size = sum(part.total for part in self.input_parts)
         self.normalizer = settings.standardizer(Part.observations(spec))
-        encoder = Encoder(self.input_parts, settings, None if settings.share_weights else spec.size)
+        stack = None if settings.share_weights else spec.size
+        encoder = Encoder(self.input_parts, settings, stack)
+        self.max_neighbors = settings.max_neighbors * (settings.communication == "graph")
         self.network: Any
         if (own := make_own(encoder.size, head.outputs) if make_own else None) is not None:
+            if settings.communication != "none":
+                raise InputError(
+                    "algorithm.communication: a network of your own has no such layer."
+                )
             remembers = settings.memory != "none"
             self.network = OwnNetwork(
                 own, "make_network", head.outputs, remembers, encoder.if_needed()
@@ -210,6 +231,8 @@ class NetworkPolicy(TeamPolicy):
                 shared=settings.share_weights,
                 agent_id=settings.agent_id,
                 encoder=encoder.if_needed(),
+                communication=_communication(settings, stack),
+                pointer=_pointer(blueprint, stack) if head.outputs == spec.action_size else None,
             )
         self.head, self._usual_head = head, usual_head
 
@@ -271,7 +294,14 @@ class NetworkPolicy(TeamPolicy):
         if isinstance(self.network, OwnNetwork):
             wanted = batch.alive
         output: Tensor = (network or self.network)(
-            inputs, batch.memory, batch.acting, frames, batch.played, wanted, head
+            inputs,
+            batch.memory,
+            batch.acting,
+            frames,
+            batch.played,
+            wanted,
+            head,
+            **self._links(batch),
         )
         return output
 
@@ -280,10 +310,14 @@ class NetworkPolicy(TeamPolicy):
         return (self.encode(best) * batch.acting[..., None])[:, 1:]
 
     def outputs(self, observation: TeamObservation, memory: Memory) -> tuple[Tensor, Tensor]:
-        """The network's outputs [E, N, A] for one moment, and its memory afterwards."""
         x = self._inputs(observation, observation.obs[:, None], memory.history)
-        output, hidden = self.network.step(x, memory.memory, observation.acting, observation.alive)
+        output, hidden = self.network.step(
+            x, memory.memory, observation.acting, observation.alive, **self._links(observation)
+        )
         return output, hidden
+
+    def _links(self, observation: TeamObservation) -> dict[str, Tensor | None]:
+        return {"neighbors": observation.neighbors} if self.max_neighbors else {}
 
     def step(
         self,
@@ -303,6 +337,22 @@ class NetworkPolicy(TeamPolicy):
             if self.spec.turn_based:
                 history = torch.where(observation.acting[:, None, :, None], history, memory.history)
         return action, Memory(history=history, last_action=last_action, memory=hidden)
+
+
+def _communication(settings: PolicySettings, stack: int | None) -> nn.Module | None:
+    name, width = settings.communication, settings.hidden[0]
+    if ":" in name:
+        return OwnCommunication(name, settings.communication_kwargs, width)
+    kind = {"attention": Broadcast, "graph": Graph}.get(name)
+    return kind(width, settings.attention_heads, settings.activation, stack) if kind else None
+
+
+def _pointer(blueprint: Blueprint, stack: int | None) -> Pointer | None:
+    settings, entities = blueprint.settings, blueprint.spec.entities
+    if settings.encoder != "attention" or not (entities and entities.targets):
+        return None
+    latest = (settings.window - 1) * entities.size
+    return Pointer(entities, latest, settings.attention_width, settings.activation, stack)
 
 
 def _windows(x: Tensor, counted: Tensor, episode: Tensor, blank: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Learning curves over seeds, from the metrics files."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -18,6 +19,7 @@ class Curve:
     seconds: Array  # [points] the mean time that seeds took to get there
     seeds: Array  # [seeds, points] NaN where a seed has no value
     band: Band  # its interval is NaN where a seed is missing
+    stage_starts: tuple[float, ...] = ()  # steps, as the mean over the seeds that got there
 
     @property
     def whole(self) -> Array:
@@ -53,4 +55,14 @@ def curve_of(method: Variant, metric: str) -> Curve | None:
     )
     band = stats.mean_curve(seeds)._replace(value=np.nanmean(seeds, axis=0))
     # Time would run backwards where a slow seed ends.
-    return Curve(steps, np.maximum.accumulate(np.nanmean(seconds, axis=0)), seeds, band)
+    times = np.maximum.accumulate(np.nanmean(seconds, axis=0))
+    return Curve(steps, times, seeds, band, _stage_starts(method))
+
+
+def _stage_starts(method: Variant) -> tuple[float, ...]:
+    starts: dict[float, list[float]] = {}
+    for record in method.records:
+        for before, row in pairwise(record.rows):
+            if row.get("stage") != before.get("stage"):
+                starts.setdefault(row["stage"], []).append(before["env_steps"])
+    return tuple(float(np.mean(each)) for each in starts.values())

@@ -21,6 +21,7 @@ MOST_WITH_SEEDS = 4  # curves that show their two seeds, for lack of an interval
 MOST_SHADED = 7  # profiles, whose wide bands hide each other
 Baseline = tuple[str, float] | None
 _REFERENCE: Look = {"color": "#777777", "linestyle": "-.", "linewidth": 1}
+_STAGE: Look = {"linestyle": (0, (1, 2)), "linewidth": 1}
 _OTHERS: Look = {"color": GREY, "linewidth": 0.7}
 
 
@@ -49,9 +50,13 @@ def learning_curves(
         if len(curve.seeds) == 2 and len(curves) <= MOST_WITH_SEEDS:
             axes.plot(x, curve.seeds.T, color=look["color"], linewidth=0.6, alpha=0.45)
         _shade(axes, x, curve.band, look)
+        for start in np.interp(curve.stage_starts, curve.steps, x):
+            axes.axvline(start, color=look["color"], **_STAGE)
     entries = {name: look for name, look in looks.items() if name in curves}
     if others := len(curves) - len(entries):
         entries[f"{others} others"] = _OTHERS
+    if any(curve.stage_starts for name, curve in curves.items() if name in looks):
+        entries["a stage starts"] = {"color": "#777777", **_STAGE}
     if baseline:
         axes.axhline(baseline[1], **_REFERENCE)
         entries[without_folders(baseline[0])] = _REFERENCE
@@ -125,11 +130,21 @@ def improvements(comparison: Comparison) -> Figure:
 
 
 def cross_play(names: Sequence[str], returns: Array, team: str, opponents: str) -> Figure:
-    digits = int(np.clip(2 - np.floor(np.log10(np.abs(returns).max() or 1)), 0, 3))
-    cells = {(i, j): f"{value:.{digits}f}" for (i, j), value in np.ndenumerate(returns)}
-    figure, axes = _matrix(names, returns, cells, cmap="Blues")
+    figure, axes = _matrix(names, returns, _cells(returns), cmap="Blues")
     axes.set(title=wrapped(f"Return of {team}"), ylabel=wrapped(team), xlabel=wrapped(opponents))
     return figure
+
+
+def tournament(names: Sequence[str], values: Array, opposed: bool) -> Figure:
+    colors = {"cmap": "RdBu", "vmin": -0.1, "vmax": 1.1} if opposed else {"cmap": "Blues"}
+    figure, axes = _matrix(names, values, _cells(values, 2 if opposed else 3), **colors)
+    axes.set_title("Row's wins against column" if opposed else "Return per agent, as partners")
+    return figure
+
+
+def _cells(values: Array, most_digits: int = 3) -> dict[tuple[int, int], str]:
+    digits = int(np.clip(2 - np.floor(np.log10(np.abs(values).max() or 1)), 0, most_digits))
+    return {(i, j): f"{value:.{digits}f}" for (i, j), value in np.ndenumerate(values)}
 
 
 def _matrix(

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from marl_rllib.envs.make import make_env
 from marl_rllib.errors import InputError, NonFiniteError
+from marl_rllib.policy.fitting import regrouped
 from marl_rllib.policy.store import SavedPolicy
 from marl_rllib.policy.team import TeamPolicy
 from marl_rllib.redaction import scrubbed
@@ -38,7 +39,7 @@ def require_playable(task: Task, referee: Referee) -> None:
         return
     if referee.rules.env:
         with closing(make_env(env := referee.rules.env_of(record.config), 1)) as instance:
-            instance.spec.require_like(saved.spec, f"--env {env.name}")
+            regrouped(saved.policies, instance.spec, f"--env {env.name}")
     _stand_ins(task, saved, referee)
 
 

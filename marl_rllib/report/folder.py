@@ -11,19 +11,18 @@ from marl_rllib.runs.folder import MANIFEST
 from marl_rllib.storage import Place, Source, locate
 
 FORMAT = 1
-OWN = ".marl-report"
 _PLAIN = re.compile(r"(figures/)?\w[\w.-]*")
 
 
 class Folder:
     """Keeps a list of what it wrote, and replaces or removes nothing else."""
 
-    def __init__(self, path: Source) -> None:
-        self.path = locate(path)
-        self.cache = self.path / OWN / "scores"
-        self._list = self.path / OWN / "files.json"
+    def __init__(self, path: Source, kind: str = "report") -> None:
+        self.path, self._kind = locate(path), kind
+        self._own = self.path / f".marl-{kind}"
+        self.cache, self._list = self._own / "scores", self._own / "files.json"
         if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"--out: {path} is a file, and a report is a folder.")
+            raise InputError(f"--out: {path} is a file, and a {kind} is a folder.")
         try:
             listed = read_versioned(self._list, FORMAT).get("files", {})
         except DamagedFile:  # or missing. No file here then counts as ours
@@ -33,7 +32,7 @@ class Folder:
     def is_report_at(self, place: Place) -> bool:
         """Whether `place` is this folder, and holds a report and no run."""
         here = place.resolve() == self.path.resolve()
-        return here and (place / OWN).exists() and not (place / MANIFEST).exists()
+        return here and self._own.exists() and not (place / MANIFEST).exists()
 
     def claim(self, names: Iterable[str]) -> None:
         """Raises unless these files can be written."""
@@ -41,11 +40,12 @@ class Folder:
             file = self.path / name
             if name not in self._written and file.exists():
                 raise InputError(
-                    f"{file} is not from an earlier report, and is never overwritten. "
+                    f"{file} is not from an earlier {self._kind}, and is never overwritten. "
                     "Move it, or choose another --out."
                 )
         try:
-            for folder in (self.cache, self.path / "figures"):
+            inner = (self.cache, self.path / "figures") if self._kind == "report" else (self._own,)
+            for folder in inner:
                 folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"Cannot make {folder}: {error.strerror}.") from None

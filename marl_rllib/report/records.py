@@ -7,6 +7,7 @@ from typing import Any
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.reader import read_stored
 from marl_rllib.experiment.schema import Experiment
+from marl_rllib.experiment.stages import at_stage
 from marl_rllib.experiment.tune_settings import TuneSettings
 from marl_rllib.redaction import scrubbed
 from marl_rllib.runs.folder import CONFIG, Row, Run, Trial
@@ -78,7 +79,8 @@ def _records(run: Run, tell: Callable[[str], None]) -> Iterator[Record]:
             try:
                 if trial.setting not in configs:
                     configs[trial.setting] = read_stored(run.config_of(trial))
-                record.experiment = configs[trial.setting]
+                stage = int(rows[-1].get("stage", 0)) if rows else 0
+                record.experiment = at_stage(configs[trial.setting], stage)
             except InputError as error:
                 record.problem = scrubbed(str(error))
         yield record
@@ -87,4 +89,4 @@ def _records(run: Run, tell: Callable[[str], None]) -> Iterator[Record]:
 def _is_needed(metric: str) -> bool:
     name = metric.removeprefix("evaluation/")
     of_team = name.startswith("return/teams/") and name.endswith("/mean")
-    return of_team or name == "return/mean" or metric in ("env_steps", "seconds")
+    return of_team or name == "return/mean" or metric in ("env_steps", "seconds", "stage")

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -16,9 +16,11 @@ from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.experiment.reader import as_scored
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.files import write_atomically
-from marl_rllib.play.scores import MOST_EPISODE_STEPS, opponents_from, score
+from marl_rllib.play.players import open_opponent, opponents_from
+from marl_rllib.play.scores import MOST_EPISODE_STEPS, score, scoring_env
+from marl_rllib.policy.fitting import regrouped
 from marl_rllib.policy.store import SavedPolicy
-from marl_rllib.policy.team import NetworkPolicy, TeamPolicy
+from marl_rllib.policy.team import RandomPolicy, TeamPolicy
 from marl_rllib.report.folder import digest
 from marl_rllib.report.names import identity
 from marl_rllib.report.records import Record
@@ -64,7 +66,9 @@ class Referee:
         """Also once, so that every trial meets the same ones if their run is still training."""
         key = identity([against, {name: spec.to_json() for name, spec in teams.items()}])
         if key not in self._opponents:
-            self._opponents[key] = opponents_from(against, None, self.rules.checkpoint, teams)
+            self._opponents[key] = opponents_from(
+                open_opponent(against, None, self.rules.checkpoint), teams
+            )
         return self._opponents[key]
 
     def forget(self) -> None:
@@ -83,23 +87,23 @@ class Referee:
         file = self._cache / f"{key}.json"
         with suppress(FileNotFoundError, ValueError, TypeError):
             return Result(**json.loads(file.read_bytes()))
-        scores = score(
-            env,
-            self.open(record).spec,
-            policies,
-            episodes=episodes,
-            seed=seed,
-            max_steps=longest,
-            sample=sample,
-            in_full=True,
-        )
+        with closing(scoring_env(env, self.open(record).spec, episodes)) as instance:
+            scores = score(
+                instance,
+                regrouped(policies, instance.spec, env.name),
+                episodes=episodes,
+                seed=seed,
+                max_steps=longest,
+                sample=sample,
+                in_full=True,
+            )
         result = Result(scores["returns"], next(iter(scores["teams"].values())).get("win_rate"))
         write_atomically(file, json.dumps(result._asdict()))
         return result
 
 
 def _fingerprint(policy: TeamPolicy) -> object:
-    if not isinstance(policy, NetworkPolicy):
+    if isinstance(policy, RandomPolicy):
         return policy.spec.agents
     weights = {name: each.contiguous().clone() for name, each in policy.state_dict().items()}
     return [policy.blueprint.to_json(), digest(safetensors.torch.save(weights))]

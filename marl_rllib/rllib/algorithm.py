@@ -42,7 +42,7 @@ from marl_rllib.runs.checkpoints import Checkpoint, Damaged
 from marl_rllib.storage import is_uri
 from marl_rllib.training.collector import Sample
 from marl_rllib.training.game import Episodes
-from marl_rllib.training.metrics import return_metrics
+from marl_rllib.training.metrics import mirrors_results, return_metrics
 from marl_rllib.training.plan import Plan
 
 Result = TypeVar("Result")
@@ -71,6 +71,7 @@ class MARLAlgorithm(AlgorithmBase):
         self.stop_request = StopRequest()
         self.last_step = self.plan.steps  # a run that is extended keeps its schedules
         self.pause_every = self.plan.evaluate_every  # another period at which iterations end
+        self.pause_at = 0  # and a step at which one does
         self.sampling: Callable[[], list[Sample]] | None = None  # under way, with `overlap`
         self._report: dict[str, float] = {}
         self._latest = {EPISODE_RETURN_MEAN: float("nan"), EPISODE_LEN_MEAN: float("nan")}
@@ -100,7 +101,8 @@ class MARLAlgorithm(AlgorithmBase):
     def _iteration_end(self) -> int:
         report_every = min(max(self.plan.steps // 100, 1), LONGEST_ITERATION_STEPS)
         periods = (report_every, self.plan.evaluate_every, self.pause_every, self.last_step)
-        return min((self.env_steps // period + 1) * period for period in periods)
+        ends = [(self.env_steps // period + 1) * period for period in periods]
+        return min(ends + [self.pause_at] * (self.pause_at > self.env_steps))
 
     def _start_sampling(self, weights: store.Weights, env_steps: int) -> Callable[[], list[Sample]]:
         call = partial(JointEnvRunner.sample, weights=weights, env_steps=env_steps)
@@ -129,10 +131,14 @@ class MARLAlgorithm(AlgorithmBase):
         """Gives the weights to sample with next."""
         group, shares = self.learner_group, _shares(samples, len(self.learners))
         steps = {NUM_ENV_STEPS_SAMPLED_LIFETIME: span.stop, NUM_ENV_STEPS_SAMPLED: len(span)}
+        told: dict[str, Any] = {"timesteps": steps, "return_state": True}
+        if self.plan.prioritises_snapshots:
+            episodes = Episodes.join([each.episodes for each in samples])
+            told["results"] = mirrors_results(episodes, self.plan)
         if group.is_local:
-            results = group.update(batch=shares[0], timesteps=steps, return_state=True)
+            results = group.update(batch=shares[0], **told)
         else:
-            group.update(batches=shares, timesteps=steps, return_state=True, async_update=True)
+            group.update(batches=shares, async_update=True, **told)
             results = finish_update(group)
         for result in results:
             if result and "weights" in result:
@@ -192,7 +198,7 @@ class MARLAlgorithm(AlgorithmBase):
         steps = self.plan.evaluation_steps or int(episodes.lengths.sum())
         counts = {NUM_EPISODES: len(episodes), NUM_ENV_STEPS_SAMPLED: steps}
         metrics = {
-            **return_metrics(episodes, self.plan),
+            **return_metrics(episodes, self.plan, evaluating=True),
             ENV_RUNNER_RESULTS: _in_rllib_terms(episodes) | counts,
         }
         hooks.call(

@@ -4,8 +4,9 @@ import json
 import warnings
 import zlib
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from marl_rllib.policy.store import Weights
 from marl_rllib.rllib.learner import JointLearner
 from marl_rllib.rllib.runner import JointEnvRunner
 from marl_rllib.runs.checkpoints import Checkpoint
@@ -83,6 +84,39 @@ def without_stale(checkpoint: Checkpoint, plan: Plan) -> Checkpoint:
         warnings.warn("Replay starts afresh: its size or the environment differs.", stacklevel=1)
     files = {name: each for name, each in checkpoint.files.items() if not name.startswith(stale)}
     return Checkpoint(checkpoint.facts, files)
+
+
+def start_from(algorithm: "MARLAlgorithm", weights: Weights) -> list[str]:
+    """Says which networks did not fit."""
+    return algorithm.learners.each(lambda learner: learner.league.start_from(weights))[0]
+
+
+class Carried(NamedTuple):
+    """What an Algorithm leaves to the next stage's."""
+
+    plan: Plan
+    checkpoint: Checkpoint
+    weights: Weights
+
+    @classmethod
+    def of(cls, algorithm: "MARLAlgorithm") -> "Carried":
+        checkpoint, plan = capture(algorithm, replay=True), algorithm.plan
+        checkpoint.facts["conditions"] = conditions(plan)
+        weights = algorithm.on_learner(JointLearner.weights)
+        return cls(plan, checkpoint, {name: weights[name] for name in plan.learning})
+
+    def into(self, algorithm: "MARLAlgorithm") -> list[str]:
+        """All of it if the environment and the networks are the same, and else the weights."""
+        notices = start_from(algorithm, self.weights)
+        if algorithm.plan.env == self.plan.env and not notices:
+            restore(algorithm, without_stale(self.checkpoint, algorithm.plan))
+        else:
+            fresh = capture(algorithm, replay=False)
+            fresh.facts.update(
+                {key: self.checkpoint.facts[key] for key in ("env_steps", "episodes")}
+            )
+            restore(algorithm, fresh)
+        return notices
 
 
 def _load(saved: bytes, replays: list[bytes], steps: int, own: bool, learner: JointLearner) -> None:

@@ -84,7 +84,7 @@ class JointLearner(LearnerBase):
         self.before_gradient_based_update(timesteps=timesteps)
         for team, rows in self.league.rows_to_learn(batch or training_data.batch).items():
             self.updaters[team].learn(rows, span)
-        self.league.move_on(span)
+        self.league.move_on(span, kwargs.get("results"))
         self.after_gradient_based_update(timesteps=timesteps)
         return {"weights": self.acting_weights(for_training=True)} if return_state else {}
 

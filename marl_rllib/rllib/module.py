@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from marl_rllib.algorithms.method import Loss, Method
 from marl_rllib.data.batch import TeamObservation
 from marl_rllib.errors import InputError, unknown
+from marl_rllib.policy.neighbors import links
 from marl_rllib.policy.team import EXTRA, Memory, TeamPolicy
 from marl_rllib.rllib import old_names  # noqa: F401 - every such pickle imports this module first
 from marl_rllib.seeds import seeded_globals
@@ -142,8 +143,10 @@ class TeamModule(TorchRLModule, InferenceOnlyAPI):
             waiting=batch.get("waiting"),
             mean_action=batch.get("mean_action"),
         )
+        places = batch.get("position"), batch.get("neighbors")
+        if policy.max_neighbors:
+            seen.neighbors = links(acting, *places, policy.max_neighbors)
         if policy.neighborhood and seen.mean_action is None:
-            places = batch.get("position"), batch.get("neighbors")
             mean = policy.neighborhood.mean_action
             seen.mean_action = mean(memory.last_action, seen.in_play, *places)
         return seen

@@ -18,6 +18,7 @@ from marl_rllib.envs.lookup import Seat
 from marl_rllib.envs.make import make_env
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.envs.settings import EnvSettings
+from marl_rllib.policy.fitting import regrouped
 from marl_rllib.policy.store import Weights
 from marl_rllib.rllib.callbacks import Episode, Hooks
 from marl_rllib.rllib.module import team_spaces
@@ -124,14 +125,20 @@ class JointEnvRunner(EnvRunner, Checkpointable):
         if self._evaluation_env is None:
             settings = plan.evaluation_env or plan.env
             self._evaluation_env = self._make_env(settings, plan.evaluation_copies)
+        policies = regrouped(self._policies, self._evaluation_env.spec, "evaluation.env")
+        # An RLModule is for one size of team.
+        acts = {
+            team: self._acts[team] if policy is self._policies[team] else policy.step
+            for team, policy in policies.items()
+        }
         return play_episodes(
             self._evaluation_env,
-            self._policies,
+            {team: policy.to(self._device) for team, policy in policies.items()},
             plan.evaluation_episodes or 10,
             seed=derive(plan.seed, "evaluation"),
             max_steps=plan.max_episode_steps,
             explore=plan.evaluation_samples,
-            acts=self._acts,
+            acts=acts,
             steps=plan.evaluation_steps,
         )
 

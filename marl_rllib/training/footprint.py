@@ -6,9 +6,12 @@ from typing import Any
 
 import psutil
 
+from marl_rllib.algorithms.attention_critic import AttentionCritic
 from marl_rllib.algorithms.method import Method
 from marl_rllib.algorithms.settings import DEFAULT_REPLAY_STEPS, FreshSettings, ReplaySettings
 from marl_rllib.errors import InputError
+from marl_rllib.networks.communication import Graph
+from marl_rllib.networks.entities import EntityEncoder
 from marl_rllib.networks.images import ImageEncoder
 from marl_rllib.networks.layers import Linear
 from marl_rllib.training.plan import Plan
@@ -31,14 +34,17 @@ def step_bytes(team: Team, agents: int, replay: ReplaySettings | None = None) ->
     size = {"obs": 4, "state": 4, "last_action": 4, "action": 4 if spec.continuous else 8}
     if replay:
         size = {name: kind.itemsize for name, kind in stored_types(spec, replay).items()}
-    per_action = 1  # the legal mask
+    per_action, linked = 1, 0  # the legal mask, and neighbours
     if blueprint:
         per_action += size["last_action"] * blueprint.settings.last_action
         per_action += 4 * (blueprint.neighborhood is not None)
+        linked = (
+            8 * blueprint.settings.max_neighbors * (blueprint.settings.communication == "graph")
+        )
     action = size["action"] * (spec.action_size if spec.continuous else 1)
     reward_and_masks = 6 + spec.turn_based
     own = spec.obs_size * size["obs"] + spec.action_size * per_action + action + reward_and_masks
-    return agents * own + spec.state_size * size["state"] * team.uses_state
+    return agents * (own + linked) + spec.state_size * size["state"] * team.uses_state
 
 
 def estimate(plan: Plan) -> dict[str, float]:
@@ -62,8 +68,12 @@ def _learner(plan: Plan, name: str, frames: int) -> dict[str, float]:
     networks = sum(each.nbytes * (5 if each.requires_grad else 1) for each in method.parameters())
     activations = 0  # the values that one agent's step leaves in the trained networks
     for path, module in method.named_modules():
-        if isinstance(module, ImageEncoder) and not path.startswith("target."):
+        if isinstance(module, ImageEncoder | EntityEncoder) and not path.startswith("target."):
             activations += module.activations
+        elif isinstance(module, Graph) and not path.startswith("target."):
+            activations += 4 * settings.max_neighbors * settings.hidden[0]
+        elif isinstance(module, AttentionCritic) and not path.startswith("target."):
+            activations += team.spec.size  # its mask
         elif isinstance(module, Linear) and not path.startswith("target."):
             activations += sum(module.weight.shape[-2:]) // (
                 1 if _per_agent(path, method) else team.spec.size

@@ -24,6 +24,8 @@ def joint_q_table(
     """Q_tot, with an axis per agent, in the environment's reward units. Memory starts blank."""
     spec = method.spec
     assert method.mixer is not None
+    if method.settings.attends_for_state:
+        raise InputError("A joint Q table needs a mixer of the state, and this one attends.")
     sizes = [codec.size for codec in spec.action_codecs]
     if math.prod(sizes) > MOST_JOINT_ACTIONS:
         raise InputError(f"A joint Q table holds at most {MOST_JOINT_ACTIONS:,} joint actions.")

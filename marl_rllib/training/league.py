@@ -1,8 +1,6 @@
 """All of a trial's teams on the learner's side: who learns from which rows, and who plays what."""
 
-import random
-from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,14 +12,11 @@ from marl_rllib.data.batch import Batch, join
 from marl_rllib.data.replay import Replay
 from marl_rllib.policy.team import TeamPolicy
 from marl_rllib.runs.packing import pack, unpack
-from marl_rllib.seeds import derive
 from marl_rllib.training.allocator import keep_freed_memory
 from marl_rllib.training.buffers import ReplayBuffer
 from marl_rllib.training.plan import Plan
-from marl_rllib.training.team_settings import Snapshots
+from marl_rllib.training.snapshots import Pool, State, copied
 from marl_rllib.training.updater import Updater
-
-State = dict[str, Tensor]
 
 
 class League:
@@ -41,7 +36,7 @@ class League:
             team.name: team.given.same_as or team.name for team in teams if team.algorithm
         }
         self._pools = {
-            team.name: _Pool(team.given.snapshots, plan, team.name, self._policy_state(team.name))
+            team.name: Pool(team.given.snapshots, plan, team.name, self._policy_state(team.name))
             for team in teams
             if team.given.snapshots.probability
         }
@@ -72,9 +67,14 @@ class League:
                 rows[main].append(replace(batches[side], others=others))
         return {name: join(each) for name, each in rows.items()}
 
-    def move_on(self, span: range) -> None:
-        """Takes the snapshots that fell due, and picks who plays the next collection."""
+    def move_on(self, span: range, results: Mapping[str, Sequence[float]] | None = None) -> None:
+        """Takes the snapshots that fell due, and picks who plays the next collection.
+
+        `results` are the learner's against each mirror in the episodes that have just ended: 1 for
+        a win, and a half for a draw.
+        """
         for name, pool in self._pools.items():
+            pool.note((results or {}).get(name, ()))
             pool.move_on(span, self._policy_state(name))
 
     def acting_weights(self, for_training: bool = False) -> dict[str, State]:
@@ -96,13 +96,17 @@ class League:
             weights[name] = {key: state[key] for key in state if not key.startswith("target.")}
         return weights
 
-    def start_from(self, weights: Mapping[str, Mapping[str, Tensor]]) -> None:
-        """Takes another run's weights, by team, and nothing else of it."""
+    def start_from(self, weights: Mapping[str, Mapping[str, Tensor]]) -> list[str]:
+        """Takes another run's weights, by team, and nothing else of it. Says what did not fit."""
+        notices = []
         for name, state in weights.items():
-            self._methods[name].start_from(state)
+            if afresh := self._methods[name].start_from(state):
+                listed = ", ".join(each.replace("_", " ") for each in afresh)
+                notices.append(f"Team {name!r} keeps its policy, and these start afresh: {listed}.")
             self.updaters[name].follow_schedules(0)
         for name, pool in self._pools.items():
-            pool.snapshots[0] = _copied(self._policy_state(name))
+            pool.snapshots[0] = copied(self._policy_state(name))
+        return notices
 
     def _replays(self) -> dict[str, Replay]:
         buffers = {name: updater.buffer for name, updater in self.updaters.items()}
@@ -129,43 +133,7 @@ class League:
             pool.set_state(state["pools"][name])
 
 
-class _Pool:
-    """A mirror's past policies, and the one, if any, that plays the next collection."""
-
-    def __init__(self, settings: Snapshots, plan: Plan, team: str, first: State) -> None:
-        self._probability = settings.probability
-        self._every = settings.every or max(plan.steps // 20, 1)
-        self._random = random.Random(derive(plan.seed, "snapshots", team))
-        self.snapshots: deque[State] = deque([_copied(first)], settings.keep)
-        self.playing: State | None = None
-
-    def move_on(self, span: range, current: State) -> None:
-        if span.start // self._every < span.stop // self._every:
-            self.snapshots.append(_copied(current))
-        past = self._random.random() < self._probability
-        self.playing = None
-        if past:  # it explores as much as the current policy; its own old ε may be 1
-            exploration = {"head.exploration": current["head.exploration"]}
-            self.playing = self._random.choice(self.snapshots) | exploration
-
-    def get_state(self) -> dict[str, Any]:
-        return {
-            "snapshots": [*self.snapshots],
-            "playing": self.playing,
-            "random": self._random.getstate(),
-        }
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        self.snapshots = deque(state["snapshots"], self.snapshots.maxlen)
-        self.playing = state["playing"]
-        self._random.setstate(state["random"])
-
-
 def _stored(valid: Tensor, **fields: Any) -> Batch:
     """In a row of format 1, all steps up to the last valid one were played."""
     fields.setdefault("played", valid.flip(1).cumsum(1).flip(1) > 0)
     return Batch(valid=valid, **fields)
-
-
-def _copied(state: State) -> State:
-    return {key: tensor.clone() for key, tensor in state.items()}

@@ -1,6 +1,6 @@
 """Returns, summarised under the names that the metrics file uses."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import torch
 from torch import Tensor
@@ -28,6 +28,30 @@ def team_returns(episodes: Episodes, spec: EnvSpec, team: EnvSpec) -> Tensor:
     return episodes.returns[:, columns(spec, team)].mean(1)
 
 
+def standings(
+    episodes: Episodes, spec: EnvSpec, teams: Iterable[EnvSpec], by_survival: bool
+) -> Tensor:
+    """[episodes, teams] what decides who wins."""
+    values = episodes.survivors.double() if by_survival else episodes.returns
+    return torch.stack([values[:, columns(spec, team)].mean(1) for team in teams], 1)
+
+
+def first_teams_results(scores: Tensor) -> Tensor:
+    """[episodes] from standings(): 1 for a win over all others, a half for a draw, and 0."""
+    return ((scores[:, 0] - scores[:, 1:].amax(1)).sign() + 1) / 2
+
+
+def mirrors_results(episodes: Episodes, plan: Plan) -> dict[str, list[float]]:
+    """The learner's results against each mirror that draws its snapshots by them."""
+    found = {}
+    for name, team in plan.teams.items():
+        if team.given.same_as and team.given.snapshots.weighting != "uniform":
+            sides = plan.teams[team.given.same_as].spec, team.spec
+            scores = standings(episodes, plan.spec, sides, plan.won_by_survival)
+            found[name] = first_teams_results(scores).tolist()
+    return found
+
+
 def contest(
     episodes: Episodes, spec: EnvSpec, teams: Mapping[str, EnvSpec], by_survival: bool
 ) -> dict[str, dict[str, float]]:
@@ -38,8 +62,7 @@ def contest(
     living = [episodes.survivors[:, columns(spec, team)].double() for team in teams.values()]
     found = {}
     if len(teams) > 1:
-        returns = [team_returns(episodes, spec, team) for team in teams.values()]
-        scores = torch.stack([each.mean(1) for each in living] if by_survival else returns, 1)
+        scores = standings(episodes, spec, teams.values(), by_survival)
         found["win_rate"] = (scores > scores.topk(2).values[:, 1:]).double().mean(0).tolist()
     if by_survival or not episodes.survivors.all():
         found["survivors"] = [float(each.sum(1).mean()) for each in living]
@@ -52,25 +75,26 @@ def reported_info(episodes: Episodes) -> dict[str, Tensor]:
     return {name: values for name, values in given.items() if len(values)}
 
 
-def return_metrics(episodes: Episodes, plan: Plan) -> dict[str, float]:
+def return_metrics(episodes: Episodes, plan: Plan, evaluating: bool = False) -> dict[str, float]:
     """`return/mean` and its like are the first team's."""
     if not len(episodes):
         return {}
-    teams = {name: team.spec for name, team in plan.teams.items()}
+    spec, teams = plan.spec, {name: team.spec for name, team in plan.teams.items()}
+    if evaluating and plan.evaluation_spec:
+        spec, teams = plan.evaluation_spec, dict(plan.evaluation_teams or {})
     series = {
-        f"return/teams/{name}": team_returns(episodes, plan.spec, team)
-        for name, team in teams.items()
+        f"return/teams/{name}": team_returns(episodes, spec, team) for name, team in teams.items()
     }
     series = {"return": next(iter(series.values())), **series}
-    if plan.spec.size <= MOST_AGENTS_LISTED:
-        agents = zip(plan.spec.agents, episodes.returns.unbind(1), strict=True)
+    if spec.size <= MOST_AGENTS_LISTED:
+        agents = zip(spec.agents, episodes.returns.unbind(1), strict=True)
         series |= {f"return/agents/{agent}": returns for agent, returns in agents}
     steps = float(episodes.lengths.double().mean())
     metrics = {"episode_steps": steps}
     for name, values in series.items():
         metrics |= {f"{name}/{statistic}": value for statistic, value in summary(values).items()}
         metrics[f"{name}/per_step"] = metrics[f"{name}/mean"] / steps
-    for name, by_team in contest(episodes, plan.spec, teams, plan.won_by_survival).items():
+    for name, by_team in contest(episodes, spec, teams, plan.won_by_survival).items():
         metrics |= {f"{name}/{team}": value for team, value in by_team.items()}
     for name, values in reported_info(episodes).items():
         metrics[f"info/{name}"] = float(values.double().mean())

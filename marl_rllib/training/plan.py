@@ -37,6 +37,9 @@ class Plan:
     evaluation_env: EnvSettings | None = None  # if it differs
     evaluation_steps: int = 0  # if they are counted in place of episodes
     evaluation_copies: int = 1
+    # If evaluation has other agents or entities than training, or has them in another order:
+    evaluation_spec: EnvSpec | None = None
+    evaluation_teams: Mapping[str, EnvSpec] | None = None
 
     @property
     def row_length(self) -> int:
@@ -56,6 +59,10 @@ class Plan:
     def has_fixed_opponents(self) -> bool:
         """Whether a higher return means a better policy, and not perhaps a weaker opponent."""
         return sum(team.algorithm is not None for team in self.teams.values()) == 1
+
+    @property
+    def prioritises_snapshots(self) -> bool:
+        return any(team.given.snapshots.weighting != "uniform" for team in self.teams.values())
 
     def watched_by(self, name: str) -> list[str]:
         return watched_by(self.teams, name)

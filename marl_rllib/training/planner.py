@@ -18,6 +18,7 @@ from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError, nearest
+from marl_rllib.policy.fitting import regrouped
 from marl_rllib.policy.joint import JointPolicy, columns
 from marl_rllib.seeds import seeded_globals
 from marl_rllib.training.footprint import require_memory
@@ -88,7 +89,11 @@ def _probed(trial: TrialSettings, algorithm: Mapping[str, Any], seed: int) -> Pl
         return replace(plan, no_state=fault)
     if plan.evaluation_env:
         with seeded_globals(0, "probe"), closing(make_env(plan.evaluation_env, 1)) as other:
-            other.spec.require_like(plan.spec, "evaluation.env")
+            trained = {name: team.build_policy() for name, team in plan.teams.items()}
+            policies = regrouped(trained, other.spec, "evaluation.env")
+            if policies != trained or other.spec.agents != plan.spec.agents:
+                specs = {name: each.spec for name, each in policies.items()}
+                plan = replace(plan, evaluation_spec=other.spec, evaluation_teams=specs)
     repeats = isinstance(env, Copies) and plan.reads_state and env.states.repeats
     return replace(plan, state_repeats=repeats)
 
@@ -104,7 +109,8 @@ def _rehearse(plan: Plan, env: BatchedEnv, steps: int) -> None:
         probe(env, steps)
         if isinstance(env, Copies) and env.states.repeats:  # look for longer before relying on it
             probe(env)
-    if any(team.blueprint and team.blueprint.neighborhood for team in plan.teams.values()):
+    blueprints = (team.blueprint for team in plan.teams.values() if team.blueprint)
+    if any(each.neighborhood or each.settings.communication == "graph" for each in blueprints):
         policies = {name: team.build_policy() for name, team in plan.teams.items()}
         game = Game(env, JointPolicy(plan.spec, policies, 1, torch.Generator()), seed=0)
         for _ in range(min(steps, 4)):
@@ -125,6 +131,12 @@ def _settled(
     batch = min((each.batch_steps for each in fresh if each.batch_steps), default=None)
     if batch and trial.resources.overlap:
         raise InputError("resources.overlap: every team that learns must do so from replay")
+    if trial.resources.overlap and any(
+        t.given.snapshots.weighting != "uniform" for t in teams.values()
+    ):
+        raise InputError(
+            "resources.overlap: snapshots.weighting could not tell who played an episode"
+        )
     copies = 128 if batched else 4 if trial.env.processes else 32 if batch else 16
     row_steps = episode_steps if episode_steps <= LONGEST_WHOLE_EPISODE else CUT_ROW_STEPS
     whole = lengths == [row_steps] and (not batch or row_steps <= math.ceil(batch / copies))
@@ -179,7 +191,11 @@ def _settled(
         max_episode_steps=max_episode_steps,
         no_state=env.no_state,
         won_by_survival=env.won_by_survival,
-        warnings=(*_warnings(spec, teams, played.reward, steps), *_unseen(trial.env, played)),
+        warnings=(
+            *_warnings(spec, teams, played.reward, steps),
+            *_unseen(trial.env, played),
+            *_unread(trial.env, teams),
+        ),
         speedups=speedups(trial, env, teams, copies),
     )
 
@@ -203,6 +219,8 @@ def _warnings(
         if not (team.learns and team.settings):
             continue
         yield from (f"In team {name!r}, {doubt}" for doubt in team.settings.doubts(steps))
+        if spec.turn_based and team.settings.communication != "none":
+            yield f"In team {name!r}, only the agents that act in the same step hear each other."
         own = team.blueprint and team.blueprint.algorithm
         if own and team.settings.agents_per_row(team.spec) < team.spec.size:
             yield (
@@ -215,6 +233,13 @@ def _warnings(
                 f"In team {name!r}, some agents' rewards oppose each other, and {team.algorithm} "
                 "maximises their total. Split the team, or train on each agent's own reward."
             )
+
+
+def _unread(env: EnvSettings, teams: Mapping[str, Team]) -> Iterator[str]:
+    encoders = {team.blueprint.settings.encoder for team in teams.values() if team.blueprint}
+    for key in ("entities", "targets"):
+        if getattr(env, key) and "attention" not in encoders:
+            yield f"env.{key} has no effect unless algorithm.encoder is attention."
 
 
 def _unseen(env: EnvSettings, played: Probe) -> Iterator[str]:

@@ -26,7 +26,7 @@ def speedups(
     built_in = all(
         team.algorithm in (None, *ALGORITHMS)
         and ":" not in getattr(team.settings, "mixer", "")
-        and not (team.blueprint and ":" in team.blueprint.settings.encoder)
+        and not (team.blueprint and team.blueprint.has_own_code)
         for team in teams.values()
     )
     learning = [team for team in teams.values() if team.learns]

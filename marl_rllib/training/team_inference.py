@@ -1,19 +1,14 @@
 """Which agents form a team, going by their names and by the rewards of random play."""
 
-import re
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from marl_rllib.envs.names import prefix
+
 ONLY_TEAM = "team"
 MOST_COMPARED = 64  # in a larger group, only this many agents are tried as one side of a split
-
-
-def prefix(agent: str) -> str:
-    """red for red_0, red-b, red0 and red 0; empty for 0 and for alice."""
-    match = re.fullmatch(r"(.*[^\d_\-. ])[_\-. ]?\d+|(.+)[_\-. ]\w+", agent)
-    return (match[1] or match[2]).replace("/", "-") if match else ""
 
 
 def opponents(reward: Tensor) -> Tensor | None:

@@ -1,7 +1,7 @@
 """One entry of the `teams` section."""
 
 from os import PathLike
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import field_validator, model_validator
 
@@ -27,7 +27,7 @@ class Frozen(Settings):
     run: str
     """The run, or the policy folder, that holds the weights."""
     team: str | None = None
-    """The team's name there; null for the one with the same agents."""
+    """The team's name there; null for the one that has these agents."""
     trial: str | int | None = None
     """A trial's name or seed; null for the first, or a sweep's best."""
     checkpoint: str | int = "best"
@@ -45,6 +45,9 @@ class Snapshots(Settings):
     """Environment steps between snapshots; null for a twentieth of the run."""
     keep: Count = 20
     """How many of the latest snapshots to draw from."""
+    weighting: Literal["uniform", "hard", "even"] = "uniform"
+    """Prioritised fictitious self-play draws a snapshot that the learner beats with chance p in
+    proportion to (1 - p)² for hard, or to p(1 - p) for even."""
 
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:
@@ -86,6 +89,8 @@ class TeamSettings(Settings):
             raise ValueError(f"give only one of {' and '.join(given)}")
         if self.snapshots.probability and not self.same_as:
             raise ValueError("snapshots are for self-play: add same_as")
+        if self.snapshots.weighting != "uniform" and not self.snapshots.probability:
+            raise ValueError("snapshots.weighting needs a snapshots.probability above 0")
         return self
 
     @property

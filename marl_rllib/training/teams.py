@@ -12,15 +12,17 @@ from marl_rllib.algorithms.method import Method
 from marl_rllib.algorithms.registry import ALGORITHMS, method_class, short_name
 from marl_rllib.algorithms.settings import MethodSettings
 from marl_rllib.envs.actions import MOST_COMBINATIONS
+from marl_rllib.envs.names import prefix
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.policy.settings import PolicySettings
 from marl_rllib.policy.store import SavedPolicy
+from marl_rllib.policy.subteam import built
 from marl_rllib.policy.team import Blueprint, NetworkPolicy, RandomPolicy, TeamPolicy
 from marl_rllib.runs.policies import open_saved
 from marl_rllib.seeds import derive
 from marl_rllib.training.probe import Probe
-from marl_rllib.training.team_inference import ONLY_TEAM, infer_teams, prefix
+from marl_rllib.training.team_inference import ONLY_TEAM, infer_teams
 from marl_rllib.training.team_settings import Frozen, TeamSettings
 
 
@@ -47,7 +49,7 @@ class Team:
 
     @property
     def uses_state(self) -> bool:
-        return self.algorithm is not None and self.method_class.uses_state
+        return self.settings is not None and self.method_class.reads_state(self.settings)
 
     @property
     def player(self) -> str:
@@ -75,7 +77,7 @@ class Team:
         """A policy to act with. Unless it is frozen or random, its weights are yet to come."""
         if self.blueprint is None:
             return RandomPolicy(self.spec)
-        policy = self.blueprint.build()
+        policy = built(self.blueprint)
         if self.frozen_weights is not None:
             policy.load_state_dict(self.frozen_weights)
             policy.explores = False
@@ -184,7 +186,24 @@ def _learning(team: Team, default: Mapping[str, Any], steps: int, time_limit: in
             f"algorithm.encoder: conv needs a Box of 2 or 3 axes, alike for all of "
             f"{team.spec.listed_agents()}. The first observes {team.spec.observation_spaces[0]}."
         )
+    if settings.encoder == "attention":
+        _require_entities(team.spec)
     return replace(team, algorithm=algorithm, settings=settings)
+
+
+def _require_entities(spec: EnvSpec) -> None:
+    if not any(spec.agents_entities):
+        raise InputError(
+            f"algorithm.encoder: attention needs sets of entities, and {spec.agents[0]!r} observes "
+            f"{spec.observation_spaces[0]}. Give a Box of two axes or a Sequence, or mark the "
+            "entities in a flat vector with env.entities."
+        )
+    pointing = spec.entities and spec.entities.targets
+    if not spec.entities or (pointing and not spec.action_slots().all()):
+        raise InputError(
+            f"algorithm.encoder: attention needs the same entities and actions for all of "
+            f"{spec.listed_agents()}. Put unlike agents in teams of their own."
+        )
 
 
 def _with_blueprint(team: Team, others: Sequence[EnvSpec]) -> Team:
@@ -220,7 +239,7 @@ def _fits(algorithm: str, spec: EnvSpec) -> bool:
 def _frozen(team: Team, source: Frozen) -> Team:
     saved: SavedPolicy = open_saved(source.run, source.trial, source.checkpoint)
     policy = saved.policy_for(team.spec, source.team, f"teams.{team.name}.frozen")
-    if not isinstance(policy, NetworkPolicy):
+    if isinstance(policy, RandomPolicy):
         raise InputError(f"teams.{team.name}.frozen: that team played at random. Use `random`.")
     return replace(team, blueprint=policy.blueprint, frozen_weights=policy.state_dict())
 
@@ -235,7 +254,13 @@ def _mirrored(mirror: Team, teams: Mapping[str, Team]) -> dict[str, Team]:
     if mirror.given.same_as not in learning:
         raise unknown("learning team", mirror.given.same_as, learning, where)
     main = teams[str(mirror.given.same_as)]
-    mirror.spec.require_same_spaces(main.spec, where)
+    if difference := mirror.spec.difference(main.spec):
+        raise InputError(f"{where}: {difference}.")
+    attends = main.settings and main.settings.encoder == "attention"
+    if attends and mirror.spec.entities != main.spec.entities:
+        raise InputError(
+            f"{where}: the two teams' entities differ, so one policy cannot read both."
+        )
     sides = {}
     for side in (main, mirror):
         both = replace(side, algorithm=main.algorithm, settings=main.settings, self_play=True)

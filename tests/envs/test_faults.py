@@ -46,8 +46,7 @@ def spec_of(seen=PICTURE, done=Dice.done):
     ids=str,
 )
 def test_another_space_of_the_same_size_is_refused(trained, other):
-    with pytest.raises(InputError, match="the policy was trained for"):
-        spec_of(other).require_like(spec_of(trained), "env")
+    assert "the policy was trained for" in spec_of(other).difference(spec_of(trained))
 
 
 def test_other_bounds_mean_the_same():

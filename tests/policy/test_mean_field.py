@@ -10,7 +10,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from marl_rllib import InputError
 from marl_rllib.policy.deployed import Policy
 from marl_rllib.policy.heads import Boltzmann
-from marl_rllib.policy.mean_field import MOST_COMPARED_IN_PAIRS, Neighborhood
+from marl_rllib.policy.mean_field import Neighborhood
+from marl_rllib.policy.neighbors import MOST_COMPARED_IN_PAIRS
 from tests.support.envs import Cue
 from tests.support.making import rig
 from tests.support.populations import Flock

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from marl_rllib import InputError
+from marl_rllib.play.players import Match
 from marl_rllib.play.scores import score, score_run
 from marl_rllib.report import final_scores, referee, sections
 from marl_rllib.report.comparison import Comparison
@@ -108,7 +109,7 @@ def test_a_score_is_what_evaluate_gives_with_the_trials_seed(run, judge):
     made = run([1, 1], env=env(noise=1))
     first, second = judge(made)[0][0].records
     play = {"episodes": 4, "seed": 1}
-    same = score_run(made, second.config, "seed-1", "best", None, None, **play)
+    same = score_run(Match(made, "seed-1", "best"), second.config, **play)
     assert first.score != second.score == pytest.approx(same["return"]["mean"])
 
 

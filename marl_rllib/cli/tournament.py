@@ -1,0 +1,89 @@
+"""`marl tournament`"""
+
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from marl_rllib.cli.players import (
+    EnvChangesOption,
+    EpisodeSeedOption,
+    OtherEnvOption,
+    SampleOption,
+    open_trial,
+    playing,
+)
+from marl_rllib.cli.terminal import CheckpointOption, JsonOption, console, print_json, print_table
+from marl_rllib.errors import InputError
+from marl_rllib.messages import plain
+
+MOST_PLAYERS = 32
+MOST_PRINTED = 5  # columns of the matrix that fit a terminal
+
+
+def tournament(
+    runs: Annotated[
+        list[str], typer.Argument(metavar="RUN...", help="Runs and sweeps: folders or URIs.")
+    ],
+    out: Annotated[str, typer.Option(metavar="DIR", help="The folder to write the results in.")],
+    episodes: Annotated[
+        int, typer.Option(min=1, max=100_000, help="Episodes for each pair, in each seating.")
+    ] = 100,
+    env: OtherEnvOption = None,
+    changes: EnvChangesOption = None,
+    sample: SampleOption = False,
+    checkpoint: CheckpointOption = "best",
+    seed: EpisodeSeedOption = 0,
+    as_json: JsonOption = False,
+) -> None:
+    """Play every trial against every other, or beside it if there is one team."""
+    from marl_rllib.report.folder import Folder
+    from marl_rllib.report.names import distinct
+    from marl_rllib.runs.folder import Run
+    from marl_rllib.storage import locate
+
+    folder = Folder(out, "tournament")
+    opened = (Run(run) for run in runs if not folder.is_report_at(locate(run)))
+    distinct_runs = {str(run.path.resolve()): run for run in opened}.values()
+    trials = [(run, trial) for run in distinct_runs for trial in run.trials]
+    if not 2 <= len(trials) <= MOST_PLAYERS:
+        raise InputError(f"A tournament takes 2 to {MOST_PLAYERS} trials (got {len(trials)}).")
+    names = distinct(
+        run.path.resolve().name + f" {trial.name}" * (len(run.trials) > 1) for run, trial in trials
+    )
+    _, _, experiment = open_trial(str(trials[0][0].path), trials[0][1].name, env, changes)
+
+    from marl_rllib.play.tournament import play_tournament
+    from marl_rllib.redaction import without_folders
+    from marl_rllib.report.tournament import FILES, Results
+    from marl_rllib.runs.policies import open_saved
+
+    folder.claim(FILES)
+    with playing(), console(stderr=True).status("Reading") as status:
+        saved = [open_saved(run.path, trial.name, checkpoint) for run, trial in trials]
+        games = play_tournament(
+            dict(zip(names, saved, strict=True)),
+            experiment,
+            episodes,
+            seed,
+            sample,
+            lambda text: status.update(Text(plain(text))),
+        )
+    results, where = Results.of(names, games), without_folders(experiment.env.name)
+    content = {"env": where, "episodes": episodes, "checkpoint": checkpoint, "seats": games.seats}
+    content |= results.to_json()
+    folder.write(results.files(content))
+    if as_json:
+        print_json(content)
+        return
+    screen, kind = console(), "sampled" if sample else "greedy"
+    screen.print(f"{episodes:,} {kind} episodes of {where} for each pair and seating.\n")
+    tables = [results.matrix_table()] * (len(names) <= MOST_PRINTED) + [results.players_table()]
+    if len(tables) > 1:
+        screen.print(results.caption)
+    for table in tables:
+        print_table(table.headers, table.shown(), numbers_from=1)
+        screen.print()
+    screen.print(
+        f"Intervals are at 95%. The matrix, its heat map and the JSON are in {folder.path}"
+    )

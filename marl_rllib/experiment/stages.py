@@ -1,0 +1,52 @@
+"""A curriculum: the experiment as it is in each of its stages. Stage 0 is the file's own."""
+
+from typing import TYPE_CHECKING, Any
+
+from marl_rllib.errors import InputError
+from marl_rllib.experiment.reader import read_stored, with_changes
+from marl_rllib.experiment.schema import Experiment
+from marl_rllib.runs.folder import Run, Trial
+
+if TYPE_CHECKING:
+    from marl_rllib.training.plan import Plan
+
+
+def at_stage(experiment: Experiment, number: int) -> Experiment:
+    for stage in experiment.stages[:number]:
+        changes: dict[str, Any] = {"env": stage.env, "algorithm": stage.algorithm}
+        for name, team in experiment.teams.items():
+            own = team.algorithm
+            if own and own.get("name", experiment.algorithm_name) == experiment.algorithm_name:
+                changes[f"teams.{name}.algorithm"] = stage.algorithm
+        experiment = with_changes(experiment, {key: it for key, it in changes.items() if it})
+    return experiment
+
+
+def read_trial(run: Run, trial: Trial) -> Experiment:
+    """Its experiment, in the stage that it has reached."""
+    experiment = read_stored(run.config_of(trial))
+    return at_stage(experiment, int(trial.latest().get("stage", 0)) if experiment.stages else 0)
+
+
+def check_stages(experiment: Experiment, first: "Plan") -> None:
+    """Raises unless the policies of the `first` stage's plan can go through all the others."""
+    from marl_rllib.experiment.resolution import resolve
+    from marl_rllib.policy.fitting import fitted
+
+    for index, stage in enumerate(experiment.stages):
+        try:
+            if stage.score is None and (stage.step or 0) >= experiment.steps:
+                raise InputError(f"the run ends at step {experiment.steps:,}, before it starts.")
+            for key in stage.algorithm.keys() & {"name", "optimizer", "batch_agents"}:
+                raise InputError(f"algorithm.{key} cannot change within a run. Use init_from.")
+            plan = resolve(at_stage(experiment, index + 1))[1]
+            if plan.learning != first.learning:
+                raise InputError(f"the teams that learn would be {', '.join(plan.learning)}.")
+            for name in plan.learning:
+                before, team = first.teams[name], plan.teams[name]
+                was, now = (it.describe_teams()[name]["policy"] for it in (first, plan))
+                if any(was[key] != now[key] for key in ("settings", "head", "neighborhood")):
+                    raise InputError("the policy's network cannot change within a run.")
+                fitted(before.build_policy(), team.spec, f"team {name!r}")
+        except InputError as error:
+            raise InputError(f"stages.{index}: {error}") from None

@@ -1,0 +1,156 @@
+"""Networks over sets of entities. No weight depends on how many there are."""
+
+import torch
+from torch import Tensor, nn
+
+from marl_rllib.envs.entities import Entities, present
+from marl_rllib.networks.attention import attend
+from marl_rllib.networks.layers import Activation, Linear, activation
+from marl_rllib.networks.normalizers import LIMIT, Standardizer
+
+
+class EntityScaler(nn.Module):
+    """Standardises the plain values, and divides entities' features by their root mean square.
+
+    Those are not centred, so that a row of zeros stays one.
+    """
+
+    slot: Tensor
+
+    def __init__(self, entities: Entities, plain: Standardizer) -> None:
+        super().__init__()
+        self._entities, self.plain = entities, plain
+        self.kinds = nn.ModuleList(Standardizer(entities.features(it)) for it in entities.kinds)
+        # Each value's place among the statistics. The first is for the values that are ignored.
+        places = torch.arange(entities.size, device="cpu")
+        slot, used = torch.zeros_like(places), 1
+        groups = [entities.rows(places, kind) for kind in entities.kinds]
+        for group in (entities.plain_values(places), *groups):
+            slot[group] = used + torch.arange(group.shape[-1], device="cpu")
+            used += group.shape[-1]
+        self.register_buffer("slot", slot, persistent=False)
+
+    @property
+    def mean(self) -> Tensor:
+        features = sum(map(self._entities.features, self._entities.kinds))
+        return nn.functional.pad(self.plain.mean, (1, features))[self.slot]
+
+    @property
+    def deviation(self) -> Tensor:
+        squares = torch.cat([each.variance + each.mean.square() for each in self.kinds])  # type: ignore[operator]
+        scales = torch.where(squares > 0, squares, 1).sqrt()
+        return torch.cat([scales.new_ones(1), self.plain.deviation, scales])[self.slot]
+
+    def update(self, values: Tensor, mask: Tensor) -> None:
+        self.plain.update(self._entities.plain_values(values), mask)
+        for kind, statistics in zip(self._entities.kinds, self.kinds, strict=True):
+            assert isinstance(statistics, Standardizer)
+            rows = self._entities.rows(values, kind)
+            statistics.update(rows, present(rows) & mask)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values - self.mean).div_(self.deviation).clamp_(-LIMIT, LIMIT)
+
+
+class _SelfAttention(nn.Module):
+    def __init__(self, width: int, heads: int, nonlinearity: Activation, stack: int | None) -> None:
+        super().__init__()
+        self.maps, self.heads = Linear(width, 3 * width, stack), heads
+        self.out = nn.Sequential(Linear(2 * width, width, stack), activation(nonlinearity))
+
+    def forward(self, tokens: Tensor, seen: Tensor) -> Tensor:
+        queries, keys, values = self.maps(tokens).chunk(3, -1)
+        mixed = attend(queries, keys, values, seen[None], self.heads)
+        changed: Tensor = tokens + self.out(torch.cat([tokens, mixed], -1))
+        return changed
+
+
+class EntityEncoder(nn.Module):
+    """[M, N, observation] to [M, N, size].
+
+    The plain values make the agent's own token, and each entity makes one. After `layers` of
+    self-attention, the own token pools each kind of entity by attention.
+    """
+
+    def __init__(
+        self,
+        entities: Entities,
+        width: int,
+        heads: int,
+        layers: int,
+        nonlinearity: Activation,
+        stack: int | None,
+        images: nn.Module | None,
+        plain_size: int,
+    ) -> None:
+        """`plain_size` is that of what `images` makes of the plain values."""
+        super().__init__()
+        self._entities, self._heads, self.images = entities, heads, images
+        self.embeddings = nn.ModuleList(
+            nn.Sequential(Linear(size, width, stack), activation(nonlinearity))
+            for size in (plain_size, *map(entities.features, entities.kinds))
+        )
+        self.layers = nn.ModuleList(
+            _SelfAttention(width, heads, nonlinearity, stack) for _ in range(layers)
+        )
+        self.queries = Linear(width, width * len(entities.kinds), stack)
+        self.keys = nn.ModuleList(Linear(width, width, stack) for _ in entities.kinds)
+        self.size = width * (1 + len(entities.kinds))
+        self._counts = [1, *map(entities.count, entities.kinds)]
+        self.activations = sum(self._counts) * width * (4 + 8 * layers)  # left by an observation
+
+    def forward(self, x: Tensor) -> Tensor:
+        plain = self._entities.plain_values(x)
+        plain = plain if self.images is None else self.images(plain)
+        sets = [self._entities.rows(x, kind) for kind in self._entities.kinds]
+        seen = list(map(present, sets))
+        groups = [
+            embed(it) for embed, it in zip(self.embeddings, (plain[None], *sets), strict=True)
+        ]
+        if self.layers:
+            tokens = torch.cat(groups)
+            all_seen = torch.cat([torch.ones_like(x[None, ..., 0], dtype=torch.bool), *seen])
+            for layer in self.layers:
+                tokens = layer(tokens, all_seen)
+            groups = list(tokens.split(self._counts))
+        own, *groups = groups
+        queries = self.queries(own).chunk(len(groups), -1)
+        pooled = [
+            attend(query, key(tokens), tokens, mask[None], self._heads)
+            for query, key, tokens, mask in zip(queries, self.keys, groups, seen, strict=True)
+        ]
+        return torch.cat([own, *pooled], -1)[0]
+
+
+class Pointer(nn.Module):
+    """Scores each action that points at an entity from that entity's features.
+
+    The network's head gives the other actions' scores, and then `width` + 1 values: a query and a
+    bias for all the targets.
+    """
+
+    def __init__(
+        self,
+        entities: Entities,
+        start: int,
+        width: int,
+        nonlinearity: Activation,
+        stack: int | None,
+    ) -> None:
+        """The latest observation is at `start` among the network's inputs."""
+        super().__init__()
+        assert entities.targets
+        self._entities, self._kind, self._start = entities, entities.targets, start
+        self.key = nn.Sequential(
+            Linear(entities.features(self._kind), width, stack), activation(nonlinearity)
+        )
+        self.width = width
+
+    def head_outputs(self, actions: int) -> int:
+        return actions - self._entities.count(self._kind) + self.width + 1
+
+    def forward(self, output: Tensor, inputs: Tensor) -> Tensor:
+        plain, query, bias = output.tensor_split([-self.width - 1, -1], -1)
+        keys = self.key(self._entities.rows(inputs[..., self._start :], self._kind))
+        scores = (keys * query).sum(-1).movedim(0, -1) * self.width**-0.5
+        return torch.cat([plain, scores + bias], -1)

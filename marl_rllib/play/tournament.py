@@ -1,0 +1,99 @@
+"""Every trial against every other, or beside it as a partner when there is one team."""
+
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import product
+
+import torch
+from torch import Tensor
+
+from marl_rllib.envs.protocol import BatchedEnv
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.errors import InputError
+from marl_rllib.experiment.schema import Experiment
+from marl_rllib.play.players import Opponent, Policies, opponents_from
+from marl_rllib.play.scores import MOST_EPISODE_STEPS, scoring_env
+from marl_rllib.policy.fitting import playing, regrouped
+from marl_rllib.policy.store import SavedPolicy
+from marl_rllib.policy.team import RandomPolicy
+from marl_rllib.seeds import derive
+from marl_rllib.training.evaluation import play_episodes
+from marl_rllib.training.metrics import first_teams_results, standings
+
+Pair = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Games:
+    """Each pair's episodes, with the first of the two in the first seat."""
+
+    seats: list[list[str]]  # the agents of each
+    opposed: bool
+    returns: dict[Pair, Tensor]  # [episodes, 2] each seat's, per agent
+    results: dict[Pair, Tensor]  # [episodes] the first seat's: 1, a half or 0; if `opposed`
+
+
+def play_tournament(
+    players: Mapping[str, SavedPolicy],
+    experiment: Experiment,
+    episodes: int,
+    seed: int,
+    sample: bool,
+    tell: Callable[[str], None],
+) -> Games:
+    """In the environment of `experiment`. All pairs meet the same starts."""
+    names, first = list(players), next(iter(players.values()))
+    longest = experiment.evaluation.max_episode_steps or MOST_EPISODE_STEPS
+    with closing(scoring_env(experiment.env, first.spec, episodes)) as env:
+        stand_ins = {name: RandomPolicy(each.spec) for name, each in first.policies.items()}
+        teams = {n: each.spec for n, each in regrouped(stand_ins, env.spec, names[0]).items()}
+        opposed = len(teams) > 1
+        lineups = [
+            _sides(name, saved, teams) if opposed else _halves(name, saved, env)
+            for name, saved in players.items()
+        ]
+        seats = [[a for each in seat.values() for a in each.spec.agents] for seat in lineups[0][:2]]
+        games = Games(seats, opposed, {}, {})
+        for row, column in product(range(len(names)), repeat=2):
+            tell(f"{names[row]} with {names[column]}")
+            policies = lineups[row][0] | lineups[column][1]
+            if row == column and not opposed:  # so that all its agents can hear each other
+                policies = lineups[row][2]
+            played = play_episodes(
+                env,
+                policies,
+                episodes,
+                seed=derive(seed, "scoring"),
+                max_steps=longest,
+                explore=sample,
+            )
+            specs = [env.spec.subset(agents) for agents in seats]
+            games.returns[row, column] = standings(played, env.spec, specs, by_survival=False)
+            if opposed:
+                scores = standings(played, env.spec, teams.values(), env.won_by_survival)
+                games.results[row, column] = first_teams_results(scores).to(torch.float64)
+    return games
+
+
+def _sides(name: str, saved: SavedPolicy, teams: Mapping[str, EnvSpec]) -> list[Policies]:
+    """A player's policies for the first team, and for all the others."""
+    try:
+        found = opponents_from(Opponent(name, saved), teams)
+    except InputError:  # it has trained one side, which is unlike the other
+        found = {team: saved.policy_for(spec, None, name) for team, spec in teams.items()}
+    (team, policy), *others = found.items()
+    return [{team: policy}, dict(others)]
+
+
+def _halves(name: str, saved: SavedPolicy, env: BatchedEnv) -> list[Policies]:
+    """A player's policy for the first half of the agents, for the second, and for all."""
+    if env.spec.size < 2:
+        raise InputError("A tournament needs at least two agents, and the environment has one.")
+    if len(saved.policies) > 1:
+        raise InputError(f"{name} has several teams, and the first player has one.")
+    (whole,) = regrouped(saved.policies, env.spec, f"For {name}, the environment").values()
+    agents, half = env.spec.agents, (env.spec.size + 1) // 2
+    parts = {"first": agents[:half], "second": agents[half:]}
+    halves = [{seat: playing(whole, env.spec.subset(it), name)} for seat, it in parts.items()]
+    return [*halves, {"all": whole}]

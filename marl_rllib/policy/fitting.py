@@ -1,0 +1,147 @@
+"""Fits trained policies to other numbers of agents and entities, if no weight depends on them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import torch
+from gymnasium import spaces
+
+from marl_rllib.envs.names import prefix
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.errors import InputError, first_few
+from marl_rllib.policy.subteam import SubteamPolicy, built
+from marl_rllib.policy.team import EXTRA, Blueprint, RandomPolicy, TeamPolicy
+
+Shapes = Mapping[str, list[int]]
+
+
+def team_of(agents: Sequence[str], teams: Mapping[str, EnvSpec]) -> dict[str, str | None]:
+    """Each agent's team: its own, or else the only one with agents of the same prefix."""
+    own = {agent: name for name, team in teams.items() for agent in team.agents}
+    by_prefix: dict[str, str | None] = {}
+    for agent, name in own.items():
+        by_prefix[prefix(agent)] = name if by_prefix.get(prefix(agent), name) == name else None
+    return {agent: own.get(agent) or by_prefix.get(prefix(agent)) for agent in agents}
+
+
+def regrouped(
+    policies: Mapping[str, TeamPolicy], spec: EnvSpec, where: str
+) -> dict[str, TeamPolicy]:
+    """The policies for all the agents of an environment, which `where` names."""
+    teams = {name: policy.spec for name, policy in policies.items()}
+    trained, seats = (
+        [a for team in teams.values() for a in team.agents],
+        team_of(spec.agents, teams),
+    )
+    if set(trained) != set(spec.agents):
+        where = (
+            f"{where} has the agents {spec.listed_agents()}, "
+            f"and the policy was trained for {first_few(trained, 8)}"
+        )
+        if set(seats.values()) != set(teams):
+            raise InputError(f"{where}.")
+    found = {}
+    for name, policy in policies.items():
+        agents: Sequence[str] = [agent for agent in spec.agents if seats[agent] == name]
+        agents = policy.spec.agents if set(agents) == set(policy.spec.agents) else agents
+        team = spec.subset(agents)
+        same = agents == policy.spec.agents and not team.difference(policy.spec)
+        found[name] = policy if same else fitted(policy, team, where)
+    return found
+
+
+def playing(policy: TeamPolicy, team: EnvSpec, where: str) -> TeamPolicy:
+    """As fitted(), but `team` may also be some of the policy's own agents."""
+    if isinstance(policy, RandomPolicy):
+        return RandomPolicy(team)
+    whole = policy.blueprint.spec
+    if set(team.agents) < set(whole.agents) and not team.difference(whole.subset(team.agents)):
+        if policy.blueprint.joint_observation:
+            raise InputError(f"{where}: a MADQN policy sees its whole team, and cannot be split.")
+        return _with_weights(replace(policy.blueprint, plays=team.agents), policy)
+    return fitted(policy, team, where)
+
+
+def fitted(policy: TeamPolicy, team: EnvSpec, where: str) -> TeamPolicy:
+    """The policy for the agents of `team`, in their order. Raises if it cannot play them."""
+    if isinstance(policy, RandomPolicy):
+        return RandomPolicy(team)
+    policy = policy.whole if isinstance(policy, SubteamPolicy) else policy
+    trained, attends = policy.spec, policy.blueprint.settings.encoder == "attention"
+    blueprint = replace(policy.blueprint, spec=team, plays=())
+    if not (difference := team.difference(trained)):
+        spec = replace(team, marks=trained.marks, targets=trained.targets)
+        return _with_weights(replace(blueprint, spec=spec), policy)
+    if attends and (fault := _unlike_entities(team, trained)):
+        raise InputError(f"{where}: {fault}.")
+    with torch.device("cpu" if policy.blueprint.has_own_code else "meta"):
+        shapes = _shapes(blueprint.build())
+    if ties := list(_ties(blueprint, trained, _shapes(policy), shapes)):
+        raise InputError("\n".join([f"{where}: {difference}.", *ties]))
+    if not attends and (fault := _unlike_agents(team, trained)):
+        raise InputError(f"{where}: {fault}.")
+    return _with_weights(blueprint, policy)
+
+
+def _with_weights(blueprint: Blueprint, source: TeamPolicy) -> TeamPolicy:
+    policy = built(blueprint)
+    policy.load_state_dict({key: source.state_dict()[key] for key in _shapes(source)})
+    policy.explores = source.explores
+    return policy
+
+
+def _shapes(policy: TeamPolicy) -> Shapes:
+    state = policy.state_dict().items()
+    return {key: list(each.shape) for key, each in state if key.split(".")[0] != EXTRA}
+
+
+def _unlike_agents(team: EnvSpec, trained: EnvSpec) -> str:
+    """Each agent must be like one that was trained."""
+    models = dict(zip(trained.kinds_of_agent, trained.agents, strict=True)).values()
+    for agent in dict(zip(team.kinds_of_agent, team.agents, strict=True)).values():
+        faults = [team.subset([agent]).difference(trained.subset([each])) for each in models]
+        if all(faults):
+            return faults[0]
+    return ""
+
+
+def _unlike_entities(team: EnvSpec, trained: EnvSpec) -> str:
+    ours, theirs = team.entities, trained.entities
+    assert theirs
+    if not ours or ours.form != theirs.form:
+        seen = ours or f"{team.observation_spaces[0]}, with no entities alike for all"
+        return f"agent {team.agents[0]!r} observes {seen}, and the policy was trained for {theirs}"
+    more = ours.count(ours.targets) - theirs.count(theirs.targets)
+    wanted = [
+        spaces.Discrete(it.n + more, start=it.start) if isinstance(it, spaces.Discrete) else it
+        for it in dict(zip(trained.action_codecs, trained.action_spaces, strict=True)).values()
+    ]
+    for agent, space in zip(team.agents, team.action_spaces, strict=True):
+        if space not in wanted:
+            return f"agent {agent!r} has the space {space}, and the policy needs {wanted[0]}"
+    return ""
+
+
+def _ties(new: Blueprint, trained: EnvSpec, had: Shapes, needs: Shapes) -> Iterator[str]:
+    """A sentence for each thing that ties the weights to the sizes that they were trained with."""
+    unfit = [key for key in {**had, **needs} if had.get(key) != needs.get(key)]
+    spec, settings = new.spec, new.settings
+    agents, actions = spec.size != trained.size, spec.action_size != trained.action_size
+    flat = spec.obs_size != trained.obs_size and settings.encoder != "attention"
+    causes = [
+        (agents, "network.identity", "agent_id: false"),
+        (agents and not settings.share_weights, "network.head.bias", "share_weights: true"),
+        (agents and new.joint_observation, "network.first", "another algorithm than madqn"),
+        (flat, "network.first", "encoder: attention"),
+        (flat, "normalizer", "encoder: attention"),
+        (actions, "network.head", "encoder: attention and env.targets"),
+        (actions and settings.last_action, "network.first", "last_action: false"),
+        (actions and new.neighborhood, "network.first", "an algorithm without a mean action"),
+    ]
+    found: dict[str, str] = {}
+    for holds, start, cure in causes:
+        for key in (key for key in unfit if holds and key.startswith(start)):
+            found.setdefault(f" To free it, train with {cure}.", key)
+    for cure, key in (found or dict.fromkeys([""] * bool(unfit), "".join(unfit[:1]))).items():
+        was, now = had.get(key, "absent"), needs.get(key, "absent")
+        yield f"Its weight {key} is {was}, and would have to be {now}.{cure}"

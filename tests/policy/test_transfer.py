@@ -1,0 +1,155 @@
+"""Saved policies with other numbers of agents and entities, in part, and for many environments."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from marl_rllib import load_policy
+from marl_rllib.envs.make import make_env
+from marl_rllib.envs.settings import EnvSettings
+from marl_rllib.errors import InputError
+from marl_rllib.play.export import export_bundle
+from marl_rllib.policy import store
+from marl_rllib.policy.deployed import Policy
+from marl_rllib.policy.fitting import regrouped
+from marl_rllib.policy.store import SavedPolicy
+from tests.support.crowds import FREE, Market, market
+from tests.support.deploying import assert_same_play, save
+from tests.support.envs import Skirmish
+from tests.support.making import losses, rig
+
+
+def spec_of(section):
+    return make_env(EnvSettings.parse(section), 1).spec
+
+
+@pytest.mark.parametrize("form", ["table", "flat", "list"])
+def test_a_loaded_policy_or_bundle_finds_the_size_from_what_it_sees(tmp_path, form):
+    settings = {**FREE, "memory": "gru", "communication": "graph"}
+    save(tmp_path / "policy", "mappo", trial={"env": market(form=form)}, **settings)
+    export_bundle(str(tmp_path / "policy"), tmp_path / "bundle")
+    saved = SavedPolicy.open(tmp_path / "policy")
+    loaded = load_policy(tmp_path / "bundle")
+    for agents, items in ((5, 7), (2, 2), (3, 4)) if form != "list" else ((5, 4),):
+        spec = spec_of(market(agents=agents, items=items, form=form))
+        told = Policy(spec, regrouped(saved.policies, spec, "env"))
+        assert_same_play(Market(agents, items, form), told, loaded)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "settings", "kwargs", "said"),
+    [
+        ("iql", {}, {"agents": 4}, r"network.identity is \[3, 16\].* \[4, 16\].* agent_id: false"),
+        ("iql", {"share_weights": False}, {"agents": 2}, "share_weights: true"),
+        ("madqn", FREE, {"agents": 4}, "network.first.weight.* another algorithm"),
+        ("iql", {"agent_id": False}, {"items": 5}, "network.first.weight.* encoder: attention"),
+        ("iql", {**FREE, "last_action": True}, {"items": 5}, "last_action: false"),
+        ("iql", FREE, {"form": "list"}, "observes 1 plain values, 4 items of 3"),
+        ("iql", FREE, {"continuous": True}, "trained for 1 plain values, 4 items of 2; its last"),
+    ],
+)
+def test_an_error_names_the_weight_and_the_setting(tmp_path, algorithm, settings, kwargs, said):
+    saved = SavedPolicy.open(save(tmp_path, algorithm, trial={"env": market()}, **settings))
+    with pytest.raises(InputError, match=said):
+        regrouped(saved.policies, spec_of(market(**kwargs)), "env")
+
+
+def test_a_loaded_policy_that_cannot_grow_says_why_and_goes_on(tmp_path):
+    policy = load_policy(save(tmp_path, "iql", trial={"env": market()}))
+    with pytest.raises(InputError, match="agent_id: false"):
+        policy.act(*Market(4).reset())
+    assert len(policy.act(*Market().reset())) == 3
+
+
+def test_starting_from_another_size_keeps_what_fits(tmp_path):
+    def afresh(**settings):
+        small, large = (rig("maddpg", trial={"env": market(agents=n)}, seed=n, **FREE, **settings) for n in (2, 5))
+        names = large.method.start_from(small.league.weights()["team"])
+        torch.testing.assert_close(large.method.policy.state_dict(), small.method.policy.state_dict())
+        return names
+
+    assert afresh() == ["critics"] and afresh(critic="attention") == []
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+@pytest.mark.parametrize("shared", [False, True])
+def test_some_of_a_frozen_team_act_as_they_did_in_it(tmp_path, shared, continuous):
+    kwargs = {"continuous": continuous}
+    settings = {"share_weights": shared, "memory": "gru", "window": 2, "last_action": True}
+    whole = save(tmp_path / "whole", "mappo", Skirmish, kwargs, **settings)
+    teams = {"new": {"agents": ["unit_0"]}, "old": {"agents": ["unit_1", "unit_2"], "frozen": whole}}
+    made = rig("maddpg", Skirmish, kwargs, {"teams": teams})
+    assert all(each.mean().isfinite() for each in losses(made.method, made.batch()).values())
+    store.write_description(tmp_path / "mixed", made.plan.spec, made.plan.describe_teams())
+    store.write_weights(tmp_path / "mixed", ["last"], made.league.weights(), 0)
+    export_bundle(str(tmp_path / "mixed"), tmp_path / "bundle")
+    before, after, env = load_policy(whole), load_policy(tmp_path / "bundle"), Skirmish(continuous)
+    for seed in range(5):
+        seen, infos = env.reset(seed=seed)
+        before.reset(), after.reset()
+        while env.agents:
+            seen = {agent: seen[agent] for agent in env.agents}
+            expected, found = before.act(seen, infos), after.act(seen, infos)
+            for agent in seen.keys() - {"unit_0"}:
+                np.testing.assert_allclose(found[agent], expected[agent], atol=1e-5)
+            seen, *_, infos = env.step(expected)
+
+
+def test_a_batch_acts_as_so_many_policies_would(tmp_path):
+    save(tmp_path, "mfq", memory="gru", window=2)
+    batch, singles = load_policy(tmp_path).batch(3), [load_policy(tmp_path) for _ in range(3)]
+    envs = [Skirmish() for _ in singles]
+    moments = [env.reset(seed=seed) for seed, env in enumerate(envs)]
+    for _ in range(30):
+        values = batch.values(*zip(*moments, strict=True))
+        actions = batch.act(*zip(*moments, strict=True))
+        assert actions == [each.act(*it) for each, it in zip(singles, moments, strict=True)]
+        assert actions == [{a: 1 + q.argmax() for a, q in each.items()} for each in values]
+        for at, env in enumerate(envs):
+            seen, *_, infos = env.step(actions[at])
+            moments[at] = {agent: seen[agent] for agent in env.agents}, infos
+            if not env.agents:
+                moments[at] = env.reset()
+                batch.reset(at), singles[at].reset()
+    with pytest.raises(InputError, match="a list of 3"):
+        batch.act([moments[0][0]])
+
+
+@pytest.mark.parametrize("algorithm", ["iql", "mfq", "mappo"])
+def test_probabilities_are_those_of_sampling(tmp_path, algorithm):
+    policy = load_policy(save(tmp_path, algorithm, trial={"env": market(None)}))
+    seen, infos = Market().reset(seed=3)
+    chances, batch = policy.probabilities(seen, infos), policy.batch(2_000)
+    batch.reset(seed=0)
+    drawn = batch.act([seen] * 2_000, [infos] * 2_000, sample=True)
+    for agent, each in chances.items():
+        counts = np.bincount([actions[agent] for actions in drawn], minlength=5)
+        np.testing.assert_allclose(counts / 2_000, each, atol=0.04)
+    if algorithm == "mappo":
+        with pytest.raises(InputError, match="Ask for probabilities"):
+            policy.values(seen, infos)
+
+
+def test_a_bundle_runs_its_own_communication_only_when_told(tmp_path):
+    own = "tests.support.crowds:Mean"
+    settings = {"communication": own, "communication_kwargs": {"gain": 2}, "agent_id": False}
+    save(tmp_path / "policy", "iql", trial={"env": market(None)}, **settings)
+    export_bundle(str(tmp_path / "policy"), tmp_path / "bundle")
+    with pytest.raises(InputError, match="communication='path/to/file.py:Class'"):
+        load_policy(tmp_path / "bundle")
+    told = load_policy(tmp_path / "bundle", communication=own)
+    assert_same_play(Market(5), load_policy(tmp_path / "policy"), told)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("communication", ["attention", "graph"])
+def test_onnx_takes_another_size(tmp_path, communication):
+    settings = {**FREE, "attention_layers": 1, "communication": communication, "memory": "gru"}
+    save(tmp_path / "policy", "iql", trial={"env": market()}, **settings)
+    larger = EnvSettings.parse(market(agents=5, items=6))
+    export_bundle(str(tmp_path / "policy"), tmp_path / "bundle", onnx=True, env=larger)
+    graph = json.loads((tmp_path / "bundle/bundle.json").read_text())["teams"]["team"]["onnx"]
+    assert graph["inputs"]["legal"]["shape"] == ["batch", 5, 7]
+    assert_same_play(Market(5, 6), load_policy(tmp_path / "policy"), load_policy(tmp_path / "bundle"))
