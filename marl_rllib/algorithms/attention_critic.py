@@ -79,7 +79,5 @@ class AttentionCritic(Critic):
 
 def attends(settings: CriticSettings, central: bool) -> bool:
     if settings.critic == "attention" and not central:
-        raise InputError(
-            "algorithm.critic: attention needs an algorithm with a central critic."
-        )
+        raise InputError("algorithm.critic: attention needs an algorithm with a central critic.")
     return settings.critic == "attention"

@@ -17,12 +17,12 @@ from marl_rllib.files import full_disk
 from marl_rllib.redaction import scrubbed
 
 if TYPE_CHECKING:
-    from marl_rllib.training.plan import Plan
     from marl_rllib.experiment.schema import Experiment
     from marl_rllib.launch.monitor import Report
     from marl_rllib.runs.folder import Run, Trial
     from marl_rllib.storage import Place
     from marl_rllib.tracking.tracker import Tracker
+    from marl_rllib.training.plan import Plan
 
 MOST_RANKED = 10
 WandbOption = Annotated[

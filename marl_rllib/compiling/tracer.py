@@ -40,6 +40,13 @@ class _NoHostReads(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
+def _draws(node: fx.Node, root: fx.GraphModule) -> bool:
+    if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
+        return False
+    given = node.normalized_arguments(root, normalize_to_only_use_kwargs=True)
+    return not given or given.kwargs.get("dropout_p") != 0  # attention draws only for dropout
+
+
 def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Trace:
     """Runs `function` once. Raises if it reads a tensor's value on the host."""
     examples, structure = flatten(arguments)
@@ -74,7 +81,7 @@ def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Trace:
 
     draws: list[Callable[[], Tensor]] = []
     for node in list(graph.nodes):
-        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+        if _draws(node, traced):
             args, kwargs = fx.map_arg((node.args, node.kwargs), value)
             draws.append(partial(node.target, *args, **kwargs))
             node.replace_all_uses_with(lift(node))

@@ -76,7 +76,7 @@ def _require_targets(spec: EnvSpec, targets: str) -> None:
         spec.agents, spec.agents_entities, spec.action_spaces, strict=True
     ):
         count = each.count(each.targets) if each else 0
-        if count and not (isinstance(space, spaces.Discrete) and space.n >= count):
+        if count and not (isinstance(space, spaces.Discrete) and int(space.n) >= count):
             raise InputError(
                 f"env.targets: agent {agent!r} sees {count} {targets}, and so needs a Discrete "
                 f"space of at least as many actions (it has {space})"

@@ -49,6 +49,7 @@ class Training:
         self._stage = self._stage_began = 0
         self.algorithm = self._build(self._experiment, plan)
         self._recorder: Recorder | None = None
+        self._objective: float | None = None
         self._notices: list[str] = []
 
     def _build(self, experiment: Experiment, plan: Plan) -> MARLAlgorithm:

@@ -82,7 +82,7 @@ class AgentNetwork(PerAgent):
             x = self.body(x)
         else:
             x = self.body[1:](self.communication(self.body[0](x), *links))
-        return self.head(x) if head else x  # type: ignore[no-any-return]
+        return self.head(x) if head else x
 
     def scores(self, output: Tensor, inputs: Tensor) -> Tensor:
         """The network's outputs, from its head's."""

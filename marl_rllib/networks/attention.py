@@ -22,7 +22,8 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, seen: Tensor, heads: i
         q, k, v = (each.flatten(1, -3).permute(1, 2, 0, 3) for each in (q, k, v))
         mask = bias.flatten(2).permute(2, 0, 1).unsqueeze(1)
         mixed = nn.functional.scaled_dot_product_attention(q, k, v, mask).permute(2, 0, 1, 3)
-    return mixed.reshape(queries.shape) * seen.any(1).unsqueeze(-1)
+    gathered: Tensor = mixed.reshape(queries.shape) * seen.any(1).unsqueeze(-1)
+    return gathered
 
 
 class AcrossAgents(nn.Module):

@@ -113,7 +113,9 @@ def _unlike_entities(team: EnvSpec, trained: EnvSpec) -> str:
         return f"agent {team.agents[0]!r} observes {seen}, and the policy was trained for {theirs}"
     more = ours.count(ours.targets) - theirs.count(theirs.targets)
     wanted = [
-        spaces.Discrete(it.n + more, start=it.start) if isinstance(it, spaces.Discrete) else it
+        spaces.Discrete(int(it.n) + more, start=int(it.start))
+        if isinstance(it, spaces.Discrete)
+        else it
         for it in dict(zip(trained.action_codecs, trained.action_spaces, strict=True)).values()
     ]
     for agent, space in zip(team.agents, team.action_spaces, strict=True):

@@ -66,6 +66,6 @@ def _with_entities(spec: EnvSpec, trained: EnvSpec, like: list[int]) -> EnvSpec:
         space, before = trained.action_spaces[at], trained.agents_entities[at]
         if entities and before and entities.targets and isinstance(space, spaces.Discrete):
             count = int(space.n) + entities.count(entities.targets) - before.count(before.targets)
-            space = made.setdefault((at, count), spaces.Discrete(count, start=space.start))
+            space = made.setdefault((at, count), spaces.Discrete(count, start=int(space.start)))
         actions.append(space)
     return replace(spec, action_spaces=tuple(actions))

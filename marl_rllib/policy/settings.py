@@ -3,10 +3,15 @@
 from typing import Annotated, Any
 
 from pydantic import Field
+from torch import nn
 
 from marl_rllib.envs.places import MOST_NEIGHBORS
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.networks.communication import Broadcast, Graph
 from marl_rllib.networks.encoders import EncoderSettings
+from marl_rllib.networks.entities import Pointer
 from marl_rllib.networks.layers import MemoryKind
+from marl_rllib.networks.own import OwnCommunication
 from marl_rllib.settings import Count, Widths, choice_or_reference
 
 
@@ -35,3 +40,16 @@ class PolicySettings(EncoderSettings):
     def attending_widths(self) -> dict[str, int]:
         built_in = self.communication in ("attention", "graph")
         return super().attending_widths() | ({"hidden[0]": self.hidden[0]} if built_in else {})
+
+    def communication_layer(self, stack: int | None) -> nn.Module | None:
+        name, width = self.communication, self.hidden[0]
+        if ":" in name:
+            return OwnCommunication(name, self.communication_kwargs, width)
+        kind = {"attention": Broadcast, "graph": Graph}.get(name)
+        return kind(width, self.attention_heads, self.activation, stack) if kind else None
+
+    def pointer(self, spec: EnvSpec, stack: int | None) -> Pointer | None:
+        if self.encoder != "attention" or not (spec.entities and spec.entities.targets):
+            return None
+        latest = (self.window - 1) * spec.entities.size
+        return Pointer(spec.entities, latest, self.attention_width, self.activation, stack)

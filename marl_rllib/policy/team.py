@@ -14,13 +14,12 @@ from marl_rllib.data.masked import greedy
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.networks.agent import AgentNetwork
-from marl_rllib.networks.communication import Broadcast, Graph
 from marl_rllib.networks.encoders import Encoder, Part
-from marl_rllib.networks.entities import Pointer
-from marl_rllib.networks.own import MakeNetwork, OwnCommunication, OwnNetwork
+from marl_rllib.networks.own import MakeNetwork, OwnNetwork
 from marl_rllib.policy.heads import HEADS, Head, uniform_like
 from marl_rllib.policy.mean_field import Neighborhood
 from marl_rllib.policy.settings import PolicySettings
+from marl_rllib.policy.windows import windows
 from marl_rllib.trees import tensor_tree
 
 EXTRA = "extra"  # the part of a policy that holds the weights which an RLModule added
@@ -231,8 +230,8 @@ class NetworkPolicy(TeamPolicy):
                 shared=settings.share_weights,
                 agent_id=settings.agent_id,
                 encoder=encoder.if_needed(),
-                communication=_communication(settings, stack),
-                pointer=_pointer(blueprint, stack) if head.outputs == spec.action_size else None,
+                communication=settings.communication_layer(stack),
+                pointer=settings.pointer(spec, stack) if head.outputs == spec.action_size else None,
             )
         self.head, self._usual_head = head, usual_head
 
@@ -266,7 +265,7 @@ class NetworkPolicy(TeamPolicy):
                 observation.acting if self.spec.turn_based else torch.ones_like(observation.acting)
             )
             blank = self.normalizer(torch.zeros_like(obs[0, 0]))
-            x = _windows(x, counted, episode, blank)
+            x = windows(x, counted, episode, blank)
         parts = [x]
         if self.blueprint.joint_observation:
             parts.append(x.flatten(2).unsqueeze(2).expand(-1, -1, self.spec.size, -1))
@@ -337,38 +336,3 @@ class NetworkPolicy(TeamPolicy):
             if self.spec.turn_based:
                 history = torch.where(observation.acting[:, None, :, None], history, memory.history)
         return action, Memory(history=history, last_action=last_action, memory=hidden)
-
-
-def _communication(settings: PolicySettings, stack: int | None) -> nn.Module | None:
-    name, width = settings.communication, settings.hidden[0]
-    if ":" in name:
-        return OwnCommunication(name, settings.communication_kwargs, width)
-    kind = {"attention": Broadcast, "graph": Graph}.get(name)
-    return kind(width, settings.attention_heads, settings.activation, stack) if kind else None
-
-
-def _pointer(blueprint: Blueprint, stack: int | None) -> Pointer | None:
-    settings, entities = blueprint.settings, blueprint.spec.entities
-    if settings.encoder != "attention" or not (entities and entities.targets):
-        return None
-    latest = (settings.window - 1) * entities.size
-    return Pointer(entities, latest, settings.attention_width, settings.activation, stack)
-
-
-def _windows(x: Tensor, counted: Tensor, episode: Tensor, blank: Tensor) -> Tensor:
-    """Each of the last T frames of x [B, past + T, N, O], after the agent's `past` latest ones.
-
-    Those are taken from the `counted` [B, T, N], and are `blank` before the frame's `episode`.
-    """
-    past = x.shape[1] - counted.shape[1]
-    turns = torch.nn.functional.pad(counted, (0, 0, past, 0), value=True).long()
-    episode = torch.nn.functional.pad(episode, (past, 0)).unsqueeze(-1).expand_as(turns)
-    frame_of_turn = (1 - turns).argsort(dim=1, stable=True)
-    earlier = (turns.cumsum(1) - turns)[:, past:]
-    seen = []
-    for back in range(past, 0, -1):
-        frame = frame_of_turn.gather(1, earlier - back)
-        within = (episode.gather(1, frame) == episode[:, past:]).unsqueeze(-1)
-        frame = frame.unsqueeze(-1).expand(-1, -1, -1, x.shape[-1])
-        seen.append(torch.where(within, x.gather(1, frame), blank))
-    return torch.cat([*seen, x[:, past:]], -1)

@@ -75,15 +75,26 @@ def test_traced_training_equals_plain_training(algorithm, traced_only):
 def test_only_communication_tells_an_agent_its_cue(communication):
     trial = {"steps": 6_000, "resources": {"envs": 16}}
     settings = {"hidden": [16, 16], "lr": 1e-2, "gamma": 0, "steps_per_update": 32}
-    made = rig("iql", WHISPER, {"cues": 2}, trial, communication=communication, batch_steps=64, **settings)
+    made = rig(
+        "iql", WHISPER, {"cues": 2}, trial, communication=communication, batch_steps=64, **settings
+    )
     earned = float(made.train().episodes.returns.mean())
     assert earned > 4.5 if communication == "graph" else earned < 3.2
 
 
 def test_graph_messages_take_memory_in_proportion_to_the_population():
-    made = rig("mfq", "batched/ising", {"size": 100}, {"resources": {"envs": 1}, "rollout": {"steps": 2}}, communication="graph")
+    made = rig(
+        "mfq",
+        "batched/ising",
+        {"size": 100},
+        {"resources": {"envs": 1}, "rollout": {"steps": 2}},
+        communication="graph",
+    )
     batch = made.batch()
     with torch.profiler.profile(record_shapes=True) as profile:
         losses(made.method, batch)["q"].mean().backward()
     shapes = [shape for event in profile.events() for shape in event.input_shapes]
-    assert max(torch.Size(it).numel() for it in shapes if it and isinstance(it[0], int)) < 10_000**2 / 20
+    assert (
+        max(torch.Size(it).numel() for it in shapes if it and isinstance(it[0], int))
+        < 10_000**2 / 20
+    )

@@ -33,7 +33,7 @@ def test_an_item_of_zeros_is_present_and_too_many_are_refused():
     codec, out = ObservationCodec(with_tables(spaces.Sequence(item), 2)), np.ones(8)
     codec.write(({"at": [0.0], "kind": 1},), out, "it")
     assert out.tolist() == [1, 0, 0, 1, 0, 0, 0, 0]
-    with pytest.raises(InputError, match="it has 3 items, and env.max_entities is 2"):
+    with pytest.raises(InputError, match=r"it has 3 items, and env.max_entities is 2"):
         codec.write(({"at": [0.0], "kind": 1},) * 3, out, "it")
 
 

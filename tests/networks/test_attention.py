@@ -82,7 +82,9 @@ def with_agents(batch, order, absent):
         junk = junk & False if name in ("alive", "acting") else junk
         junk = junk * 3 + 1 if name == "obs" else junk
         values = torch.cat([values, junk], axis).index_select(axis, order)
-        return torch.where(values < 0, -1, order.argsort()[values]) if name == "neighbors" else values
+        return (
+            torch.where(values < 0, -1, order.argsort()[values]) if name == "neighbors" else values
+        )
 
     fields = {k: v for k, v in vars(batch).items() if k not in ("others", "prepared")}
     return replace(batch, **{name: changed(name, each) for name, each in fields.items()})
@@ -109,7 +111,9 @@ def test_agents_may_be_permuted_and_absent_ones_added(algorithm, settings):
         method.observe(batch)
         found = [each.mean() for each in losses(method, batch).values()]
         pairs = zip(found, method.phases(), strict=True)
-        return found, [torch.autograd.grad(a, b.parameters, materialize_grads=True) for a, b in pairs]
+        return found, [
+            torch.autograd.grad(a, b.parameters, materialize_grads=True) for a, b in pairs
+        ]
 
     rigs = [made(3 + absent) for absent in range(3)]
     shake(rigs[0].method, 0.1)
@@ -119,7 +123,9 @@ def test_agents_may_be_permuted_and_absent_ones_added(algorithm, settings):
     @given(st.integers(0, 2).flatmap(lambda absent: st.permutations(range(3 + absent))))
     def check(order):
         absent = len(order) - 3
-        close(outcome(rigs[absent].method, with_agents(batch, torch.tensor(order), absent)), expected)
+        close(
+            outcome(rigs[absent].method, with_agents(batch, torch.tensor(order), absent)), expected
+        )
 
     check()
 
@@ -162,9 +168,13 @@ def test_a_counterfactual_critic_hears_the_others_actions_and_never_its_own():
 
 
 def test_an_actor_climbs_only_through_its_own_action():
-    made = rig("maddpg", trial={"env": market(continuous=True)}, critic="attention", share_weights=False)
+    made = rig(
+        "maddpg", trial={"env": market(continuous=True)}, critic="attention", share_weights=False
+    )
     loss = losses(made.method, made.batch())["actor"]
-    (gradient,) = torch.autograd.grad(loss.entries[..., 1].sum(), made.method.policy.network.head.bias)
+    (gradient,) = torch.autograd.grad(
+        loss.entries[..., 1].sum(), made.method.policy.network.head.bias
+    )
     assert gradient.any(-1).tolist() == [False, True, False]
 
 

@@ -65,9 +65,14 @@ def test_a_loaded_policy_that_cannot_grow_says_why_and_goes_on(tmp_path):
 
 def test_starting_from_another_size_keeps_what_fits(tmp_path):
     def afresh(**settings):
-        small, large = (rig("maddpg", trial={"env": market(agents=n)}, seed=n, **FREE, **settings) for n in (2, 5))
+        small, large = (
+            rig("maddpg", trial={"env": market(agents=n)}, seed=n, **FREE, **settings)
+            for n in (2, 5)
+        )
         names = large.method.start_from(small.league.weights()["team"])
-        torch.testing.assert_close(large.method.policy.state_dict(), small.method.policy.state_dict())
+        torch.testing.assert_close(
+            large.method.policy.state_dict(), small.method.policy.state_dict()
+        )
         return names
 
     assert afresh() == ["critics"] and afresh(critic="attention") == []
@@ -79,7 +84,10 @@ def test_some_of_a_frozen_team_act_as_they_did_in_it(tmp_path, shared, continuou
     kwargs = {"continuous": continuous}
     settings = {"share_weights": shared, "memory": "gru", "window": 2, "last_action": True}
     whole = save(tmp_path / "whole", "mappo", Skirmish, kwargs, **settings)
-    teams = {"new": {"agents": ["unit_0"]}, "old": {"agents": ["unit_1", "unit_2"], "frozen": whole}}
+    teams = {
+        "new": {"agents": ["unit_0"]},
+        "old": {"agents": ["unit_1", "unit_2"], "frozen": whole},
+    }
     made = rig("maddpg", Skirmish, kwargs, {"teams": teams})
     assert all(each.mean().isfinite() for each in losses(made.method, made.batch()).values())
     store.write_description(tmp_path / "mixed", made.plan.spec, made.plan.describe_teams())
@@ -134,10 +142,10 @@ def test_probabilities_are_those_of_sampling(tmp_path, algorithm):
 
 def test_a_bundle_runs_its_own_communication_only_when_told(tmp_path):
     own = "tests.support.crowds:Mean"
-    settings = {"communication": own, "communication_kwargs": {"gain": 2}, "agent_id": False}
+    settings = {"communication": own, "communication_kwargs": {"gain": 0.1}, "agent_id": False}
     save(tmp_path / "policy", "iql", trial={"env": market(None)}, **settings)
     export_bundle(str(tmp_path / "policy"), tmp_path / "bundle")
-    with pytest.raises(InputError, match="communication='path/to/file.py:Class'"):
+    with pytest.raises(InputError, match=r"communication='path/to/file.py:Class'"):
         load_policy(tmp_path / "bundle")
     told = load_policy(tmp_path / "bundle", communication=own)
     assert_same_play(Market(5), load_policy(tmp_path / "policy"), told)
@@ -152,4 +160,6 @@ def test_onnx_takes_another_size(tmp_path, communication):
     export_bundle(str(tmp_path / "policy"), tmp_path / "bundle", onnx=True, env=larger)
     graph = json.loads((tmp_path / "bundle/bundle.json").read_text())["teams"]["team"]["onnx"]
     assert graph["inputs"]["legal"]["shape"] == ["batch", 5, 7]
-    assert_same_play(Market(5, 6), load_policy(tmp_path / "policy"), load_policy(tmp_path / "bundle"))
+    assert_same_play(
+        Market(5, 6), load_policy(tmp_path / "policy"), load_policy(tmp_path / "bundle")
+    )

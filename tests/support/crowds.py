@@ -80,4 +80,6 @@ def market(targets="items", **kwargs):
     section = {"id": f"{__name__}:Market", "kwargs": kwargs}
     section |= {"targets": targets} if targets and not kwargs.get("continuous") else {}
     section |= {"entities": MARKS} if kwargs.get("form") == "flat" else {}
-    return section | ({"max_entities": kwargs.get("items", 4)} if kwargs.get("form") == "list" else {})
+    return section | (
+        {"max_entities": kwargs.get("items", 4)} if kwargs.get("form") == "list" else {}
+    )

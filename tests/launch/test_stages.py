@@ -1,0 +1,119 @@
+import json
+
+import pytest
+import yaml
+
+from marl_rllib.launch.job import Job
+from marl_rllib.launch.trial import Training
+from marl_rllib.report.curves import curve_of
+from marl_rllib.report.records import read_records
+from marl_rllib.report.tasks import tasks_of
+from marl_rllib.runs.folder import Run
+from tests.support.command import succeeds
+from tests.support.crowds import FREE, market
+from tests.support.making import same, weights
+from tests.support.tuning import created, experiment_of
+
+SPREAD = {"id": "batched/simple_spread", "kwargs": {"N": 2, "max_cycles": 5}}
+STAGES = [{"step": 90, "algorithm": {"lr": 0.01}}, {"step": 210, "env": {"kwargs": {"N": 4}}}]
+
+
+def keys(algorithm="qmix", **more):
+    small = {"hidden": [8], "attention_width": 8, "batch_steps": 30}
+    base = {"env": SPREAD, "algorithm": {"name": algorithm, **FREE, **small}, "steps": 330}
+    base |= {"resources": {"envs": 6}, "evaluation": {"every": 60, "episodes": 2}}
+    return base | {"stages": STAGES} | more
+
+
+def file_of(folder, content):
+    (folder / "it.yaml").write_text(yaml.safe_dump(content))
+    return folder / "it.yaml"
+
+
+@pytest.mark.parametrize("algorithm", ["qmix", "mappo"])
+def test_a_curriculum_resumes_exactly_from_any_step(build, tmp_path, algorithm):
+    experiment = experiment_of(tmp_path, **keys(algorithm))
+
+    def outcome(name, stops):
+        with created(experiment, tmp_path / name) as run:
+            for stop in (*stops, 330):
+                training = Training(Job(experiment, run.path, None, 0), "seed-0", {})
+                while training.step()["env_steps"] < stop:
+                    pass
+                training.save()
+                found = weights(training.algorithm)
+                training.algorithm.stop()
+        rows = run.trial().metrics()
+        return found, [(row["env_steps"], row["stage"], row["return/mean"]) for row in rows]
+
+    whole, in_pieces = outcome("whole", ()), outcome("pieces", (60, 90, 210, 240))
+    assert same(whole[0], in_pieces[0]) and whole[1] == in_pieces[1]
+    assert [stage for _, stage, _ in whole[1]] == [0] * 3 + [1] * 4 + [2] * 4
+
+
+def test_through_the_command(marl_on_shared_ray, tmp_path):
+    marl, run = marl_on_shared_ray, tmp_path / "run"
+    stages = [{"score": -100, "env": {"kwargs": {"N": 3}}}, {"score": 1, **STAGES[1]}]
+    held_out = {"every": 60, "episodes": 2, "env": {"kwargs": {"max_cycles": 4}}}
+    file = file_of(tmp_path, keys(stages=stages, evaluation=held_out))
+    status, said, errors = marl("train", file, "--debug", "--out", run)
+    assert status == 0, errors
+    assert "Stage 1 starts at step 60" in said and "start afresh: mixer, state norm" in said
+    scores = json.loads(marl("evaluate", run, "--episodes", 2, "--json")[1])
+    assert len(scores["agents"]) == 4 and scores["env_steps"] > 210
+    smaller = ["--set", "env.kwargs.N=2", "--checkpoint", 60, "--episodes", 2, "--json"]
+    assert len(json.loads(marl("evaluate", run, *smaller)[1])["agents"]) == 2
+    (task,) = tasks_of(read_records([Run(run)]))
+    assert curve_of(task.methods[0], "return/mean").stage_starts == (60, 210)
+
+    onward = keys(
+        "qmix",
+        stages=[],
+        init_from=str(run),
+        steps=60,
+        evaluation={"env": {"kwargs": {"N": 5}}, "episodes": 2},
+    )
+    status, said, _ = marl("train", file_of(tmp_path, onward), "--debug", "--out", tmp_path / "on")
+    assert status == 0 and "start afresh: mixer" in said
+    assert "evaluation/return/agents/agent_4/mean" in Run(tmp_path / "on").trial().latest()
+
+
+def test_a_change_of_settings_keeps_replay_and_takes_effect(build, tmp_path):
+    experiment = experiment_of(tmp_path, **keys())
+    with created(experiment, tmp_path / "run") as run:
+        training = Training(Job(experiment, run.path, None, 0), "seed-0", {})
+        while training.step()["env_steps"] < 90:
+            pass
+        updater = training.algorithm.on_learner(lambda learner: learner.updaters["team"])
+        training.algorithm.stop()
+    assert updater.buffer.replay.get_state()["rows"].valid.sum() == 90 and updater.updates
+    assert updater.optimizers["q"].param_groups[0]["lr"] == pytest.approx(
+        0.01 * (1 - 0.9 * 90 / 330)
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"stages": [{"env": "batched/matrix"}]}, "needs the `step` or the `score`"),
+        ({"stages": [{"step": 5}]}, "changes nothing"),
+        ({"stages": STAGES[::-1]}, "stages.1.step: should come after step 210"),
+        ({"steps": 200}, "stages.1: the run ends at step 200"),
+        ({"stages": [{"step": 5, "algorithm": {"lrr": 1}}]}, "stages.0: algorithm: unknown key"),
+        ({"stages": [{"step": 5, "algorithm": {"activation": "tanh"}}]}, "network cannot change"),
+        ({"stages": [{"step": 5, "algorithm": {"name": "vdn"}}]}, "name cannot change"),
+        ({"algorithm": "qmix"}, "train with encoder: attention"),
+        ({"env": market()}, "stages.1: env.kwargs: unknown argument 'N'"),
+    ],
+)
+def test_a_curriculum_that_cannot_run_is_refused_at_once(marl, tmp_path, changes, message):
+    status, _, errors = marl("train", file_of(tmp_path, keys(**changes)), "--dry-run")
+    assert status == 2 and message in errors
+
+
+@pytest.mark.slow
+def test_workers_are_replaced_at_each_stage(tmp_path):
+    workers = {"envs": 6, "env_runners": 1, "learners": 1}
+    file = file_of(tmp_path, keys(resources=workers))
+    succeeds("train", file, "--out", "run", cwd=tmp_path)
+    assert Run(tmp_path / "run").trial().latest()["stage"] == 2
