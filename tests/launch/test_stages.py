@@ -102,12 +102,12 @@ def test_a_change_of_settings_keeps_replay_and_takes_effect(build, tmp_path):
         ({"stages": [{"step": 5, "algorithm": {"lrr": 1}}]}, "stages.0: algorithm: unknown key"),
         ({"stages": [{"step": 5, "algorithm": {"activation": "tanh"}}]}, "network cannot change"),
         ({"stages": [{"step": 5, "algorithm": {"name": "vdn"}}]}, "name cannot change"),
-        ({"algorithm": "qmix"}, "train with encoder: attention"),
+        ({"algorithm": {"name": "qmix"}}, "train with encoder: attention"),
         ({"env": market()}, "stages.1: env.kwargs: unknown argument 'N'"),
     ],
 )
 def test_a_curriculum_that_cannot_run_is_refused_at_once(marl, tmp_path, changes, message):
-    status, _, errors = marl("train", file_of(tmp_path, keys(**changes)), "--dry-run")
+    status, _, errors = marl("train", file_of(tmp_path, keys() | changes), "--dry-run")
     assert status == 2 and message in errors
 
 
