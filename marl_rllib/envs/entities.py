@@ -134,17 +134,22 @@ class Entities:
 
     def plain_values(self, x: Tensor) -> Tensor:
         """[..., size] to [..., plain_size]"""
-        return torch.cat([span.of(x) for span in self.plain], -1) if self.plain else x[..., :0]
+        return _joined([span.of(x) for span in self.plain]) if self.plain else x[..., :0]
 
     def rows(self, x: Tensor, kind: str) -> Tensor:
         """[..., size] to [count, ..., features]"""
         parts = [torch.unflatten(it.of(x), -1, (it.rows, it.size)) for it in self.kinds[kind]]
-        return torch.cat([part.movedim(-2, 0) for part in parts], -1)
+        return _joined([part.movedim(-2, 0) for part in parts])
 
     def __str__(self) -> str:
         sets = (f"{self.count(kind)} {kind} of {self.features(kind)}" for kind in self.kinds)
         pointing = f"; its last actions point at the {self.targets}" * bool(self.targets)
         return f"{self.plain_size} plain values, {', '.join(sets)}{pointing}"
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    """torch's compiler gives the cat of a single tensor other strides than torch does."""
+    return torch.cat(parts, -1) if len(parts) > 1 else parts[0].contiguous()
 
 
 def present(rows: Tensor) -> Tensor:

@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor, nn
 
+from marl_rllib.compiling import tracer
 from marl_rllib.networks.layers import Linear
 
+MOST_FUSED = 16  # members, up to which a compiler makes one loop of all the pairs
 _ABSENT = -1e9  # a score whose weight is exactly 0, and which unlike -inf never makes a NaN
 
 
@@ -15,9 +17,10 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, seen: Tensor, heads: i
     """
     bias = torch.where(seen, 0.0, _ABSENT)
     q, k, v = (torch.unflatten(each, -1, (heads, -1)) for each in (queries, keys, values))
-    if len(queries) == 1:  # on a CPU, this is twice as fast as matrices of one row
-        scores = (q * k).sum(-1) * q.shape[-1] ** -0.5 + bias[0].unsqueeze(-1)
-        mixed = (scores.softmax(0).unsqueeze(-1) * v).sum(0, keepdim=True)
+    fused = tracer.under_way.get() and len(keys) <= MOST_FUSED
+    if len(queries) == 1 or fused:  # on a CPU, this is faster than many tiny matrices
+        scores = (q.unsqueeze(1) * k).sum(-1) * q.shape[-1] ** -0.5 + bias.unsqueeze(-1)
+        mixed = (scores.softmax(1).unsqueeze(-1) * v).sum(1)
     else:  # which never holds all Q × K scores at once
         q, k, v = (each.flatten(1, -3).permute(1, 2, 0, 3) for each in (q, k, v))
         mask = bias.flatten(2).permute(2, 0, 1).unsqueeze(1)

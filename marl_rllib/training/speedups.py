@@ -6,6 +6,7 @@ from marl_rllib.algorithms.registry import ALGORITHMS
 from marl_rllib.algorithms.settings import FreshSettings, ReplaySettings
 from marl_rllib.compiling.compiled import Speedups
 from marl_rllib.envs.protocol import BatchedEnv
+from marl_rllib.networks.attention import MOST_FUSED
 from marl_rllib.training.settings import TrialSettings
 from marl_rllib.training.stepper import traceable
 from marl_rllib.training.teams import Team
@@ -14,6 +15,7 @@ from marl_rllib.training.teams import Team
 START_UP = 30
 GRADIENT_STEP = 1e-3
 OBSERVED_VALUE, ACTION = 2e-9, 4e-8  # of an agent's step in a minibatch
+ATTENDED = 6e-7  # and of each entity or team-mate that it attends to there
 POLICY_STEP = 2e-4  # of all copies
 ENVIRONMENT_STEP = 8e-4  # of all copies, if it is traced with the policy
 
@@ -51,5 +53,9 @@ def _saved_in_learning(team: Team) -> float:
     else:
         size, interval = settings.batch_steps, settings.steps_per_update or 1
     each = OBSERVED_VALUE * spec.obs_size + ACTION * spec.action_size
+    if settings.encoder == "attention" and (entities := spec.entities):
+        each += ATTENDED * sum(map(entities.count, entities.kinds))
+    if settings.communication != "none" or settings.attends_for_state:
+        each += ATTENDED * min(spec.size, MOST_FUSED)
     phases = 2 if hasattr(settings, "critic_lr") else 1
     return phases * (GRADIENT_STEP + size * settings.agents_per_row(spec) * each) / interval
