@@ -93,7 +93,8 @@ def _bound_to_json(bound: NDArray[Any]) -> Any:
 def space_to_json(space: Space) -> dict[str, Any]:
     match space:
         case Padded():
-            return {"type": "Sequence", "item": space_to_json(space.item), "most": space.shape[0]}
+            most, row = map(int, space.shape)
+            return {"type": "Sequence", "item": space_to_json(space.item), "most": most, "row": row}
         case spaces.Box():
             return {
                 "type": "Box",
