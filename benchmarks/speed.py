@@ -25,6 +25,7 @@ PARTS = {
     "padding": padding.invalid_steps,
     "compiling_smax": partial(compiling.start_up, "smax_ippo"),
     "compiling_spread": partial(compiling.start_up, "spread_ippo"),
+    "attention": throughput.attention,
     "mpe2": throughput.mpe2,
     "runners": throughput.runners,
     "answers": latency.answers,

@@ -50,6 +50,24 @@ def navigation() -> Iterator[Measure]:
         yield from _suite("navigation", "BenchMARL", peer, 1.5)
 
 
+def attention() -> Iterator[Measure]:
+    changes = {
+        "encoder: attention": ['encoder="attention"'],
+        "the same with attention_layers: 1": ['encoder="attention"', "attention_layers=1"],
+        "communication: attention": ['communication="attention"'],
+        "critic: attention": ['critic="attention"'],
+    }
+    plain, *others = race(
+        *(
+            [contender("ours", "tensor_mappo", "compile=true", *it)]
+            for it in ([], *changes.values())
+        ),
+        usual_rounds=5,
+    )
+    for name, rates in zip(changes, others, strict=True):
+        yield ratio(f"Cost of a step of MAPPO on tensor spread with {name}", plain, rates)
+
+
 def mpe2() -> Iterator[Measure]:
     ours, alone, stock = race(
         [contender("ours", "mpe2")],
