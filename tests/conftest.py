@@ -7,17 +7,19 @@ from hypothesis import settings
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
+SHARED_SUITES = ("test_every_algorithm.py", "test_attending.py")
+FAMILIES = [("qmix", False), ("mappo", False), ("maddpg", True)]
+FAMILIES += [("mfq", False), ("coma", False), ("mappo", True), ("matd3", False)]
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One of each family learns the toy task in `make test`, and the rest in `make test-all`."""
-    quick = {("mappo", True), ("maddpg", True)}
-    quick |= {(name, False) for name in ("qmix", "mfq", "mappo", "coma")}
+    """`make test` takes one of each family through the shared suites, and `make test-all` all."""
     for item in items:
-        if item.originalname == "test_learns_a_toy_task_with_its_defaults":
-            case = item.callspec.params
-            if (case["algorithm"], case["continuous"]) not in quick:
+        case = item.callspec.params if hasattr(item, "callspec") else {}
+        if item.path.name in SHARED_SUITES and "continuous" in case:
+            learns = item.originalname == "test_learns_a_toy_task_with_its_defaults"
+            if (case["algorithm"], case["continuous"]) not in FAMILIES[: 3 if learns else None]:
                 item.add_marker(pytest.mark.slow)
 
 

@@ -59,6 +59,7 @@ def test_a_shared_trunk_points_too():
 
 
 @pytest.mark.parametrize("algorithm", ["qmix", "maddpg"])
+@pytest.mark.slow
 def test_traced_training_equals_plain_training(algorithm, traced_only):
     def weights(compile):
         trial = {"env": market(), "steps": 150, "resources": {"envs": 5, "compile": compile}}

@@ -38,7 +38,8 @@ def fill(disk, leaving=0):
 def way_on(command):
     status, output, errors = command.finish()
     (line,) = errors.splitlines()
-    assert line.startswith("Error: Cannot write to /")
+    # Tune may meet the full disk first, in a write whose error names no file.
+    assert line.startswith(("Error: Cannot write to /", "Error: No space left"))
     assert status == 1 and "No space left on device" in line and "Traceback" not in output
     assert command.processes() == []
     return line.partition("Make room, and then ")[2]

@@ -66,6 +66,7 @@ def test_it_trains_and_deploys(factory, kwargs):
         for name in ALGORITHMS
     ],
 )
+@pytest.mark.slow
 def test_every_algorithm_learns_from_rewards_that_arrive_between_turns(algorithm):
     trial = TRIAL | ONE_TEAM | {"steps": 4_000, "rollout": {"steps": 5}}
     made = rig(algorithm, TurnCues, {}, trial, batch_steps=80, **QUICK | {"gamma": 0.8})

@@ -51,6 +51,7 @@ def attack(env, observation, generator):
 
 
 @pytest.mark.parametrize("copies", [1, pytest.param(3, marks=slow)])
+@pytest.mark.slow
 def test_smax_has_its_own_masks_state_deaths_wins_and_time_limit(copies):
     env = made("smax/3m", copies, kwargs={"max_steps": 20})
     own = own_env(

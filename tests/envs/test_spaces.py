@@ -127,6 +127,7 @@ class Shaped(ParallelEnv):
 
 @settings(max_examples=12)
 @given(st.tuples(nested, nested), st.tuples(nested, nested), nested, st.data())
+@pytest.mark.slow
 def test_unlike_agents_with_any_spaces_train_and_deploy(seen, done, state, data):
     def make():
         return Shaped(seen, done, state)

@@ -41,7 +41,9 @@ def expected_mean(settings, agent, team, actions, living, places):
     return [taken.count(action) / max(len(taken), 1) for action in range(4)]
 
 
-@pytest.mark.parametrize("size", [4, MOST_COMPARED_IN_PAIRS + 1])
+@pytest.mark.parametrize(
+    "size", [4, pytest.param(MOST_COMPARED_IN_PAIRS + 1, marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("settings", KINDS, ids=str)
 def test_the_mean_is_of_living_neighbours_previous_actions_without_the_agents_own(settings, size):
     kwargs = {"size": size, "teams": ("bird", "bat")}

@@ -76,6 +76,7 @@ def test_remote_runners_and_learner_share_the_work_and_get_fresh_weights(build):
         assert all(tensor.equal(trained["team", name]) for name, tensor in state.items())
 
 
+@pytest.mark.slow
 def test_an_error_in_a_remote_environment_arrives_without_retries(build):
     algorithm = build(
         small(Faulty, steps="1M").env_runners(num_env_runners=1).evaluation(every=None)
@@ -130,6 +131,7 @@ def test_rllibs_own_way_to_ask_for_evaluation(build):
     assert ["evaluation/return/mean" in algorithm.train() for _ in range(2)] == [False, True]
 
 
+@pytest.mark.slow
 def test_tune_sweeps_a_setting(shared_ray, tmp_path):
     made = small(lr=tune.grid_search([0.01, 0.02]), lr_final_fraction=1)
     run_config = tune.RunConfig(storage_path=str(tmp_path), verbose=0)

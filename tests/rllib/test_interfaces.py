@@ -103,6 +103,7 @@ def test_a_modules_forward_passes_are_the_ones_that_act_and_learn(build, tmp_pat
     assert load_policy(tmp_path / "policy").act({"a_0": [1, 0, 0]}).keys() == {"a_0"}
 
 
+@pytest.mark.slow
 def test_the_manuals_module_and_learner_train_on_remote_workers(build, tmp_path):
     write_files("python.md", tmp_path)
     made = runpy.run_path(str(tmp_path / "decay.py"))["config"].training(steps=100, batch_steps=50)

@@ -205,6 +205,7 @@ def duel(algorithm, teams, **settings):
     ("first", "second"),
     [("qmix", "iql"), ("maddpg", {"algorithm": {"name": "ippo", "batch_steps": 64}})],
 )
+@pytest.mark.slow
 def test_two_algorithms_learn_at_once(build, tmp_path, first, second):
     trained = build(duel(first, {"player_1": None, "player_2": second}))
     finish(trained)
@@ -214,6 +215,7 @@ def test_two_algorithms_learn_at_once(build, tmp_path, first, second):
         assert policy.act({"player_1": cue, "player_2": cue}) == {"player_1": cue, "player_2": cue}
 
 
+@pytest.mark.slow
 def test_a_team_learns_against_random_then_plays_frozen_on_the_other_side(build, tmp_path):
     first = build(duel("maddpg", {"player_1": "random"}))
     result = finish(first)
