@@ -50,7 +50,7 @@ def attack(env, observation, generator):
     return (observation.legal * torch.tensor([0, 2, 0, 0, 1, 3, 4, 5])).argmax(-1)
 
 
-@pytest.mark.parametrize("copies", [1, pytest.param(3, marks=slow)])
+@pytest.mark.parametrize("copies", [1, 3])
 @pytest.mark.slow
 def test_smax_has_its_own_masks_state_deaths_wins_and_time_limit(copies):
     env = made("smax/3m", copies, kwargs={"max_steps": 20})
@@ -131,7 +131,7 @@ def test_the_state_is_its_own_or_the_observations_or_skipped():
     assert play(env, env.reset(), 1)[1].state.shape == (1, 0)
 
 
-@pytest.mark.parametrize("copies", [1, pytest.param(3, marks=slow)])
+@pytest.mark.parametrize("copies", [1, 3])
 def test_smax_resumes_exactly(copies):
     assert_resumes_exactly("smax/3m", copies, 30, kwargs={"max_steps": 20})
 
