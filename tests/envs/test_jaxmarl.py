@@ -131,7 +131,7 @@ def test_the_state_is_its_own_or_the_observations_or_skipped():
     assert play(env, env.reset(), 1)[1].state.shape == (1, 0)
 
 
-@pytest.mark.parametrize("copies", [1, 3])
+@pytest.mark.parametrize("copies", [1, pytest.param(3, marks=slow)])
 def test_smax_resumes_exactly(copies):
     assert_resumes_exactly("smax/3m", copies, 30, kwargs={"max_steps": 20})
 
