@@ -82,11 +82,11 @@ class AgentNetwork(PerAgent):
             x = self.body(x)
         else:
             x = self.body[1:](self.communication(self.body[0](x), *links))
-        return self.head(x) if head else x
+        return self.head(x) if head else x  # type: ignore[no-any-return]
 
     def scores(self, output: Tensor, inputs: Tensor) -> Tensor:
         """The network's outputs, from its head's."""
-        return self.pointer(output, inputs) if self.pointer else output  # type: ignore[no-any-return]
+        return self.pointer(output, inputs) if self.pointer else output
 
     def step(
         self,
