@@ -7,7 +7,7 @@ import pytest
 
 from marl_rllib import InputError
 from marl_rllib.report import score_tables, style
-from marl_rllib.report.folder import OWN, Folder
+from marl_rllib.report.folder import Folder
 from marl_rllib.report.names import in_words, slugs
 from marl_rllib.report.stats import Estimate
 from marl_rllib.report.tables import Table
@@ -64,7 +64,7 @@ def test_a_second_report_replaces_only_the_first(tmp_path):
 def test_a_changed_list_removes_nothing_outside_the_folder(tmp_path):
     Folder(tmp_path / "out").write({"a": b"1"})
     (tmp_path / "a").write_bytes(b"1")
-    listing = tmp_path / "out" / OWN / "files.json"
+    listing = tmp_path / "out/.marl-report/files.json"
     listing.write_text(json.dumps(json.loads(listing.read_text())).replace('"a"', '"../a"'))
     Folder(tmp_path / "out").write({})
     assert (tmp_path / "a").exists()
