@@ -29,9 +29,15 @@ def train(out: Path, *arguments: object) -> Path:
     return out
 
 
-def resume(run: Path) -> None:
-    debug = ["--debug"] * bool(os.environ.get("ONE_PROCESS"))
-    subprocess.run([*MARL, "resume", run, *debug], check=True, stdout=sys.stderr)
+def finished(run: Path, line: str) -> Path:
+    """Trains `marl train experiments/LINE`, or as much of it as `run` still lacks."""
+    file, *options = line.split()
+    if not run.exists():
+        train(run, EXPERIMENTS / file, *options)
+    elif any(trial["state"] != "done" for trial in ask("status", run)):
+        debug = ["--debug"] * bool(os.environ.get("ONE_PROCESS"))
+        subprocess.run([*MARL, "resume", run, *debug], check=True, stdout=sys.stderr)
+    return run
 
 
 def ask(command: str, run: Path, *arguments: object) -> Any:

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from common import EXPERIMENTS, MARL, ask, resume, train
+from common import EXPERIMENTS, MARL, finished
 
 from marl_rllib.algorithms.registry import ALGORITHMS
 
@@ -64,18 +64,13 @@ TASKS = {
 RUNS = {f"{task}-{name}": line for task in TASKS for name, line in TASKS[task].runs.items()}
 
 
-def finished(name: str) -> Path:
-    run, (file, *options) = FOLDER / name, RUNS[name].split()
-    if not run.exists():
-        train(run, EXPERIMENTS / file, *options)
-    elif any(trial["state"] != "done" for trial in ask("status", run)):
-        resume(run)
-    return run
+def trained(name: str) -> Path:
+    return finished(FOLDER / name, RUNS[name])
 
 
 def scores(name: str, algorithms: list[str]) -> Iterator[tuple[str, dict[str, str]]]:
     """Each algorithm's row of the report."""
-    runs, out = [finished(f"{name}-{each}") for each in algorithms], FOLDER / f"report-{name}"
+    runs, out = [trained(f"{name}-{each}") for each in algorithms], FOLDER / f"report-{name}"
     shutil.rmtree(out, ignore_errors=True)
     options = ["--checkpoint", "last", *TASKS[name].scoring.split(), "--out", out]
     subprocess.run([*MARL, "report", *runs, *options], check=True, stdout=sys.stderr)
@@ -124,7 +119,7 @@ def publish(name: str, algorithms: list[str]) -> bool:
 
 
 def draw_curves() -> None:
-    runs, out = [finished(f"spread-{each}") for each in DRAWN], FOLDER / "report-curves"
+    runs, out = [trained(f"spread-{each}") for each in DRAWN], FOLDER / "report-curves"
     subprocess.run([*MARL, "report", *runs, "--episodes", "1", "--out", out], check=True)
     (curves,) = (out / "figures").glob("*-steps.png")
     shutil.copy(curves, DOCS / "spread.png")
