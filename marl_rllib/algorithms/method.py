@@ -1,5 +1,6 @@
 """What an algorithm must say for itself. The rest of training is the same for all."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +21,7 @@ from marl_rllib.networks.encoders import Part
 from marl_rllib.networks.normalizers import RewardScaler
 from marl_rllib.networks.target import Follower, frozen_copy
 from marl_rllib.policy.heads import HEADS, Categorical, Gaussian, Head
-from marl_rllib.policy.team import Blueprint, NetworkPolicy
+from marl_rllib.policy.team import EXTRA, Blueprint, NetworkPolicy
 from marl_rllib.settings import Scheduled
 
 S = TypeVar("S", bound=MethodSettings)
@@ -201,7 +202,14 @@ class Method(nn.Module, ABC, Generic[S]):
                 f"init_from: the policies differ: {key} is {list(own[key].shape)} here and "
                 f"{theirs} there. Give the same network settings."
             )
-        afresh = {key.split(".")[0] for key in unfit}
+        spare = [key for key in weights if key not in own and not key.startswith(f"policy.{EXTRA}")]
+        for key in [key for key in spare if key.startswith("policy.")][:1]:
+            warnings.warn(
+                f"init_from: {key} has no place in this run's policy, which will play otherwise "
+                "without it. Give the same network settings to keep it.",
+                stacklevel=1,
+            )
+        afresh = {key.split(".")[0] for key in unfit + spare} - {"policy"}
         afresh |= {"value_scaler"} if "critic" in afresh else set()  # which sets its units
         kept = {key: weights[key] for key in own if key.split(".")[0] not in afresh}
         self.load_state_dict(kept, strict=False)

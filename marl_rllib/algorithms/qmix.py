@@ -3,6 +3,7 @@
 Our defaults differ from the paper's: Adam, TD(λ), soft targets, and no memory.
 """
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from torch import nn
@@ -39,6 +40,11 @@ class QMIXSettings(QSettings):
     def attending_widths(self) -> dict[str, int]:
         own = {"hypernet_width": self.hypernet_width} if self.attends_for_state else {}
         return super().attending_widths() | own
+
+    def doubts(self, steps: int) -> Iterator[str]:
+        yield from super().doubts(steps)
+        if self.attends_for_state and self.hypernet_layers == 1:
+            yield "hypernet_layers has no effect on a mixer with attention."
 
 
 class QMIX(QLearning[QMIXSettings]):

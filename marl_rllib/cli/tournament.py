@@ -1,5 +1,6 @@
 """`marl tournament`"""
 
+import warnings
 from typing import Annotated
 
 import typer
@@ -46,6 +47,9 @@ def tournament(
     opened = (Run(run) for run in runs if not folder.is_report_at(locate(run)))
     distinct_runs = {str(run.path.resolve()): run for run in opened}.values()
     trials = [(run, trial) for run in distinct_runs for trial in run.trials]
+    for run, trial in [each for each in trials if not each[1].has_policy()]:
+        warnings.warn(f"{run.path} {trial.name} has no policy, and is left out.", stacklevel=1)
+        trials.remove((run, trial))
     if not 2 <= len(trials) <= MOST_PLAYERS:
         raise InputError(f"A tournament takes 2 to {MOST_PLAYERS} trials (got {len(trials)}).")
     names = distinct(

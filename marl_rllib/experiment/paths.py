@@ -18,7 +18,8 @@ def anchored(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     evaluation = _section(data, "evaluation")
     if isinstance(evaluation.get("env"), str):
         evaluation["env"] = {"id": evaluation["env"]}
-    listed = data["stages"] if isinstance(data.get("stages"), list | tuple) else ()
+    listed = data.get("stages")
+    listed = listed if isinstance(listed, list | tuple) else [listed]
     stages = [stage for stage in listed if isinstance(stage, dict)]
     for stage in (stage for stage in stages if isinstance(stage.get("env"), str)):
         stage["env"] = {"id": stage["env"]}

@@ -56,8 +56,10 @@ def _resolved(experiment: Experiment, settings: MethodSettings) -> tuple[Experim
             name: _spelt_out(team, plan, data["algorithm"]) for name, team in plan.teams.items()
         }
         if experiment.stages:  # which may have other agents
-            given = experiment.teams.items()
-            data["teams"] = {n: data["teams"][n] | {"agents": team.agents} for n, team in given}
+            named = {name: _by_prefix(team, plan) for name, team in plan.teams.items()}
+            named = {name: agents for name, agents in named.items() if agents}
+            named |= {name: team.agents for name, team in experiment.teams.items()}
+            data["teams"] = {n: data["teams"][n] | {"agents": it} for n, it in named.items()}
     data["env"] = plan.env.model_dump()
     data["resources"]["envs"] = plan.copies
     data["rollout"] = {
@@ -91,6 +93,12 @@ def _spelt_out(team: Team, plan: Plan, default: dict[str, Any]) -> dict[str, Any
         section = {"name": team.algorithm, **team.settings.model_dump(mode="json")}
         entry["algorithm"] = None if section == default else section
     return entry
+
+
+def _by_prefix(team: Team, plan: Plan) -> tuple[str, ...]:
+    """The prefixes of a team's agents, unless other agents have them too."""
+    prefixes = tuple(dict.fromkeys(map(prefix, team.spec.agents)))
+    return prefixes * (sum(prefix(it) in prefixes for it in plan.spec.agents) == team.spec.size)
 
 
 def _short_name(env_id: str) -> str:

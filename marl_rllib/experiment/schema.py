@@ -118,6 +118,12 @@ class Experiment(TrialSettings):
             unscored = self.evaluation.episodes == 0 and stage.metric.startswith("evaluation/")
             if stage.score is not None and unscored:
                 raise InputError(f"stages.{index}.score: evaluation.episodes is 0, so none is met")
+            compares = self.tune.scheduler != "none" or self.tune.search == "optuna"
+            if stage.score is not None and compares:
+                raise InputError(
+                    f"stages.{index}.score: Optuna, ASHA and PBT would compare trials that are in "
+                    "different stages. Start each stage at a step."
+                )
         return self
 
     @property

@@ -67,7 +67,8 @@ def read_text(path: Place) -> str:
 def folded(keys: Keys, key: str) -> str:
     """Our own keys may come in any letter case. `keys` lead to `key`."""
     ours = keys[2:] if keys[:1] == ("teams",) else keys
-    return key if keys == ("teams",) or any(map(_VERBATIM.fullmatch, ours)) else key.lower()
+    names = keys == ("teams",) or keys[-2:] == ("env", "entities")
+    return key if names or any(map(_VERBATIM.fullmatch, ours)) else key.lower()
 
 
 def parse(text: str, source: str, keys: Keys = ()) -> tuple[Any, dict[Keys, int]]:

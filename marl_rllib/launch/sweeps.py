@@ -138,14 +138,23 @@ def scored(trials: list[Trial], metric: str) -> dict[str, Any] | None:
 
 
 def ranking(experiment: Experiment, run: Run) -> list[dict[str, Any]]:
-    """Settings by the mean of their seeds' last scores, those that finished every seed first."""
+    """Settings by the mean of their seeds' last scores, those that finished every seed first.
+
+    In a curriculum, a later stage counts for more than any score.
+    """
     tune, rows = experiment.tune, []
     for setting, trials in by_setting(run).items():
         params = next(filter(None, (trial.params for trial in trials)), None)
         if params and (row := scored(trials, tune.metric)):
             done = all(trial.state == "done" for trial in trials)
+            if experiment.stages:
+                row["stage"] = statistics.mean(each.latest().get("stage", 0) for each in trials)
             rows.append({"setting": setting, **row, "finished": done, "params": params})
-    return sorted(rows, key=lambda row: (row["finished"], tune.better(row["mean"])), reverse=True)
+    return sorted(
+        rows,
+        key=lambda row: (row["finished"], row.get("stage"), tune.better(row["mean"])),
+        reverse=True,
+    )
 
 
 def conclude(experiment: Experiment, run: Run) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """Every trial against every other, or beside it as a partner when there is one team."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from marl_rllib.play.players import Opponent, Policies, opponents_from
 from marl_rllib.play.scores import MOST_EPISODE_STEPS, scoring_env
 from marl_rllib.policy.fitting import playing, regrouped
 from marl_rllib.policy.store import SavedPolicy
-from marl_rllib.policy.team import RandomPolicy
+from marl_rllib.policy.team import NetworkPolicy, RandomPolicy
 from marl_rllib.seeds import derive
 from marl_rllib.training.evaluation import play_episodes
 from marl_rllib.training.metrics import first_teams_results, standings
@@ -93,6 +94,14 @@ def _halves(name: str, saved: SavedPolicy, env: BatchedEnv) -> list[Policies]:
     if len(saved.policies) > 1:
         raise InputError(f"{name} has several teams, and the first player has one.")
     (whole,) = regrouped(saved.policies, env.spec, f"For {name}, the environment").values()
+    if isinstance(whole, NetworkPolicy) and (
+        whole.neighborhood or whole.blueprint.settings.communication != "none"
+    ):
+        warnings.warn(
+            "Agents of different players cannot hear each other, which by itself may put "
+            "cross-play below self-play.",
+            stacklevel=1,
+        )
     agents, half = env.spec.agents, (env.spec.size + 1) // 2
     parts = {"first": agents[:half], "second": agents[half:]}
     halves = [{seat: playing(whole, env.spec.subset(it), name)} for seat, it in parts.items()]

@@ -1,7 +1,8 @@
 """A trained policy behind PettingZoo's dicts."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
@@ -58,9 +59,9 @@ class Policy:
 
     def batch(self, environments: int) -> "BatchPolicy":
         """This policy for so many environments at once, each with a memory of its own."""
-        if not (isinstance(environments, int) and 1 <= environments <= MOST_ENVIRONMENTS):
+        if not (isinstance(environments, Integral) and 1 <= environments <= MOST_ENVIRONMENTS):
             raise InputError(f"batch() takes 1 to {MOST_ENVIRONMENTS:,} (got {environments!r:.60})")
-        return BatchPolicy(*self._trained, environments)
+        return BatchPolicy(*self._trained, int(environments))
 
 
 class BatchPolicy:
@@ -180,7 +181,9 @@ class BatchPolicy:
                 spec.agents != self._spec.agents or spec.difference(self._spec)
             ):
                 raise
+            before = self._joint
             self._play_in(spec, regrouped(self._policies, spec, "The environment"))
+            self._joint.remember_from(before)
             self._write(named, infos)
         told = self._dense.met_a_mask or any(any(each.values()) for each in infos)
         if self._wants_masks and not told:
@@ -212,6 +215,7 @@ class BatchPolicy:
 
 
 def _indices(which: Any, count: int) -> list[int]:
+    which = list(which) if isinstance(which, Set | Iterator) else which
     given = np.arange(count) if which is None else np.atleast_1d(which)
     if given.dtype == bool and given.shape == (count,):
         given = given.nonzero()[0]

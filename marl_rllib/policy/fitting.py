@@ -45,7 +45,7 @@ def regrouped(
         agents: Sequence[str] = [agent for agent in spec.agents if seats[agent] == name]
         agents = policy.spec.agents if set(agents) == set(policy.spec.agents) else agents
         team = spec.subset(agents)
-        same = agents == policy.spec.agents and not team.difference(policy.spec)
+        same = agents == policy.spec.agents and not _difference(team, policy, policy.spec)
         found[name] = policy if same else fitted(policy, team, where)
     return found
 
@@ -55,7 +55,9 @@ def playing(policy: TeamPolicy, team: EnvSpec, where: str) -> TeamPolicy:
     if isinstance(policy, RandomPolicy):
         return RandomPolicy(team)
     whole = policy.blueprint.spec
-    if set(team.agents) < set(whole.agents) and not team.difference(whole.subset(team.agents)):
+    if set(team.agents) < set(whole.agents) and not _difference(
+        team, policy, whole.subset(team.agents)
+    ):
         if policy.blueprint.joint_observation:
             raise InputError(f"{where}: a MADQN policy sees its whole team, and cannot be split.")
         return _with_weights(replace(policy.blueprint, plays=team.agents), policy)
@@ -69,7 +71,7 @@ def fitted(policy: TeamPolicy, team: EnvSpec, where: str) -> TeamPolicy:
     policy = policy.whole if isinstance(policy, SubteamPolicy) else policy
     trained, attends = policy.spec, policy.blueprint.settings.encoder == "attention"
     blueprint = replace(policy.blueprint, spec=team, plays=())
-    if not (difference := team.difference(trained)):
+    if not (difference := _difference(team, policy, trained)):
         spec = replace(team, marks=trained.marks, targets=trained.targets)
         return _with_weights(replace(blueprint, spec=spec), policy)
     if attends and (fault := _unlike_entities(team, trained)):
@@ -78,9 +80,20 @@ def fitted(policy: TeamPolicy, team: EnvSpec, where: str) -> TeamPolicy:
         shapes = _shapes(blueprint.build())
     if ties := list(_ties(blueprint, trained, _shapes(policy), shapes)):
         raise InputError("\n".join([f"{where}: {difference}.", *ties]))
-    if not attends and (fault := _unlike_agents(team, trained)):
+    if fault := _unlike_actions(team, trained) if attends else _unlike_agents(team, trained):
         raise InputError(f"{where}: {fault}.")
     return _with_weights(blueprint, policy)
+
+
+def _difference(team: EnvSpec, policy: TeamPolicy, trained: EnvSpec) -> str:
+    """Other numbers of entities may happen to fill a vector of the same length."""
+    if difference := team.difference(trained):
+        return difference
+    if isinstance(policy, RandomPolicy) or policy.blueprint.settings.encoder != "attention":
+        return ""
+    ours, theirs = team.entities, trained.entities
+    recounted = ours and theirs and ours.form == theirs.form and ours.kinds != theirs.kinds
+    return f"the agents observe {ours}, and the policy was trained for {theirs}" * bool(recounted)
 
 
 def _with_weights(blueprint: Blueprint, source: TeamPolicy) -> TeamPolicy:
@@ -111,6 +124,13 @@ def _unlike_entities(team: EnvSpec, trained: EnvSpec) -> str:
     if not ours or ours.form != theirs.form:
         seen = ours or f"{team.observation_spaces[0]}, with no entities alike for all"
         return f"agent {team.agents[0]!r} observes {seen}, and the policy was trained for {theirs}"
+    return ""
+
+
+def _unlike_actions(team: EnvSpec, trained: EnvSpec) -> str:
+    """Only the actions that point at entities may differ in number."""
+    ours, theirs = team.entities, trained.entities
+    assert ours and theirs
     more = ours.count(ours.targets) - theirs.count(theirs.targets)
     wanted = [
         spaces.Discrete(int(it.n) + more, start=int(it.start))

@@ -64,6 +64,17 @@ class JointPolicy:
         else:
             self.memories = forget(self.memories, mask)
 
+    def remember_from(self, other: "JointPolicy") -> None:
+        """Takes over the memories of the agents that both have, bar those that changed in size."""
+        for team, policy in self.policies.items():
+            before = other.policies[team].spec.index
+            shared = [agent for agent in policy.spec.agents if agent in before]
+            here, there = ([index[it] for it in shared] for index in (policy.spec.index, before))
+            for name, new in vars(self.memories[team]).items():
+                old = getattr(other.memories[team], name)
+                if new.shape[-1] == old.shape[-1]:
+                    new[..., here, :] = old[..., there, :]
+
     def by_team(self, observation: Observation) -> dict[str, TeamObservation]:
         """Each team's share of an observation."""
         observations = {}

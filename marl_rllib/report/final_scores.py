@@ -48,7 +48,7 @@ def score_task(task: Task, referee: Referee, report: Callable[[Record], None]) -
     task.scored_on = referee.rules.env or ""
     for record in task.records:
         report(record)
-        if not any(record.trial.policy_folder.glob("*.safetensors")):
+        if not record.trial.has_policy():
             failed = record.state == "failed"
             record.problem = (
                 "it failed before it had a policy" if failed else "it has no policy yet"

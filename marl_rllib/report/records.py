@@ -80,7 +80,8 @@ def _records(run: Run, tell: Callable[[str], None]) -> Iterator[Record]:
                 if trial.setting not in configs:
                     configs[trial.setting] = read_stored(run.config_of(trial))
                 stage = int(rows[-1].get("stage", 0)) if rows else 0
-                record.experiment = at_stage(configs[trial.setting], stage)
+                config = configs[trial.setting]  # seeds in any stage are of one method
+                record.experiment = config.model_copy(update={"env": at_stage(config, stage).env})
             except InputError as error:
                 record.problem = scrubbed(str(error))
         yield record

@@ -108,7 +108,9 @@ class Carried(NamedTuple):
     def into(self, algorithm: "MARLAlgorithm") -> list[str]:
         """All of it if the environment and the networks are the same, and else the weights."""
         notices = start_from(algorithm, self.weights)
-        if algorithm.plan.env == self.plan.env and not notices:
+        weights = algorithm.on_learner(JointLearner.weights)
+        alike = all(weights[name].keys() == it.keys() for name, it in self.weights.items())
+        if algorithm.plan.env == self.plan.env and alike and not notices:
             restore(algorithm, without_stale(self.checkpoint, algorithm.plan))
         else:
             fresh = capture(algorithm, replay=False)

@@ -120,7 +120,8 @@ class MARLConfig(AlgorithmConfig):
                 raise refusal([name])
             if name not in valid:
                 raise unknown("setting", name, valid, f"{type(self).__name__}.training")
-            if name in ("encoder", "mixer") and isinstance(value, str) and ":" in value:
+            own = isinstance(value, str) and ":" in value
+            if own and name in ("encoder", "mixer", "communication"):
                 value = imports.anchored(value, Path.cwd())
             setattr(self, name, value)
         return self

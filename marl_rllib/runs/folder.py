@@ -166,6 +166,9 @@ class Trial:
             found.append(f"In {self.path / METRICS}, {which} damaged, and skipped.")
         return found
 
+    def has_policy(self) -> bool:
+        return any(self.policy_folder.glob("*.safetensors"))
+
     def latest(self) -> Row:
         """Each metric's last value."""
         return {name: value for row in self.metrics() for name, value in row.items()}

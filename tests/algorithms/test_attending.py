@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from marl_rllib import config_class
 from tests.support.crowds import FREE, market
 from tests.support.envs import Skirmish
 from tests.support.making import VARIANTS, losses, rig, shake
@@ -37,7 +38,9 @@ def test_learning_sees_what_acting_saw_and_moves_every_weight(algorithm, continu
     torch.testing.assert_close(again[batch.acted], batch.action[batch.acted], atol=1e-4, rtol=1e-3)
     method.observe(batch)
     for phase, loss in zip(method.phases(), losses(method, batch).values(), strict=True):
-        assert all(it.isfinite().all() for it in torch.autograd.grad(loss.mean(), phase.parameters))
+        gradients = torch.autograd.grad(loss.mean(), phase.parameters)
+        assert all(it.isfinite().all() for it in gradients)
+        assert all(it.any() for it in gradients if it.ndim > 1 and it.numel())
 
 
 @pytest.mark.parametrize("algorithm", ["qmix", "mappo", "coma", "matd3"])
@@ -99,3 +102,15 @@ def test_graph_messages_take_memory_in_proportion_to_the_population():
         max(torch.Size(it).numel() for it in shapes if it and isinstance(it[0], int))
         < 10_000**2 / 20
     )
+
+
+def test_a_config_anchors_its_own_communication(tmp_path, monkeypatch):
+    (tmp_path / "layers.py").write_text("class Own: ...")
+    monkeypatch.chdir(tmp_path)
+    config = config_class("iql")().training(encoder="layers.py:Own", communication="layers.py:Own")
+    assert config.communication == config.encoder
+
+
+def test_hypernet_layers_is_not_silently_ignored():
+    plan = rig("qmix", trial={"env": market()}, mixer="attention", hypernet_layers=1).plan
+    assert any("hypernet_layers" in each for each in plan.warnings)

@@ -11,6 +11,7 @@ from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError
 from tests.support.crowds import MARKS, market
 from tests.support.making import rig
+from tests.support.tuning import experiment_of
 
 
 def made(section):
@@ -113,3 +114,8 @@ def test_what_attention_cannot_do_is_refused(algorithm, env, settings, message):
 
 def test_marks_that_nothing_reads_are_pointed_out():
     assert "env.targets has no effect" in rig("iql", trial={"env": market()}).plan.warnings[0]
+
+
+def test_a_prefix_in_env_entities_keeps_its_case(tmp_path):
+    section = {"id": "batched/simple_spread", "entities": {"Red": MARKS}}
+    assert list(experiment_of(tmp_path, env=section, algorithm="iql").env.entities) == ["Red"]

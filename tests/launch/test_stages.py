@@ -1,14 +1,19 @@
 import json
+from pathlib import Path
 
 import pytest
 import yaml
 
+from marl_rllib.errors import InputError
+from marl_rllib.experiment.reader import read_stored
+from marl_rllib.launch import sweeps
 from marl_rllib.launch.job import Job
 from marl_rllib.launch.trial import Training
 from marl_rllib.report.curves import curve_of
 from marl_rllib.report.records import read_records
 from marl_rllib.report.tasks import tasks_of
-from marl_rllib.runs.folder import Run
+from marl_rllib.runs.folder import CONFIG, Run
+from tests.report.making import env, made_run
 from tests.support.command import succeeds
 from tests.support.crowds import FREE, market
 from tests.support.making import same, weights
@@ -117,3 +122,64 @@ def test_workers_are_replaced_at_each_stage(tmp_path):
     file = file_of(tmp_path, keys(resources=workers))
     succeeds("train", file, "--out", "run", cwd=tmp_path)
     assert Run(tmp_path / "run").trial().latest()["stage"] == 2
+
+
+def rows(stages, score):
+    scores = {"return/mean": score, "evaluation/return/mean": score}
+    return [
+        {"env_steps": 100 * n, "seconds": 2.0 * n, "stage": stage, **scores}
+        for n, stage in enumerate(stages, 1)
+    ]
+
+
+def test_a_report_knows_the_opponents_of_a_curriculum(tmp_path):
+    stages = [{"step": 100, "algorithm": {"lr": 0.01}}]
+    plain = made_run(tmp_path / "plain", [(9, 1)], env=env("Duel"))
+    staged = made_run(tmp_path / "staged", [(9, 1)], env=env("Duel"), stages=stages)
+    (expected,), (found,) = (tasks_of(read_records([run])) for run in (plain, staged))
+    assert expected.learning_opponents
+    assert (found.side, found.learning_opponents) == (expected.side, expected.learning_opponents)
+
+
+def test_a_stage_may_take_a_layer_from_the_critic(build, tmp_path):
+    stages = [{"step": 60, "algorithm": {"critic_hidden": [64]}}]
+    experiment = experiment_of(tmp_path, **keys("mappo", stages=stages))
+    with created(experiment, tmp_path / "run") as run:
+        training = Training(Job(experiment, run.path, None, 0), "seed-0", {})
+        try:
+            while (result := training.step())["env_steps"] < 90:
+                pass
+        finally:
+            training.algorithm.stop()
+    assert result["stage"] == 1
+
+
+def test_seeds_that_reached_different_stages_are_one_method(tmp_path):
+    run = made_run(tmp_path / "a", [2, 4], stages=[{"score": 3, "algorithm": {"lr": 0.0123}}])
+    run.trials[0].write_metrics(rows((0, 0, 0), 2))
+    run.trials[1].write_metrics(rows((0, 1, 1), 4))
+    (task,) = tasks_of(read_records([run]))
+    assert [len(method.records) for method in task.methods] == [2]
+
+
+def test_a_sweep_prefers_the_setting_that_got_further(tmp_path):
+    stages = [{"score": 5, "env": {"kwargs": {"scale": 0.1}}}]
+    tune = {"space": {"algorithm.lr": [0.1, 0.01]}}
+    run = made_run(tmp_path / "a", [4, 9], seed=0, stages=stages, tune=tune)
+    stuck, further = run.trials
+    stuck.write_metrics(rows((0, 0, 0), 4))
+    further.write_metrics(rows((0, 1, 1), 0.9))
+    assert sweeps.ranking(read_stored(run.path / CONFIG), run)[0]["setting"] == further.setting
+
+
+def test_a_scheduler_does_not_compare_scores_of_different_stages(tmp_path):
+    tune = {"space": {"algorithm.lr": [0.1, 0.01]}, "scheduler": "asha"}
+    with pytest.raises(InputError, match="Start each stage at a step"):
+        experiment_of(tmp_path, **keys(stages=[{"score": 3, "algorithm": {"tau": 1}}], tune=tune))
+
+
+def test_a_single_stage_finds_its_file_beside_the_experiment(tmp_path):
+    (tmp_path / "harder.py").write_text("def make(): ...")
+    stage = {"step": 5, "env": "harder.py:make"}
+    experiment = experiment_of(tmp_path, env="batched/simple_spread", algorithm="iql", stages=stage)
+    assert Path(experiment.stages[0].env["id"]).is_absolute()

@@ -75,3 +75,9 @@ def test_ratings_recover_the_odds_that_made_the_results():
 def test_an_interval_is_wilsons(wins):
     expected = stats.binomtest(wins, 20).proportion_ci(method="wilson")
     assert wilson(wins, 20)[1:] == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_tournament_leaves_out_a_trial_without_a_policy(marl, tmp_path):
+    run = made_run(tmp_path / "a", [2, 4, None]).path
+    status, _, errors = marl("tournament", run, "--out", tmp_path / "out", "--episodes", 2)
+    assert status == 0 and "seed-2 has no policy" in " ".join(errors.split())

@@ -13,7 +13,7 @@ from marl_rllib.errors import InputError
 from marl_rllib.play.export import export_bundle
 from marl_rllib.policy import store
 from marl_rllib.policy.deployed import Policy
-from marl_rllib.policy.fitting import regrouped
+from marl_rllib.policy.fitting import fitted, regrouped
 from marl_rllib.policy.store import SavedPolicy
 from tests.support.crowds import FREE, Market, market
 from tests.support.deploying import assert_same_play, save
@@ -163,3 +163,71 @@ def test_onnx_takes_another_size(tmp_path, communication):
     assert_same_play(
         Market(5, 6), load_policy(tmp_path / "policy"), load_policy(tmp_path / "bundle")
     )
+
+
+@pytest.mark.parametrize("how", ["regrouped", "fitted"])
+def test_other_entities_in_a_vector_of_the_same_length(how):
+    def tag(good, obstacles):
+        return {
+            "id": "batched/simple_tag",
+            "kwargs": {"num_good": good, "num_obstacles": obstacles},
+        }
+
+    trial = {"env": tag(1, 3), "teams": {"adversary": {}, "agent": "random"}}
+    plan, other = rig("iql", trial=trial, **FREE).plan, spec_of(tag(2, 1))
+    policies = {name: team.build_policy() for name, team in plan.teams.items()}
+    team = other.subset(policies["adversary"].spec.agents)
+    assert team.obs_size == policies["adversary"].spec.obs_size
+    if how == "fitted":
+        found = fitted(policies["adversary"], team, "env").spec.entities
+    else:
+        found = regrouped(policies, other, "env")["adversary"].spec.entities
+    assert (found.count("landmarks"), found.count("opponents")) == (1, 2)
+
+
+def test_a_critic_with_other_layers_is_listed_as_afresh():
+    deep = rig("mappo", trial={"env": market()})
+    shallow = rig("mappo", trial={"env": market()}, critic_hidden=[64])
+    assert "critic" in shallow.method.start_from(deep.league.weights()["team"])
+
+
+@pytest.mark.parametrize("more", [{"communication": "attention"}, {"attention_layers": 1}], ids=str)
+def test_init_from_does_not_silently_drop_layers_of_the_policy(more):
+    source = rig("iql", trial={"env": market()}, **FREE, **more)
+    with pytest.warns(UserWarning, match="has no place in this run"):
+        rig("iql", trial={"env": market()}, **FREE).method.start_from(
+            source.league.weights()["team"]
+        )
+
+
+def test_an_agent_that_joins_late_wipes_no_memory(tmp_path):
+    save(tmp_path, "iql", trial={"env": market()}, **FREE, memory="gru")
+    spec, larger = spec_of(market(agents=5)), Market(5)
+    told = Policy(spec, regrouped(SavedPolicy.open(tmp_path).policies, spec, "env"))
+    loaded, (seen, infos) = load_policy(tmp_path), larger.reset(seed=0)
+    first = larger.agents[:3]
+    for policy in (told, loaded):
+        policy.reset(env=larger)
+        for _ in range(2):
+            policy.act({a: seen[a] for a in first}, {a: infos[a] for a in first})
+    expected, found = told.values(seen, infos), loaded.values(seen, infos)
+    for agent in first:
+        np.testing.assert_allclose(found[agent], expected[agent], atol=1e-5)
+
+
+def test_the_error_for_more_actions_names_env_targets(tmp_path):
+    saved = SavedPolicy.open(save(tmp_path, "iql", trial={"env": market(None)}, **FREE))
+    with pytest.raises(InputError, match=r"(?s)network\.head.*env\.targets"):
+        regrouped(saved.policies, spec_of(market(None, items=5)), "env")
+
+
+@pytest.mark.parametrize("given", [set, iter, np.array])
+def test_a_batch_resets_the_environments_in_any_iterable(tmp_path, given):
+    save(tmp_path, "iql", trial={"env": market()}, **FREE, memory="gru")
+    batch, (seen, infos) = load_policy(tmp_path).batch(np.int64(3)), Market().reset(seed=0)
+    fresh = batch.values([seen] * 3, [infos] * 3)
+    batch.act([seen] * 3, [infos] * 3)
+    batch.reset(given([0, 2]))
+    pairs = zip(fresh, batch.values([seen] * 3, [infos] * 3), strict=True)
+    agent = next(iter(seen))
+    assert [np.allclose(a[agent], b[agent]) for a, b in pairs] == [True, False, True]
