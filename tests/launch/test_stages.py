@@ -1,9 +1,12 @@
 import json
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 
+from marl_rllib import load_policy
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.reader import read_stored
 from marl_rllib.launch import sweeps
@@ -17,6 +20,7 @@ from tests.report.making import env, made_run
 from tests.support.command import succeeds
 from tests.support.crowds import FREE, market
 from tests.support.making import same, weights
+from tests.support.paths import SAMPLES
 from tests.support.tuning import created, experiment_of
 
 SPREAD = {"id": "batched/simple_spread", "kwargs": {"N": 2, "max_cycles": 5}}
@@ -183,3 +187,15 @@ def test_a_single_stage_finds_its_file_beside_the_experiment(tmp_path):
     stage = {"step": 5, "env": "harder.py:make"}
     experiment = experiment_of(tmp_path, env="batched/simple_spread", algorithm="iql", stages=stage)
     assert Path(experiment.stages[0].env["id"]).is_absolute()
+
+
+def test_a_stored_curriculum_with_attention_acts_and_resumes(marl_on_shared_ray, tmp_path):
+    sample = shutil.copytree(SAMPLES / "attention-stages-format-1", tmp_path / "sample")
+    seen = {f"agent_{at}": np.sin(np.arange(24, dtype=np.float32) + at) for at in range(4)}
+    for source in ("run", "bundle"):
+        found = load_policy(sample / source).values(seen)["agent_3"]
+        np.testing.assert_allclose(found, [-0.375, -0.1063, 0.6395, -0.3483, -0.0133], atol=1e-4)
+    status, _, errors = marl_on_shared_ray("resume", sample / "run", "--steps", 150, "--debug")
+    assert status == 0, errors
+    later = [row for row in Run(sample / "run").trial().metrics() if row["env_steps"] > 120]
+    assert {row["stage"] for row in later} == {1} and later[-1]["env_steps"] == 150

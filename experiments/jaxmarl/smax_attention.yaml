@@ -1,0 +1,12 @@
+# Eight marines against eight, with a policy that fits any map. Needs the smax extra.
+name: smax-attention
+env: smax/8m
+algorithm:
+  name: mappo
+  encoder: attention
+  critic: attention
+  agent_id: false
+steps: 1M
+evaluation: {every: 25k, episodes: 64}
+tune: {metric: evaluation/info/won, target: 0.9}
+seed: [0, 1, 2]
