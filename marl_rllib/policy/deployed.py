@@ -92,6 +92,7 @@ class BatchPolicy:
         mask[_indices(which, self._copies)] = True
         self._joint.reset(mask)
         self._dense.places.forget(mask.numpy())
+        self._dense.met_a_mask = False
         if envs is not None:
             self._envs = list(self._one_each(envs, "envs"))
             self._magents = list(map(MAgent.inside, self._envs))
@@ -174,15 +175,18 @@ class BatchPolicy:
         infos = list(map(agents_infos, infos, named))
         try:
             self._write(named, infos)
-        except InputError:
+        except InputError as error:
             roster = getattr(self._envs[0], "possible_agents", ())
             spec = spec_seen_in(named, roster, self._trained, self._resizes())
             if spec is None or not (
                 spec.agents != self._spec.agents or spec.difference(self._spec)
             ):
                 raise
-            before = self._joint
-            self._play_in(spec, regrouped(self._policies, spec, "The environment"))
+            try:
+                policies, before = regrouped(self._policies, spec, "The environment"), self._joint
+            except InputError as why:
+                raise InputError(f"{error}\n{why}") from None
+            self._play_in(spec, policies)
             self._joint.remember_from(before)
             self._write(named, infos)
         told = self._dense.met_a_mask or any(any(each.values()) for each in infos)
