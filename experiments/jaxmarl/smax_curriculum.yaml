@@ -3,4 +3,4 @@ extends: smax_attention.yaml
 name: smax-curriculum
 env: smax/3m
 stages:
-  - {score: 0.9, metric: evaluation/info/won, env: smax/8m}
+  - {score: 0.75, metric: evaluation/info/won, env: smax/8m}

@@ -1,9 +1,10 @@
-# No weight depends on the number of agents: marl evaluate RUN --set env.kwargs.N=6
-extends: spread.yaml
+# No weight of the policy depends on the number of agents: marl evaluate RUN --set env.kwargs.N=6
+extends: spread_mappo.yaml
 name: spread-attention
 algorithm:
-  name: maddpg
   encoder: attention
+  attention_layers: 1
   agent_id: false
-steps: 3500k
+  entropy_bonus: [[0, 0.03], [6500k, 0.005]]
+steps: 6500k
 seed: [0, 1, 2]

@@ -1,0 +1,10 @@
+# Trained with six agents, as a yardstick for spread_attention.yaml's policy when it plays six.
+extends: spread_mappo.yaml
+name: spread-attention-6
+env: {id: batched/simple_spread, kwargs: {N: 6}}
+algorithm:
+  encoder: attention
+  critic: attention
+  agent_id: false
+steps: 1M
+seed: [0, 1, 2]
