@@ -1,12 +1,15 @@
 """Our AlgorithmConfig for each work. What the work leaves open keeps its default."""
 
 import json
+import warnings
 from functools import partial
 from typing import Any
 
 import work
 
 from marl_rllib import config_class
+
+warnings.filterwarnings("error", ".*runs uncompiled")  # which would time another path
 
 
 def _base(algorithm: str) -> Any:

@@ -135,7 +135,7 @@ for _name, _arguments, _function, _blank in (
     _schema = f"(str cell, ScalarType kind, {_arguments}, Tensor[] weights) -> Tensor[]"
     torch.library.define(f"marl_rllib::{_name}", _schema)
     torch.library.impl(f"marl_rllib::{_name}", "default", _function)
-    torch.library.impl(f"marl_rllib::{_name}", "meta", _blank)
+    torch.library.register_fake(f"marl_rllib::{_name}", _blank)
 
 
 class Unrolled(torch.autograd.Function):

@@ -74,10 +74,18 @@ def test_each_built_in_environment_gives_the_same_rows_when_traced(traced_only, 
 
 
 @slow
-@pytest.mark.parametrize("algorithm", ["mappo", "qmix", "maddpg"])
-def test_compiled_training_differs_only_by_rounding(algorithm):
-    compiled = trained(algorithm, resources={"compile": True})
-    torch.testing.assert_close(compiled, trained(algorithm), rtol=1e-3, atol=1e-4)
+@pytest.mark.parametrize(
+    ("algorithm", "settings"),
+    [
+        *[(name, {}) for name in ("mappo", "qmix", "maddpg")],
+        ("ippo", {"memory": "gru", "share_trunk": True}),
+        ("qmix", {"memory": "lstm"}),
+    ],
+    ids=str,
+)
+def test_compiled_training_differs_only_by_rounding(algorithm, settings):
+    compiled = trained(algorithm, resources={"compile": True}, **settings)
+    torch.testing.assert_close(compiled, trained(algorithm, **settings), rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("way", ["plain", "traced", pytest.param("fused", marks=slow)])
