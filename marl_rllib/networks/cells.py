@@ -13,12 +13,16 @@ from torch import Tensor
 
 _tanh_backward = torch.ops.aten.tanh_backward.grad_input
 _sigmoid_backward = torch.ops.aten.sigmoid_backward.grad_input
+_VECTORS = torch.backends.cpu.get_cpu_capability()
 
 
 def tanh_(x: Tensor) -> Tensor:
-    """On AMD's processors, torch's takes seven times as long as NumPy's."""
+    """On AMD's processors, torch's takes seven times as long as NumPy's, given AVX-512. With AVX2
+    both take nearly three times as long as 2 sigmoid(2x) - 1."""
     if not x.is_cpu:
         return x.tanh_()
+    if _VECTORS == "AVX2":
+        return x.mul_(2).sigmoid_().mul_(2).sub_(1)
     np.tanh(values := x.numpy(), out=values)
     return x
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from marl_rllib.compiling import products
-from marl_rllib.networks import dense
+from marl_rllib.networks import cells, dense
 from marl_rllib.networks.agent import AgentNetwork
 
 
@@ -44,3 +44,12 @@ def test_products_in_tiles_are_torchs(long, first, second, as_for_weights, strid
     out = torch.full((len(left), second + strided), torch.nan)[:, :second]
     products._by_openblas(left, right, out)
     torch.testing.assert_close(out, left @ right, rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("vectors", ["AVX2", "AVX512"])
+def test_each_processors_tanh_is_torchs(monkeypatch, vectors):
+    monkeypatch.setattr(cells, "_VECTORS", vectors)
+    x = torch.cat([torch.linspace(-20, 20, 4_001), torch.tensor([-torch.inf, 0, 3e38, torch.nan])])
+    expected = x.double().tanh().float()
+    cells.tanh_(x)
+    torch.testing.assert_close(x, expected, rtol=0, atol=3e-7, equal_nan=True)
