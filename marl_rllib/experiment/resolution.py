@@ -56,9 +56,9 @@ def _resolved(experiment: Experiment, settings: MethodSettings) -> tuple[Experim
             name: _spelt_out(team, plan, data["algorithm"]) for name, team in plan.teams.items()
         }
         if experiment.stages:  # which may have other agents
-            named = {name: _by_prefix(team, plan) for name, team in plan.teams.items()}
-            named = {name: agents for name, agents in named.items() if agents}
-            named |= {name: team.agents for name, team in experiment.teams.items()}
+            found = {name: _by_prefix(team, plan) for name, team in plan.teams.items()}
+            given = {name: team.agents for name, team in experiment.teams.items()}
+            named = {**{name: agents for name, agents in found.items() if agents}, **given}
             data["teams"] = {n: data["teams"][n] | {"agents": it} for n, it in named.items()}
     data["env"] = plan.env.model_dump()
     data["resources"]["envs"] = plan.copies

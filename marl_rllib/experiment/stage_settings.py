@@ -23,7 +23,7 @@ class Stage(Settings):
     algorithm: dict[str, Any] = {}
     """What changes in `algorithm`, which may not be the policy's network."""
 
-    @field_validator("env", mode="before")
+    @field_validator("env", mode="before", json_schema_input_type=dict[str, Any] | str | None)
     @classmethod
     def _may_be_an_id(cls, env: Any) -> Any:
         return EnvSettings.from_shorthand({} if env is None else env)
