@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from marl_rllib.algorithms.registry import short_name
-from marl_rllib.envs.make import make_env
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.stages import read_trial
@@ -45,6 +44,8 @@ def export_bundle(
         raise InputError(str(error).partition("Say where it is")[0] + advice) from None
     origin = _origin(folder, saved, checkpoint)
     if env:
+        from marl_rllib.envs.make import make_env  # else PettingZoo need not be installed
+
         with closing(make_env(env, 1)) as other:
             saved = replace(
                 saved, spec=other.spec, policies=regrouped(saved.policies, other.spec, env.name)
