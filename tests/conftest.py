@@ -19,7 +19,7 @@ def pytest_collection_modifyitems(items):
         case = item.callspec.params if hasattr(item, "callspec") else {}
         if item.path.name in SHARED_SUITES and "continuous" in case:
             learns = item.originalname == "test_learns_a_toy_task_with_its_defaults"
-            if (case["algorithm"], case["continuous"]) not in FAMILIES[: 3 if learns else None]:
+            if (case["algorithm"], case["continuous"]) not in FAMILIES[: 2 if learns else None]:
                 item.add_marker(pytest.mark.slow)
 
 

@@ -82,6 +82,7 @@ def test_the_batched_example_learns(examples):
     assert made.train().episodes.returns.mean() > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared", [True, False])
 @pytest.mark.parametrize("algorithm", ["madqn", "qmix", "mfac", "coma", "maddpg"])
 def test_an_own_encoder_fits_each_family(examples, algorithm, shared):

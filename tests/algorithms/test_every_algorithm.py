@@ -46,6 +46,7 @@ def test_learns_a_toy_task_with_its_defaults(build, algorithm, continuous):
     assert finish(build(toy))["evaluation/return/mean"] > (4.4 if continuous else 4.95)
 
 
+@pytest.mark.slow
 def test_repeats_exactly_under_a_seed(build, algorithm, continuous):
     def run(seed):
         trained = build(skirmish(algorithm, continuous, seed))

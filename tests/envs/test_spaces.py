@@ -141,6 +141,7 @@ def test_unlike_agents_with_any_spaces_train_and_deploy(seen, done, state, data)
     env.step(policy.act(env.reset()[0], sample=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "space", "best"),
     [

@@ -21,6 +21,7 @@ def fault(check, *arguments):
     return None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_it_refuses_nothing_that_the_class_takes(name):
     model = method_class(name).Settings

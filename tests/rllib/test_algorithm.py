@@ -58,6 +58,7 @@ def test_a_bad_config_is_refused(shared_ray, change, message):
         change(small())
 
 
+@pytest.mark.slow
 def test_remote_runners_and_learner_share_the_work_and_get_fresh_weights(build):
     made = small().env_runners(num_env_runners=2).learners(num_learners=1)
     algorithm = build(made)

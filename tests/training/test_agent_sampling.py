@@ -35,6 +35,7 @@ def test_each_sampled_agent_has_the_loss_that_it_has_in_the_whole_team(
         torch.testing.assert_close(sampled[name].entries[mask], expected, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared", [True, False])
 @pytest.mark.parametrize(
     ("algorithm", "settings"),

@@ -244,6 +244,7 @@ def test_self_play_with_a_remote_runner(build, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_evaluate_plays_one_team_against_random_or_another_runs(shared_ray, marl, tmp_path):
     """Through Tune, from an experiment file that leaves the algorithm to its teams."""
     (tmp_path / "duel.yaml").write_text(
