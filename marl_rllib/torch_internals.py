@@ -17,7 +17,7 @@ class Adam(torch.optim.Adam):
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         """torch's own takes longer to sort small tensors into lists than to move them."""
         (group,) = self.param_groups
-        parameters = group["params"]
+        parameters = [each for each in group["params"] if each.grad is not None]
         states = [self.state[parameter] for parameter in parameters]
         for state, parameter in zip(states, parameters, strict=True) if not states[0] else ():
             state.update({name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")})

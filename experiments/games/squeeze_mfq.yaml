@@ -8,15 +8,16 @@ algorithm:
   gamma: 0
   hidden: [16]
   td_lambda: 0
-  batch_agents: 100
-  batch_steps: 64
+  # One agent's effect is tiny beside the reward's drift, which these three take out.
+  dueling: true
+  standardize_rewards: true
+  replay_steps: 160
+  temperature: 0.01
+  batch_agents: null
+  batch_steps: 128
   steps_per_update: 80
-  replay_steps: 2000
-  lr: 1e-2
+  lr: 5e-4
   lr_final_fraction: 0.02
-  agent_id: true
-  behavior: greedy
-  epsilon: {end: 0.002, shape: exponential, anneal_fraction: 0.5}
 steps: 40k
 resources: {envs: 16}
 evaluation: {sample: true, every: 20k}

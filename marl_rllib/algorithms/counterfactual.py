@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from torch import Tensor
 
-from marl_rllib.algorithms.policy_gradient import Baseline, PolicyGradientSettings
+from marl_rllib.algorithms.policy_gradient import Baseline
 from marl_rllib.algorithms.settings import TargetSettings
 from marl_rllib.data.batch import Batch
 from marl_rllib.data.losses import counterfactual_advantage
@@ -16,10 +16,6 @@ class ActionValues(TargetSettings):
     advantage: Literal["return", "q"] = "return"
     """What the baseline is subtracted from: the λ-return, or the critic's Q of the action taken."""
     tau: Rate = 0.5
-
-
-class CounterfactualSettings(ActionValues, PolicyGradientSettings):
-    pass
 
 
 class CounterfactualBaseline(Baseline):

@@ -83,6 +83,7 @@ class Critic(nn.Module):
                 nonlinearity=settings.activation,
                 memory=kind,
                 shared=self._shared,
+                layer_norm=settings.layer_norm,
                 agent_id=settings.agent_id or central,  # a central view may not tell them apart
             )
 

@@ -16,6 +16,8 @@ from marl_rllib.settings import Count, NonNegative
 
 
 class MATD3Settings(DDPGSettings):
+    sample_targets: bool = False
+    """Draw a discrete next action from the target actor's softmax, whatever `target_noise` is."""
     actor_period: Count = 2
     """Critic updates for each update of the actor."""
     target_noise: NonNegative = 0.2
@@ -41,6 +43,7 @@ class MATD3(DDPG[MATD3Settings]):
             self.settings.target_noise_clip,
         )
         if not isinstance(head, Deterministic):
+            scale = 1 if self.settings.sample_targets else scale
             return greedy(output + scale * gumbel_like(output, self.generator), legal)
         noise = (scale * normal_like(output, self.generator)).clamp(-limit, limit)
         return head.perturb(head.best(output, legal), noise, legal)

@@ -18,7 +18,7 @@ from marl_rllib.data.returns import Transitions, by_turns
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.networks.encoders import Part
-from marl_rllib.networks.normalizers import RewardScaler
+from marl_rllib.networks.normalizers import RewardRange, RewardScaler
 from marl_rllib.networks.target import Follower, frozen_copy
 from marl_rllib.policy.heads import HEADS, Categorical, Gaussian, Head
 from marl_rllib.policy.team import EXTRA, Blueprint, NetworkPolicy
@@ -67,6 +67,8 @@ class Phase:
     # Adjacent phases with the same shared pass take it once, with gradients, and their losses get
     # the batch that it gives. Each then moves its parameters down the sum of their losses.
     shared_pass: Callable[[Batch], Batch] | None = None
+    # Agents that learn in turn need one each, or the momentum of one would go on moving it.
+    optimizers: int = 1
 
 
 class Steps(Protocol):
@@ -75,7 +77,7 @@ class Steps(Protocol):
     def minibatches(self, batch: Batch) -> Iterator[Batch]:
         """`epochs` shuffled passes over a fresh batch, or a draw from replay as it is."""
 
-    def step(self, batch: Batch, *phases: str) -> None:
+    def step(self, batch: Batch, *phases: str, optimizer: int = 0) -> None:
         """A gradient step for each phase that is named, or else for each that is due."""
 
     def shuffled(self, count: int) -> list[int]:
@@ -112,6 +114,7 @@ class Method(nn.Module, ABC, Generic[S]):
         common &= not settings.attends_for_state
         self.columns = 1 if self.central and common else spec.size
         self.reward_scaler = RewardScaler(settings.reward_scale, settings.normalize_rewards)
+        self.reward_range = RewardRange()
         self.state_part = Part.state(spec) if self.reads_state(settings) else Part(0)
         self.state_normalizer = settings.standardizer(self.state_part)
         self.target = nn.ModuleDict()
@@ -175,7 +178,17 @@ class Method(nn.Module, ABC, Generic[S]):
         paid = batch.valid[..., None]
         if self.settings.reward == "own":
             paid = paid & batch.in_play[:, :-1]
-        self.reward_scaler.update(self._reward(batch), paid)
+        self.reward_scaler.update(reward := self._reward(batch), paid)
+        self.reward_range.update(reward, paid)
+        if batch.waiting is not None:  # a decision earns all that is paid until the next
+            for steps in (self.agent_transitions(batch), self.transitions(batch, jointly=True)):
+                self.reward_range.update(steps.reward / self.reward_scaler.factor, steps.mask)
+
+    def possible_values(self) -> tuple[Tensor, Tensor]:
+        """The least and the most that the rewards seen so far could add up to, as values."""
+        horizon = 1 / max(1 - (self.settings.gamma or 0), 1e-9)
+        low, high = self.reward_scaler(self.reward_range.extremes) * horizon
+        return low, high
 
     def prepare(self, batch: Batch) -> Batch:
         """Adds what stays fixed while the phases run on a batch. Called without gradients."""
@@ -185,6 +198,13 @@ class Method(nn.Module, ABC, Generic[S]):
         """[B, T, N, A] what other teams' critics should expect after each step."""
         return self.policy.next_actions(batch, self.generator)
 
+    def mixer_state(self, batch: Batch) -> Tensor:
+        if self.settings.attends_for_state:
+            present = batch.alive.unsqueeze(-1)
+            return torch.cat([self.policy.inputs(batch) * present, present], -1)
+        state: Tensor = self.state_normalizer(batch.state)
+        return state
+
     def add_target(self, name: str, online: nn.Module) -> None:
         """Keeps a slow copy of `online` as `self.target[name]`."""
         self.target[name] = frozen_copy(online)
@@ -193,7 +213,9 @@ class Method(nn.Module, ABC, Generic[S]):
     def start_from(self, weights: Mapping[str, Tensor]) -> list[str]:
         """Takes a saved policy's weights, and each other network's that fit. Names the rest."""
         own = {
-            key: each for key, each in self.state_dict().items() if not key.startswith("target.")
+            key: each
+            for key, each in self.state_dict().items()
+            if not key.startswith("target.") and (key in weights or "reward_range" not in key)
         }
         unfit = [key for key in own if key not in weights or weights[key].shape != own[key].shape]
         for key in [key for key in unfit if key.startswith("policy.")][:1]:
@@ -243,11 +265,11 @@ class Method(nn.Module, ABC, Generic[S]):
         reward = self.reward_scaler(self._reward(batch))
         return Transitions(reward, self.settings.gamma * ~over[..., None], batch.valid[..., None])
 
-    def transitions(self, batch: Batch) -> Transitions:
+    def transitions(self, batch: Batch, jointly: bool = False) -> Transitions:
         """[B, T, K]. An agent's own return ends with it; the team's goes on without it."""
         if self.settings.reward == "own":
             return self.agent_transitions(batch)
-        return self.team_transitions(batch, for_each_agent=self.columns > 1)
+        return self.team_transitions(batch, for_each_agent=self.columns > 1 and not jointly)
 
     def team_transitions(self, batch: Batch, for_each_agent: bool = False) -> Transitions:
         """[B, T, 1] for a return that outlives any one agent, or [B, T, N] `for_each_agent`.

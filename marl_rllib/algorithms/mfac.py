@@ -5,17 +5,33 @@ mean of Q under the policy.
 """
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 from marl_rllib.algorithms.counterfactual import ActionValues, CounterfactualBaseline
 from marl_rllib.algorithms.policy_gradient import PolicyGradient, PolicyGradientSettings
+from marl_rllib.algorithms.presets import UNCLIPPED, Preset
 from marl_rllib.algorithms.settings import Reward, SampledAgents
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.policy.mean_field import Neighborhood
 from marl_rllib.policy.team import Blueprint
 
 
-class MFACSettings(Neighborhood, SampledAgents, ActionValues, PolicyGradientSettings):
+class MFACSettings(Neighborhood, SampledAgents, ActionValues, Preset, PolicyGradientSettings):
+    paper: ClassVar[dict[str, Any]] = UNCLIPPED | {
+        "encoder": "mlp",
+        "hidden": [256, 512],
+        "critic_hidden": [256, 256],
+        "gamma": 0.95,
+        "td_lambda": 1.0,
+        "entropy_bonus": 0.08,
+        "lr": 1e-4,
+        "critic_lr": 1e-4,
+        "optimizer_eps": 1e-8,
+        "grad_clip": None,
+        "batch_agents": None,
+        "batch_steps": lambda episode, _: episode,
+    }
+
     reward: Reward = "own"
     agent_id: bool = False  # so that no weight depends on the population
 

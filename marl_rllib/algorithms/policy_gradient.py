@@ -134,6 +134,10 @@ class PolicyGradient(Method[P]):
             return 0.005 if self.spec.continuous else 0.05
         return at(self.settings.entropy_bonus, env_steps, run_steps)
 
+    def possible_values(self) -> tuple[Tensor, Tensor]:
+        low, high = map(self.value_scaler, super().possible_values())
+        return low, high
+
     def phases(self) -> Sequence[Phase]:
         settings, shared = self.settings, self._with_trunk if self._share_trunk else None
         critic, actor = list(self.critic.parameters()), list(self.policy.parameters())
@@ -151,11 +155,8 @@ class PolicyGradient(Method[P]):
     def outputs(self, batch: Batch, frames: slice = slice(None)) -> Tensor:
         """The actor's, at `frames` of the rows."""
         if self._share_trunk:
-            network = self.policy.network
-            output: Tensor = network.head(self._with_trunk(batch).prepared["trunk"])
-            if network.pointer:
-                output = network.pointer(output, self.policy.inputs(batch))
-            return output[:, frames]
+            trunk = self._with_trunk(batch).prepared["trunk"]
+            return self.policy.from_trunk(trunk, batch)[:, frames]
         # Where a value is a mean under the policy, a dead agent's needs its policy too.
         dead = self.baseline.for_each_action and self.critic.values_the_dead
         return self.policy.unroll(batch, frames=frames, dead=dead)

@@ -1,6 +1,7 @@
 """The Q-learning family: the loss that independent and mixed Q-learners share."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -12,10 +13,10 @@ from marl_rllib.algorithms.settings import ReplaySettings, Reward, TeamReward
 from marl_rllib.data.batch import Batch
 from marl_rllib.data.losses import double_q
 from marl_rllib.data.masked import chosen
-from marl_rllib.data.returns import lambda_returns
+from marl_rllib.data.returns import Transitions, lambda_returns
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.policy.heads import EpsilonGreedy
-from marl_rllib.policy.team import Blueprint
+from marl_rllib.policy.team import Blueprint, NetworkPolicy
 from marl_rllib.settings import Fraction, Probability
 
 
@@ -26,6 +27,8 @@ class QSettings(ReplaySettings):
     """Choose the next action with the online network, and value it with the target."""
     td_lambda: Fraction = 0.6
     """λ of the TD(λ) targets; 0 for one-step targets."""
+    bound_targets: bool = False
+    """Keep the value that a target bootstraps from within what the rewards seen so far allow."""
 
     @property
     def needs_sequences(self) -> bool:
@@ -59,12 +62,13 @@ class QLearning(Method[Q]):
         """A module from utilities [B, T, N] and state [B, T, S] to the team's value [B, T, 1]."""
         return None
 
-    def mixer_state(self, batch: Batch) -> Tensor:
-        if self.settings.attends_for_state:
-            present = batch.alive.unsqueeze(-1)
-            return torch.cat([self.policy.inputs(batch) * present, present], -1)
-        state: Tensor = self.state_normalizer(batch.state)
-        return state
+    @staticmethod
+    def mix(
+        mixer: nn.Module, q: Tensor, action: Tensor, legal: Tensor, acting: Tensor, state: Tensor
+    ) -> Tensor:
+        """[B, T, 1] the team's value of a joint `action` [B, T, N], given each Q [B, T, N, A]."""
+        value: Tensor = mixer(chosen(q, action) * acting, state)
+        return value
 
     @classmethod
     def blueprint(cls, settings: Any, spec: EnvSpec) -> Blueprint:
@@ -77,8 +81,19 @@ class QLearning(Method[Q]):
     def exploration(self, env_steps: int, run_steps: int) -> float:
         return self.settings.epsilon.at(env_steps, run_steps)
 
-    def utilities(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """[B, T, N] each: Q of the actions taken, and the target's value of what follows."""
+    def twin_network(self) -> nn.Module:
+        """Another network of the policy's form, with weights of its own."""
+        twin = NetworkPolicy(self.policy.blueprint, self.make_head(), self.make_network)
+        network: nn.Module = twin.network
+        return network
+
+    def unroll_twin(self, network: nn.Module, batch: Batch, frames: slice) -> Tensor:
+        """Rows hold no memory of its own, so that starts blank and warms up over the burn-in."""
+        blank = replace(batch, memory=torch.zeros_like(batch.memory))
+        return self.policy.unroll(blank, network=network, frames=frames, dead=False)
+
+    def tables(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """[B, T, N, A] each: Q before each step, and after it the target's Q and what ranks it."""
         unroll = partial(self.policy.unroll, batch, self.policy.inputs(batch), dead=False)
         # With single steps, half the frames need no gradient, which is worth a pass of their own.
         apart = batch.steps == 1
@@ -86,12 +101,23 @@ class QLearning(Method[Q]):
         with torch.no_grad():
             ranking = target_q = unroll(self.target["agents"], slice(1, None))
             if self.settings.double_q:
-                ranking = unroll(frames=slice(1, None)) if apart else q[:, 1:]
+                ranking = unroll(frames=slice(1, None)) if apart else q[:, 1:].detach()
+        return q[:, : batch.steps], target_q, ranking
+
+    def utilities(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """[B, T, N] each: Q of the actions taken, and the target's value of what follows."""
+        q, target_q, ranking = self.tables(batch)
+        with torch.no_grad():
             next_q = self.next_value(target_q, ranking, batch.legal[:, 1:])
-        return chosen(q[:, : batch.steps], batch.action), next_q
+        return chosen(q, batch.action), next_q
 
     def next_value(self, target_q: Tensor, ranking: Tensor, legal: Tensor) -> Tensor:
         return double_q(target_q, ranking, legal)
+
+    def targets(self, steps: Transitions, next_values: Tensor) -> Tensor:
+        if self.settings.bound_targets:
+            next_values = next_values.clamp(*self.possible_values())
+        return lambda_returns(steps, next_values, self.settings.td_lambda)
 
     def loss(self, batch: Batch) -> Loss:
         """TD(λ) error of each agent's value, or of the team's (Rashid et al., 2018, eq. 6)."""
@@ -103,5 +129,4 @@ class QLearning(Method[Q]):
             values = self.mixer(q * batch.acting[:, :-1], state[:, :-1].contiguous())
             next_q = next_q * batch.choosing(jointly=True)[:, 1:]
             next_values = self.target["mixer"](next_q, state[:, 1:].contiguous())
-        targets = lambda_returns(steps, next_values, self.settings.td_lambda)
-        return self.value_loss(values, targets, steps.mask, agent_values=q)
+        return self.value_loss(values, self.targets(steps, next_values), steps.mask, agent_values=q)

@@ -15,6 +15,9 @@ ALGORITHMS = (
     "madqn",
     "vdn",
     "qmix",
+    "qplex",
+    "wqmix",
+    "pqn",
     "mfq",
     "mfac",
     "coma",
@@ -22,9 +25,14 @@ ALGORITHMS = (
     "maa2c",
     "ippo",
     "mappo",
+    "happo",
+    "mat",
     "iddpg",
     "maddpg",
     "matd3",
+    "facmac",
+    "isac",
+    "masac",
 )
 
 

@@ -3,10 +3,10 @@
 A family adds to FreshSettings or ReplaySettings, and an algorithm to its family's.
 """
 
-from collections.abc import Iterator
-from typing import Annotated, ClassVar, Literal, Self
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.networks.layers import MemoryKind
@@ -28,6 +28,9 @@ _ONLY_WITH = {
     "max_neighbors": ("communication", "graph"),
     "batch_agents": ("communication", "none"),
 }
+# What was done before these settings existed, and keys that only a section written in full has.
+UNSTATED = {"bound_targets": False, "sample_targets": False}
+_IN_FULL = {"conv_channels", "encoder_kwargs", "optimizer_eps", "reward_scale", "value_loss"}
 
 
 class SampledAgents(Settings):
@@ -71,6 +74,19 @@ class MethodSettings(PolicySettings):
     have schedules of their own."""
     grad_clip: Positive | None = 10.0
     """Largest gradient norm; null for no clipping."""
+
+    @classmethod
+    def unstated(cls) -> dict[str, Any]:
+        return {name: value for name, value in UNSTATED.items() if name in cls.model_fields}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_stored(cls, data: Any) -> Any:
+        stored = isinstance(data, Mapping) and data.keys() >= _IN_FULL
+        return cls.unstated() | dict(data) if stored else data
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        super().__setstate__({**state, "__dict__": self.unstated() | state["__dict__"]})
 
     @property
     def memories(self) -> set[MemoryKind]:

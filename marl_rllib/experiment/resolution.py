@@ -34,7 +34,8 @@ def _resolved(experiment: Experiment, settings: MethodSettings) -> tuple[Experim
         found = imports.load(reference, "callbacks")
         if not isinstance(found, type) or not hasattr(found, "on_train_result"):
             raise InputError(f"callbacks: {reference} is not a subclass of marl_rllib.MARLCallback")
-    section = {"name": experiment.algorithm_name, **settings.model_dump()}
+    given = settings.model_dump(include={*experiment.algorithm})  # a team's preset has the rest
+    section = {"name": experiment.algorithm_name, **given}
     plan = make_plan(experiment, section, experiment.seed[0], bool(experiment.callbacks))
     users = [team for team in plan.teams.values() if team.algorithm == experiment.algorithm_name]
     if not users:

@@ -10,6 +10,8 @@ from marl_rllib.runs.folder import Run, Trial
 if TYPE_CHECKING:
     from marl_rllib.training.plan import Plan
 
+_NETWORK = ("settings", "head", "neighborhood", "transformer_blocks")
+
 
 def at_stage(experiment: Experiment, number: int) -> Experiment:
     for stage in experiment.stages[:number]:
@@ -37,7 +39,7 @@ def check_stages(experiment: Experiment, first: "Plan") -> None:
         try:
             if stage.score is None and (stage.step or 0) >= experiment.steps:
                 raise InputError(f"the run ends at step {experiment.steps:,}, before it starts.")
-            for key in stage.algorithm.keys() & {"name", "optimizer", "batch_agents"}:
+            for key in stage.algorithm.keys() & {"name", "preset", "optimizer", "batch_agents"}:
                 raise InputError(f"algorithm.{key} cannot change within a run. Use init_from.")
             plan = resolve(at_stage(experiment, index + 1))[1]
             if plan.learning != first.learning:
@@ -45,7 +47,7 @@ def check_stages(experiment: Experiment, first: "Plan") -> None:
             for name in plan.learning:
                 before, team = first.teams[name], plan.teams[name]
                 was, now = (it.describe_teams()[name]["policy"] for it in (first, plan))
-                if any(was[key] != now[key] for key in ("settings", "head", "neighborhood")):
+                if any(was.get(key) != now.get(key) for key in _NETWORK):
                     raise InputError("the policy's network cannot change within a run.")
                 fitted(before.build_policy(), team.spec, f"team {name!r}")
         except InputError as error:

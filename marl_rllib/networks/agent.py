@@ -29,6 +29,7 @@ class AgentNetwork(PerAgent):
         memory: MemoryKind,
         shared: bool,
         agent_id: bool,
+        layer_norm: bool = False,
         encoder: nn.Module | None = None,
         communication: nn.Module | None = None,
         pointer: Pointer | None = None,
@@ -47,7 +48,10 @@ class AgentNetwork(PerAgent):
         self.body = nn.Sequential(activation(nonlinearity))
         if len(hidden) > 1:
             self.body.extend(mlp(hidden, nonlinearity, stack)).append(activation(nonlinearity))
-        self._depth = len(self.body)
+        for index, width in enumerate(hidden if layer_norm else ()):
+            norm = nn.LayerNorm(width, elementwise_affine=False)
+            self.body[2 * index] = nn.Sequential(norm, self.body[2 * index])
+        self._depth, self._normed = len(self.body), layer_norm
         self.recurrent = None if memory == "none" else Recurrent(memory, hidden[-1], stack)
         self.memory_size = self.recurrent.memory_size if self.recurrent else 0
         self.head = Linear(hidden[-1], pointer.head_outputs(outputs) if pointer else outputs, stack)
@@ -67,7 +71,7 @@ class AgentNetwork(PerAgent):
         x = x if self.encoder is None else self.encoder(x)
         layers = [self.first, *[*self.body][1::2], *[self.head] * head]
         usual = len(self.body) == self._depth and all(type(each) is Linear for each in layers)
-        usual &= self.communication is None
+        usual &= self.communication is None and not self._normed
         weights = [each.weight for each in layers] if usual else []  # a user may have added some
         if usual and self.present is None and dense.repays(x, weights, self._name):
             biases = [each.bias for each in layers]

@@ -1,11 +1,14 @@
 """Running statistics. They are buffers, so they travel and are saved with the weights."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from marl_rllib.data import replicas
 
 LIMIT = 10.0  # no scaled input or reward is larger than this
+UNKNOWN = 1e20  # a reward beyond any
 
 
 class Standardizer(nn.Module):
@@ -100,3 +103,27 @@ class RewardScaler(nn.Module):
 
     def forward(self, reward: Tensor) -> Tensor:
         return reward * self.factor
+
+
+class RewardRange(nn.Module):
+    """The lowest and the highest reward seen, or 0, which an ended episode earns."""
+
+    extremes: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("extremes", torch.zeros(2))
+        self.register_load_state_dict_pre_hook(self._unknown_if_unsaved)
+
+    @staticmethod
+    def _unknown_if_unsaved(
+        _: nn.Module, state: dict[str, Tensor], prefix: str, *rest: Any
+    ) -> None:
+        """Weights of version 0.1 have none, and may have been learnt from any rewards."""
+        state.setdefault(f"{prefix}extremes", torch.tensor([-UNKNOWN, UNKNOWN]))
+
+    @torch.no_grad()
+    def update(self, reward: Tensor, mask: Tensor) -> None:
+        low, high = torch.where(mask, reward, 0).aminmax()
+        self.extremes[0].clamp_(max=-replicas.largest(-low))
+        self.extremes[1].clamp_(min=replicas.largest(high))

@@ -51,7 +51,7 @@ def joint_q_table(
     trial: str | int | None = None,
     checkpoint: str | int = "last",
 ) -> NDArray[np.float32]:
-    """Q_tot of every joint action of a VDN or QMIX team, with an axis per agent, in reward units.
+    """Q_tot of each joint action of a team with a mixer, by agent's axis, in reward units.
 
     Args:
         source: As for `load_policy`, bar a bundle. So are `trial` and `checkpoint`.
@@ -69,7 +69,7 @@ def joint_q_table(
             with torch.random.fork_rng(devices=[]):
                 method = kind(kind.Settings.parse(settings), policy.spec)
             if not isinstance(method, QLearning) or method.mixer is None:
-                raise InputError("Only a method with a mixer, vdn or qmix, has a joint Q table.")
+                raise InputError("Only vdn, qmix, qplex and wqmix have a joint Q table.")
             method.load_state_dict(saved.weights[name], strict=False)  # targets are not saved
             return joint_q.joint_q_table(method, observations, state)
     for stranger in agents - set(saved.spec.agents):

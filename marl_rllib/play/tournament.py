@@ -95,7 +95,9 @@ def _halves(name: str, saved: SavedPolicy, env: BatchedEnv) -> list[Policies]:
         raise InputError(f"{name} has several teams, and the first player has one.")
     (whole,) = regrouped(saved.policies, env.spec, f"For {name}, the environment").values()
     if isinstance(whole, NetworkPolicy) and (
-        whole.neighborhood or whole.blueprint.settings.communication != "none"
+        whole.neighborhood
+        or whole.blueprint.transformer_blocks
+        or whole.blueprint.settings.communication != "none"
     ):
         warnings.warn(
             "Agents of different players cannot hear each other, which by itself may put "

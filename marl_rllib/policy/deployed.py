@@ -131,8 +131,10 @@ class BatchPolicy:
                 raise InputError(f"Team {team!r} does not act on values.{instead}")
             else:
                 output = policy.outputs(seen[team], joint.memories[team])[0]
-                found = output.masked_fill(~legal, -torch.inf)
-                found = found if kind == "values" else head.probabilities(output, legal)
+                if kind == "values":
+                    found = output.masked_fill(~legal, -torch.inf)
+                else:
+                    found = head.probabilities(output, legal)
             scores[:, joint.columns[team], : legal.shape[-1]] = found
 
         def of(copy: int, agent: Any) -> NDArray[np.float32]:

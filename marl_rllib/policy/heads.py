@@ -159,6 +159,34 @@ class Deterministic(Head):
         return self.perturb(self.best(output, legal), noise, legal)
 
 
+class SquashedGaussian(Deterministic):
+    """A mean and a log deviation for each dimension. A draw goes through tanh where bounded."""
+
+    name = "squashed_gaussian"
+
+    def __init__(self, spec: EnvSpec, shared: bool = True) -> None:
+        super().__init__(spec, shared)
+        self.outputs = 2 * spec.action_size
+
+    def best(self, output: Tensor, legal: Tensor) -> Tensor:
+        return super().best(output.chunk(2, -1)[0], legal)
+
+    def draw(self, output: Tensor, legal: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:
+        """An action [..., N, A] that carries gradients, and its log density [..., N]."""
+        mean, spread = output.chunk(2, -1)
+        log_std = 3.5 * spread.tanh() - 1.5  # from -5 to 2
+        noise = normal_like(mean, generator)
+        raw = mean + log_std.exp() * noise
+        log_slope = 2 * (math.log(2) - raw - nn.functional.softplus(-2 * raw))  # of tanh
+        density = -(noise.square() + math.log(2 * math.pi)) / 2 - log_std
+        density = density - log_slope * (self.per_row(self.limit) == 1)
+        return super().best(raw, legal), (density * legal).sum(-1)
+
+    def sample(self, output: Tensor, legal: Tensor, generator: Generator) -> Tensor:
+        return self.draw(output, legal, generator)[0]
+
+
 HEADS: dict[str, type[Head]] = {
-    head.name: head for head in (EpsilonGreedy, Boltzmann, Categorical, Gaussian, Deterministic)
+    head.name: head
+    for head in (EpsilonGreedy, Boltzmann, Categorical, Gaussian, Deterministic, SquashedGaussian)
 }

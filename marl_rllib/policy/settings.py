@@ -18,6 +18,8 @@ from marl_rllib.settings import Count, Widths, choice_or_reference
 class PolicySettings(EncoderSettings):
     hidden: Widths = (64, 64)
     """Widths of the agent network's layers."""
+    layer_norm: bool = False
+    """Normalise each dense layer's outputs before its activation, in critics too."""
     memory: MemoryKind = "none"
     """A recurrent layer after the others, as wide as the last."""
     share_weights: bool = True

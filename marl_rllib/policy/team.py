@@ -47,6 +47,7 @@ class Blueprint:
     head: str
     joint_observation: bool = False  # each agent also sees its team-mates' observations
     neighborhood: Neighborhood | None = None  # each agent also sees these agents' mean action
+    transformer_blocks: int = 0  # with some, it is a TransformerPolicy
     # The `name` and other settings of a user's algorithm, if only that can build its policy.
     algorithm: Mapping[str, Any] | None = None
     watched: tuple[EnvSpec, ...] = ()  # the other teams that such an algorithm is built with
@@ -58,8 +59,11 @@ class Blueprint:
 
     def build(self) -> "NetworkPolicy":
         """A policy to load weights into. Making it leaves the global random stream as it was."""
+        from marl_rllib.policy.transformer import TransformerPolicy
+
+        usual = TransformerPolicy if self.transformer_blocks else NetworkPolicy
         with torch.random.fork_rng(devices=[]):
-            policy = self._by_algorithm(self.algorithm) if self.algorithm else NetworkPolicy(self)
+            policy = self._by_algorithm(self.algorithm) if self.algorithm else usual(self)
         policy.blueprint = self
         return policy.requires_grad_(False)
 
@@ -81,6 +85,7 @@ class Blueprint:
             "joint_observation": self.joint_observation,
             "neighborhood": self.neighborhood
             and self.neighborhood.model_dump(include=set(Neighborhood.model_fields)),
+            **({"transformer_blocks": self.transformer_blocks} if self.transformer_blocks else {}),
             **({"algorithm": dict(self.algorithm)} if self.algorithm else {}),
             **({"watched": [each.to_json() for each in self.watched]} if self.watched else {}),
             **({"plays": list(self.plays)} if self.plays else {}),
@@ -94,6 +99,7 @@ class Blueprint:
             data["head"],
             data["joint_observation"],
             Neighborhood.parse(data["neighborhood"]) if data.get("neighborhood") else None,
+            data.get("transformer_blocks", 0),
             data.get("algorithm"),
             tuple(map(EnvSpec.from_json, data.get("watched", ()))),
             tuple(data.get("plays", ())),
@@ -229,6 +235,7 @@ class NetworkPolicy(TeamPolicy):
                 memory=settings.memory,
                 shared=settings.share_weights,
                 agent_id=settings.agent_id,
+                layer_norm=settings.layer_norm,
                 encoder=encoder.if_needed(),
                 communication=settings.communication_layer(stack),
                 pointer=settings.pointer(spec, stack) if head.outputs == spec.action_size else None,
@@ -303,6 +310,11 @@ class NetworkPolicy(TeamPolicy):
             **self._links(batch),
         )
         return output
+
+    def from_trunk(self, trunk: Tensor, batch: Batch) -> Tensor:
+        """The outputs, from what unroll() gives without its `head`."""
+        output: Tensor = self.network.head(trunk)
+        return self.network.pointer(output, self.inputs(batch)) if self.network.pointer else output
 
     def next_actions(self, batch: Batch, generator: torch.Generator) -> Tensor:
         best = self.head.best(self.unroll(batch, dead=False), batch.legal)

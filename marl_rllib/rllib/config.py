@@ -66,7 +66,8 @@ class MARLConfig(AlgorithmConfig):
         self.plan: Plan | None = None  # set by the Algorithm, on its own copy
         self.prepared_plan: Plan | None = None  # spares it a second probe of the environment
         self.relayed_as: str | None = None  # the trial's name, if a command listens to it
-        self.training(**self._settings_class()().model_dump())
+        self.given_settings: tuple[str, ...] = ()  # which a preset leaves as they are
+        self.__dict__.update(self._settings_class()().model_dump())
 
     @classmethod
     def _settings_class(cls) -> type[MethodSettings]:
@@ -124,6 +125,7 @@ class MARLConfig(AlgorithmConfig):
             if own and name in ("encoder", "mixer", "communication"):
                 value = imports.anchored(value, Path.cwd())
             setattr(self, name, value)
+        self.given_settings = (*dict.fromkeys([*self.given_settings, *settings]),)
         return self
 
     def teams(self, teams: Mapping[str, Any]) -> Self:
@@ -148,13 +150,16 @@ class MARLConfig(AlgorithmConfig):
         # RLlib would hand these to methods that take only our settings, or only its old stack's.
         plain = {k: v for k, v in config_dict.items() if k in ("model", "exploration_config")}
         self.__dict__.update(plain)
+        named = config_dict.keys() & self._settings_class().model_fields.keys()
+        given = config_dict.get("given_settings", (*self.given_settings, *named))
         super().update_from_dict({k: v for k, v in config_dict.items() if k not in plain})
+        self.given_settings = tuple(given)
         return self
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         """A checkpoint of version 0.1 may hold settings that had no effect, and are now refused."""
-        config: Self = super().from_state(state)
+        config: Self = super().from_state(cls._settings_class().unstated() | state)
         if "format" not in state:
             ignored = unsupported(config, config._settings_class().model_fields)
             asked = dict(config.evaluation_config or {})
@@ -216,9 +221,14 @@ class MARLConfig(AlgorithmConfig):
             section["env"] = env | EnvSettings.from_shorthand(section.get("env") or {})
         return section | ({"sample": asked["explore"]} if "explore" in asked else {})
 
+    def _given(self) -> dict[str, Any]:
+        """The algorithm's settings that were named in a call, or changed in another way."""
+        defaults = self._settings_class()().model_dump().items()
+        names = (n for n, it in defaults if n in self.given_settings or getattr(self, n) != it)
+        return {name: getattr(self, name) for name in names}
+
     def settings(self) -> MethodSettings:
-        fields = self._settings_class().model_fields
-        return self._settings_class().parse({name: getattr(self, name) for name in fields})
+        return self._settings_class().parse(self._given())
 
     def trial(self) -> TrialSettings:
         if self.env is None:
@@ -252,7 +262,7 @@ class MARLConfig(AlgorithmConfig):
 
     def make_plan(self) -> Plan:
         seed = secrets.randbits(31) if self.seed is None else self.seed
-        section = {"name": self.algorithm, **self.settings().model_dump()}
+        section = {"name": self.algorithm, **self.settings().model_dump(include={*self._given()})}
         own_code = (
             self.callbacks_class is not RLlibCallback
             or any(hook for name, hook in vars(self).items() if name.startswith("callbacks_on_"))

@@ -66,6 +66,8 @@ def _learner(plan: Plan, name: str, frames: int) -> dict[str, float]:
     method = team.sketch_method([each.spec for each in watched])
     # Trained weights come with a gradient, two moments, and a copy to act with or to save.
     networks = sum(each.nbytes * (5 if each.requires_grad else 1) for each in method.parameters())
+    for phase in method.phases():
+        networks += 2 * (phase.optimizers - 1) * sum(each.nbytes for each in phase.parameters)
     activations = 0  # the values that one agent's step leaves in the trained networks
     for path, module in method.named_modules():
         if isinstance(module, ImageEncoder | EntityEncoder) and not path.startswith("target."):

@@ -9,7 +9,6 @@ import torch
 from numpy.typing import NDArray
 
 from marl_rllib.algorithms.q_learning import QLearning
-from marl_rllib.data.masked import chosen
 from marl_rllib.envs.dicts import DenseObservations
 from marl_rllib.errors import InputError
 from marl_rllib.policy.joint import JointPolicy
@@ -37,8 +36,8 @@ def joint_q_table(
     acting = JointPolicy(spec, {"team": method.policy}, 1, torch.Generator())
     observation = acting.by_team(dense.read(state))["team"]
     q, _ = method.policy.outputs(observation, acting.memories["team"])  # [1, N, A]
-    joint = torch.cartesian_prod(*map(torch.arange, sizes)).view(-1, spec.size)
-    utilities = chosen(q.expand(len(joint), -1, -1), joint) * observation.acting
-    states = method.state_normalizer(observation.state).expand(len(joint), -1)
-    team_q = method.mixer(utilities[None], states[None]) / method.reward_scaler.factor
+    joint = torch.cartesian_prod(*map(torch.arange, sizes)).view(1, -1, spec.size)
+    same = q, observation.legal, observation.acting, method.state_normalizer(observation.state)
+    q, *rest = (each.expand(*joint.shape[:2], *each.shape[1:]) for each in same)
+    team_q = method.mix(method.mixer, q, joint, *rest) / method.reward_scaler.factor
     return np.asarray(team_q.view(sizes))

@@ -8,14 +8,17 @@ from torch import Tensor
 
 from marl_rllib.algorithms.method import Phase
 from marl_rllib.algorithms.settings import MethodSettings
+from marl_rllib.errors import InputError
 from marl_rllib.torch_internals import Adam
 
 
 def make_optimizer(phase: Phase, settings: MethodSettings) -> torch.optim.Optimizer:
-    eps = settings.optimizer_eps
+    """A phase's several are kept as one, in which each has its own aliases of the parameters."""
+    eps, parameters = settings.optimizer_eps, list[Tensor](phase.parameters)
+    parameters += [each.detach() for _ in range(1, phase.optimizers) for each in phase.parameters]
     if settings.optimizer == "rmsprop":
-        return torch.optim.RMSprop(phase.parameters, eps=eps, foreach=True)
-    return Adam(phase.parameters, eps=eps, fused=True)
+        return torch.optim.RMSprop(parameters, eps=eps, foreach=True)
+    return Adam(parameters, eps=eps, fused=True)
 
 
 def load_moments(optimizer: torch.optim.Optimizer, moments: Mapping[int, Any]) -> None:
@@ -28,8 +31,13 @@ def load_moments(optimizer: torch.optim.Optimizer, moments: Mapping[int, Any]) -
 
 
 @torch.no_grad()
-def descend(optimizer: torch.optim.Optimizer, gradients: Sequence[Tensor]) -> None:
+def descend(optimizer: torch.optim.Optimizer, gradients: Sequence[Tensor], which: int = 0) -> None:
     (group,) = optimizer.param_groups
-    for parameter, gradient in zip(group["params"], gradients, strict=True):
+    parameters, count = group["params"], len(gradients)
+    if not 0 <= which < len(parameters) // count:
+        raise InputError(f"step(): the phase has no optimizer {which}. See Phase.optimizers.")
+    for parameter in parameters if len(parameters) > count else ():
+        parameter.grad = None
+    for parameter, gradient in zip(parameters[which * count :], gradients, strict=False):
         parameter.grad = gradient.contiguous()  # the fused kernel ignores strides
     optimizer.step()

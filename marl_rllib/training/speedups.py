@@ -55,6 +55,8 @@ def _saved_in_learning(team: Team) -> float:
     each = OBSERVED_VALUE * spec.obs_size + ACTION * spec.action_size
     if settings.encoder == "attention" and (entities := spec.entities):
         each += ATTENDED * sum(map(entities.count, entities.kinds))
+    if team.blueprint and team.blueprint.transformer_blocks:
+        each += 3 * ATTENDED * team.blueprint.transformer_blocks * min(spec.size, MOST_FUSED)
     if settings.communication != "none" or settings.attends_for_state:
         each += ATTENDED * min(spec.size, MOST_FUSED)
     phases = 2 if hasattr(settings, "critic_lr") else 1

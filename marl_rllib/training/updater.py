@@ -1,6 +1,7 @@
 """Gradient steps for one team."""
 
 import math
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -85,6 +86,7 @@ class Updater:
         self._metric_names: dict[str, list[str]] = {}
         self._pending: dict[str, list[Tensor]] = defaultdict(list)  # per phase, not yet read
         self._totals: dict[str, tuple[float, int]] = {}
+        self._least_excess, self._warned = math.inf, False
         self.follow_schedules(0)
 
     def follow_schedules(self, env_steps: int) -> None:
@@ -124,12 +126,12 @@ class Updater:
         stream = generator(torch.device("cpu"), self._plan.seed, "order", self.team, self.updates)
         return torch.randperm(count, generator=stream).tolist()
 
-    def step(self, batch: Batch, *phases: str) -> None:
+    def step(self, batch: Batch, *phases: str, optimizer: int = 0) -> None:
         self._stepped = True
         for group, differentiate in self._passes(phases):
             if phases or (self.updates + 1) % group[0].period == 0:
                 for phase, found in zip(group, differentiate(batch), strict=True):
-                    self._apply(phase, found, batch)
+                    self._apply(phase, found, batch, optimizer)
 
     def _find_passes(self, names: Sequence[str]) -> list[tuple[list[Phase], Any]]:
         """The phases in groups that take one backward pass each, with the function that does."""
@@ -181,13 +183,14 @@ class Updater:
             found.append((flat, torch.cat([norm.unsqueeze(0), row]), shown))
         return found
 
-    def _apply(self, phase: Phase, found: Gradients, batch: Batch) -> None:
+    def _apply(self, phase: Phase, found: Gradients, batch: Batch, optimizer: int) -> None:
         flat, metrics, shown = found
         update: Any = shown and Update(team=self.team, phase=phase.name, batch=batch, **shown)
         for hook in self.before_update:
             hook(update)
         parts = flat.split_with_sizes([each.numel() for each in phase.parameters])
-        descend(self.optimizers[phase.name], list(map(Tensor.view_as, parts, phase.parameters)))
+        gradients = list(map(Tensor.view_as, parts, phase.parameters))
+        descend(self.optimizers[phase.name], gradients, optimizer)
         self._pending[phase.name].append(metrics)  # left on the device, to read many at a time
         for hook in self.after_update:
             hook(update)
@@ -213,9 +216,27 @@ class Updater:
         """Means over the updates since the last call, and where the schedules stand."""
         means = {name: total / count for name, (total, count) in self._totals.items()}
         self._totals = {}
+        self._watch([each for name, each in means.items() if name.endswith("/value")])
         rates = {f"{name}/lr": each.param_groups[0]["lr"] for name, each in self.optimizers.items()}
         exploration = float(self.method.policy.head.exploration)
         return {**means, **rates, "exploration": exploration, "updates": self.updates}
+
+    def _watch(self, values: Sequence[float]) -> None:
+        """Warns, once, of a mean value that is well outside the possible ones and moving away."""
+        if not values or self._warned:
+            return
+        low, high = map(float, self.method.possible_values())
+        value = max(values, key=lambda each: max(low - each, each - high))
+        excess = max(low - value, value - high, 0)
+        self._least_excess = min(self._least_excess, excess)  # a new network may start outside
+        if excess > self._least_excess + max(high - low, 10) / 10:
+            self._warned = True
+            warnings.warn(
+                f"The values of team {self.team!r} have diverged: they average {value:.3g}, and "
+                f"its rewards allow only {low:.3g} to {high:.3g}. Try a lower lr or gamma, or "
+                "slower target networks.",
+                stacklevel=1,
+            )
 
     def get_state(self) -> dict[str, Any]:
         """Rates and schedules are left out: they follow from the settings and the step."""

@@ -12,8 +12,8 @@ WHISPER = "experiments/games/whisper.py:Whisper"
 
 
 def across(algorithm):
-    central = algorithm in ("mappo", "maa2c", "coma", "maddpg", "matd3")
-    key = "critic" if central else "mixer" if algorithm == "qmix" else None
+    central = algorithm in ("mappo", "maa2c", "coma", "happo", "maddpg", "matd3", "masac")
+    key = "critic" if central else "mixer" if algorithm in ("qmix", "facmac") else None
     return {key: "attention"} if key else {}
 
 

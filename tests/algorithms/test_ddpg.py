@@ -43,8 +43,10 @@ def following(method, network, batch, b, t, smoothed=False):
     output, noise = outputs(method, network, batch, b, t), 0
     if smoothed and method.spec.continuous:
         noise = (method.settings.target_noise * noise_for(output)).clamp(-0.5, 0.5)
-    elif smoothed:
-        noise = method.settings.target_noise * -(-noise_for(output).log()).log()
+    elif not method.spec.continuous:
+        drawn = getattr(method.settings, "sample_targets", False)
+        scale = 1 if drawn else method.settings.target_noise if smoothed else 0
+        noise = scale * -(-noise_for(output).log()).log()
     return action_of(method, output, batch.legal[b, t], noise) * batch.acting[b, t, :, None]
 
 
@@ -71,6 +73,7 @@ CASES = [
     ("iddpg", {}),
     ("maddpg", {}),
     ("maddpg", PAPER),
+    ("maddpg", {"sample_targets": False}),
     ("maddpg", {"critic_share_weights": False}),
     ("matd3", {"target_noise": 0.8}),
 ]

@@ -24,6 +24,7 @@ def prepared(algorithm, settings):
     )
     batch = made.batch()
     shake(made.method.target)
+    made.method.reward_range.update(torch.tensor([-1e3, 1e3]), torch.tensor(True))
     # The awkward cases must all be there: both endings, new episodes, deaths and lone time-outs.
     assert (batch.terminated & batch.valid).any() and (batch.truncated & batch.valid).any()
     assert not batch.valid.all() and (batch.alive & ~batch.acting).any()
@@ -209,3 +210,26 @@ def test_mfq_follows_its_temperature_whichever_way_it_explores():
         made.updater().follow_schedules(50)
         assert made.method.temperature == 1.5
         assert made.method.policy.head.exploration == explores_with
+
+
+@torch.no_grad()
+def test_mfqs_duelling_loss_on_standardised_rewards():
+    settings = {"dueling": True, "standardize_rewards": True, "td_lambda": 0, "temperature": 0.5}
+    method, batch = prepared("mfq", settings)
+    shake(method.policy)
+    (q, target_q), errors = q_tables(method, batch), []
+    critics = method.critic, method.target["critic"]
+    value, target_value = (method.policy.unroll(batch, network=it)[..., 0] for it in critics)
+    rewards = batch.reward[batch.acted]
+    for b, t, n in batch.acted.nonzero().tolist():
+        target = (batch.reward[b, t, n] - rewards.mean()) / rewards.std(correction=0)
+        if batch.alive[b, t + 1, n] and not batch.terminated[b, t]:
+            given = target_q[b][t + 1][n], batch.legal[b, t + 1, n]
+            online, own = (
+                next_utility(method.settings, it[b][t + 1][n], *given) for it in (q, target_q)
+            )
+            target += 0.9 * (target_value[b, t + 1, n] + online - own)
+        now = q[b][t][n]
+        centre = next_utility(method.settings, now, now, batch.legal[b, t, n])
+        errors.append(float(value[b, t, n] + now[batch.action[b, t, n]] - centre - target) ** 2)
+    assert method.loss(batch).mean() == pytest.approx(sum(errors) / len(errors), rel=1e-4)

@@ -1,0 +1,111 @@
+"""Critics of actions, for the actor-critics that learn from replay."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from marl_rllib.algorithms.attention_critic import AttentionCritic, attends
+from marl_rllib.algorithms.critics import Critic, CriticSettings
+from marl_rllib.algorithms.method import Method
+from marl_rllib.algorithms.settings import UpdateInterval
+from marl_rllib.data.batch import Batch
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.networks.encoders import Part
+from marl_rllib.settings import LearningRate, Rate, Widths
+
+
+class ActionCriticSettings(CriticSettings):
+    """To go before ReplaySettings."""
+
+    longest_interval: ClassVar[float] = 160.0
+    largest_batch: ClassVar[int] = 256
+
+    steps_per_update: UpdateInterval | None = None
+    """Environment steps per update; null for a thousandth of the run, within 16 to 160."""
+    critic_hidden: Widths = (128, 128)
+    critic_lr: LearningRate = 2e-3
+    tau: Rate = 0.02
+
+
+class ActionCritics:
+    """Each sees one agent's observation and action or, if central, everyone's, opponents' too.
+
+    The method keeps `networks` and `normalizers` among its modules.
+    """
+
+    def __init__(
+        self, method: Method[Any], others: Sequence[EnvSpec], count: int, outputs: int = 1
+    ) -> None:
+        self._method, settings = method, method.settings
+        watched = others if method.central else ()
+        self.normalizers = nn.ModuleList(
+            settings.standardizer(Part.observations(other)) for other in watched
+        )
+        self._attends = attends(settings, method.central)
+        self.networks = nn.ModuleList(self._critic(watched, outputs) for _ in range(count))
+
+    def _critic(self, watched: Sequence[EnvSpec], outputs: int) -> Critic:
+        method = self._method
+        settings, spec, own = method.settings, method.spec, method.make_critic
+        if self._attends:
+            sizes = 2 * spec.action_size, spec.action_size, outputs, spec.size
+            return AttentionCritic(settings, method.policy.input_parts, *sizes, own, watched)
+        agents = spec.size if method.central else 1
+        seen = agents * method.policy.input_parts + [Part.observations(o, o.size) for o in watched]
+        actions = agents * spec.action_size + sum(o.size * o.action_size for o in watched)
+        return Critic(settings, seen, actions, outputs, method.columns, method.central, own)
+
+    def observe(self, batch: Batch) -> None:
+        normalizers: Any = self.normalizers
+        for normalizer, other in zip(normalizers, batch.others, strict=True):
+            normalizer.update(other.obs[:, :-1], other.acted)
+
+    def prepare(self, batch: Batch, following: Tensor) -> Batch:
+        """Adds what the critics read, given the team's next actions, `following` [B, T, N, A]."""
+        method = self._method
+        seen, taken = method.policy.inputs(batch), method.policy.taken(batch)
+        others = list(zip(batch.others, method.opponents, strict=True))
+        coming = [opponent.next_actions(other) for other, opponent in others]
+        fixed = {"inputs": seen}
+        if self._attends:
+            taken, following = (torch.cat([each, each], -1) for each in (taken, following))
+            fixed |= {f"coming_{index}": each for index, each in enumerate(coming)}
+        elif method.central:
+            scaled = zip(self.normalizers, batch.others, strict=True)
+            seen = _joined(seen, *(normalize(other.obs) for normalize, other in scaled))
+            taken = _joined(taken, *(opponent.taken(other) for other, opponent in others))
+            following = _joined(following, *coming)
+        return batch.with_prepared(**fixed, seen=seen, taken=taken, following=following)
+
+    def with_own(self, joint: Tensor, own: Tensor) -> Tensor:
+        """For each agent, the prepared `joint` actions with its `own` [B, T, N, A] put in."""
+        if self._attends:
+            return torch.cat([joint.chunk(2, -1)[0], own], -1)
+        if not self._method.central:
+            return own
+        spec, width = self._method.spec, joint.shape[-1]
+        slots = torch.arange(width, device=own.device) // spec.action_size
+        its = slots == torch.arange(spec.size, device=own.device).unsqueeze(1)  # [N, width]
+        padded = nn.functional.pad(_joined(own), (0, width - spec.size * spec.action_size))
+        return torch.where(its, padded, joint)
+
+    def __call__(
+        self, critics: Any, batch: Batch, actions: Tensor, after: bool = False
+    ) -> list[Tensor]:
+        """Each critic's Q [B, T, K, outputs] of `actions`, before each step or `after` it."""
+        frames, fixed = slice(1, None) if after else slice(-1), batch.prepared
+        rest: list[Any] = [batch.alive[:, frames]]
+        if self._attends:
+            rest.append(watched := [])
+            teams = zip(batch.others, self.normalizers, self._method.opponents, strict=True)
+            for index, (other, normalize, opponent) in enumerate(teams):
+                theirs = fixed[f"coming_{index}"] if after else opponent.taken(other)
+                watched.append((normalize(other.obs[:, frames]), theirs, other.alive[:, frames]))
+        return [it(it.recall(fixed["seen"], batch)[:, frames], actions, *rest) for it in critics]
+
+
+def _joined(*teams: Tensor) -> Tensor:
+    """Each team's [B, T, N, F] side by side, as [B, T, 1, all]."""
+    return torch.cat([team.flatten(2) for team in teams], -1).unsqueeze(2)

@@ -1,0 +1,55 @@
+"""Multi-agent transformer (Wen et al., 2022): an encoder attends over all observations, and a
+decoder picks the agents' actions one after another. It learns by PPO, with a ratio for each agent.
+
+Acting is centralised, and the agents' order is fixed. We take fewer epochs than the paper.
+"""
+
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field
+
+from marl_rllib.algorithms.actor_critic import ValueBaseline
+from marl_rllib.algorithms.policy_gradient import PolicyGradient, PolicyGradientSettings
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.networks.encoders import Part
+from marl_rllib.policy.team import Blueprint
+from marl_rllib.policy.transformer import MOST_BLOCKS, TransformerPolicy
+from marl_rllib.settings import Count, LearningRate, Width, Widths
+
+
+class MATSettings(PolicyGradientSettings):
+    share_trunk: ClassVar[bool] = True
+
+    blocks: Annotated[Count, Field(le=MOST_BLOCKS)] = 1
+    """Blocks in the encoder, and in the decoder."""
+    hidden: Widths = (64,)
+    """Widths of the layers that embed an agent's inputs. The last is the transformer's too."""
+    critic: Literal["dense"] = "dense"
+    """The critic reads the encoder's features, which already attend to the other agents."""
+    attention_heads: Width = 1
+    critic_hidden: Widths = (64,)
+    lr: LearningRate = 1e-3
+    critic_lr: LearningRate = 1e-3
+
+    def attending_widths(self) -> dict[str, int]:
+        return super().attending_widths() | {"the last of hidden": self.hidden[-1]}
+
+
+class MAT(PolicyGradient[MATSettings]):
+    Settings = MATSettings
+    Policy = TransformerPolicy
+    summary = "A transformer that picks the agents' actions in turn, also when deployed"
+    continuous = True
+    baseline_class = ValueBaseline
+
+    @classmethod
+    def blueprint(cls, settings: Any, spec: EnvSpec) -> Blueprint:
+        return replace(super().blueprint(settings, spec), transformer_blocks=settings.blocks)
+
+    def critic_parts(self) -> list[Part]:
+        return [Part(self.settings.hidden[-1] + 1)]
+
+    def follow_schedules(self, env_steps: int, run_steps: int) -> None:
+        super().follow_schedules(env_steps, run_steps)
+        self.policy.head.get_buffer("choice.exploration").copy_(self.policy.head.exploration)

@@ -1,0 +1,77 @@
+"""`preset: paper`. docs/algorithms.md gives each one's source, and what still differs."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import model_validator
+
+from marl_rllib.algorithms.settings import MethodSettings
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.settings import Schedule
+
+EPISODE_STEPS = 100  # taken for an episode's length, where it has no known limit
+
+
+# A preset's value may be a function of an episode's steps and the team's size.
+PLAIN = {"normalize_observations": False, "normalize_rewards": False, "lr_final_fraction": 1.0}
+UNCLIPPED = PLAIN | {  # one step of the plain policy gradient for each batch
+    "clip": None,
+    "epochs": 1,
+    "minibatches": 1,
+    "normalize_advantages": False,
+    "normalize_values": False,
+}
+PYMARL = PLAIN | {
+    "hidden": [64],
+    "memory": "gru",
+    "last_action": True,
+    "gamma": 0.99,
+    "td_lambda": 0.0,
+    "bound_targets": False,
+    "epsilon": {"start": 1.0, "end": 0.05, "anneal_steps": 50_000},
+    "optimizer": "rmsprop",
+    "lr": 5e-4,
+    "target_update": "hard",
+    "target_period": 200,
+    "warmup_steps": lambda episode, _: 32 * episode,
+    "steps_per_update": lambda episode, _: float(episode),
+    "batch_steps": lambda episode, _: 32 * episode,
+    "replay_steps": lambda episode, _: 5_000 * episode,
+}
+
+
+class Preset(MethodSettings):
+    paper: ClassVar[dict[str, Any]]
+
+    preset: Literal["paper"] | None = None
+    """paper takes the authors' settings in place of our defaults. Any that you give still hold."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _over_the_preset(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping) or str(data.get("preset")).lower() != "paper":
+            return data
+        merged = {k: v for k, v in cls.paper.items() if not callable(v)} | dict(data)
+        for name, section in cls.paper.items():
+            if isinstance(section, dict):
+                given = Schedule.from_shorthand(merged[name] or {})
+                if isinstance(given, Mapping):
+                    replaced = {"anneal_steps": None} if given.get("anneal_fraction") else {}
+                    merged[name] = {**section, **replaced, **given}
+        return merged | {"preset": "paper"}
+
+    def for_run(self, steps: int, time_limit: int | None, spec: EnvSpec) -> Self:
+        sizes = {
+            name: size(time_limit or EPISODE_STEPS, spec.size)
+            for name, size in self.paper.items()
+            if self.preset and callable(size) and getattr(self, name) is None
+        }
+        return super(Preset, self.model_copy(update=sizes)).for_run(steps, time_limit, spec)
+
+    def doubts(self, steps: int) -> Iterator[str]:
+        yield from super().doubts(steps)
+        if self.preset:
+            pure, fixed = self.parse({"preset": self.preset}), self.paper.items()
+            names = [name for name, value in fixed if not callable(value)]
+            if 2 * sum(getattr(self, name) != getattr(pure, name) for name in names) > len(names):
+                yield "most of the preset's settings are given too, and so it has little effect."

@@ -1,0 +1,77 @@
+"""QPLEX (Wang et al., 2021): a duelling mixer, which can fit any table whose best joint action
+is the agents' greedy one.
+
+The heads of λ share their hidden layers, and each agent's weight comes from one hypernetwork, as
+in the authors' matrix games. The other defaults are those of our QMIX.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from marl_rllib.algorithms.method import Loss
+from marl_rllib.algorithms.q_learning import MixedQSettings, QLearning
+from marl_rllib.data.batch import Batch
+from marl_rllib.data.masked import chosen, greedy
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.networks.encoders import Encoder
+from marl_rllib.networks.layers import mlp
+from marl_rllib.settings import Width, Widths
+
+
+class QPLEXSettings(MixedQSettings):
+    bound_targets: bool = True
+    hypernet_hidden: Widths = (64,)
+    """Widths of the hidden layers in the networks that make the mixer's weights."""
+    advantage_heads: Width = 4
+    """Heads that add up to the weight λ of an agent's advantage."""
+
+
+class DuplexMixer(nn.Module):
+    def __init__(self, settings: QPLEXSettings, spec: EnvSpec, encoder: Encoder) -> None:
+        super().__init__()
+        self.encoder, self._actions = encoder.if_needed(), spec.action_size
+        self._sizes = [spec.size, spec.size, heads := settings.advantage_heads, heads * spec.size]
+        hidden, joint = settings.hypernet_hidden, spec.size * spec.action_size
+        self.of_state = mlp([encoder.size, *hidden, sum(self._sizes)], "relu")
+        self.of_actions = mlp([encoder.size + joint, *hidden, heads * spec.size], "relu")
+
+    def forward(
+        self, q: Tensor, best_q: Tensor, action: Tensor, acting: Tensor, state: Tensor
+    ) -> Tensor:
+        """[B, T, 1] from each agent's Q of its `action` and of its best, all [B, T, N] (eq. 11)."""
+        state = state if self.encoder is None else self.encoder(state)
+        weight, bias, key, of_agent = self.of_state(state).split(self._sizes, -1)
+        one_hot = action.unsqueeze(-1) == torch.arange(self._actions, device=action.device)
+        joint = (one_hot & acting.unsqueeze(-1)).flatten(2).to(state.dtype)
+        gates = of_agent.sigmoid() * self.of_actions(torch.cat([state, joint], -1)).sigmoid()
+        lam = (key.abs().unsqueeze(-1) * gates.unflatten(-1, (key.shape[-1], -1))).sum(-2)
+        advantage = (weight.abs() * (q - best_q)).detach()
+        value: Tensor = (weight.abs() * q + bias + (lam - 1) * advantage) * acting
+        return value.sum(-1, keepdim=True)
+
+
+class QPLEX(QLearning[QPLEXSettings]):
+    Settings = QPLEXSettings
+    summary = "A duelling mixer that sees the joint action, and fits what QMIX cannot"
+    uses_state = True
+    mixer: nn.Module
+
+    def make_mixer(self) -> nn.Module:
+        return DuplexMixer(self.settings, self.spec, Encoder([self.state_part], self.settings))
+
+    @staticmethod
+    def mix(
+        mixer: nn.Module, q: Tensor, action: Tensor, legal: Tensor, acting: Tensor, state: Tensor
+    ) -> Tensor:
+        value: Tensor = mixer(chosen(q, action), chosen(q, greedy(q, legal)), action, acting, state)
+        return value
+
+    def loss(self, batch: Batch) -> Loss:
+        """With double Q, the next action need not be the target's best, so it has an advantage."""
+        (q, target_q, ranking), state = self.tables(batch), self.mixer_state(batch)
+        now = batch.legal[:, :-1], batch.acting[:, :-1], state[:, :-1]
+        after = batch.legal[:, 1:], batch.choosing(jointly=True)[:, 1:], state[:, 1:]
+        best, steps = greedy(ranking, batch.legal[:, 1:]), self.team_transitions(batch)
+        targets = self.targets(steps, self.mix(self.target["mixer"], target_q, best, *after))
+        values = self.mix(self.mixer, q, batch.action, *now)
+        return self.value_loss(values, targets, steps.mask, agent_values=chosen(q, batch.action))

@@ -1,0 +1,154 @@
+"""The soft actor-critic family (Haarnoja et al., 2018): twin critics, and a learnt temperature α.
+
+With discrete actions, a critic gives Q for all of an agent's own, so that means under its policy
+are exact (Christodoulou, 2019).
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from marl_rllib.algorithms.action_critics import ActionCritics, ActionCriticSettings
+from marl_rllib.algorithms.method import Loss, Method, Phase
+from marl_rllib.algorithms.settings import ReplaySettings
+from marl_rllib.data.batch import Batch
+from marl_rllib.data.returns import lambda_returns
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.errors import InputError
+from marl_rllib.networks.per_agent import PerAgent
+from marl_rllib.policy.heads import TINY, Categorical, SquashedGaussian
+from marl_rllib.policy.team import Blueprint
+from marl_rllib.settings import Positive
+
+
+class SACSettings(ActionCriticSettings, ReplaySettings):
+    alpha: Positive = 0.05
+    """The weight of the policy's entropy at the start, in the units of scaled rewards."""
+    learn_alpha: bool = True
+    """Move α, at the actor's rate, until the entropy meets `target_entropy`."""
+    target_entropy: float | None = None
+    """For each continuous dimension, or for discrete actions as a share of a uniform policy's; null
+    for -1, or for 0.3."""
+
+
+class Temperature(PerAgent):
+    def __init__(self, settings: SACSettings, agents: int) -> None:
+        super().__init__()
+        start = torch.full((1 if settings.share_weights else agents,), math.log(settings.alpha))
+        self.log_alpha = nn.Parameter(start, requires_grad=settings.learn_alpha)
+
+    def forward(self) -> Tensor:
+        """log α, which broadcasts with [B, T, N]."""
+        return self.log_alpha if len(self.log_alpha) == 1 else self.per_row(self.log_alpha)
+
+
+S = TypeVar("S", bound=SACSettings)
+
+
+class SAC(Method[S]):
+    continuous = True
+
+    def __init__(self, settings: S, spec: EnvSpec, others: Sequence[EnvSpec] = ()) -> None:
+        super().__init__(settings, spec, others)
+        self.policy.shrink_outputs()
+        self.columns = spec.size  # each agent's value holds its own entropy
+        self.judge = ActionCritics(self, others, 2, 1 if spec.continuous else spec.action_size)
+        self.other_normalizers, self.critics = self.judge.normalizers, self.judge.networks
+        self.add_target("critics", self.critics)
+        self.temperature = Temperature(settings, spec.size)
+        usual = -1.0 if spec.continuous else 0.3
+        self._wanted = usual if settings.target_entropy is None else settings.target_entropy
+        if not (self._wanted < math.log(2) if spec.continuous else 0 < self._wanted < 1):
+            limits = "below log 2" if spec.continuous else "between 0 and 1"
+            raise InputError(f"algorithm.target_entropy: for these actions it should be {limits}.")
+
+    @classmethod
+    def blueprint(cls, settings: Any, spec: EnvSpec) -> Blueprint:
+        return Blueprint(
+            spec, settings, SquashedGaussian.name if spec.continuous else Categorical.name
+        )
+
+    def phases(self) -> Sequence[Phase]:
+        settings, critics = self.settings, list(self.critics.parameters())
+        alpha = [self.temperature.log_alpha] * settings.learn_alpha
+        return [
+            Phase("critic", self.critic_loss, critics, settings.critic_lr),
+            Phase("actor", self.actor_loss, [*self.policy.parameters(), *alpha], settings.lr),
+        ]
+
+    def observe(self, batch: Batch) -> None:
+        super().observe(batch)
+        self.judge.observe(batch)
+
+    def possible_values(self) -> tuple[Tensor, Tensor]:
+        """Entropy adds at most 4 for each output, and a narrow Gaussian takes away about that."""
+        low, high = super().possible_values()
+        entropy = 4 * self.spec.action_size * self.temperature.log_alpha.detach().max().exp()
+        bonus = entropy / max(1 - (self.settings.gamma or 0), 1e-9)
+        return low - bonus, high + bonus
+
+    def _policy(self, batch: Batch, frames: slice) -> tuple[Tensor, Tensor]:
+        """A continuous draw, or the discrete probabilities [B, T, N, A]; and the entropy."""
+        output, legal = self.policy.unroll(batch, frames=frames, dead=False), batch.legal[:, frames]
+        if isinstance(head := self.policy.head, SquashedGaussian):
+            action, log_density = head.draw(output, legal, self.generator)
+            return action, -log_density
+        policy = head.probabilities(output, legal)
+        return policy, -(policy * (policy + TINY).log()).sum(-1)
+
+    def next_actions(self, batch: Batch) -> Tensor:
+        """A draw from the present actors."""
+        output = self.policy.unroll(batch, frames=slice(1, None), dead=False)
+        action = self.policy.head.sample(output, batch.legal[:, 1:], self.generator)
+        return self.policy.encode(action) * batch.choosing(self.central)[:, 1:, :, None]
+
+    def _q(
+        self, critics: Any, batch: Batch, own: Tensor, present: Tensor, after: bool = False
+    ) -> list[Tensor]:
+        """Each critic's Q [B, T, N, 1 or A] of each agent's `own` action, or of all of them."""
+        joint = batch.prepared["following" if after else "taken"]
+        actions = self.judge.with_own(joint, own * present if self.spec.continuous else own * 0)
+        return self.judge(critics, batch, actions, after)
+
+    def _mean(self, q: Tensor, own: Tensor, present: Tensor) -> Tensor:
+        """[B, T, N]. The team's return goes on without an agent, as the mean of all its Q."""
+        if self.spec.continuous:
+            return q[..., 0]
+        return (q * torch.where(present, own, 1 / self.spec.action_size)).sum(-1)
+
+    def prepare(self, batch: Batch) -> Batch:
+        """y = r + γ (the lower target Q + α times the entropy), under the present policy."""
+        (own, entropy), alive = self._policy(batch, slice(1, None)), batch.alive[:, 1:, :, None]
+        choosing = batch.choosing(self.central)[:, 1:, :, None]
+        following = own * choosing if self.spec.continuous else self.next_actions(batch)
+        batch, steps = self.judge.prepare(batch, following), self.transitions(batch)
+        q = torch.minimum(*self._q(self.target["critics"], batch, own, alive, after=True))
+        value = self._mean(q, own, alive) + self.temperature().exp() * entropy * alive[..., 0]
+        return batch.with_prepared(target=lambda_returns(steps, value, 0), counted=steps.mask)
+
+    def critic_loss(self, batch: Batch) -> Loss:
+        fixed, own, acting = batch.prepared, self.policy.taken(batch), batch.acting[:, :-1, :, None]
+        first, twin = (
+            self._mean(q, own, acting) for q in self._q(self.critics, batch, own, acting)
+        )
+        loss = self.value_loss(first, fixed["target"], fixed["counted"])
+        loss.entries = loss.entries + self.value_error(twin, fixed["target"])
+        return loss
+
+    def actor_loss(self, batch: Batch) -> Loss:
+        """Each agent's soft value with its own action redrawn, and α's loss (eqs. 7 and 18)."""
+        (own, entropy), acting = self._policy(batch, slice(-1)), batch.acting[:, :-1, :, None]
+        with torch.set_grad_enabled(self.spec.continuous and torch.is_grad_enabled()):
+            q = torch.minimum(*self._q(self.critics, batch, own, acting))
+        log_alpha, count = self.temperature(), batch.legal[:, :-1].sum(-1).clamp(min=1)
+        alpha = log_alpha.detach().exp()
+        entries = -(self._mean(q, own, acting) + alpha * entropy)
+        if self.settings.learn_alpha:
+            wanted = self._wanted * (count if self.spec.continuous else count.log())
+            entries = entries + log_alpha * (entropy.detach() - wanted)
+        metrics = {"entropy": entropy.detach(), "alpha": alpha.expand_as(entropy)}
+        decided = acting[..., 0] & batch.prepared["counted"]
+        return Loss(entries=entries, mask=decided, metrics=metrics)

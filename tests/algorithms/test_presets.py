@@ -1,0 +1,87 @@
+"""`preset: paper`, by each way that settings are given."""
+
+import pytest
+import torch
+
+from marl_rllib import InputError, QMIXConfig, method_class
+from marl_rllib.experiment.resolution import resolve
+from marl_rllib.experiment.schema import Experiment
+from marl_rllib.experiment.stages import check_stages
+from tests.support.making import losses, rig, shake
+
+SPREAD = "batched/simple_spread"
+WITH_PRESETS = ("qmix", "vdn", "coma", "maddpg", "mfq", "mfac", "mappo")
+
+
+def resolved(algorithm, env=SPREAD, **more):
+    return resolve(Experiment.parse({"env": env, "algorithm": algorithm, **more}))
+
+
+@pytest.mark.parametrize("name", WITH_PRESETS)
+def test_each_of_a_presets_settings_takes_effect_and_is_stored(name):
+    experiment, plan = resolved({"name": name, "preset": "Paper"})
+    for key, value in method_class(name).Settings.paper.items():
+        found, value = experiment.algorithm[key], value(25, 3) if callable(value) else value
+        assert found.items() >= value.items() if isinstance(value, dict) else found == value
+    assert not plan.warnings
+    assert resolve(experiment)[0] == experiment
+
+
+def test_what_is_given_wins_even_if_it_is_our_default_or_part_of_a_schedule():
+    given = {"memory": "none", "batch_steps": 64, "epsilon": {"end": 0.2, "anneal_fraction": 0.5}}
+    settings = resolved({"name": "qmix", "preset": "paper", **given})[0].settings()
+    assert (settings.memory, settings.batch_steps, settings.optimizer) == ("none", 64, "rmsprop")
+    assert settings.epsilon.at(250_000, 1_000_000) == pytest.approx(0.6)
+    assert settings.replay_steps == 5_000 * 25
+
+
+def test_one_team_may_have_a_preset_and_another_not():
+    teams = {"adversary": {"algorithm": {"preset": "paper"}}, "agent": None}
+    plan = resolved({"name": "maddpg", "gamma": 0.5}, "batched/simple_tag", teams=teams)[1]
+    found = {name: (it.settings.lr, it.settings.gamma) for name, it in plan.teams.items()}
+    assert found == {"adversary": (1e-2, 0.5), "agent": (2e-3, 0.5)}
+
+
+def test_a_config_takes_a_preset_before_or_after_other_settings_and_through_a_dict():
+    first = QMIXConfig().training(memory="none").training(preset="paper")
+    second = QMIXConfig().update_from_dict({"preset": "paper", "memory": "none"})
+    copies = QMIXConfig.from_dict(first.to_dict()), QMIXConfig.from_state(first.get_state())
+    for config in (first, second, *copies):
+        assert (config.settings().memory, config.settings().optimizer) == ("none", "rmsprop")
+
+
+def test_a_preset_that_would_change_little_or_nothing_is_not_taken_in_silence():
+    stored = resolved("qmix")[0].algorithm
+    assert "little effect" in "".join(resolved(stored | {"preset": "paper"})[1].warnings)
+    with pytest.raises(InputError, match="preset cannot change"):
+        check_stages(*resolved("qmix", stages=[{"step": 10, "algorithm": {"preset": "paper"}}]))
+    with pytest.raises(InputError, match="unknown key 'preset'"):
+        resolved({"name": "iql", "preset": "paper"})
+
+
+@pytest.mark.parametrize(("name", "key"), [("qmix", "bound_targets"), ("maddpg", "sample_targets")])
+def test_a_run_from_before_a_setting_existed_goes_on_without_it(name, key):
+    experiment, plan = resolved(name)
+    assert experiment.algorithm.pop(key) is True
+    assert getattr(experiment.settings(), key) is False
+    settings = plan.teams["team"].settings
+    state = settings.__getstate__()
+    del state["__dict__"][key]
+    settings.__setstate__(state)
+    assert getattr(settings, key) is False
+
+
+def test_comas_critic_may_step_once_for_each_time_step():
+    made = rig(
+        "coma", critic_by_step=True, epochs=1, minibatches=1, batch_steps=45, critic_lr=1e-12
+    )
+    shake(made.method)
+    batch, seen = made.batch(), []
+    made.updater().before_update.append(seen.append)
+    made.updater().learn(batch, range(45))
+    assert [each.phase for each in seen] == ["critic"] * batch.steps + ["actor"]
+    whole = losses(made.method, batch)["critic"]
+    stepped = torch.cat([each.values for each in reversed(seen[:-1])], 1)
+    torch.testing.assert_close(stepped[batch.valid], whole.values[batch.valid])
+    targets = torch.cat([each.targets for each in reversed(seen[:-1])], 1)
+    assert targets.equal(seen[-1].batch.prepared["target"])
