@@ -1,7 +1,11 @@
-"""The true reward per step on Gaussian squeeze, as a share of the optimum."""
+"""The true reward per step on Gaussian squeeze, as a share of the optimum.
+
+Usage: python benchmarks/gaussian_squeeze.py [ALGORITHM...]
+"""
 
 import math
 import statistics
+import sys
 
 from common import EXPERIMENTS, Table, ask, runs_folder, train
 
@@ -18,7 +22,7 @@ def main() -> None:
         given = ["--set", f"env.kwargs={{N: {agents}, log_reward: {agents > 100}}}"]
         given += ["--seed", ",".join(map(str, SEEDS))]
         payoffs = {}
-        for name in ALGORITHMS:
+        for name in sys.argv[1:] or ALGORITHMS:
             run = train(
                 folder / f"{name}-{agents}", EXPERIMENTS / f"games/squeeze_{name}.yaml", *given
             )
@@ -26,10 +30,10 @@ def main() -> None:
             payoffs[name] = [each["info"]["payoff"]["mean"] for each in scores]
         payoffs["random"] = [each["against"]["info"]["payoff"]["mean"] for each in scores]
         shares = {name: statistics.mean(each) / OPTIMUM for name, each in payoffs.items()}
-        best = max(("mfq", "mfac"), key=shares.__getitem__)
         for name, share in shares.items():
             by_seed = ", ".join(f"{each:.1f}" for each in payoffs[name])
-            met = share >= 0.99 if (agents, name) == (100, best) else None
+            target = {"mfq": 0.95, "mfac": 0.99 * (agents == 100)}.get(name)
+            met = share >= target if target else None
             table.add(agents, name, by_seed, f"{share * OPTIMUM:.1f}", f"{share:.1%}", met=met)
     table.exit()
 

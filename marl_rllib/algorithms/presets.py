@@ -54,7 +54,7 @@ class Preset(MethodSettings):
         merged = {k: v for k, v in cls.paper.items() if not callable(v)} | dict(data)
         for name, section in cls.paper.items():
             if isinstance(section, dict):
-                given = Schedule.from_shorthand(merged[name] or {})
+                given = Schedule.from_shorthand({} if merged[name] is None else merged[name])
                 if isinstance(given, Mapping):
                     replaced = {"anneal_steps": None} if given.get("anneal_fraction") else {}
                     merged[name] = {**section, **replaced, **given}

@@ -175,7 +175,7 @@ class ReplaySettings(TargetSettings, MethodSettings):
     """Environment steps per gradient step; null for a thousandth of the run, within 16 to 200."""
     batch_steps: Count | None = None
     """Environment steps in a minibatch, drawn as whole rows where the method needs sequences; null
-    for 800 (256 in the DDPG family), or fewer if observations are large."""
+    for 800 (256 in an actor-critic), or fewer if observations are large."""
     replay_steps: Count | None = None
     """Environment steps that replay holds, in which an episode's end takes up one; null for
     200,000, or what fits in `replay_gib`."""

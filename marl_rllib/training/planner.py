@@ -145,6 +145,8 @@ def _settled(
         # that is at most one in 20 for episodes of 20 steps or more.
         row_steps = 20 if batch else 40
         copies = math.ceil(batch / 20 / math.ceil(batch / 3_200)) if batch else copies
+    if batch and any(getattr(team.settings, "preset", None) for team in teams.values()):
+        copies = min(copies, math.ceil(batch / row_steps))  # the papers' returns span whole rows
     copies = trial.resources.envs or max(
         min(copies, most_copies(spec, with_state)),
         trial.resources.env_runners,

@@ -28,7 +28,8 @@ def across(algorithm):
 )
 def test_learning_sees_what_acting_saw_and_moves_every_weight(algorithm, continuous, settings):
     env = market(continuous=continuous, form="list", places="position")
-    made = rig(algorithm, trial={"env": env}, **FREE, **settings, **across(algorithm))
+    trial = {"env": env} | ({"rollout": {"steps": 20}} if algorithm == "pqn" else {})
+    made = rig(algorithm, trial=trial, **FREE, **settings, **across(algorithm))
     method, policy = made.method, made.method.policy
     shake(method)
     policy.explores = False

@@ -33,6 +33,15 @@ def test_what_is_given_wins_even_if_it_is_our_default_or_part_of_a_schedule():
     assert (settings.memory, settings.batch_steps, settings.optimizer) == ("none", 64, "rmsprop")
     assert settings.epsilon.at(250_000, 1_000_000) == pytest.approx(0.6)
     assert settings.replay_steps == 5_000 * 25
+    assert (
+        resolved({"name": "qmix", "preset": "paper", "epsilon": 0})[0].settings().epsilon.end == 0
+    )
+
+
+@pytest.mark.parametrize(("name", "copies"), [("coma", 8), ("mfac", 1), ("mappo", 128)])
+def test_a_presets_fresh_batch_is_made_of_whole_episodes(name, copies):
+    plan = resolved({"name": name, "preset": "paper"})[1]
+    assert (plan.copies, plan.row_steps) == (copies, 25)
 
 
 def test_one_team_may_have_a_preset_and_another_not():

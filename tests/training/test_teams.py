@@ -100,7 +100,7 @@ def test_a_common_reward_for_opposed_agents_is_warned_about(marl):
 def test_an_algorithm_that_does_not_fit_names_those_that_do(marl):
     env = ["--env", "batched/simple_tag", "--set", "env.kwargs.continuous_actions=true"]
     status, _, errors = marl("train", "--algo", "coma", *env)
-    assert status == 2 and "fit: ia2c, maa2c, ippo, mappo, iddpg, maddpg, matd3." in errors
+    assert status == 2 and "fit: ia2c, maa2c, ippo, mappo, happo, mat, iddpg," in errors
 
 
 def test_a_team_adds_to_the_experiments_settings_unless_it_has_another_algorithm():

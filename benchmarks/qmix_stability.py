@@ -1,0 +1,47 @@
+"""Whether QMIX's values on spread stay possible, with the paper's mixer and a rate that stays high.
+
+Usage: python benchmarks/qmix_stability.py
+Runs are kept in runs/stability, so it can be stopped and started again.
+"""
+
+import statistics
+from pathlib import Path
+
+from common import Table, ask, finished, rows
+
+SEEDS = range(5)
+LINE = "mpe/spread_qmix.yaml --steps 1200k --set algorithm.lr_final_fraction=0.8"
+
+
+def main() -> None:
+    table = Table("γ", "`bound_targets`", "Diverged", "Highest mean Q_tot", "Last return", "Target")
+    for bounded in (True, False):
+        for gamma in (0.95, 0.99):
+            given = f"--set algorithm.gamma={gamma} --set algorithm.bound_targets={bounded}"
+            runs = [
+                finished(
+                    Path(f"runs/stability/{gamma}-{bounded}-{s}"), f"{LINE} {given} --seed {s}"
+                )
+                for s in SEEDS
+            ]
+            values = ([row.get("loss/team/q/value") for row in rows(run)] for run in runs)
+            highest = [max(filter(None, each)) for each in values]
+            diverged = sum(each > 0 for each in highest)  # no reward is positive
+            scores = (
+                ask("evaluate", run, "--checkpoint", "last", "--episodes", 500) for run in runs
+            )
+            returns = [each["return"]["mean"] for each in scores]
+            table.add(
+                gamma,
+                str(bounded).lower(),
+                f"{diverged} of {len(runs)}",
+                f"{max(highest):.3g}",
+                f"{statistics.mean(returns):.1f} ({min(returns):.1f} to {max(returns):.1f})",
+                "none diverges" * bounded,
+                met=not diverged if bounded else None,
+            )
+    table.exit()
+
+
+if __name__ == "__main__":
+    main()

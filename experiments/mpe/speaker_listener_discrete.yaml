@@ -1,0 +1,7 @@
+# The speaker has three words, and the listener five moves. It is slow to start.
+extends: speaker_listener.yaml
+name: speaker-listener-discrete
+env:
+  kwargs: {continuous_actions: false}
+steps: 1M
+seed: [0, 1, 2, 3, 4]
