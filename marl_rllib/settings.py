@@ -114,6 +114,11 @@ class Settings(BaseModel):
         defaults = {name: each.default for name, each in fields if not each.is_required()}
         super().__setstate__({**state, "__dict__": {**defaults, **state["__dict__"]}})
 
+    def dump_of(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The checked values of the keys that `given` has, within its sections too."""
+        keys: Any = {k: {*v} if v and isinstance(v, Mapping) else True for k, v in given.items()}
+        return self.model_dump(include=keys)
+
     @classmethod
     def help(cls, name: str) -> str:
         """A field's help. A subclass that only changes the default inherits it."""

@@ -19,9 +19,10 @@ class Adam(torch.optim.Adam):
         (group,) = self.param_groups
         parameters = [each for each in group["params"] if each.grad is not None]
         states = [self.state[parameter] for parameter in parameters]
-        for state, parameter in zip(states, parameters, strict=True) if not states[0] else ():
-            state.update({name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")})
-            state["step"] = parameter.new_zeros(())
+        for state, like in zip(states, parameters, strict=True):
+            if not state:
+                state.update({name: torch.zeros_like(like) for name in ("exp_avg", "exp_avg_sq")})
+                state["step"] = like.new_zeros(())
         steps = [state["step"] for state in states]
         torch._foreach_add_(steps, [torch.ones_like(steps[0])] * len(steps))
         torch._fused_adam_(

@@ -5,6 +5,7 @@ far better than `preset: paper`. Targets bootstrap from the expectation over the
 action, where the paper uses the one taken.
 """
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import torch
@@ -16,6 +17,8 @@ from marl_rllib.algorithms.method import Steps
 from marl_rllib.algorithms.policy_gradient import PolicyGradient, PolicyGradientSettings
 from marl_rllib.algorithms.presets import UNCLIPPED, Preset
 from marl_rllib.data.batch import Batch
+from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.errors import InputError
 from marl_rllib.networks.encoders import Part
 
 
@@ -55,6 +58,13 @@ class COMA(PolicyGradient[COMASettings]):
     summary = "A central critic gives each agent a counterfactual baseline"
     central = uses_state = True
     baseline_class = CounterfactualBaseline
+
+    def __init__(
+        self, settings: COMASettings, spec: EnvSpec, others: Sequence[EnvSpec] = ()
+    ) -> None:
+        super().__init__(settings, spec, others)
+        if settings.critic_by_step and spec.turn_based and settings.window > 1:
+            raise InputError("algorithm.critic_by_step: in turn-based play, it needs window: 1.")
 
     def critic_parts(self) -> list[Part]:
         return [*self.policy.input_parts, self.state_part]

@@ -50,7 +50,7 @@ class FACMAC(DDPG[FACMACSettings]):
         steps, state = self.team_transitions(batch), self.mixer_state(batch)
         value = self.target["mixer"](next_q * batch.choosing(jointly=True)[:, 1:], state[:, 1:])
         if self.settings.bound_targets:
-            value = value.clamp(*self.possible_values())
+            value = self.bounded(value, steps)
         target = lambda_returns(steps, value, self.settings.td_lambda)
         return batch.with_prepared(state=state[:, :-1], target=target, counted=steps.mask)
 

@@ -49,7 +49,3 @@ class MAT(PolicyGradient[MATSettings]):
 
     def critic_parts(self) -> list[Part]:
         return [Part(self.settings.hidden[-1] + 1)]
-
-    def follow_schedules(self, env_steps: int, run_steps: int) -> None:
-        super().follow_schedules(env_steps, run_steps)
-        self.policy.head.get_buffer("choice.exploration").copy_(self.policy.head.exploration)

@@ -186,9 +186,18 @@ class Method(nn.Module, ABC, Generic[S]):
 
     def possible_values(self) -> tuple[Tensor, Tensor]:
         """The least and the most that the rewards seen so far could add up to, as values."""
-        horizon = 1 / max(1 - (self.settings.gamma or 0), 1e-9)
-        low, high = self.reward_scaler(self.reward_range.extremes) * horizon
+        low, high = self.reward_scaler(self.reward_range.extremes) * self.horizon
         return low, high
+
+    @property
+    def horizon(self) -> float:
+        return 1 / max(1 - (self.settings.gamma or 0), 1e-9)
+
+    def bounded(self, values: Tensor, steps: Transitions) -> Tensor:
+        """Within the possible values, or what `steps` allow if a subclass has added to rewards."""
+        low, high = self.possible_values()
+        least, most = (torch.where(steps.mask, steps.reward, 0) * self.horizon).aminmax()
+        return values.clamp(low.minimum(least), high.maximum(most))
 
     def prepare(self, batch: Batch) -> Batch:
         """Adds what stays fixed while the phases run on a batch. Called without gradients."""
@@ -234,6 +243,8 @@ class Method(nn.Module, ABC, Generic[S]):
         afresh = {key.split(".")[0] for key in unfit + spare} - {"policy"}
         afresh |= {"value_scaler"} if "critic" in afresh else set()  # which sets its units
         kept = {key: weights[key] for key in own if key.split(".")[0] not in afresh}
+        if "reward_scaler" in afresh:  # as from a bundle, where nothing is known of the rewards
+            kept |= self.reward_range.state_dict(prefix="reward_range.")
         self.load_state_dict(kept, strict=False)
         for follow in self._followers:
             follow(1.0)

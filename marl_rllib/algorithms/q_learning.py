@@ -116,7 +116,7 @@ class QLearning(Method[Q]):
 
     def targets(self, steps: Transitions, next_values: Tensor) -> Tensor:
         if self.settings.bound_targets:
-            next_values = next_values.clamp(*self.possible_values())
+            next_values = self.bounded(next_values, steps)
         return lambda_returns(steps, next_values, self.settings.td_lambda)
 
     def loss(self, batch: Batch) -> Loss:

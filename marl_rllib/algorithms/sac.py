@@ -38,7 +38,10 @@ class Temperature(PerAgent):
     def __init__(self, settings: SACSettings, agents: int) -> None:
         super().__init__()
         start = torch.full((1 if settings.share_weights else agents,), math.log(settings.alpha))
-        self.log_alpha = nn.Parameter(start, requires_grad=settings.learn_alpha)
+        if settings.learn_alpha:
+            self.log_alpha = nn.Parameter(start)
+        else:  # it then follows the setting, whatever weights are loaded
+            self.register_buffer("log_alpha", start, persistent=False)
 
     def forward(self) -> Tensor:
         """log α, which broadcasts with [B, T, N]."""
@@ -73,10 +76,10 @@ class SAC(Method[S]):
 
     def phases(self) -> Sequence[Phase]:
         settings, critics = self.settings, list(self.critics.parameters())
-        alpha = [self.temperature.log_alpha] * settings.learn_alpha
+        actor = [*self.policy.parameters(), *self.temperature.parameters()]
         return [
             Phase("critic", self.critic_loss, critics, settings.critic_lr),
-            Phase("actor", self.actor_loss, [*self.policy.parameters(), *alpha], settings.lr),
+            Phase("actor", self.actor_loss, actor, settings.lr),
         ]
 
     def observe(self, batch: Batch) -> None:
@@ -87,8 +90,7 @@ class SAC(Method[S]):
         """Entropy adds at most 4 for each output, and a narrow Gaussian takes away about that."""
         low, high = super().possible_values()
         entropy = 4 * self.spec.action_size * self.temperature.log_alpha.detach().max().exp()
-        bonus = entropy / max(1 - (self.settings.gamma or 0), 1e-9)
-        return low - bonus, high + bonus
+        return low - entropy * self.horizon, high + entropy * self.horizon
 
     def _policy(self, batch: Batch, frames: slice) -> tuple[Tensor, Tensor]:
         """A continuous draw, or the discrete probabilities [B, T, N, A]; and the entropy."""

@@ -3,10 +3,10 @@
 A family adds to FreshSettings or ReplaySettings, and an algorithm to its family's.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.networks.layers import MemoryKind
@@ -28,9 +28,8 @@ _ONLY_WITH = {
     "max_neighbors": ("communication", "graph"),
     "batch_agents": ("communication", "none"),
 }
-# What was done before these settings existed, and keys that only a section written in full has.
+# What version 0.1 did, which had none of these settings.
 UNSTATED = {"bound_targets": False, "sample_targets": False}
-_IN_FULL = {"conv_channels", "encoder_kwargs", "optimizer_eps", "reward_scale", "value_loss"}
 
 
 class SampledAgents(Settings):
@@ -78,12 +77,6 @@ class MethodSettings(PolicySettings):
     @classmethod
     def unstated(cls) -> dict[str, Any]:
         return {name: value for name, value in UNSTATED.items() if name in cls.model_fields}
-
-    @model_validator(mode="before")
-    @classmethod
-    def _as_stored(cls, data: Any) -> Any:
-        stored = isinstance(data, Mapping) and data.keys() >= _IN_FULL
-        return cls.unstated() | dict(data) if stored else data
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
         super().__setstate__({**state, "__dict__": self.unstated() | state["__dict__"]})

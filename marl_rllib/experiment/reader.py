@@ -159,6 +159,8 @@ def _unseat(teams: Any, changes: Any) -> None:
 
 
 def _merge(section: dict[str, Any], change: dict[str, Any], path: str = "") -> None:
+    if change.get("anneal_fraction"):  # which the steps would otherwise replace
+        section.pop("anneal_steps", None)
     for key, value in change.items():
         present = section.get(key)
         if not isinstance(value, dict) or not value or present is None or path == "tune.space.":

@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from marl_rllib import imports
-from marl_rllib.algorithms.registry import short_name
+from marl_rllib.algorithms.registry import method_class, short_name
 from marl_rllib.algorithms.settings import MethodSettings
 from marl_rllib.envs.names import prefix
 from marl_rllib.errors import InputError
@@ -24,9 +24,23 @@ from marl_rllib.training.teams import Team
 
 def resolve(experiment: Experiment) -> tuple[Experiment, Plan]:
     """The experiment with every default and automatic choice written out, and its first trial."""
+    experiment = _with_first_defaults(experiment) if experiment.defaults == 1 else experiment
     settings = experiment.settings()
     with experiment.origins.in_errors():
         return _resolved(experiment, settings)
+
+
+def _with_first_defaults(experiment: Experiment) -> Experiment:
+    def filled(section: dict[str, Any]) -> dict[str, Any]:
+        return method_class(section["name"]).Settings.unstated() | section
+
+    teams = {
+        name: team.model_copy(update={"algorithm": filled(team.algorithm)})
+        for name, team in experiment.teams.items()
+        if team.algorithm and team.algorithm.get("name") not in (None, experiment.algorithm_name)
+    }
+    changes = {"algorithm": filled(experiment.algorithm), "teams": experiment.teams | teams}
+    return experiment.model_copy(update=changes)
 
 
 def _resolved(experiment: Experiment, settings: MethodSettings) -> tuple[Experiment, Plan]:
@@ -34,8 +48,8 @@ def _resolved(experiment: Experiment, settings: MethodSettings) -> tuple[Experim
         found = imports.load(reference, "callbacks")
         if not isinstance(found, type) or not hasattr(found, "on_train_result"):
             raise InputError(f"callbacks: {reference} is not a subclass of marl_rllib.MARLCallback")
-    given = settings.model_dump(include={*experiment.algorithm})  # a team's preset has the rest
-    section = {"name": experiment.algorithm_name, **given}
+    # Only what was given, since a team's preset may say otherwise than the defaults.
+    section = {"name": experiment.algorithm_name, **settings.dump_of(experiment.algorithm)}
     plan = make_plan(experiment, section, experiment.seed[0], bool(experiment.callbacks))
     users = [team for team in plan.teams.values() if team.algorithm == experiment.algorithm_name]
     if not users:

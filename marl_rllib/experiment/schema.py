@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from marl_rllib.algorithms.settings import MethodSettings
 
 FORMAT = 1
+_IN_FULL = {"format", "callbacks", "init_from", "rollout", "wandb"}  # as only a run writes a file
 
 
 class CheckpointSettings(Settings):
@@ -39,6 +40,9 @@ class CheckpointSettings(Settings):
 class Experiment(TrialSettings):
     format: Literal[1] = 1
     """The version of the file's format."""
+    defaults: Literal[1, 2] = 2
+    """With 1, an algorithm's settings that are not given are as in version 0.1. A run that was
+    stored by that version is read so."""
     name: str | None = Field(None, max_length=100, coerce_numbers_to_str=True)
     """Names the run; null for the environment's and the algorithm's names."""
     algorithm: dict[str, Any]
@@ -92,6 +96,12 @@ class Experiment(TrialSettings):
                 if section and "name" in section:
                     return {**data, "algorithm": section["name"]}
         return data
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keeps_a_stored_runs_defaults(cls, data: Any) -> Any:
+        stored = isinstance(data, Mapping) and data.keys() >= _IN_FULL
+        return {"defaults": 1, **data} if stored else data
 
     @field_validator("seed")
     @classmethod

@@ -23,6 +23,7 @@ from marl_rllib.policy.windows import windows
 from marl_rllib.trees import tensor_tree
 
 EXTRA = "extra"  # the part of a policy that holds the weights which an RLModule added
+_OWN_PARTS = ("encoder", "communication")
 
 
 @tensor_tree
@@ -71,9 +72,11 @@ class Blueprint:
         method = imports.load(section["name"], "algorithm")
         if not issubclass(getattr(method, "Policy", object), NetworkPolicy):
             raise InputError(f"algorithm: {section['name']} is not a subclass of marl_rllib.Method")
-        # Acting needs no mixer, and a stranger's file must not get to name one.
-        given = {k: v for k, v in section.items() if k not in ("name", "mixer", "mixer_kwargs")}
-        settings = method.Settings.parse({**given, **self.to_json()["settings"]}, "algorithm")
+        # Acting needs no mixer's code, and a stranger's file must not get to name any.
+        barred = {"name", "mixer_kwargs", *(f"{k}{s}" for k in _OWN_PARTS for s in ("", "_kwargs"))}
+        barred |= {"mixer"} if ":" in str(section.get("mixer")) else set()
+        given = {key: value for key, value in section.items() if key not in barred}
+        settings = method.Settings.parse({**self.to_json()["settings"], **given}, "algorithm")
         policy: NetworkPolicy = method(settings, self.spec, self.watched).policy
         return policy
 

@@ -43,6 +43,7 @@ class Autoregressive(Head):
         """`choice` picks one agent's action from the decoder's outputs."""
         super().__init__(spec)
         self.outputs, self.choice, self._continuous = width, choice, spec.continuous
+        choice.register_buffer("exploration", self.exploration, persistent=False)
         self.embedding = nn.Sequential(
             Linear(1 + spec.action_size, width), nn.GELU(), nn.LayerNorm(width)
         )
@@ -55,6 +56,7 @@ class Autoregressive(Head):
     def decode(self, encoded: Tensor, action: Tensor) -> Tensor:
         """Outputs [..., M, A] for the first M agents, from the `action`s of all but the last."""
         count, device = encoded.shape[-2], encoded.device
+        self.choice.exploration = self.exploration  # a move to a device parts them
         if not self._continuous:
             action = action.unsqueeze(-1) == torch.arange(self.choice.outputs, device=device)
         acted = encoded[..., :-1, -1:]
@@ -102,6 +104,8 @@ class TransformerPolicy(NetworkPolicy):
         if not 1 <= blocks <= MOST_BLOCKS:
             raise InputError(f"A transformer has 1 to {MOST_BLOCKS} blocks (got {blocks}).")
         sizes = settings.hidden[-1], settings.attention_heads
+        if sizes[0] % sizes[1]:
+            raise InputError("attention_heads should divide the last of hidden.")
         if head is None or type(head) in HEADS.values():  # one that all agents share
             head = HEADS[blueprint.head](spec)
         super().__init__(blueprint, Autoregressive(spec, head, *sizes, blocks), make_own)

@@ -1,5 +1,6 @@
 """The AlgorithmConfig that every algorithm's own derives from."""
 
+import copy
 import inspect
 import secrets
 import warnings
@@ -66,8 +67,9 @@ class MARLConfig(AlgorithmConfig):
         self.plan: Plan | None = None  # set by the Algorithm, on its own copy
         self.prepared_plan: Plan | None = None  # spares it a second probe of the environment
         self.relayed_as: str | None = None  # the trial's name, if a command listens to it
-        self.given_settings: tuple[str, ...] = ()  # which a preset leaves as they are
-        self.__dict__.update(self._settings_class()().model_dump())
+        self.implied_settings: dict[str, Any] = {}  # the values of those that were not given
+        self.training(**self._settings_class()().model_dump())
+        self.implied_settings = self._settings_class()().model_dump()
 
     @classmethod
     def _settings_class(cls) -> type[MethodSettings]:
@@ -125,7 +127,12 @@ class MARLConfig(AlgorithmConfig):
             if own and name in ("encoder", "mixer", "communication"):
                 value = imports.anchored(value, Path.cwd())
             setattr(self, name, value)
-        self.given_settings = (*dict.fromkeys([*self.given_settings, *settings]),)
+        given = {*settings, *self._given()} if self.implied_settings else set(valid)
+        implied = self.implied_settings
+        if "preset" in settings and isinstance(settings["preset"], str | None) and implied:
+            implied = self._settings_class().parse({"preset": settings["preset"]}).model_dump()
+        self.implied_settings = {name: it for name, it in implied.items() if name not in given}
+        self.__dict__.update(copy.deepcopy(self.implied_settings))
         return self
 
     def teams(self, teams: Mapping[str, Any]) -> Self:
@@ -150,10 +157,9 @@ class MARLConfig(AlgorithmConfig):
         # RLlib would hand these to methods that take only our settings, or only its old stack's.
         plain = {k: v for k, v in config_dict.items() if k in ("model", "exploration_config")}
         self.__dict__.update(plain)
-        named = config_dict.keys() & self._settings_class().model_fields.keys()
-        given = config_dict.get("given_settings", (*self.given_settings, *named))
+        implied = {k: v for k, v in self.implied_settings.items() if k not in config_dict}
         super().update_from_dict({k: v for k, v in config_dict.items() if k not in plain})
-        self.given_settings = tuple(given)
+        self.implied_settings = config_dict.get("implied_settings", implied)
         return self
 
     @classmethod
@@ -223,9 +229,11 @@ class MARLConfig(AlgorithmConfig):
 
     def _given(self) -> dict[str, Any]:
         """The algorithm's settings that were named in a call, or changed in another way."""
-        defaults = self._settings_class()().model_dump().items()
-        names = (n for n, it in defaults if n in self.given_settings or getattr(self, n) != it)
-        return {name: getattr(self, name) for name in names}
+        implied, fields = self.implied_settings, self._settings_class().model_fields
+        values = {name: getattr(self, name) for name in fields}
+        return {
+            name: it for name, it in values.items() if name not in implied or it != implied[name]
+        }
 
     def settings(self) -> MethodSettings:
         return self._settings_class().parse(self._given())
@@ -262,7 +270,7 @@ class MARLConfig(AlgorithmConfig):
 
     def make_plan(self) -> Plan:
         seed = secrets.randbits(31) if self.seed is None else self.seed
-        section = {"name": self.algorithm, **self.settings().model_dump(include={*self._given()})}
+        section = {"name": self.algorithm, **self.settings().dump_of(self._given())}
         own_code = (
             self.callbacks_class is not RLlibCallback
             or any(hook for name, hook in vars(self).items() if name.startswith("callbacks_on_"))

@@ -229,7 +229,7 @@ class Updater:
         value = max(values, key=lambda each: max(low - each, each - high))
         excess = max(low - value, value - high, 0)
         self._least_excess = min(self._least_excess, excess)  # a new network may start outside
-        if excess > self._least_excess + max(high - low, 10) / 10:
+        if low < high and excess > self._least_excess + max(high - low, 10) / 10:
             self._warned = True
             warnings.warn(
                 f"The values of team {self.team!r} have diverged: they average {value:.3g}, and "

@@ -86,9 +86,7 @@ def test_happos_second_agent_gives_way_where_mappos_both_move(algorithm, expecte
 
 
 def mat(continuous, blocks=2):
-    method, batch = prepared("mat", continuous, blocks=blocks, attention_heads=2)
-    method.policy.head.choice.exploration.fill_(0.3)
-    return method, batch
+    return prepared("mat", continuous, blocks=blocks, attention_heads=2)
 
 
 def attended(layer, asking, told):

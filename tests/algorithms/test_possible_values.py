@@ -65,3 +65,19 @@ def test_values_that_leave_the_range_are_told_once(algorithm):
     with warnings.catch_warnings(action="error"):
         made.train()
         made.updater().metrics()
+
+
+def test_a_policy_alone_brings_no_range():
+    method = rig("qmix").method
+    method.start_from({f"policy.{key}": it for key, it in method.policy.state_dict().items()})
+    assert method.possible_values() == (0, 0)
+
+
+@torch.no_grad()
+def test_rewards_that_a_subclass_adds_widen_the_bounds():
+    made = rig("qmix", "batched/simple_spread", td_lambda=0, **PLAIN)
+    method, batch = made.method, made.batch()
+    method.observe(batch)
+    method.target["mixer"].second_bias[-1].bias += 1e4
+    batch.reward.fill_(5)
+    assert (method.loss(batch).targets == 10 + 0.75 * 40).all()

@@ -2,11 +2,13 @@
 
 import pytest
 import torch
+import yaml
 
 from marl_rllib import InputError, QMIXConfig, method_class
 from marl_rllib.experiment.resolution import resolve
 from marl_rllib.experiment.schema import Experiment
-from marl_rllib.experiment.stages import check_stages
+from marl_rllib.experiment.stages import at_stage, check_stages
+from marl_rllib.launch.sweeps import of_setting
 from tests.support.making import losses, rig, shake
 
 SPREAD = "batched/simple_spread"
@@ -57,6 +59,22 @@ def test_a_config_takes_a_preset_before_or_after_other_settings_and_through_a_di
     copies = QMIXConfig.from_dict(first.to_dict()), QMIXConfig.from_state(first.get_state())
     for config in (first, second, *copies):
         assert (config.settings().memory, config.settings().optimizer) == ("none", "rmsprop")
+    assert first.lr == 5e-4
+    assert QMIXConfig.from_dict(first.to_dict() | {"lr": 2e-3}).settings().lr == 2e-3
+    assert QMIXConfig.from_dict(QMIXConfig().to_dict() | {"preset": "paper"}).settings().lr == 5e-4
+    assert first.training(preset=None).settings() == QMIXConfig().settings()
+
+
+def test_part_of_a_schedule_changes_only_that_part_of_a_presets():
+    teams = {"team": {"algorithm": {"preset": "paper"}}}
+    plan = resolved({"name": "coma", "epsilon": {"end": 0.1}}, teams=teams)[1]
+    assert (plan.teams["team"].settings.epsilon.start, plan.teams["team"].settings.epsilon.end) == (
+        0.5,
+        0.1,
+    )
+    stages = [{"step": 10, "algorithm": {"epsilon": {"anneal_fraction": 0.5}}}]
+    later = at_stage(resolved({"name": "qmix", "preset": "paper"}, stages=stages)[0], 1)
+    assert later.settings().epsilon.at(250_000, 1_000_000) == pytest.approx(0.525)
 
 
 def test_a_preset_that_would_change_little_or_nothing_is_not_taken_in_silence():
@@ -71,8 +89,14 @@ def test_a_preset_that_would_change_little_or_nothing_is_not_taken_in_silence():
 @pytest.mark.parametrize(("name", "key"), [("qmix", "bound_targets"), ("maddpg", "sample_targets")])
 def test_a_run_from_before_a_setting_existed_goes_on_without_it(name, key):
     experiment, plan = resolved(name)
-    assert experiment.algorithm.pop(key) is True
-    assert getattr(experiment.settings(), key) is False
+    stored = yaml.safe_load(experiment.to_yaml())
+    assert stored["algorithm"].pop(key) is True
+    assert resolve(Experiment.parse(stored))[0].algorithm[key] is True
+    del stored["defaults"]
+    swept = {"algorithm": "iql", "tune": {"space": {"algorithm.name": [name]}}}
+    for old in (stored, stored | swept):
+        trial = of_setting(Experiment.parse(old), {"algorithm.name": name})
+        assert resolve(trial)[0].algorithm[key] is False
     settings = plan.teams["team"].settings
     state = settings.__getstate__()
     del state["__dict__"][key]

@@ -140,3 +140,9 @@ def test_a_fixed_temperature_gives_the_softmax_of_the_reward(algorithm):
 def test_an_entropy_that_no_policy_has_is_refused(continuous, entropy):
     with pytest.raises(InputError, match="target_entropy"):
         rig("isac", kwargs={"continuous": continuous}, target_entropy=entropy)
+
+
+def test_a_fixed_temperature_is_not_taken_from_other_weights():
+    method = rig("isac", alpha=0.5, learn_alpha=False).method
+    method.start_from(rig("isac").method.state_dict())
+    assert method.temperature().exp().item() == pytest.approx(0.5)

@@ -128,7 +128,8 @@ def test_a_sample_resumes_as_a_tune_trial_too(tmp_path):
 def goes_on_from_the_rllib_sample(algorithm, folder):
     algorithm.save_policy(folder)
     saved, restored = (load_file(each / "last.safetensors") for each in (RLLIB / "policy", folder))
-    assert saved.keys() == restored.keys() and all(saved[key].equal(restored[key]) for key in saved)
+    assert saved.keys() == restored.keys() - {"team/reward_range.extremes"}
+    assert all(saved[key].equal(restored[key]) for key in saved)
     results = [algorithm.train() for _ in range(4)]
     assert (results[0]["env_steps"], results[0]["training_iteration"]) == (420, 21)
     assert results[-1]["loss/team/updates"] > 18
