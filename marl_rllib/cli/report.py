@@ -12,11 +12,13 @@ from marl_rllib.messages import plain
 
 MOST_PRINTED = 15
 _CHECKPOINTS = ("best", "last")
+_SIGNS = {"max": 1, "min": -1}
 
 
 def report(
     runs: Annotated[
-        list[str], typer.Argument(metavar="RUN...", help="Runs and sweeps: folders or URIs.")
+        list[str],
+        typer.Argument(metavar="RUN...", help="Runs, sweeps and result files: paths or URIs."),
     ],
     out: Annotated[str, typer.Option(metavar="DIR", help="The folder to write the report in.")],
     episodes: EpisodesOption = 100,
@@ -33,34 +35,73 @@ def report(
         ),
     ] = None,
     sample: SampleOption = False,
+    metric: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="What to draw and rank by, such as info/won.",
+            show_default="return; on SMAX, info/won",
+        ),
+    ] = None,
+    mode: Annotated[
+        str, typer.Option(metavar="max|min", help="Whether a high or a low score is the better.")
+    ] = "max",
 ) -> None:
     """Compare runs: a page, figures and tables, with intervals over seeds."""
     from marl_rllib.files import DamagedFile
-    from marl_rllib.report.folder import Folder
-    from marl_rllib.runs.folder import NeverBegan, Run
+    from marl_rllib.report.folder import Folder, find_results
+    from marl_rllib.runs.folder import MANIFEST, NeverBegan, Run
     from marl_rllib.storage import locate
 
     if (checkpoint := checkpoint.lower()) not in _CHECKPOINTS:
         raise unknown("checkpoint", checkpoint, _CHECKPOINTS, "--checkpoint")
+    if (mode := mode.lower()) not in _SIGNS:
+        raise unknown("mode", mode, _SIGNS, "--mode")
     folder = Folder(out)
     # With `runs/* --out runs/report`, the shell names the report itself the second time.
     given = [run for run in runs if not folder.is_report_at(locate(run))]
-    opened, skipped = [], []
+    opened, files, skipped = [], {}, []
     for run in given or runs:
+        place = locate(run)
+        if found := [] if (place / MANIFEST).exists() else find_results(place):
+            if found[0].parent.resolve() == (folder.path / "results").resolve():
+                raise InputError(
+                    f"A new report in {out} would replace {run}. Choose another --out."
+                )
+            files |= {str(file.resolve()): file for file in found}
+            continue
         try:
             opened.append(Run(run))
         except (NeverBegan, DamagedFile) as error:
             skipped.append(str(error))
-    if not opened:
+    if not opened and not files:
         raise InputError("\n".join(skipped))
 
+    from marl_rllib.report import metrics, result_files
     from marl_rllib.report.contents import PAGE, build
-    from marl_rllib.report.referee import Terms
+    from marl_rllib.report.records import Terms
 
+    stored = []
+    for file in files.values():
+        try:
+            stored.append(result_files.read(file))
+        except DamagedFile as error:
+            skipped.append(str(error))
+    if not opened and not stored:
+        raise InputError("\n".join(skipped))
     rules = Terms(episodes, checkpoint, sample, env, against)
+    if not opened and rules != Terms(100, "best", False, None, None):
+        raise InputError("Result files hold no policy, so they cannot be scored in another way.")
     with playing(), console(stderr=True).status("Reading") as status:
         sections = build(
-            opened, folder, rules, lambda text: status.update(Text(plain(text))), skipped
+            opened,
+            stored,
+            folder,
+            rules,
+            lambda text: status.update(Text(plain(text))),
+            skipped,
+            None if metric is None else metrics.canonical(metric),
+            _SIGNS[mode],
         )
     for section in sections:
         table = section.table.filled() if section.table and section.table.rows else None

@@ -166,7 +166,7 @@ def _print_ending(run: "Run", ranking: list[dict[str, Any]], metric: str, interr
     print_status(run)
     if ranking:
         screen.print()
-        _print_ranking(ranking, metric)
+        _print_ranking(run, ranking, metric)
     unfinished = "interrupted" in states.values()
     if unranked := bool(run.trials[0].setting and not ranking and "done" in states.values()):
         errors.print(f"Error: no trial reported {metric}. metrics.jsonl shows the names there are.")
@@ -185,8 +185,8 @@ def _print_ending(run: "Run", ranking: list[dict[str, Any]], metric: str, interr
     return 130 if interrupted else 1 if failed or unranked else 0
 
 
-def _print_ranking(ranking: list[dict[str, Any]], metric: str) -> None:
-    from marl_rllib.tracking.progress import describe
+def _print_ranking(run: "Run", ranking: list[dict[str, Any]], metric: str) -> None:
+    from marl_rllib.tracking.progress import describe, unequal_budgets
 
     rows = (
         (
@@ -198,3 +198,10 @@ def _print_ranking(ranking: list[dict[str, Any]], metric: str) -> None:
         for row in ranking[:MOST_RANKED]
     )
     print_table(("best settings", metric, "by seed", "values"), rows, numbers_from=1)
+    steps = {
+        f"setting {trial.setting}": trial.latest().get("env_steps", 0)
+        for trial in run.trials
+        if any(row["finished"] and row["setting"] == trial.setting for row in ranking)
+    }
+    if warning := unequal_budgets(steps):
+        console(stderr=True).print(f"Warning: {warning}")

@@ -85,7 +85,7 @@ def score(
 ) -> dict[str, Any]:
     """Returns per team and per agent. A team's is the mean over its agents.
 
-    `in_full` adds the first team's `returns`, one for each episode.
+    `in_full` adds `by_episode`: the first team's `return`, and each `info/` metric.
     """
     played = play_episodes(
         instance,
@@ -112,13 +112,16 @@ def score(
             teams[name][key] = value
     listed = spec.agents if spec.size <= MOST_AGENTS_LISTED else ()
     first = next(iter(sides.values()))
-    each = {"returns": team_returns(played, spec, first).tolist()} if in_full else {}
+    info = reported_info(played)
+    series = {"return": team_returns(played, spec, first)}
+    series |= {f"info/{name}": values for name, values in info.items()}
+    each = {"by_episode": {k: v.double().tolist() for k, v in series.items()}} if in_full else {}
     return each | {
         "episodes": len(played),
         "episode_steps": steps,
         "episodes_cut": int((played.lengths >= max_steps).sum()),
         "return": next(iter(teams.values()))["return"],
         "teams": teams,
-        "info": {name: with_interval(values) for name, values in reported_info(played).items()},
+        "info": {name: with_interval(values) for name, values in info.items()},
         "agents": {agent: entry(played.returns[:, spec.index[agent]]) for agent in listed},
     }

@@ -17,17 +17,18 @@ ALL_TASKS = "all tasks"
 class Comparison:
     name: str
     scores: dict[str, Scores]  # by method, the best first
+    sign: int = 1  # -1 if lower is better
 
     @classmethod
     def within(cls, task: Task) -> "Comparison":
-        return cls(task.name, {method.name: [method.scores] for method in task.ranked})
+        return cls(task.name, {method.name: [method.scores] for method in task.ranked}, task.sign)
 
     @classmethod
     def across(cls, tasks: Sequence[Task]) -> "Comparison":
         """Normalised scores of the methods that have one on every task."""
         scaled = []
         for task in tasks:
-            scores = stats.normalized([method.scores for method in task.ranked])
+            scores = stats.normalized([task.sign * method.scores for method in task.ranked])
             scaled.append({it.name: each for it, each in zip(task.ranked, scores, strict=True)})
         common = [name for name in scaled[0] if all(name in each for each in scaled)]
         common.sort(key=lambda name: -sum(each[name].mean() for each in scaled))
@@ -51,7 +52,8 @@ class Comparison:
         """For each pair of leaders, in both orders."""
         found = {}
         for first, second in combinations(self.leaders, 2):
-            value, low, high = stats.improvement(self.scores[first], self.scores[second])
+            pair = (first, second)[:: self.sign]
+            value, low, high = stats.improvement(*(self.scores[name] for name in pair))
             bounds = () if low is None or high is None else (1 - high, 1 - low)
             found[first, second] = Estimate(value, low, high)
             found[second, first] = Estimate(1 - value, *bounds)

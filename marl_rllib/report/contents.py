@@ -4,17 +4,18 @@ import base64
 import json
 from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
+from pathlib import Path
 
 import jinja2
 
-from marl_rllib.errors import InputError
-from marl_rllib.report import final_scores, score_tables, sections, style
+from marl_rllib.errors import InputError, unknown
+from marl_rllib.report import final_scores, metrics, result_files, score_tables, sections, style
 from marl_rllib.report.comparison import MOST_COMPARED, Comparison
-from marl_rllib.report.curves import curve_of, metric_of
+from marl_rllib.report.curves import curve_of
 from marl_rllib.report.folder import Folder
 from marl_rllib.report.names import slugs
-from marl_rllib.report.records import Record, read_records
-from marl_rllib.report.referee import Referee, Terms
+from marl_rllib.report.records import Record, Terms, read_records
+from marl_rllib.report.referee import Referee
 from marl_rllib.report.sections import Section
 from marl_rllib.report.tables import Table
 from marl_rllib.report.tasks import Task, tasks_of
@@ -27,17 +28,25 @@ _FORMATS = {"csv": Table.csv, "md": Table.markdown, "tex": Table.latex}
 
 def build(
     runs: Sequence[Run],
+    stored: Sequence[Record],
     folder: Folder,
     rules: Terms,
     say: Callable[[str], None],
     skipped: Sequence[str] = (),
+    metric: str | None = None,
+    sign: int = 1,
 ) -> list[Section]:
-    """Writes the report. `say` is told what is under way, and `skipped` what did not open."""
+    """Writes the report. `say` is told what is under way, and `skipped` what did not open.
+
+    `sign` is -1 if a lower `metric` is better.
+    """
     faults = list(skipped)
-    records = read_records(runs, faults)
-    if not any(it.rows or any(it.trial.policy_folder.glob("*.safetensors")) for it in records):
+    records = [*read_records(runs, faults, metric), *stored]
+    if not any(it.rows or it.policy_folder or it.stored for it in records):
         raise InputError("No trial has logged anything yet. `marl status RUN` shows their states.")
-    tasks, referee = tasks_of(records), Referee(rules, folder.cache)
+    tasks, referee = tasks_of(records, metric, sign), Referee(rules, folder.cache)
+    if metric and metric != metrics.RETURN:
+        _require_known(metric, runs, stored)
     for task in tasks if rules.env or rules.against else ():
         final_scores.require_playable(task, referee)
     folder.claim([*_ALWAYS, *(f"scores.{ending}" for ending in _FORMATS)])
@@ -53,7 +62,7 @@ def build(
     scored = [task for task in tasks if task.ranked]
     overall = [Comparison.across(scored)] if len(scored) > 1 else []
     curves = {
-        task: {it.name: curve for it in task.methods if (curve := curve_of(it, metric_of(task)))}
+        task: {it.name: c for it in task.methods if (c := curve_of(it, task.logged(task.metric)))}
         for task in tasks
     }
     shown = [within[task].leaders or list(curves[task])[:MOST_COMPARED] for task in tasks]
@@ -62,9 +71,7 @@ def build(
         parts = [sections.across(scored, each, looks[-1]) for each in overall]
         parts += _sweeps(records, tasks)
         parts += [
-            sections.of_task(
-                task, within[task], curves[task], matrices.get(task), look, rules.sample
-            )
+            sections.of_task(task, within[task], curves[task], matrices.get(task), look, rules)
             for task, look in zip(tasks, looks, strict=False)
         ]
     tables = {
@@ -83,18 +90,38 @@ def build(
     }
     texts["trials.csv"], texts["curves.csv"] = listing.csv(), score_tables.curves(curves).csv()
     texts["marl-eval.json"] = json.dumps(score_tables.marl_eval(tasks)) + "\n"
-    texts[PAGE] = _page(parts, rules, records, sorted(texts))
+    sources = len({record.source for record in records} - {each.source for each in stored})
+    title = f"{sources} run{'s' * (sources != 1)}" if runs else "Results"
+    if len(runs) == sources == 1:
+        title = runs[0].manifest.get("name", "Report")
+    texts[PAGE] = _page(title, parts, rules if runs else None, sorted(texts))
+    texts |= result_files.of_tasks(tasks, rules)
     folder.write({name: text.encode() for name, text in texts.items()} | _figure_files(parts))
     return parts
 
 
+def _require_known(metric: str, runs: Sequence[Run], stored: Sequence[Record]) -> None:
+    known = {name for each in stored for name in each.episodes}
+    for trial in (trial for run in runs for trial in run.trials):
+        if metric in known:
+            return
+        known |= set(map(metrics.canonical, trial.latest()))
+    if metric not in known:
+        advice = f"info/{metric}" in known
+        raise unknown("metric", metric, [f"info/{metric}"] if advice else sorted(known), "--metric")
+
+
 def _sweeps(records: Sequence[Record], tasks: Sequence[Task]) -> Iterator[Section]:
-    by_run: dict[Run, list[Record]] = {}
+    by_run: dict[str, list[Record]] = {}
     for record in records:
-        if record.params and record.returns:
-            by_run.setdefault(record.run, []).append(record)
-    for run, slug in zip(by_run, slugs(run.path.resolve().name for run in by_run), strict=True):
+        if record.params and record.score is not None:
+            by_run.setdefault(record.source, []).append(record)
+    for run, slug in zip(by_run, slugs(map(_folder_name, by_run)), strict=True):
         yield sections.of_sweep(by_run[run], slug, tasks)
+
+
+def _folder_name(source: str) -> str:
+    return Path(source).resolve().name  # also of a URI, without asking its store
 
 
 def _figure_files(parts: Sequence[Section]) -> dict[str, bytes]:
@@ -106,18 +133,12 @@ def _figure_files(parts: Sequence[Section]) -> dict[str, bytes]:
     }
 
 
-def _page(
-    parts: Sequence[Section], rules: Terms, records: Sequence[Record], files: Sequence[str]
-) -> str:
+def _page(title: str, parts: Sequence[Section], rules: Terms | None, files: Sequence[str]) -> str:
     templates = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     templates.filters["base64"] = lambda content: base64.b64encode(content).decode()
     source = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    runs = list(dict.fromkeys(record.run for record in records))
     return templates.from_string(source).render(
-        title=runs[0].manifest.get("name", "Report") if len(runs) == 1 else f"{len(runs)} runs",
-        sections=parts,
-        rules=rules,
-        files=files,
+        title=title, sections=parts, rules=rules, files=files
     )

@@ -8,7 +8,7 @@ import numpy as np
 from marl_rllib.report import stats
 from marl_rllib.report.records import Record
 from marl_rllib.report.stats import Array, Band
-from marl_rllib.report.tasks import Task, Variant
+from marl_rllib.report.tasks import Variant
 
 MOST_POINTS = 200
 
@@ -27,12 +27,9 @@ class Curve:
         return np.where(np.isnan(self.seeds).any(0), np.nan, self.band.value)
 
 
-def metric_of(task: Task) -> str:
-    """The evaluation's return, unless some trial trains without evaluations or none has had one."""
-    name = f"return/teams/{task.side[0]}/mean" if task.side else "return/mean"
-    evaluated = any(f"evaluation/{name}" in row for each in task.records for row in each.rows)
-    never = any(record.config.evaluation.episodes == 0 for record in task.records)
-    return f"evaluation/{name}" if evaluated and not never else name
+def spaced(values: Array, most: int) -> Array:
+    """So many rows, evenly chosen, with the first and the last."""
+    return values[np.linspace(0, len(values) - 1, min(len(values), most)).round().astype(int)]
 
 
 def points(record: Record, metric: str) -> Array:
@@ -47,8 +44,7 @@ def curve_of(method: Variant, metric: str) -> Curve | None:
     logged = [each for record in method.records if (each := points(record, metric)).size]
     if not logged:
         return None
-    steps = np.unique(np.concatenate([each[0] for each in logged]))
-    steps = steps[np.linspace(0, len(steps) - 1, min(len(steps), MOST_POINTS)).round().astype(int)]
+    steps = spaced(np.unique(np.concatenate([each[0] for each in logged])), MOST_POINTS)
     seconds, seeds = (
         np.array([np.interp(steps, each[0], each[row], np.nan, np.nan) for each in logged])
         for row in (1, 2)
@@ -62,7 +58,7 @@ def curve_of(method: Variant, metric: str) -> Curve | None:
 def _stage_starts(method: Variant) -> tuple[float, ...]:
     starts: dict[float, list[float]] = {}
     for record in method.records:
-        for before, row in pairwise(record.rows):
-            if row.get("stage") != before.get("stage"):
+        for before, row in pairwise(row for row in record.rows if "stage" in row):
+            if row["stage"] != before["stage"]:
                 starts.setdefault(row["stage"], []).append(before["env_steps"])
     return tuple(float(np.mean(each)) for each in starts.values())

@@ -12,6 +12,8 @@ from marl_rllib.policy.fitting import regrouped
 from marl_rllib.policy.store import SavedPolicy
 from marl_rllib.policy.team import TeamPolicy
 from marl_rllib.redaction import scrubbed
+from marl_rllib.report.curves import points
+from marl_rllib.report.metrics import RETURN
 from marl_rllib.report.records import Record
 from marl_rllib.report.referee import Referee
 from marl_rllib.report.tasks import Task
@@ -31,7 +33,7 @@ class CrossPlay:
 
 def require_playable(task: Task, referee: Referee) -> None:
     """Checks --env and --against, before any time goes into scoring."""
-    for record in task.records:
+    for record in (each for each in task.records if each.policy_folder):
         with suppress(InputError):
             saved = referee.open(record)
             break
@@ -44,11 +46,17 @@ def require_playable(task: Task, referee: Referee) -> None:
 
 
 def score_task(task: Task, referee: Referee, report: Callable[[Record], None]) -> None:
-    """Fills in its trials' returns, or why they have none."""
-    task.scored_on = referee.rules.env or ""
+    """Fills in its trials' episodes, or why they have none."""
+    first = task.records[0].stored if all(each.stored for each in task.records) else None
+    task.scored_on = (first or referee.rules).env or ""
+    if first and task.learning_opponents:
+        task.against = first.against or "random"
     for record in task.records:
         report(record)
-        if not record.trial.has_policy():
+        if record.stored:
+            record.problem = f"its file has no {task.metric}" * (record.score is None)
+            continue
+        if not record.policy_folder:
             failed = record.state == "failed"
             record.problem = (
                 "it failed before it had a policy" if failed else "it has no policy yet"
@@ -65,10 +73,15 @@ def _score(task: Task, record: Record, referee: Referee) -> None:
     own, (name, stand_ins) = _lineup(task, saved), _stand_ins(task, saved, referee)
     if stand_ins.keys() == own.keys():  # with nobody to play against, they are scored beside it
         if task.baseline is None:
-            task.baseline = name, statistics.fmean(referee.play(record, own | stand_ins).returns)
+            values = referee.play(record, own | stand_ins).get(task.metric)
+            task.baseline = (name, statistics.fmean(values)) if values else None
     else:
         own, task.against = own | stand_ins, name
-    record.returns, record.policy_steps = referee.play(record, own).returns, saved.env_steps
+    record.episodes, record.policy_steps = referee.play(record, own), saved.env_steps
+    if task.metric not in record.episodes:  # such as a loss, which playing does not give
+        logged = points(record, task.logged(task.metric))[2].tolist()
+        record.episodes[task.metric], task.from_logs = logged[-1:], task.from_logs or bool(logged)
+        record.problem = f"it has no {task.metric}" * (not logged)
 
 
 def _lineup(task: Task, saved: SavedPolicy) -> dict[str, TeamPolicy]:
@@ -89,11 +102,12 @@ def _stand_ins(
 
 def cross_play(task: Task, referee: Referee) -> CrossPlay | None:
     """Between the best methods or, if there is only one, between its seeds."""
-    if not task.learning_opponents or not (methods := task.ranked):
+    methods = [each for each in task.ranked if not each.records[0].stored]
+    if not task.learning_opponents or not methods:
         return None
     players = {method.name: method.scored for method in methods}
     if by_seed := len(methods) == 1:
-        players = {f"seed {record.trial.seed}": [record] for record in methods[0].scored}
+        players = {f"seed {record.seed}": [record] for record in methods[0].scored}
     names = list(players)[:MOST_PLAYERS]
     cells = [[_match(task, players[a], players[b], referee) for b in names] for a in names]
     returns, win_rates = ([[cell[index] for cell in row] for row in cells] for index in (0, 1))
@@ -111,6 +125,6 @@ def _match(
         policies = _lineup(task, referee.open(record)) | opponents
         results.append(referee.play(record, policies, math.ceil(referee.rules.episodes / pairs)))
     return (
-        statistics.fmean(value for result in results for value in result.returns),
-        statistics.fmean(result.win_rate or 0 for result in results),
+        statistics.fmean(value for result in results for value in result[RETURN]),
+        statistics.fmean(result[f"win_rate/{task.side[0]}"][0] for result in results),
     )

@@ -11,7 +11,8 @@ from marl_rllib.runs.folder import MANIFEST
 from marl_rllib.storage import Place, Source, locate
 
 FORMAT = 1
-_PLAIN = re.compile(r"(figures/)?\w[\w.-]*")
+RESULT = ".result.json"
+_PLAIN = re.compile(r"(figures/|results/)?\w[\w.-]*")
 
 
 class Folder:
@@ -44,8 +45,8 @@ class Folder:
                     "Move it, or choose another --out."
                 )
         try:
-            inner = (self.cache, self.path / "figures") if self._kind == "report" else (self._own,)
-            for folder in inner:
+            inner = (self.cache, self.path / "figures", self.path / "results")
+            for folder in inner if self._kind == "report" else (self._own,):
                 folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"Cannot make {folder}: {error.strerror}.") from None
@@ -62,6 +63,13 @@ class Folder:
         write_json(self._list, {"format": FORMAT, "files": self._written})
         for name, content in files.items():
             write_atomically(self.path / name, content)
+
+
+def find_results(place: Place) -> list[Place]:
+    """A result file itself, or those in a folder."""
+    if place.is_dir():
+        return sorted(place.glob(f"*{RESULT}"), key=str)
+    return [place] if place.name.endswith(RESULT) and place.exists() else []
 
 
 def digest(content: bytes) -> str:

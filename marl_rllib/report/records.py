@@ -1,40 +1,61 @@
 """What a report knows of each trial."""
 
+import statistics
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.errors import InputError
-from marl_rllib.experiment.reader import read_stored
+from marl_rllib.experiment.reader import as_scored, read_stored
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.experiment.stages import at_stage
 from marl_rllib.experiment.tune_settings import TuneSettings
 from marl_rllib.redaction import scrubbed
-from marl_rllib.runs.folder import CONFIG, Row, Run, Trial
+from marl_rllib.report.metrics import RETURN, is_reported
+from marl_rllib.runs.folder import CONFIG, Row, Run
+from marl_rllib.storage import Place
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True)
+class Terms:
+    """How trials are scored: the command's options."""
+
+    episodes: int
+    checkpoint: str
+    sample: bool
+    env: str | None
+    against: str | None
+
+    def env_of(self, experiment: Experiment) -> EnvSettings:
+        return as_scored(experiment, [("env", self.env)] if self.env else []).env
+
+
+@dataclass(eq=False, kw_only=True)
 class Record:
-    run: Run
-    trial: Trial
+    source: str  # its run, or its result file
+    trial: str
+    seed: int
     tune: TuneSettings  # the run's
     state: str
     env_steps: int
     seconds: float
-    params: dict[str, Any]
-    rows: list[Row]  # with only the counters and the teams' mean returns
+    rows: list[Row]  # with only what a report uses
+    made_with: dict[str, Any]
+    extended_to: int | None = None
+    setting: str = ""
+    params: dict[str, Any] = field(default_factory=dict)
     experiment: Experiment | None = None
-    returns: list[float] = field(default_factory=list)  # of fresh episodes
+    policy_folder: Place | None = None  # if it has a policy
+    stored: Terms | None = None  # how a result file was scored
+    metric: str = RETURN  # its task's
+    episodes: dict[str, list[float]] = field(default_factory=dict)  # fresh ones' values, by metric
     policy_steps: int | None = None
     problem: str = ""  # why it has no score
 
     @property
     def name(self) -> str:
-        return f"{self.source} {self.trial.name}"
-
-    @property
-    def source(self) -> str:
-        return str(self.run.path).partition("?")[0]
+        return self.source if self.stored else f"{self.source} {self.trial}"
 
     @property
     def config(self) -> Experiment:
@@ -42,20 +63,30 @@ class Record:
         return self.experiment
 
     @property
+    def returns(self) -> list[float]:
+        return self.episodes.get(RETURN, [])
+
+    @property
     def score(self) -> float | None:
-        return sum(self.returns) / len(self.returns) if self.returns else None
+        return self.mean(self.metric)
+
+    def mean(self, metric: str) -> float | None:
+        return statistics.fmean(values) if (values := self.episodes.get(metric)) else None
 
 
-def read_records(runs: Iterable[Run], faults: list[str] | None = None) -> list[Record]:
+def read_records(
+    runs: Iterable[Run], faults: list[str] | None = None, metric: str | None = None
+) -> list[Record]:
     """A run that is named twice is read once. `faults` gets a sentence for each damaged file."""
     distinct = {str(run.path.resolve()): run for run in runs}
-    faults = [] if faults is None else faults
-    if records := [each for run in distinct.values() for each in _records(run, faults.append)]:
-        return records
-    raise InputError("\n".join(faults))
+    tell = (faults := [] if faults is None else faults).append
+    records = [each for run in distinct.values() for each in _records(run, tell, metric)]
+    if distinct and not records:
+        raise InputError("\n".join(faults))
+    return records
 
 
-def _records(run: Run, tell: Callable[[str], None]) -> Iterator[Record]:
+def _records(run: Run, tell: Callable[[str], None], metric: str | None) -> Iterator[Record]:
     # Automatic choices come from random play, and so may vary with the seed. One config serves
     # all the seeds of a setting.
     try:
@@ -68,9 +99,20 @@ def _records(run: Run, tell: Callable[[str], None]) -> Iterator[Record]:
         tell(fault)
     configs = {"": whole}
     for trial, status in zip(run.trials, run.status(), strict=True):
-        rows = [{k: v for k, v in row.items() if _is_needed(k)} for row in trial.metrics()]
-        facts = {key: status[key] for key in ("state", "env_steps", "seconds")}
-        record = Record(run, trial, whole.tune, params=trial.params or {}, rows=rows, **facts)
+        rows = [{k: v for k, v in row.items() if is_reported(k, metric)} for row in trial.metrics()]
+        record = Record(
+            source=str(run.path).partition("?")[0],
+            trial=trial.name,
+            seed=trial.seed,
+            tune=whole.tune,
+            rows=rows,
+            made_with={key: run.manifest.get(key) for key in ("git", "versions")},
+            extended_to=run.manifest.get("last_step"),
+            setting=trial.setting,
+            params=trial.params or {},
+            policy_folder=trial.policy_folder if trial.has_policy() else None,
+            **{key: status[key] for key in ("state", "env_steps", "seconds")},
+        )
         if trial.setting and not run.config_of(trial).exists():
             record.problem = (
                 "it failed at the start" if record.state == "failed" else "it never began"
@@ -85,9 +127,3 @@ def _records(run: Run, tell: Callable[[str], None]) -> Iterator[Record]:
             except InputError as error:
                 record.problem = scrubbed(str(error))
         yield record
-
-
-def _is_needed(metric: str) -> bool:
-    name = metric.removeprefix("evaluation/")
-    of_team = name.startswith("return/teams/") and name.endswith("/mean")
-    return of_team or name == "return/mean" or metric in ("env_steps", "seconds", "stage")

@@ -3,49 +3,27 @@
 import json
 from collections.abc import Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import NamedTuple
 
 import safetensors.torch
 
 from marl_rllib import imports
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spec import EnvSpec
-from marl_rllib.experiment.reader import as_scored
-from marl_rllib.experiment.schema import Experiment
 from marl_rllib.files import write_atomically
 from marl_rllib.play.players import open_opponent, opponents_from
 from marl_rllib.play.scores import MOST_EPISODE_STEPS, score, scoring_env
 from marl_rllib.policy.fitting import regrouped
 from marl_rllib.policy.store import SavedPolicy
 from marl_rllib.policy.team import RandomPolicy, TeamPolicy
+from marl_rllib.report import metrics
 from marl_rllib.report.folder import digest
 from marl_rllib.report.names import identity
-from marl_rllib.report.records import Record
+from marl_rllib.report.records import Record, Terms
 from marl_rllib.storage import Place
 
-
-@dataclass(frozen=True)
-class Terms:
-    """How trials are scored: the command's options."""
-
-    episodes: int
-    checkpoint: str
-    sample: bool
-    env: str | None
-    against: str | None
-
-    def env_of(self, experiment: Experiment) -> EnvSettings:
-        return as_scored(experiment, [("env", self.env)] if self.env else []).env
-
-
-class Result(NamedTuple):
-    """The first team's."""
-
-    returns: list[float]
-    win_rate: float | None
+_CACHE_FORMAT = 2
 
 
 class Referee:
@@ -58,8 +36,8 @@ class Referee:
     def open(self, record: Record) -> SavedPolicy:
         """Once, since a trial that is running replaces its files."""
         if record not in self._opened:
-            folder = record.trial.policy_folder
-            self._opened[record] = SavedPolicy.open(folder, self.rules.checkpoint)
+            assert record.policy_folder
+            self._opened[record] = SavedPolicy.open(record.policy_folder, self.rules.checkpoint)
         return self._opened[record]
 
     def opponents(self, against: str, teams: Mapping[str, EnvSpec]) -> dict[str, TeamPolicy]:
@@ -76,17 +54,17 @@ class Referee:
 
     def play(
         self, record: Record, policies: Mapping[str, TeamPolicy], episodes: int | None = None
-    ) -> Result:
-        """In `record`'s environment, from starts that follow from its seed."""
-        env, seed = self.rules.env_of(record.config), record.trial.seed
+    ) -> dict[str, list[float]]:
+        """Each metric's values in `record`'s environment, from starts that follow from its seed."""
+        env, seed = self.rules.env_of(record.config), record.seed
         episodes, sample = episodes or self.rules.episodes, self.rules.sample
         longest = record.config.evaluation.max_episode_steps or MOST_EPISODE_STEPS
         players = list(map(_fingerprint, policies.values()))
-        facts = [self._version, env.model_dump(), _code(env), players]
+        facts = [self._version, _CACHE_FORMAT, env.model_dump(), _code(env), players]
         key = digest(identity([*facts, episodes, seed, longest, sample]).encode())
         file = self._cache / f"{key}.json"
         with suppress(FileNotFoundError, ValueError, TypeError):
-            return Result(**json.loads(file.read_bytes()))
+            return dict(json.loads(file.read_bytes()))
         with closing(scoring_env(env, self.open(record).spec, episodes)) as instance:
             scores = score(
                 instance,
@@ -97,8 +75,7 @@ class Referee:
                 sample=sample,
                 in_full=True,
             )
-        result = Result(scores["returns"], next(iter(scores["teams"].values())).get("win_rate"))
-        write_atomically(file, json.dumps(result._asdict()))
+        write_atomically(file, json.dumps(result := metrics.of_scores(scores)))
         return result
 
 

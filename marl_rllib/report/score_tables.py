@@ -12,11 +12,12 @@ import numpy as np
 
 from marl_rllib.redaction import without_secrets
 from marl_rllib.report.comparison import Comparison
-from marl_rllib.report.curves import Curve, metric_of, points
+from marl_rllib.report.curves import Curve, curve_of
 from marl_rllib.report.final_scores import CrossPlay
+from marl_rllib.report.metrics import RETURN
 from marl_rllib.report.names import differing, identity
 from marl_rllib.report.records import Record
-from marl_rllib.report.stats import Estimate
+from marl_rllib.report.stats import Array, Estimate
 from marl_rllib.report.tables import Cell, Table
 from marl_rllib.report.tasks import Task
 
@@ -33,11 +34,12 @@ def scores(comparisons: Mapping[Task, Comparison]) -> Table:
             steps = round(statistics.fmean(record.env_steps for record in trials))
             seconds = statistics.fmean(record.seconds for record in trials)
             estimates = comparison.means[name], comparison.iqms[name]
-            rows.append([*where, name, len(trials), unfinished or None, *estimates, steps, seconds])
+            counts = len(trials), unfinished or None
+            rows.append([*where, name, *counts, *estimates, steps, seconds, task.metric])
         if task.baseline:
             name, value = task.baseline
-            rows.append([*where, name, None, None, Estimate(value), None, None, None])
-    columns = "task scored_on against method seeds unfinished mean iqm env_steps seconds"
+            rows.append([*where, name, None, None, Estimate(value), None, None, None, task.metric])
+    columns = "task scored_on against method seeds unfinished mean iqm env_steps seconds metric"
     return Table(columns.split(), rows, ("mean", "iqm"))
 
 
@@ -68,22 +70,31 @@ def cross_plays(matrices: Mapping[Task, CrossPlay]) -> Table:
     return Table(["task", "player", "opponent", "return", "win_rate"], rows)
 
 
-def trials(records: Iterable[Record], tasks: Iterable[Task]) -> Table:
+def trials(records: Iterable[Record], tasks: Sequence[Task]) -> Table:
     """Also those that have no score."""
     names = {r: [t.name, m.name] for t in tasks for m in t.methods for r in m.records}
+    others = [RETURN, *_info(tasks)]
     rows: Rows = [
         [
             *names.get(it, ["", ""]),
-            *(it.source, it.trial.name, it.trial.seed, it.state, it.env_steps, it.seconds),
+            *(it.source, it.trial, it.seed, it.state, it.env_steps, it.seconds),
             *(it.policy_steps, len(it.returns), it.score),
-            statistics.stdev(it.returns) if len(it.returns) > 1 else None,
+            _deviation(it.episodes.get(it.metric, [])),
             json.dumps(without_secrets(it.params), ensure_ascii=False) if it.params else "",
-            it.problem,
+            *(it.problem, it.metric, *map(it.mean, others)),
         ]
         for it in records
     ]
     columns = "task method run trial seed state env_steps seconds policy_steps episodes score std"
-    return Table([*columns.split(), "params", "note"], rows)
+    return Table([*columns.split(), "params", "note", "metric", *others], rows)
+
+
+def _deviation(values: Sequence[float]) -> float | None:
+    return statistics.stdev(values) if len(values) > 1 else None
+
+
+def _info(tasks: Iterable[Task]) -> list[str]:
+    return sorted({name for task in tasks for name in task.info})
 
 
 def differences(task: Task) -> Table:
@@ -104,18 +115,30 @@ def listed(settings: Mapping[str, Any]) -> str:
 
 def curves(by_task: Mapping[Task, Mapping[str, Curve]]) -> Table:
     rows: Rows = []
+    others = [RETURN, *_info(by_task)]
     for task, by_method in by_task.items():
-        metric = metric_of(task)
-        for name, curve in by_method.items():
+        for method in (each for each in task.methods if each.name in by_method):
+            curve, where = (
+                by_method[method.name],
+                [task.name, method.name, task.logged(task.metric)],
+            )
             counts = np.isfinite(curve.seeds).sum(0).tolist()
             parts = zip(*(each.tolist() for each in curve.band if each is not None), strict=True)
-            for steps, seconds, count, part in zip(
-                curve.steps, curve.seconds, counts, parts, strict=True
+            means = [_at(curve.steps, curve_of(method, task.logged(name))) for name in others]
+            for steps, seconds, count, part, *rest in zip(
+                curve.steps, curve.seconds, counts, parts, *means, strict=True
             ):
                 estimate = Estimate(*filter(math.isfinite, part))
-                rows.append([task.name, name, metric, int(steps), float(seconds), count, estimate])
-    columns = ["task", "method", "metric", "env_steps", "seconds", "seeds", "mean"]
+                rows.append([*where, int(steps), float(seconds), count, estimate, *rest])
+    columns = ["task", "method", "metric", "env_steps", "seconds", "seeds", "mean", *others]
     return Table(columns, rows, ("mean",))
+
+
+def _at(steps: Array, curve: Curve | None) -> list[float | None]:
+    if curve is None:
+        return [None] * len(steps)
+    values = np.interp(steps, curve.steps, curve.band.value, np.nan, np.nan).tolist()
+    return [each if math.isfinite(each) else None for each in values]
 
 
 def marl_eval(tasks: Sequence[Task]) -> dict[str, Any]:
@@ -123,17 +146,21 @@ def marl_eval(tasks: Sequence[Task]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for task in tasks:
         suite = re.split(r"[./]", task.settings["env.id"].removeprefix("gym:").split(":")[0])[0]
-        metric = metric_of(task)
+        names = {each: task.logged(each) for each in (RETURN, task.metric, *task.info)}
         for method in task.ranked:
-            runs = {f"run_{n}": _run(each, metric) for n, each in enumerate(method.scored, 1)}
+            runs = {f"run_{n}": _run(each, names) for n, each in enumerate(method.scored, 1)}
             by_task = found.setdefault(suite.lower() or "own", {})
             by_task.setdefault(task.name.lower(), {})[method.name.lower()] = runs
     return found
 
 
-def _run(record: Record, metric: str) -> dict[str, Any]:
+def _run(record: Record, logged: Mapping[str, str]) -> dict[str, Any]:
+    """marl-eval wants the same metrics at every step, so it gets those that always have a value."""
+    rows = [row for row in record.rows if logged[RETURN] in row]
+    kept = {k: v for k, v in logged.items() if record.episodes.get(k) and all(v in x for x in rows)}
     steps = {
-        f"step_{number}": {"step_count": int(env_steps), "return": [value]}
-        for number, (env_steps, _, value) in enumerate(points(record, metric).T.tolist(), 1)
+        f"step_{number}": {"step_count": int(row["env_steps"])}
+        | {metric: [row[name]] for metric, name in kept.items()}
+        for number, row in enumerate(rows, 1)
     }
-    return {**steps, "absolute_metrics": {"return": record.returns}}
+    return {**steps, "absolute_metrics": {metric: record.episodes[metric] for metric in kept}}

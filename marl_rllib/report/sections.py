@@ -1,23 +1,25 @@
 """The page's sections: their figures and tables, and what must be said about them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
+from statistics import fmean
 
 import numpy as np
 
 from marl_rllib.errors import first_few
 from marl_rllib.redaction import without_folders
-from marl_rllib.report import figures, score_tables
+from marl_rllib.report import figures, metrics, score_tables
 from marl_rllib.report.comparison import Comparison
-from marl_rllib.report.curves import Curve, metric_of
+from marl_rllib.report.curves import Curve
 from marl_rllib.report.final_scores import CrossPlay
-from marl_rllib.report.records import Record
+from marl_rllib.report.records import Record, Terms
 from marl_rllib.report.stats import FEWEST_SEEDS
 from marl_rllib.report.style import Look, Picture
 from marl_rllib.report.sweeps import score_by_key
 from marl_rllib.report.tables import Table
 from marl_rllib.report.tasks import Task
+from marl_rllib.tracking.progress import unequal_budgets
 
 MOST_FAULTS = 10
 Looks = Mapping[str, Look]
@@ -41,21 +43,22 @@ def of_task(
     curves: Mapping[str, Curve],
     matrix: CrossPlay | None,
     looks: Looks,
-    sample: bool,
+    rules: Terms,
 ) -> Section:
     given = {k: v for k, v in task.settings.items() if v not in (None, []) and ".agents" not in k}
     text = f"Trained on {given.pop('env.id')}"
     text += f", with {score_tables.listed(given)}." if given else "."
     text += f" Scored on {task.scored_on}." * bool(task.scored_on)
     text += f" Returns are those of the team {task.side[0]}." if task.side else ""
-    table = score_tables.scores({task: comparison}).without("task", "scored_on")
-    section = Section(task.name, text, table, notes=list(_notes(task, sample)))
+    measure = metrics.in_words(task.metric)
+    text += f" Scores are the {measure}" + (", and lower is better." if task.sign < 0 else ".")
+    table = score_tables.scores({task: comparison}).without("task", "scored_on", "metric")
+    section = Section(task.name, text, table, notes=list(_notes(task, rules)))
     section.details["How these methods differ"] = score_tables.differences(task)
     section.pictures += _curves(task, curves, looks) if curves else ()
     if len(task.ranked) > 1 or any(len(method.scored) > 1 for method in task.ranked):
-        label = "Return per agent" + f" against {without_folders(task.against)}" * bool(
-            task.against
-        )
+        label = measure if measure == task.metric else measure.capitalize()
+        label += f" against {without_folders(task.against)}" * bool(task.against)
         label += f" on {without_folders(task.scored_on)}" * bool(task.scored_on)
         figure = figures.final_scores(comparison, label, looks, task.baseline)
         caption = f"Final scores{_among(figures.MOST_ROWS, comparison)}. {_BARS}"
@@ -74,10 +77,10 @@ def of_task(
 
 
 def _curves(task: Task, curves: Mapping[str, Curve], looks: Looks) -> Iterator[Picture]:
-    kind = "Evaluation" if metric_of(task).startswith("evaluation/") else "Training"
-    y_label = f"{kind} return per agent"
+    kind = "Evaluation" if task.logged(task.metric).startswith(metrics.EVALUATION) else "Training"
+    y_label = f"{kind} {metrics.in_words(task.metric)}"
     counts = {len(curve.seeds) for curve in curves.values()}
-    caption = f"{kind} return during training" + ", as the mean over seeds" * (max(counts) > 1)
+    caption = f"{y_label} during training" + ", as the mean over seeds" * (max(counts) > 1)
     caption += " with its 95% interval." if max(counts) >= FEWEST_SEEDS else "."
     caption += " Thin lines are seeds." * (2 in counts and len(curves) <= figures.MOST_WITH_SEEDS)
     if any(np.isnan(curves[name].whole).any() for name in curves.keys() & looks.keys()):
@@ -107,17 +110,33 @@ def _among(shown: int, comparison: Comparison) -> str:
     return f" among the best {shown} of {count} methods" * (shown < count)
 
 
-def _notes(task: Task, sample: bool) -> Iterator[str]:
+def _notes(task: Task, rules: Terms) -> Iterator[str]:
     """What a reader must know before quoting the task's scores."""
     if few := [method.name for method in task.ranked if len(method.scored) < FEWEST_SEEDS]:
         whose = "" if len(few) == len(task.ranked) else f" for {_some(few)}"
         yield f"Too few seeds for an interval{whose}: it takes {FEWEST_SEEDS}."
-    if early := [it.name for it in task.records if it.returns and it.state != "done"]:
+    if early := [it.name for it in task.records if it.score is not None and it.state != "done"]:
         yield f"Scored before the end of training: {_some(early)}."
-    if unscored := [it for it in task.records if not it.returns]:
+    if unscored := [it for it in task.records if it.score is None]:
         yield f"No score for {_some([f'{it.name} ({it.problem})' for it in unscored])}."
-    drawn = [it.name for it in task.ranked if it.records[0].config.evaluation.sample]
-    if drawn and not sample:
+    budgets = {it.name: fmean(record.env_steps for record in it.scored) for it in task.ranked}
+    if warning := unequal_budgets(budgets):
+        yield warning
+    if task.from_logs:
+        yield f"Playing does not give {task.metric}, so scores are its last value in training."
+    terms = {it.name: it.records[0].stored or rules for it in task.ranked}
+    if len({replace(each, episodes=0) for each in terms.values()}) > 1:
+        ways = {_options(each): name for name, each in terms.items()}
+        listed = "; ".join(f"{name} with {options}" for options, name in ways.items())
+        yield f"Not all were scored in the same way: {listed}."
+    elif task.ranked and all(it.stored for it in task.records):
+        yield f"These are result files, scored with {_options(next(iter(terms.values())))}."
+    drawn = [
+        it.name
+        for it in task.ranked
+        if it.records[0].config.evaluation.sample and not terms[it.name].sample
+    ]
+    if drawn:
         yield (
             f"Scored greedily, though evaluations in training drew their actions: {_some(drawn)}. "
             "Add --sample to score like those."
@@ -127,6 +146,13 @@ def _notes(task: Task, sample: bool) -> Iterator[str]:
             "Opponents learnt too, so each curve is against a different and changing opponent, "
             f"and ranks nothing. Final scores are against the same one: {task.against}."
         )
+
+
+def _options(terms: Terms) -> str:
+    given = {name: value for name, value in asdict(terms).items() if value}
+    return " ".join(
+        f"--{name}" + f" {value}" * (value is not True) for name, value in given.items()
+    )
 
 
 def across(tasks: Sequence[Task], comparison: Comparison, looks: Looks) -> Section:
@@ -156,7 +182,7 @@ def across(tasks: Sequence[Task], comparison: Comparison, looks: Looks) -> Secti
 
 def of_sweep(records: Sequence[Record], slug: str, tasks: Sequence[Task]) -> Section:
     """`records` are the sweep's trials that have a score."""
-    count = len({record.trial.setting for record in records})
+    count = len({record.setting for record in records})
     text = (
         f"{len(records):,} trials of {count:,} settings. The best setting's score is the luckiest "
         "of many, so train it with other seeds before you report it."
@@ -165,7 +191,7 @@ def of_sweep(records: Sequence[Record], slug: str, tasks: Sequence[Task]) -> Sec
         len(records[0].params) > 1
     )
     one_task = sum(not set(records).isdisjoint(task.records) for task in tasks) == 1
-    picture = Picture.of(score_by_key(records, one_task), f"{slug}-sweep", caption)
+    picture = Picture.of(score_by_key(records, one_task, tasks[0].sign), f"{slug}-sweep", caption)
     section = Section(f"Sweep {records[0].source}", text, pictures=[picture])
     if not one_task:
         section.notes.append("The sweep changes the task, so its scores are not on one scale.")
@@ -181,9 +207,10 @@ def of_sweep(records: Sequence[Record], slug: str, tasks: Sequence[Task]) -> Sec
 def of_trials(
     records: Sequence[Record], tasks: Sequence[Task], table: Table, faults: Sequence[str]
 ) -> Section:
-    scored = sum(bool(record.returns) for record in records)
+    scored = sum(record.score is not None for record in records)
     section = Section("Trials", f"{scored:,} of {len(records):,} have a score.")
-    section.details["Every trial"] = table.without("params", "seed", "episodes", "std")
+    extra = table.columns[table.columns.index("metric") :]
+    section.details["Every trial"] = table.without("params", "seed", "episodes", "std", *extra)
     placed = {record for task in tasks for record in task.records}
     if strays := [f"{it.name} ({it.problem})" for it in records if it not in placed]:
         section.notes.append(f"Left out: {_some(strays)}.")

@@ -22,11 +22,11 @@ _LOOKS: dict[str, dict[str, Any]] = {
 }
 
 
-def score_by_key(records: Sequence[Record], with_best: bool) -> Figure:
+def score_by_key(records: Sequence[Record], with_best: bool, sign: int) -> Figure:
     """`records` are one sweep's trials that have a score."""
     space, settings = records[0].tune.space, dict[str, list[Record]]()
     for record in records:
-        settings.setdefault(record.trial.setting, []).append(record)
+        settings.setdefault(record.setting, []).append(record)
     seeds = [(record.params, record.score or 0.0) for record in records]
     means = [
         (each[0].params, statistics.fmean(record.score or 0.0 for record in each))
@@ -35,7 +35,7 @@ def score_by_key(records: Sequence[Record], with_best: bool) -> Figure:
     layers = {"a seed": seeds} if len(seeds) > len(means) else {}
     layers["a setting"] = means
     if with_best:
-        layers["the best"] = [max(means, key=lambda point: point[1])]
+        layers["the best"] = [max(means, key=lambda point: sign * point[1])]
     figure, plots = panels(len(space), 2.4, 2.1)
     for axes, (key, distribution) in zip(plots, space.items(), strict=True):
         kinds = _scale(axes, key, distribution, [record.params[key] for record in records])

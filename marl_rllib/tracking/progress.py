@@ -44,6 +44,17 @@ def describe(params: Mapping[str, Any]) -> str:
     return " ".join(f"{key.removeprefix('algorithm.')}={shown(v)}" for key, v in params.items())
 
 
+def unequal_budgets(steps: Mapping[str, float]) -> str:
+    """A warning, if some of those that are ranked trained over a tenth longer than others."""
+    if not steps or max(steps.values()) <= 1.1 * min(steps.values()):
+        return ""
+    least, most = (pick(steps, key=steps.__getitem__) for pick in (min, max))
+    return (
+        f"These are ranked on unequal budgets: from {short(steps[least])} steps for {least} "
+        f"to {short(steps[most])} for {most}."
+    )
+
+
 def _score(facts: Facts, name: str) -> str:
     return f"{facts[name]:.4g}" if name in facts else ""
 

@@ -37,6 +37,17 @@ class Dial(FixedLengthEnv):
         return torch.ones(self.copies, 2, 1), torch.ones(self.copies, 2)
 
 
+class Counted(Dial):
+    """It reports 9 minus the action as `misses`."""
+
+    def advance(self, action):
+        self.misses = 9.0 - action[:, 0]
+        return super().advance(action)
+
+    def info(self):
+        return {"misses": self.misses}
+
+
 class Doubled(Dial):
     def advance(self, action):
         return 2 * super().advance(action)
@@ -77,7 +88,8 @@ def made_run(path, actions, rows=None, **keys):
             weights = dict(zip(plan.teams, map(_always, plan.teams.values(), by_team), strict=True))
             store.write_description(trial.policy_folder, plan.spec, plan.describe_teams())
             store.write_weights(trial.policy_folder, ["best", "last"], weights, 300)
-            trial.write_metrics(rows or _rows(dict(zip(plan.teams, by_team, strict=True))))
+            counted = experiment.env.name.endswith("Counted")
+            trial.write_metrics(rows or _rows(dict(zip(plan.teams, by_team, strict=True)), counted))
     return run
 
 
@@ -98,10 +110,11 @@ def _always(team, action):
     return {f"policy.{name}": tensor for name, tensor in policy.state_dict().items()}
 
 
-def _rows(actions):
+def _rows(actions, counted):
     """Logged returns are 100 above the true ones, so that no final score can come from them."""
     names = {"return/mean": next(iter(actions.values()))}
     names |= {f"return/teams/{team}/mean": action for team, action in actions.items()}
+    names |= {"info/misses": -names["return/mean"]} if counted else {}
     values = {when + name: 100 + it for name, it in names.items() for when in ("", "evaluation/")}
     return [{"env_steps": 100 * n, "seconds": 2.0 * n, **values} for n in (1, 2, 3)]
 

@@ -45,8 +45,8 @@ def test_an_unfinished_run_gives_a_page_tables_and_figures(marl, tmp_path):
     assert status == 0 and "6.00 [2.00, 12.00]" in printed and "no policy yet" in printed
     assert (out / "scores.csv").read_text().splitlines() == [
         "task,scored_on,against,method,seeds,unfinished,mean,mean_low,mean_high,"
-        "iqm,iqm_low,iqm_high,env_steps,seconds",
-        f"{env()['id']},{doubled},,iql,3,1,6,2,12,6,2,12,300,6",
+        "iqm,iqm_low,iqm_high,env_steps,seconds,metric",
+        f"{env()['id']},{doubled},,iql,3,1,6,2,12,6,2,12,300,6,return",
     ]
     assert [row["score"] for row in read_csv(out / "trials.csv")] == ["2", "4", "12", ""]
     assert [row["mean"] for row in read_csv(out / "curves.csv")] == ["103"] * 3
@@ -72,6 +72,8 @@ def test_an_unfinished_run_gives_a_page_tables_and_figures(marl, tmp_path):
         (["run", "--out", "mine/index.html"], "is a file"),
         (["run", "--out", "mine/index.html/inside"], "Cannot make"),
         (["run", "--out", "mine"], "never overwritten"),
+        (["run", "--out", "out", "--metric", "retrun"], "Did you mean 'return'"),
+        (["run", "--out", "out", "--mode", "lowest"], "--mode"),
         (["pending", "--out", "out"], "No trial has logged anything"),
     ],
 )

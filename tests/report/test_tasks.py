@@ -1,5 +1,7 @@
 """What is pooled, what is scored against whom, and the curves."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,7 @@ from marl_rllib.play.players import Match
 from marl_rllib.play.scores import score, score_run
 from marl_rllib.report import final_scores, referee, sections
 from marl_rllib.report.comparison import Comparison
-from marl_rllib.report.curves import curve_of, metric_of
+from marl_rllib.report.curves import curve_of
 from marl_rllib.report.records import read_records
 from marl_rllib.report.tasks import tasks_of
 from marl_rllib.runs.folder import Run
@@ -118,7 +120,7 @@ def test_learning_opponents_are_replaced_for_the_score_and_met_in_cross_play(run
     first = run([(8, 1), (6, 3)], env=env("Duel"), teams=teams)
     second = run([(4, 4), (2, 2)], env=env("Duel"), teams={"red": None, "blue": {"same_as": "red"}})
     (task,), made = judge(first, second, episodes=2_000)
-    assert task.against == "random" and metric_of(task) == "evaluation/return/teams/red/mean"
+    assert task.against == "random" and task.logged("return") == "evaluation/return/teams/red/mean"
     assert [it.score for it in task.records] == pytest.approx([3.5, 1.5, -0.5, -2.5], abs=0.2)
     matrix = final_scores.cross_play(task, made)
     assert matrix.names == ["iql", "iql self-play"] and matrix.returns == [[5, 4], [1, 0]]
@@ -159,7 +161,7 @@ def test_curves_of_unlike_lengths_are_never_extended(run):
             [{"env_steps": n, "seconds": n * pace, "return/mean": it} for n, it in values.items()]
         )
     (task,) = tasks_of(read_records([made]))
-    curve = curve_of(task.methods[0], metric_of(task))
+    curve = curve_of(task.methods[0], task.logged("return"))
     assert list(curve.band.value) == [3, 4, 3.5] and list(curve.seconds) == [200, 400, 450]
     np.testing.assert_allclose([curve.whole, curve.band.low], [[3, 4, np.nan], [0, 1, np.nan]])
 
@@ -182,10 +184,10 @@ def test_an_opponent_that_is_still_training_is_the_same_for_every_trial(run, jud
 def test_notes_tell_of_a_failure_and_of_greedy_scores_for_a_sampled_policy(run, judge):
     made = run([1, None], evaluation={"sample": True})
     made.trials[1].set_state("failed")
-    (task,), _ = judge(made)
+    (task,), judged = judge(made)
     greedy, sampled = (
-        " ".join(sections.of_task(task, Comparison.within(task), {}, None, {}, sample).notes)
-        for sample in (False, True)
+        " ".join(sections.of_task(task, Comparison.within(task), {}, None, {}, terms).notes)
+        for terms in (judged.rules, replace(judged.rules, sample=True))
     )
     assert "it failed before" in greedy and "--sample" in greedy and "--sample" not in sampled
 

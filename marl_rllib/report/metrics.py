@@ -1,0 +1,44 @@
+"""The metric that a report ranks by, under the names that users and the metrics files give it."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+RETURN, WINS = "return", "info/won"
+EVALUATION = "evaluation/"
+COUNTERS = ("env_steps", "seconds", "stage")
+
+
+def canonical(name: str) -> str:
+    """As `tune.metric` spells it, or shorter."""
+    name = name.strip().removeprefix(EVALUATION)
+    return RETURN if name == "return/mean" else name
+
+
+def logged(metric: str, side: Sequence[str]) -> str:
+    """Its name in the metrics files, for training. `side` starts with the scored team."""
+    if metric != RETURN:
+        return metric
+    return f"return/teams/{side[0]}/mean" if side else "return/mean"
+
+
+@cache
+def is_reported(name: str, chosen: str | None) -> bool:
+    """Whether a report reads this column of the metrics files."""
+    metric = canonical(name)
+    of_team = metric.startswith("return/teams/") and metric.endswith("/mean")
+    return of_team or metric.startswith("info/") or metric in (RETURN, chosen, *COUNTERS)
+
+
+def in_words(metric: str) -> str:
+    return {RETURN: "return per agent", WINS: "win rate"}.get(metric, metric)
+
+
+def of_scores(scores: dict[str, Any]) -> dict[str, list[float]]:
+    """From `play.scores.score`: a value for each episode or, for the rest, just their mean."""
+    means = {"episode_steps": scores["episode_steps"]}
+    for kind in ("teams", "agents"):
+        for name, each in scores[kind].items():
+            means[f"return/{kind}/{name}/mean"] = each["return"]["mean"]
+            means |= {f"{key}/{name}": each[key] for key in each.keys() & {"win_rate", "survivors"}}
+    return {name: [value] for name, value in means.items()} | dict(scores["by_episode"])
