@@ -19,6 +19,7 @@ RUNS = {
     "attention": "games/whisper.yaml",
     "graph": "games/whisper.yaml --set algorithm.communication=graph",
     "none": "games/whisper.yaml --set algorithm.communication=none",
+    "small": "jaxmarl/smax_attention.yaml --env smax/3m --set tune.target=0.75",
     "scratch": "jaxmarl/smax_attention.yaml",
     "curriculum": "jaxmarl/smax_curriculum.yaml",
 }
@@ -39,12 +40,16 @@ def returns(results: list[Any]) -> list[float]:
     return [each["return"]["mean"] for each in results]
 
 
+def wins(results: list[Any]) -> list[float]:
+    return [100 * each["info"]["won"]["mean"] for each in results]
+
+
 def spread() -> Iterator[Measure]:
     def on_mpe2(name: str, agents: int, episodes: int, *more: str) -> list[Any]:
         env = ["--env", "mpe2.simple_spread_v4", "--set", f"env.kwargs.N={agents}"]
         return scores(name, *env, "--episodes", episodes, *more)
 
-    yield Measure("Trained with 3, playing 3", returns(on_mpe2("three", 3, 1_000)), "", least=-7.5)
+    yield Measure("Trained with 3, playing 3", returns(on_mpe2("three", 3, 2_000)), "", least=-7.5)
     played = {size: on_mpe2("three", size, 200, "--against", "random") for size in (6, 10)}
     chance = {size: returns([played[size][0]["against"]])[0] for size in played}
     for size, results in played.items():
@@ -67,24 +72,15 @@ def whisper() -> Iterator[Measure]:
 
 
 def smax() -> Iterator[Measure]:
-    from marl_rllib.runs.folder import Run
-
-    def left_3m(seed: int) -> int:
-        rows = Run(trained("curriculum", seed)).trial().metrics()
-        return max(int(row["env_steps"]) for row in rows if row["stage"] == 0)
-
-    def wins(seed: int, name: str) -> float:
-        options = ["--checkpoint", left_3m(seed), "--env", f"smax/{name}", "--episodes", 500]
-        return 100 * ask("evaluate", trained("curriculum", seed), *options)["info"]["won"]["mean"]
-
     for name in ("3m", "8m", "5m_vs_6m"):
-        yield Measure(f"Wins on {name}, trained on 3m", [wins(seed, name) for seed in SEEDS], "%")
-    yield Measure("Steps on 3m", [left_3m(seed) / 1_000 for seed in SEEDS], "k")
+        played = scores("small", "--env", f"smax/{name}", "--episodes", 500)
+        yield Measure(f"Wins on {name}, trained on 3m", wins(played), "%")
+    yield Measure("Steps on 3m", [each["env_steps"] / 1_000 for each in played], "k")
     for name, title in (("scratch", "on 8m alone"), ("curriculum", "with the curriculum")):
         last = scores(name, "--episodes", 500)
         steps = [each["env_steps"] / 1_000 for each in last]
         yield Measure(f"Steps until an evaluation wins 90% on 8m, {title}", steps, "k")
-        yield Measure("Its wins there", [100 * each["info"]["won"]["mean"] for each in last], "%")
+        yield Measure("Its wins there", wins(last), "%")
 
 
 def main() -> None:

@@ -61,6 +61,8 @@ available_node_types:
     resources: {CPU: 8, GPU: 1}
     docker:
       worker_image: REGISTRY/marl-rllib:cuda
+      # Ray adds only --runtime=nvidia, under which a container sees the GPUs that this names.
+      worker_run_options: [--env NVIDIA_VISIBLE_DEVICES=all]
     node_config:
       machineType: g2-standard-8
       <<: *spot

@@ -9,7 +9,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -19,6 +19,7 @@ from urllib.parse import quote
 from marl_rllib.errors import InputError
 
 _SCHEMES = ("s3", "gs")
+GCS_RETRY_SECONDS = 20
 
 
 class StorageError(OSError):
@@ -33,6 +34,8 @@ class Unreachable(InputError, StorageError):
 def _filesystem(scheme: str, bucket: str, query: str) -> Any:
     from pyarrow import fs
 
+    if scheme == "gs" and "retry_limit_seconds" not in query:  # it would try for 15 minutes
+        query = f"{query}&retry_limit_seconds={GCS_RETRY_SECONDS}".lstrip("&")
     try:
         return fs.FileSystem.from_uri(f"{scheme}://{quote(bucket)}?{query}".rstrip("?"))[0]
     except (OSError, ValueError) as error:
@@ -94,9 +97,12 @@ class RemotePath:
     def iterdir(self) -> Iterator[Self]:
         from pyarrow import fs
 
+        # Unless it is recursive, Arrow's listing of GCS leaves out prefixes that hold no marker.
+        selector = fs.FileSelector(self.key, allow_not_found=True, recursive=self.scheme == "gs")
         with self.reached() as store:
-            found = store.get_file_info(fs.FileSelector(self.key, allow_not_found=True))
-        return (self / each.base_name for each in found)
+            found = store.get_file_info(selector)
+        names = (each.path.removeprefix(f"{self.key}/").partition("/")[0] for each in found)
+        return (self / name for name in dict.fromkeys(names) if name)
 
     def glob(self, pattern: str) -> Iterator[Self]:
         return (each for each in self.iterdir() if fnmatch.fnmatchcase(each.name, pattern))
@@ -113,8 +119,16 @@ class RemotePath:
             file.write(content)
 
     def unlink(self, missing_ok: bool = False) -> None:
-        with suppress(FileNotFoundError), self.reached() as store:
-            store.delete_file(self.key)
+        self.remove("delete_file")
+
+    def remove(self, how: str) -> None:
+        """For what is already gone, GCS gives the same kind of error as for an outage."""
+        try:
+            with self.reached() as store:
+                getattr(store, how)(self.key)
+        except OSError:
+            if self.exists():
+                raise
 
 
 Place = Path | RemotePath
@@ -142,7 +156,6 @@ def locate(source: Source) -> Place:
 
 def remove_tree(place: Place) -> None:
     if isinstance(place, RemotePath):
-        with suppress(FileNotFoundError), place.reached() as store:
-            store.delete_dir(place.key)
+        place.remove("delete_dir")
     else:
         shutil.rmtree(place, ignore_errors=True)

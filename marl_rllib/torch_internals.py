@@ -46,7 +46,8 @@ class Adam(torch.optim.Adam):
 
 def copy_each(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
     """In one call to the device."""
-    torch._foreach_copy_([*targets], [*sources])
+    if targets:
+        torch._foreach_copy_([*targets], [*sources])
 
 
 def reshaped(tensor: Tensor, shape: Sequence[int]) -> Tensor:

@@ -1,4 +1,5 @@
-# One experiment on a cluster of its own, which is deleted afterwards. Replace REGISTRY and BUCKET;
+# One experiment on a cluster of its own, which is deleted afterwards. Replace REGISTRY and BUCKET,
+# and give each experiment its own name for marl-job, which is the name of its run too.
 # docs/cluster.md has the commands. The ConfigMap marl-experiment holds experiment.yaml and your
 # Python files. The Secret marl-secrets, if there is one, holds WANDB_API_KEY and credentials.
 apiVersion: v1
@@ -8,15 +9,12 @@ metadata:
 data:
   launch.sh: |
     #!/usr/bin/env bash
-    # Usage: launch.sh FOLDER RUN. A retry finds the run there, and resumes it.
+    # Usage: launch.sh FOLDER RUN. A retry resumes the run, and another experiment is refused.
     set -euo pipefail
     mkdir -p ~/experiment
     cp --recursive --dereference "$1"/* ~/experiment # a ConfigMap's files are links to hidden ones
     cd ~/experiment
-    if marl status "$2" >/dev/null 2>&1; then
-      exec marl resume "$2" --address auto
-    fi
-    exec marl train experiment.yaml --address auto --out "$2"
+    exec marl train experiment.yaml --address auto --out "$2" --resume
 ---
 apiVersion: ray.io/v1
 kind: RayJob

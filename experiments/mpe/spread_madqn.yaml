@@ -1,3 +1,8 @@
 extends: spread.yaml
 name: spread-madqn
-algorithm: madqn
+algorithm:
+  name: madqn
+  gamma: 0.85
+  tau: 0.04
+  epsilon: {end: 0.02}
+steps: 5M

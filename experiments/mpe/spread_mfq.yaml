@@ -1,3 +1,8 @@
 extends: spread.yaml
 name: spread-mfq
-algorithm: {name: mfq, td_lambda: 0}
+algorithm:
+  name: mfq
+  td_lambda: 0
+  gamma: 0.85
+  tau: 0.04
+steps: 5M

@@ -45,11 +45,12 @@ def print_status(run: "Run", status: list[dict[str, Any]] | None = None) -> None
             "-" if row["resume_step"] is None else f"{row['resume_step']:,}",
             "-" if row["return"] is None else f"{row['return']:.4g}",
             clock(row["seconds"]),
+            row["device"] or "-",
             *[ago(row["seconds_since_step"])] * running,
             *[describe(row["params"])] * bool(run.trials[0].setting),
         )
         for row in found
     )
-    headers = ["trial", "state", "steps", "resumes from", "return per agent", "time"]
+    headers = ["trial", "state", "steps", "resumes from", "return per agent", "time", "device"]
     headers += ["last step"] * running
     print_table(headers + ["values"] * bool(run.trials[0].setting), rows, numbers_from=2)

@@ -1,6 +1,8 @@
 """`marl train`"""
 
+import hashlib
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 import yaml
 
+from marl_rllib.cli.resume import resume as resume_run
 from marl_rllib.cli.terminal import (
     AddressOption,
     AlgoOption,
@@ -26,6 +29,7 @@ from marl_rllib.cli.trials import (
     flag_changes,
     run_trials,
 )
+from marl_rllib.errors import InputError
 from marl_rllib.messages import warn
 from marl_rllib.redaction import without_secrets
 
@@ -55,6 +59,12 @@ def train(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Build the environment, print the plan, and stop.")
     ] = False,
+    resume: Annotated[
+        bool,
+        typer.Option(
+            "--resume", help="If this very experiment began the run at --out, continue it."
+        ),
+    ] = False,
     address: AddressOption = None,
     debug: DebugOption = False,
 ) -> None:
@@ -71,14 +81,22 @@ def train(
     )
     experiment.precheck()
 
-    from marl_rllib.runs.folder import Run, Trial, default_path, require_unused
+    from marl_rllib.runs.folder import MANIFEST, Run, Trial, default_path, require_unused
 
-    if out:
+    origin = _fingerprint(experiment)
+    if resume and not out:
+        raise InputError("--resume needs the run's place in --out.")
+    if out and resume and not dry_run and (locate(out) / MANIFEST).exists():
+        if Run(out).manifest.get("origin") != origin:
+            raise InputError(f"Another experiment began the run {out}. Choose another --out.")
+        resume_run(out, address=address, debug=debug)
+        return
+    if out and not (resume and dry_run):
         require_unused(locate(out))
 
     from marl_rllib.launch.sweeps import trial_names
 
-    (resolved, plan), *_ = check_experiment(experiment, address, debug)
+    (resolved, plan), *_ = checked = check_experiment(experiment, address, debug)
     if experiment.tune.space:  # each trial resolves its own setting
         resolved = experiment.model_copy(
             update={"name": experiment.name or f"{resolved.name}-sweep"[-100:]}
@@ -96,6 +114,7 @@ def train(
         "name": resolved.name,
         "teams": {name: list(team.spec.agents) for name, team in plan.teams.items()},
         "code": str(code) if ".py" in config else None,
+        "origin": origin,
     }
 
     @contextmanager
@@ -104,7 +123,25 @@ def train(
             yield run, run.trials
 
     shipped = code if facts["code"] else None
-    run_trials(resolved, path, creating, last_step=None, address=address, code=shipped, debug=debug)
+    run_trials(
+        resolved,
+        path,
+        creating,
+        plans=[each for _, each in checked],
+        count=len(names),
+        last_step=None,
+        address=address,
+        code=shipped,
+        debug=debug,
+    )
+
+
+def _fingerprint(experiment: "Experiment") -> str:
+    """Of its settings as they were given, and of the Python files that they name."""
+    text = yaml.safe_dump(without_secrets(experiment.model_dump(mode="json")), width=10**9)
+    files = sorted(map(Path, re.findall(r"/[^\n'\":]*\.py\b", text)))
+    code = b"".join(file.read_bytes() for file in files if file.is_file())
+    return hashlib.sha256(text.encode() + code).hexdigest()[:16]
 
 
 def _print_plan(experiment: "Experiment", plan: "Plan") -> None:

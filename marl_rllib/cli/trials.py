@@ -2,7 +2,7 @@
 
 import shlex
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -64,7 +64,7 @@ def check_experiment(
     with experiment.origins.in_errors():
         if debug and (address or tune.scheduler != "none"):
             raise InputError("--debug trains in this process, with no --address and no scheduler.")
-        if resources.gpus and not address and not torch.cuda.is_available():
+        if resources.gpus and not address and not torch.cuda.device_count():
             raise InputError(
                 f"resources.gpus: {resources.gpus:g} is asked for, and torch finds no GPU here."
             )
@@ -98,27 +98,35 @@ def run_trials(
     path: "Place",
     opening: "Callable[[], AbstractContextManager[tuple[Run, list[Trial]]]]",
     *,
+    plans: "Iterable[Plan]",
+    count: int,
     last_step: int | None,
     address: str | None,
     code: Path | None,
     debug: bool,
 ) -> None:
-    """`opening` makes or changes the run, and so comes only once the cluster has been checked."""
+    """`opening` makes or changes the run, and so comes only once the cluster has been checked.
+
+    It gives `count` trials, of which `plans` are typical.
+    """
     tracking = wandb_tracking(experiment)
 
     with imports.quickly():
         from marl_rllib.launch import sweeps, tuner
+        from marl_rllib.launch.job import Job
         from marl_rllib.tracking.progress import TrainingProgress
+        from marl_rllib.training.footprint import estimate
 
     screen, tune, run, interrupted = console(), experiment.tune, None, False
     screen.is_interactive &= not debug  # a live bar would paint over the debugger's prompt
     with ExitStack() as holding:
         try:
             with tuner.opened(experiment, address, code, debug) as cluster:
-                job = cluster.job(experiment, path, last_step, debug)
+                job = Job(experiment, path.resolve(), last_step, one_process=debug)
+                size = max(sum(estimate(plan).values()) for plan in plans)
                 with experiment.origins.in_errors():
-                    for wait in cluster.admit(job):
-                        screen.print(wait)
+                    job, lines = cluster.admit(job, count, size)
+                screen.print("\n".join(lines))
                 run, trials = holding.enter_context(opening())
                 screen.print(f"Run: {run.path}")
                 listeners = [holding.enter_context(tracking(run)).report] if tracking else []

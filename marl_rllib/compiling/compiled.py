@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from marl_rllib.compiling import backends
+from marl_rllib.compiling.captured import Captured
 from marl_rllib.compiling.tracer import trace
 from marl_rllib.trees import flatten
 
@@ -22,9 +23,22 @@ class Speedups:
     compile: bool = False
     cuda_graphs: bool = False
     bf16: bool = False
+    built_in: bool = False  # whether the teams run only our code, which is known to suit a graph
 
-    def trace_on(self, device: torch.device) -> bool:
-        return self.compile or (self.cuda_graphs and device.type == "cuda")
+    def graphs_on(self, device: torch.device) -> bool:
+        return self.cuda_graphs and device.type == "cuda"
+
+    def faster(
+        self,
+        name: str,
+        function: Callable[..., Result],
+        device: torch.device,
+        generators: Sequence[torch.Generator],
+        buffers: Iterable[Tensor] = (),
+    ) -> Callable[..., Result]:
+        if self.compile:
+            function = Compiled(name, function, generators, buffers)
+        return Captured(name, function, generators) if self.graphs_on(device) else function
 
 
 class Compiled(Generic[Result]):
@@ -38,11 +52,10 @@ class Compiled(Generic[Result]):
         self,
         name: str,
         function: Callable[..., Result],
-        speedups: Speedups,
         generators: Sequence[torch.Generator],
         buffers: Iterable[Tensor] = (),
     ) -> None:
-        self._name, self._function, self._speedups = name, function, speedups
+        self._name, self._function = name, function
         self._generators, self._buffers = generators, list(buffers)
         self.graphs: dict[tuple[torch.Size, ...], Callable[[list[Tensor]], Result]] = {}
         self._failed = False
@@ -83,13 +96,8 @@ class Compiled(Generic[Result]):
             drawn = [draw() for draw in traced.draws]
             return [*[each.contiguous() for each in tensors], *drawn, *traced.held]
 
-        graph: backends.Graph = traced.graph
-        examples = inputs([each.clone() for each in tensors])
         with torch.no_grad():
-            if self._speedups.compile:
-                graph = backends.inductor(traced.graph, examples)
-            if self._speedups.cuda_graphs and examples[0].is_cuda:
-                graph = backends.CudaGraph(graph, examples, len(examples) - len(traced.held))
+            graph = backends.inductor(traced.graph, inputs([each.clone() for each in tensors]))
 
         def run(tensors: list[Tensor]) -> Result:
             result: Result = traced.rebuild(graph(*inputs(tensors)))

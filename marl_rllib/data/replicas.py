@@ -1,5 +1,10 @@
 """Sums over the learners of a trial. With one learner, all of this costs nothing."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import cast
+
 import torch
 from torch import Tensor, distributed
 
@@ -9,6 +14,7 @@ class LostPeer(RuntimeError):
 
 
 rank, count = 0, 1
+_turn: Tensor | None = None  # while it is rehearsing
 
 
 def join() -> None:
@@ -17,14 +23,43 @@ def join() -> None:
     rank, count = distributed.get_rank(), distributed.get_world_size()
 
 
-def _reduced(value: Tensor, operation: str) -> Tensor:
-    if count > 1:
-        value = value.clone()
-        try:
+def _exchanged(value: Tensor, operation: str, turn: Tensor | None = None) -> Tensor:
+    value = value.clone(memory_format=torch.contiguous_format)
+    try:
+        if _turn is None:
             distributed.all_reduce(value, getattr(distributed.ReduceOp, operation))
-        except RuntimeError as error:
-            raise LostPeer(str(error)) from error
+    except RuntimeError as error:
+        raise LostPeer(str(error)) from error
     return value
+
+
+@cache
+def _operator() -> Callable[[Tensor, str, Tensor], Tensor]:
+    """It claims to write to `turn`, so a compiler keeps all exchanges, and in their order."""
+    name = "marl_rllib::exchanged"
+    torch.library.define(name, "(Tensor value, str operation, Tensor(a!) turn) -> Tensor")
+    torch.library.impl(name, "default", _exchanged)
+    torch.library.register_fake(name, lambda value, operation, turn: value.new_empty(value.shape))
+    return cast(Callable[[Tensor, str, Tensor], Tensor], torch.ops.marl_rllib.exchanged)
+
+
+@contextmanager
+def rehearsing(tracing: bool, turn: Tensor) -> Iterator[None]:
+    """While one learner traces, exchanges are recorded and not made. The others may not trace."""
+    global _turn
+    _turn = turn if tracing else None
+    try:
+        yield
+    finally:
+        _turn = None
+
+
+def _reduced(value: Tensor, operation: str) -> Tensor:
+    if count == 1:
+        return value
+    if _turn is None:
+        return _exchanged(value, operation)
+    return _operator()(value.detach(), operation, _turn)
 
 
 def summed(value: Tensor) -> Tensor:

@@ -1,11 +1,12 @@
 """What the driver hands to each trial. Only the trials themselves import RLlib."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from marl_rllib.experiment.reader import with_changes
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.launch import sweeps
+from marl_rllib.launch.gpus import Sharing
 from marl_rllib.storage import Place
 
 OBJECTIVE = "objective"  # the latest value of the metric that ranks trials
@@ -18,7 +19,7 @@ class Job:
     experiment: Experiment
     run: Place
     last_step: int | None  # if the run was extended
-    gpus_at_hand: int
+    sharing: Sharing = field(default_factory=Sharing)
     one_process: bool = False
 
     def experiment_for(self, params: sweeps.Params, seed: int) -> Experiment:
@@ -28,7 +29,6 @@ class Job:
         if self.one_process:
             changes["resources"] = {"env_runners": 0, "learners": 0, "overlap": False}
         if experiment.resources.gpus is None:
-            changes["resources.gpus"] = int(
-                self.gpus_at_hand >= max(experiment.resources.learners, 1)
-            )
+            learners = 0 if self.one_process else experiment.resources.learners
+            changes["resources.gpus"] = self.sharing.share(learners)
         return with_changes(experiment, changes)

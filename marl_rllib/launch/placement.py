@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import ray
-import yaml
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from marl_rllib.errors import InputError
-from marl_rllib.rllib import ray_internals
+from marl_rllib.launch import autoscaler
+from marl_rllib.launch.autoscaler import Bundle
 from marl_rllib.storage import Place, RemotePath
 from marl_rllib.training.settings import Resources
 
-Bundle = dict[str, float]
 SECONDS_TO_CONNECT = 5
 SECONDS_TO_ASK_NODES = 120
 
@@ -49,19 +48,6 @@ def live_nodes() -> list[Bundle]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
-def possible_nodes(most: int) -> list[Bundle]:
-    """Those that an autoscaler may start, up to `most` of each kind."""
-    groups = ray_internals.node_groups()
-    if not groups:  # an autoscaler that publishes nothing may have left its file on the head
-        with suppress(OSError, yaml.YAMLError, LookupError, TypeError):
-            launched = yaml.safe_load(Path("~/ray_bootstrap_config.yaml").expanduser().read_text())
-            for name, kind in launched["available_node_types"].items():
-                count = kind.get("max_workers", launched.get("max_workers", -1))
-                is_head = name == launched["head_node_type"]
-                groups.append((kind.get("resources", {}), count + is_head))
-    return [kind for kind, count in groups for _ in range(most if count < 0 else min(count, most))]
-
-
 def fits(wanted: Sequence[Bundle], nodes: Iterable[Bundle]) -> bool:
     free = [dict(node) for node in nodes]
     for bundle in sorted(wanted, key=lambda each: -each.get("GPU", 0)):
@@ -83,7 +69,7 @@ def _total(parts: Iterable[Bundle]) -> str:
     )
 
 
-def require_room(resources: Resources) -> str | None:
+def require_room(resources: Resources, may_grow: bool = True) -> str | None:
     """Raises if a trial can never start. Returns what it has to wait for, if anything."""
     wanted, live = bundles(resources), live_nodes()
     if fits(wanted, live):
@@ -92,8 +78,8 @@ def require_room(resources: Resources) -> str | None:
         f"a trial needs {_total(wanted)} (its own process, {resources.env_runners} env_runners and "
         f"{resources.learners} learners), and the cluster has {_total(live)}"
     )
-    possible = possible_nodes(len(wanted))
-    if fits(wanted, possible):
+    possible = autoscaler.listed_nodes(len(wanted)) if may_grow else []
+    if fits(wanted, possible) or (may_grow and autoscaler.makes_room(wanted)):
         return f"Waiting for the autoscaler: {needs}."
     growth = f", and can grow to no more than {_total(possible)}" * (len(possible) > len(live))
     raise InputError(f"resources: {needs}{growth}.")

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from marl_rllib.devices import device_name, try_gpu
 from marl_rllib.errors import InputError, nearest
 from marl_rllib.experiment.resolution import initial_weights, resolve
 from marl_rllib.experiment.schema import Experiment
@@ -48,6 +49,7 @@ class Training:
             self._every = self._every or self._tune.interval_of(plan.steps)
         self._stage = self._stage_began = 0
         self.algorithm = self._build(self._experiment, plan)
+        self._trial.set_device(self.algorithm.on_learner(lambda it: device_name(it.device)))
         self._recorder: Recorder | None = None
         self._objective: float | None = None
         self._notices: list[str] = []
@@ -186,10 +188,18 @@ class Training:
         return "interrupted" if result["interrupted"] else "done" * result["done"]
 
 
+def _whole_gpu_if_usable() -> float:
+    if not torch.cuda.device_count():
+        return 0
+    if fault := try_gpu().fault:
+        warnings.warn(f"This trains on the CPU, because {fault}", stacklevel=1)
+    return float(not fault)
+
+
 def build_config(experiment: Experiment) -> MARLConfig:
     """The AlgorithmConfig of an experiment's first trial."""
     env, resources, rollout = experiment.env, experiment.resources, experiment.rollout
-    gpus = float(torch.cuda.is_available()) if resources.gpus is None else resources.gpus
+    gpus = _whole_gpu_if_usable() if resources.gpus is None else resources.gpus
     config = (
         config_class(experiment.algorithm_name)()
         .environment(env.id, env_config=env.kwargs, **env.model_dump(exclude={"id", "kwargs"}))

@@ -8,20 +8,20 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import ray
-import torch
 from ray import tune
 from ray.exceptions import RayActorError, RayError, RayTaskError
 
 from marl_rllib import imports
 from marl_rllib.data.replicas import LostPeer
+from marl_rllib.devices import require_usable
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.files import full_disk, remove_partial_files, require_room
-from marl_rllib.launch import placement, searchers, sweeps, working_dir
+from marl_rllib.launch import gpus, placement, searchers, sweeps, working_dir
 from marl_rllib.launch.job import Job
 from marl_rllib.launch.lookout import Lookout
 from marl_rllib.launch.monitor import Report, Watcher
@@ -30,6 +30,7 @@ from marl_rllib.rllib.relay import Relay
 from marl_rllib.runs.checkpoints import Checkpoint, Damaged
 from marl_rllib.runs.folder import Run, Trial
 from marl_rllib.storage import Place, RemotePath, StorageError, remove_tree
+from marl_rllib.training.settings import Resources
 
 if TYPE_CHECKING:
     from marl_rllib.launch.trial import Training
@@ -49,18 +50,32 @@ class Cluster:
     local: LocalRay | None
     scratch: Path
 
-    def job(self, experiment: Experiment, run: Place, last_step: int | None, debug: bool) -> Job:
-        gpus = int(sum(node.get("GPU", 0) for node in placement.live_nodes()))
-        if self.local and not torch.cuda.is_available():  # a card, and a torch built without CUDA
-            gpus = 0
-        return Job(experiment, run.resolve(), last_step, gpus, debug)
-
-    def admit(self, job: Job) -> list[str]:
-        """Raises if it cannot run the job. Returns what trials have to wait for."""
+    def admit(self, job: Job, trials: int, trial_bytes: float) -> tuple[Job, list[str]]:
+        """Raises if it cannot run the job. Gives it with its GPUs, and lines that tell of them."""
         placement.require_shared(job.run)
         cases = sweeps.resource_cases(job.experiment)
+        asked = [sweeps.of_setting(job.experiment, each).resources for each in cases]
+        nodes = gpus.gpu_nodes() if any(each.gpus != 0 for each in asked) else []
+        for node in nodes if any(each.gpus for each in asked) else ():
+            require_usable(node.gpu)
+        if auto := [each.learners for each in asked if each.gpus is None]:
+            trials = (
+                1 if job.one_process else min(trials, job.experiment.tune.concurrency or trials)
+            )
+            learners = 0 if job.one_process else max(auto)
+            job = replace(job, sharing=gpus.sharing(nodes, trials, learners, trial_bytes))
         needs = {job.experiment_for(each, 0).resources for each in cases}
-        return list(filter(None, map(placement.require_room, needs)))
+        waits = [placement.require_room(each, not self.local) for each in needs]
+        return job, [_devices(nodes, needs), *filter(None, waits)]
+
+
+def _devices(nodes: list[gpus.Node], needs: set[Resources]) -> str:
+    if share := max(each.gpus or 0 for each in needs):
+        names = ", ".join(dict.fromkeys(node.gpu.name for node in nodes)) or "GPU"
+        return f"Device: {names}" + f", with up to {int(1 / share)} trials on each" * (share <= 0.5)
+    if faults := [node.gpu.fault for node in nodes if node.gpu.fault]:
+        return f"Device: CPU, because {faults[0]}"
+    return "Device: CPU" + ", because there are fewer GPUs than learners" * bool(nodes)
 
 
 @contextmanager
@@ -133,13 +148,15 @@ def _train_on_tune(
     # PBT passes checkpoints between nodes through Tune's storage, which all must then share.
     storage = job.run / "tune" if experiment.tune.scheduler == "pbt" else scratch / "tune"
     last_step = job.last_step or experiment.steps
+    # PBT takes turns among its whole population, which a limit would cut.
+    limits = experiment.tune.concurrency, experiment.tune.scheduler != "pbt" and job.sharing.at_once
     tuner = tune.Tuner(
         Trainable,
         param_space=space,
         tune_config=tune.TuneConfig(
             **search,
             scheduler=searchers.scheduler(experiment, run, last_step),
-            max_concurrent_trials=experiment.tune.concurrency,
+            max_concurrent_trials=min(filter(None, limits), default=None),
             trial_name_creator=lambda trial: trial.config["trial"]["name"],
             trial_dirname_creator=lambda trial: trial.trial_id,
         ),

@@ -37,7 +37,11 @@ class JointPolicy:
         self._acts = acts or {team: policy.step for team, policy in policies.items()}
         self.spec, self.policies, self.generator = spec, dict(policies), generator
         self.copies, self.device = copies, generator.device
-        self.columns = {team: columns(spec, policy.spec) for team, policy in policies.items()}
+        places = {team: columns(spec, policy.spec) for team, policy in policies.items()}
+        self.columns = {  # a list would be copied to a GPU at each use
+            team: each if isinstance(each, slice) else torch.tensor(each).to(self.device)
+            for team, each in places.items()
+        }
         self._members = {  # each agent's index in the team, or -1; the last entry is for -1
             team: torch.tensor([*(policy.spec.index.get(a, -1) for a in spec.agents), -1]).to(
                 self.device

@@ -106,7 +106,8 @@ def _records(run: Run, tell: Callable[[str], None], metric: str | None) -> Itera
             seed=trial.seed,
             tune=whole.tune,
             rows=rows,
-            made_with={key: run.manifest.get(key) for key in ("git", "versions")},
+            made_with={key: run.manifest.get(key) for key in ("git", "versions")}
+            | {"device": status["device"]},
             extended_to=run.manifest.get("last_step"),
             setting=trial.setting,
             params=trial.params or {},

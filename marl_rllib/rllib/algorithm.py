@@ -10,7 +10,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar, cast
 
-import torch
 from pyarrow import fs
 from ray.rllib.utils.metrics import (
     ENV_RUNNER_RESULTS,
@@ -25,12 +24,12 @@ from ray.rllib.utils.metrics import (
 from ray.tune.utils import flatten_dict
 
 from marl_rllib.compiling.products import threads
-from marl_rllib.data.batch import Batch, join
 from marl_rllib.errors import InputError
 from marl_rllib.policy import store
 from marl_rllib.rllib.callbacks import UNSUPPORTED_HOOKS, Hooks
 from marl_rllib.rllib.checkpoint import capture, conditions, restore, without_stale
 from marl_rllib.rllib.config import MARLConfig
+from marl_rllib.rllib.delivery import Round, start_round
 from marl_rllib.rllib.learner import JointLearner
 from marl_rllib.rllib.local import start_ray
 from marl_rllib.rllib.module import TeamModule
@@ -40,7 +39,6 @@ from marl_rllib.rllib.stop_request import StopRequest
 from marl_rllib.rllib.workers import Workers
 from marl_rllib.runs.checkpoints import Checkpoint, Damaged
 from marl_rllib.storage import is_uri
-from marl_rllib.training.collector import Sample
 from marl_rllib.training.game import Episodes
 from marl_rllib.training.metrics import mirrors_results, return_metrics
 from marl_rllib.training.plan import Plan
@@ -72,7 +70,7 @@ class MARLAlgorithm(AlgorithmBase):
         self.last_step = self.plan.steps  # a run that is extended keeps its schedules
         self.pause_every = self.plan.evaluate_every  # another period at which iterations end
         self.pause_at = 0  # and a step at which one does
-        self.sampling: Callable[[], list[Sample]] | None = None  # under way, with `overlap`
+        self.sampling: Callable[[], Round] | None = None  # under way, with `overlap`
         self._report: dict[str, float] = {}
         self._latest = {EPISODE_RETURN_MEAN: float("nan"), EPISODE_LEN_MEAN: float("nan")}
         hooks = Hooks(config)
@@ -104,9 +102,8 @@ class MARLAlgorithm(AlgorithmBase):
         ends = [(self.env_steps // period + 1) * period for period in periods]
         return min(ends + [self.pause_at] * (self.pause_at > self.env_steps))
 
-    def _start_sampling(self, weights: store.Weights, env_steps: int) -> Callable[[], list[Sample]]:
-        call = partial(JointEnvRunner.sample, weights=weights, env_steps=env_steps)
-        return self.samplers.start([call] * len(self.samplers))
+    def _start_sampling(self, weights: store.Weights, env_steps: int) -> Callable[[], Round]:
+        return start_round(self.samplers, len(self.learners), weights, env_steps)
 
     def training_step(self) -> None:
         first, end = self.env_steps, self._iteration_end()
@@ -115,28 +112,27 @@ class MARLAlgorithm(AlgorithmBase):
         weights = self.on_learner(lambda learner: learner.acting_weights(for_training=True))
         while not finished or (self.env_steps < end and not self.stop_request.made()):
             began = time.perf_counter()
-            samples = (self.sampling or self._start_sampling(weights, self.env_steps))()
-            span = range(self.env_steps, self.env_steps + sum(each.env_steps for each in samples))
+            collected = (self.sampling or self._start_sampling(weights, self.env_steps))()
+            span = range(self.env_steps, self.env_steps + collected.env_steps)
             ahead = self.config.overlap and not span.start < self.last_step <= span.stop
             self.sampling = self._start_sampling(weights, span.stop) if ahead else None
-            finished += [sample.episodes for sample in samples]
+            finished.append(collected.episodes)
             sampled = time.perf_counter()
-            weights = self._learn(samples, span)
+            weights = self._learn(collected, span)
             self.env_steps = span.stop
             seconds["sample"] += sampled - began
             seconds["learn"] += time.perf_counter() - sampled
         self._gather_metrics(Episodes.join(finished), self.env_steps - first, seconds)
 
-    def _learn(self, samples: list[Sample], span: range) -> store.Weights:
+    def _learn(self, collected: Round, span: range) -> store.Weights:
         """Gives the weights to sample with next."""
-        group, shares = self.learner_group, _shares(samples, len(self.learners))
+        group, shares = self.learner_group, collected.shares
         steps = {NUM_ENV_STEPS_SAMPLED_LIFETIME: span.stop, NUM_ENV_STEPS_SAMPLED: len(span)}
         told: dict[str, Any] = {"timesteps": steps, "return_state": True}
         if self.plan.prioritises_snapshots:
-            episodes = Episodes.join([each.episodes for each in samples])
-            told["results"] = mirrors_results(episodes, self.plan)
+            told["results"] = mirrors_results(collected.episodes, self.plan)
         if group.is_local:
-            results = group.update(batch=shares[0], **told)
+            results = group.update(batch=shares[0].fetch(), **told)
         else:
             group.update(batches=shares, async_update=True, **told)
             results = finish_update(group)
@@ -263,20 +259,6 @@ class MARLAlgorithm(AlgorithmBase):
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
         self.env_steps, self.episodes = state.get("progress", (self.env_steps, self.episodes))
-
-
-def _shares(samples: list[Sample], learners: int) -> list[dict[str, Batch]]:
-    """The rows of all runners, dealt out to the learners."""
-    batches = {team: join([each.batches[team] for each in samples]) for team in samples[0].batches}
-    if learners == 1:
-        return [batches]
-    return [
-        {
-            team: rows.take(torch.arange(first, rows.rows, learners))
-            for team, rows in batches.items()
-        }
-        for first in range(learners)
-    ]
 
 
 def _in_rllib_terms(episodes: Episodes) -> dict[str, float]:

@@ -16,10 +16,11 @@ from marl_rllib.errors import InputError
 from marl_rllib.policy.store import Weights
 from marl_rllib.policy.team import EXTRA
 from marl_rllib.rllib.callbacks import Hooks
+from marl_rllib.rllib.delivery import Share
 from marl_rllib.rllib.relay import Relay
 from marl_rllib.rllib.rllib_internals import LearnerBase
+from marl_rllib.rllib.runner import usable_device
 from marl_rllib.training.league import League
-from marl_rllib.training.optimizers import load_moments
 from marl_rllib.training.updater import Hook, Updater
 from marl_rllib.trees import map_tensors
 
@@ -37,6 +38,7 @@ class JointLearner(LearnerBase):
     def build(self) -> None:
         if self.config.num_learners and self.config.relayed_as:
             Relay(self.config.relayed_as, "a learner").in_worker()
+        usable_device(self.config, self.config.num_gpus_per_learner)
         super().build()
 
     def configure_optimizers(self) -> None:
@@ -79,10 +81,12 @@ class JointLearner(LearnerBase):
         **kwargs: Any,
     ) -> dict[str, Any]:
         """Takes one collection, a Batch for each team, and runs the updates that fall due."""
+        batch = batch or training_data.batch
+        batch = batch.fetch() if isinstance(batch, Share) else batch
         stop = timesteps[NUM_ENV_STEPS_SAMPLED_LIFETIME]
         span = range(stop - timesteps[NUM_ENV_STEPS_SAMPLED], stop)
         self.before_gradient_based_update(timesteps=timesteps)
-        for team, rows in self.league.rows_to_learn(batch or training_data.batch).items():
+        for team, rows in self.league.rows_to_learn(batch).items():
             self.updaters[team].learn(rows, span)
         self.league.move_on(span, kwargs.get("results"))
         self.after_gradient_based_update(timesteps=timesteps)
@@ -126,10 +130,10 @@ class JointLearner(LearnerBase):
         super().set_state({key: each for key, each in state.items() if key != "optimizer"})
         for team, updater in self.updaters.items():
             updater.updates = state.get("updates", {}).get(team, updater.updates)
-            for phase, optimizer in updater.optimizers.items():
+            for phase in updater.optimizers:
                 if saved := state.get("optimizer", {}).get(f"{team}_{phase}"):
                     moments = convert_to_torch_tensor(saved["state"]["state"], self.device)
-                    load_moments(optimizer, moments)
+                    updater.load_moments(phase, moments)
 
     def follow_schedules(self, env_steps: int) -> None:
         for updater in self.updaters.values():

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
-from ray._private import ray_constants, state
+from ray._private import ray_constants
 from ray.experimental import internal_kv
 
 
@@ -42,11 +42,29 @@ def take(folder: str) -> list[str]:
     return texts
 
 
-def node_groups() -> list[tuple[dict[str, float], int]]:
-    """The resources and the greatest count of each kind of node, if an autoscaler has said."""
-    config = state.state.get_cluster_config()
-    groups = config.node_group_configs if config else ()
-    return [(dict(each.resources), each.max_count) for each in groups]
+def has_reporting_autoscaler() -> bool:
+    """Version 2, which KubeRay uses. A cluster of fixed size has one too, which starts nothing."""
+    from ray.autoscaler.v2.utils import is_autoscaler_v2
+
+    return bool(is_autoscaler_v2(fetch_from_server=True))
+
+
+class AutoscalerReport(NamedTuple):
+    round: int
+    starting: bool  # some node
+    refused: bool  # the placement group
+
+
+def autoscaler_report(group: str) -> AutoscalerReport:
+    from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
+
+    reply = internal_kv.internal_kv_get_gcs_client().get_cluster_status()
+    state = GetClusterStatusReply.FromString(reply).autoscaling_state
+    return AutoscalerReport(
+        state.autoscaler_state_version,
+        bool(state.pending_instance_requests or state.pending_instances),
+        any(group in each.details for each in state.infeasible_gang_resource_requests),
+    )
 
 
 def job_client(url: str, timeout: tuple[float, float]) -> Any:

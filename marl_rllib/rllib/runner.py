@@ -13,6 +13,7 @@ from ray.rllib.utils import force_list
 from ray.rllib.utils.checkpoints import Checkpointable
 from ray.rllib.utils.framework import get_device
 
+from marl_rllib.devices import require_usable, try_gpu
 from marl_rllib.envs.faults import already_told
 from marl_rllib.envs.lookup import Seat
 from marl_rllib.envs.make import make_env
@@ -28,6 +29,13 @@ from marl_rllib.training.collector import Collector, Sample
 from marl_rllib.training.evaluation import play_episodes
 from marl_rllib.training.game import Episodes
 from marl_rllib.training.plan import Plan
+
+
+def usable_device(config: AlgorithmConfig, gpus: float) -> torch.device:
+    """Raises, with the cause, if this process is to have a GPU on which torch cannot run."""
+    if gpus:
+        require_usable(try_gpu(get_device(config, gpus) if torch.cuda.is_available() else "cuda"))
+    return torch.device(get_device(config, gpus))
 
 
 class JointEnvRunner(EnvRunner, Checkpointable):
@@ -64,7 +72,7 @@ class JointEnvRunner(EnvRunner, Checkpointable):
         gpus = config.num_gpus_per_env_runner if self.worker_index else 0
         if not config.num_env_runners and not config.num_learners:
             gpus = config.num_gpus_per_learner
-        return torch.device(get_device(config, gpus if self.plan.batched else 0))
+        return usable_device(config, gpus if self.plan.batched else 0)
 
     def _make_env(self, settings: EnvSettings, copies: int) -> BatchedEnv:
         seat = Seat(self.worker_index, self.config.num_env_runners or 0)

@@ -4,6 +4,7 @@ RLlib's own calls skip a worker that is slow or dead, and hand errors back inste
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import ray
@@ -21,6 +22,10 @@ class Workers(Generic[Worker]):
     def __len__(self) -> int:
         return len(self._remote) or 1
 
+    @property
+    def are_remote(self) -> bool:
+        return bool(self._remote)
+
     def start(self, calls: Sequence[Callable[[Worker], Result]]) -> Callable[[], list[Result]]:
         """Starts a call on each of the first workers. The function returned waits for them all."""
         if not self._remote:
@@ -30,18 +35,29 @@ class Workers(Generic[Worker]):
             actor.apply.options(max_task_retries=self._retries).remote(call)
             for actor, call in zip(self._remote, calls, strict=False)
         ]
+        return partial(_results, started)
 
-        def finish() -> list[Result]:
-            waiting, results = started, {}
-            while waiting:  # in the order that they end: a learner that fails blocks the others
-                (ready,), waiting = ray.wait(waiting)
-                results[ready] = ray.get(ready)
-            return [results[each] for each in started]
-
-        return finish
+    def start_with_parts(
+        self, call: Callable[[Worker], list[Any]], parts: int
+    ) -> tuple[Callable[[], list[Any]], list[list[Any]]]:
+        """On all. `call` gives a result and then `parts`, of which remote ones stay references."""
+        if not self._remote:
+            result, *rest = call(self._local)
+            return lambda: [result], [rest]
+        options = {"max_task_retries": self._retries, "num_returns": 1 + parts}
+        started = [actor.apply.options(**options).remote(call) for actor in self._remote]
+        return partial(_results, [each[0] for each in started]), [each[1:] for each in started]
 
     def each(self, call: Callable[[Worker], Result]) -> list[Result]:
         return self.start([call] * len(self))()
 
     def first(self, call: Callable[[Worker], Result]) -> Result:
         return self.start([call])()[0]
+
+
+def _results(started: list[Any]) -> list[Any]:
+    waiting, results = started, {}
+    while waiting:  # in the order that they end: a learner that fails blocks the others
+        (ready,), waiting = ray.wait(waiting)
+        results[ready] = ray.get(ready)
+    return [results[each] for each in started]

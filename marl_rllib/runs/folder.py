@@ -99,6 +99,16 @@ class Trial:
         write_json(self.path / "stepped.json", content)
 
     @property
+    def device(self) -> str | None:
+        """Where it last learnt; None if it has not begun, or began before this was recorded."""
+        with suppress(InputError, KeyError):
+            return str(read_versioned(self.path / "device.json", FORMAT)["device"])
+        return None
+
+    def set_device(self, name: str) -> None:
+        write_json(self.path / "device.json", {"format": FORMAT, "device": name})
+
+    @property
     def params(self) -> dict[str, Any] | None:
         """A sweep's values, by key; None until they are chosen, and outside a sweep."""
         try:
@@ -279,6 +289,7 @@ class Run:
                     "env_steps": latest.get("env_steps", 0),
                     "return": latest.get("evaluation/return/mean", latest.get("return/mean")),
                     "seconds": latest.get("seconds", 0),
+                    "device": trial.device,
                     "params": without_secrets(trial.params or {}),
                     "seconds_since_step": (
                         trial.seconds_since_step if alive and state == "running" else None

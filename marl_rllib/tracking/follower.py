@@ -25,6 +25,7 @@ SECONDS_BETWEEN_READS = 2
 SECONDS_BETWEEN_VIDEOS = 60
 SECONDS_BETWEEN_TRIES = 15  # to connect, at first
 VIDEO = "evaluation/video"
+_DELETED = "previously created and deleted"
 _EXIT_CODES = {"failed": 1, "interrupted": 255}  # wandb's own code for Ctrl-C
 
 
@@ -38,6 +39,7 @@ class RunFollower(threading.Thread):
         self._filming: Future[Path] | None = None
         self._filmed_step, self._filmed_at = 0, time.monotonic()
         self._row_is_open = False
+        self._deleted = 0  # of the W&B runs that this trial has had
 
     def end(self, state: State) -> None:
         if not self._ended.is_set():
@@ -87,7 +89,11 @@ class RunFollower(threading.Thread):
                 return self._open("online")
             except (wandb.Error, TimeoutError) as error:
                 print(error)
-                cause = str(error).strip().rpartition("\n")[2]
+                if _DELETED in str(error):  # W&B refuses that id from then on
+                    self._deleted += 1
+                    self._say(f"the run of {self._trial.name} was deleted, so it gets a new one.")
+                    continue
+                cause = str(error).strip().partition("\nConsider")[0].rpartition("\n")[2]
                 self._say(f"no connection, and training goes on without waiting for one: {cause}")
             if self._ended.wait(pause):
                 break
@@ -98,6 +104,7 @@ class RunFollower(threading.Thread):
         """The same run every time, also after the run's folder has moved."""
         settings, config, trial = self._assignment.settings, self._config(), self._trial
         run_id = f"{self._assignment.run.id}-{trial.name}"
+        run_id += f"-{self._deleted + 1}" * bool(self._deleted)
         group = "-".join(filter(None, (settings.group or config["name"], trial.setting)))
         try:
             return wandb.init(

@@ -3,10 +3,13 @@
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, cast
 
 import torch
 
+from marl_rllib.compiling.captured import Captured
 from marl_rllib.data.batch import Batch, TeamObservation
+from marl_rllib.envs.batched.base import FixedLengthEnv
 from marl_rllib.envs.copies import Copies
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.errors import InputError
@@ -18,6 +21,7 @@ from marl_rllib.training.allocator import keep_freed_memory
 from marl_rllib.training.game import Episodes, Game, Move
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.rows import Rows
+from marl_rllib.training.stepper import traceable
 from marl_rllib.training.survey import doubt_late_pay, earns_alone
 
 Memories = dict[str, Memory]  # by team
@@ -48,7 +52,7 @@ class Collector:
             )
         keep_freed_memory()
         self._plan, self._env, self._policies, self._runner = plan, env, policies, runner
-        self._acts = acts
+        self._acts, self._room = acts, plan.row_length - plan.burn_in
         env.with_state = plan.reads_state
         if isinstance(env, Copies):
             env.states.strict = True
@@ -68,6 +72,10 @@ class Collector:
         self.game.stepper.speed_up(plan.speedups)
         self._prefix: list[Move] = []  # the last call's final moves, for burn-in
         self._memories: list[Memories] = []  # as they were before each of those
+        self._graph: Captured[tuple[Any, dict[str, Batch]]] | None = None
+        clocked = traceable(env)
+        if clocked and not clocked.ends_early and plan.speedups.graphs_on(env.device):
+            self._graph = Captured("A collection", self._alone, [exploring, clocked.generator])
 
     def save(self) -> bytes | None:
         """The episodes under way, if the environment can give its state."""
@@ -97,14 +105,44 @@ class Collector:
         restore(self.policy.generator, state["generator"], env_steps)
 
     def collect(self) -> Sample:
+        if self._graph and (clocked := traceable(self._env)):
+            self._schedule = _schedule(int(clocked.time[0]), clocked.length, self._room)
+            state, batches = self._graph(self._take_out(), key=self._schedule)
+            self._put_back(state)
+            env_steps = self._schedule[0] * self._env.copies
+        else:
+            batches, env_steps = self._collect()
+        if any(earns_alone(it) and _paid_late(batches[n]) for n, it in self._plan.teams.items()):
+            doubt_late_pay()
+        return Sample(batches=batches, episodes=self.game.finished(), env_steps=env_steps)
+
+    def _take_out(self) -> tuple[Any, ...]:
+        return (
+            cast(FixedLengthEnv, self._env).tensors,
+            self.game.take_out(),
+            self._prefix,
+            self._memories,
+        )
+
+    def _put_back(self, state: tuple[Any, ...]) -> None:
+        tensors, game, self._prefix, self._memories = state
+        vars(self._env).update(tensors)
+        self.game.put_back(game)
+
+    def _alone(self, state: tuple[Any, ...]) -> tuple[Any, dict[str, Batch]]:
+        """A collection as a function of tensors."""
+        self._put_back(state)
+        batches, _ = self._collect()
+        return self._take_out(), batches
+
+    def _collect(self) -> tuple[dict[str, Batch], int]:
         plan, old, old_memories = self._plan, self._prefix, self._memories
         # Rows that begin with their episodes need no prefix. Once one has not, all have one.
         prefix = plan.burn_in if old or not plan.episodes_per_row else 0
         first_memories = self.policy.memories
-        moves, memories, env_steps = self._play(plan.row_length - plan.burn_in)
-        rows = Rows(old, moves, prefix, plan.row_length - plan.burn_in)
-        last = moves[-1]
-        if plan.burn_in and (prefix or not (last.terminated | last.truncated).all()):
+        moves, memories, env_steps = self._play(self._room)
+        rows = Rows(old, moves, prefix, self._room)
+        if plan.burn_in and (prefix or not self._all_ended(moves[-1])):
             kept = plan.burn_in + sum(move.only is not None for move in moves)
             self._prefix, self._memories = (old + moves)[-kept:], (old_memories + memories)[-kept:]
 
@@ -125,9 +163,10 @@ class Collector:
                 history=memory.history,
                 memory=memory.memory,
             )
-            if earns_alone(about) and _paid_late(batches[team]):
-                doubt_late_pay()
-        return Sample(batches=batches, episodes=self.game.finished(), env_steps=env_steps)
+        return batches, env_steps
+
+    def _all_ended(self, last: Move) -> bool:
+        return self._schedule[1] if self._graph else bool((last.terminated | last.truncated).all())
 
     def _play(self, room: int) -> tuple[list[Move], list[Memories], int]:
         """Moves that fill `room` steps, the memories before the last few, and the steps played.
@@ -137,12 +176,19 @@ class Collector:
         """
         moves: list[Move] = []
         memories: deque[Memories] = deque(maxlen=self._plan.burn_in)
+
+        def play(steps: int) -> None:
+            for _ in range(steps):
+                memories.append(self.policy.memories)
+                moves.append(self.game.step(explore=True))
+
+        if self._graph:
+            play(self._schedule[0])
+            return moves, list(memories), len(moves) * self._env.copies
         filled = torch.zeros(self._env.copies, dtype=torch.long, device=self._env.device)
         # So many steps fit whatever happens in them, so that a GPU is seldom asked.
         while (safe := (room - int(filled.max()) + 1) // 2) > 0:
-            for _ in range(safe):
-                memories.append(self.policy.memories)
-                moves.append(self.game.step(explore=True))
+            play(safe)
             ends = [flags for each in moves[-safe:] for flags in (each.terminated, each.truncated)]
             filled = filled + safe + torch.stack(ends).sum(0)
         latest, env_steps = list(memories), len(moves) * self._env.copies
@@ -152,6 +198,15 @@ class Collector:
             filled = filled + only + (move.terminated | move.truncated)
             env_steps += count
         return moves, latest, env_steps
+
+
+def _schedule(time: int, length: int, room: int) -> tuple[int, bool]:
+    """The steps that fill a row when all episodes have `length`, and whether the last ends one."""
+    steps = 0
+    while room > 0:
+        steps += 1
+        room -= 1 + ((time + steps) % length == 0)
+    return steps, (time + steps) % length == 0
 
 
 def _paid_late(batch: Batch) -> bool:

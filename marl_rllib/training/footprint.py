@@ -1,5 +1,6 @@
 """An estimate of the memory that a trial needs, made before any of it is taken."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from marl_rllib.training.storage import stored_types
 from marl_rllib.training.teams import Team
 
 GIB = 2**30
-_LIMIT_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+GROUPS, OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _REMEDIES = {
     "collection": "lower resources.envs or rollout.steps",
     "replay": "lower algorithm.replay_steps or algorithm.replay_gib",
@@ -105,12 +106,24 @@ def _per_agent(path: str, method: Method[Any]) -> bool:
     return not (once or path.startswith("mixer"))
 
 
+def _limit_files() -> Iterator[Path]:
+    """Those of this process's control group and of each above it, in both versions of cgroups."""
+    for line in OWN_GROUPS.read_text().splitlines() if OWN_GROUPS.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        own = Path(path.lstrip("/"))
+        for group in (own, *own.parents):
+            if not controllers:
+                yield GROUPS / group / "memory.max"
+            elif "memory" in controllers.split(","):
+                yield GROUPS / "memory" / group / "memory.limit_in_bytes"
+
+
 def machine_bytes() -> int:
-    """This machine's memory, or its container's limit."""
+    """This machine's memory, or the limit of its container or its job."""
     limits: list[int] = [psutil.virtual_memory().total]
-    for file in _LIMIT_FILES:
+    for file in _limit_files():
         with suppress(OSError, ValueError):
-            limits.append(int(Path(file).read_text()))
+            limits.append(int(file.read_text()))
     return min(limits)
 
 

@@ -35,7 +35,8 @@ class Episodes:
         return len(self.lengths)
 
     def where(self, keep: Tensor) -> "Episodes":
-        return map_tensors(lambda tensor: tensor[keep], self)
+        kept = keep.nonzero()[:, 0]
+        return map_tensors(lambda tensor: tensor.index_select(0, kept), self)
 
     @staticmethod
     def join(parts: Sequence["Episodes"]) -> "Episodes":
@@ -47,6 +48,7 @@ class Episodes:
         return map_tensors(lambda *tensors: torch.cat(tensors), *filled)
 
 
+@tensor_tree
 @dataclass(kw_only=True)
 class Move:
     """One step of all copies."""
@@ -120,12 +122,27 @@ class Game:
     def finished(self) -> Episodes:
         """The episodes that ended since the last call, on the CPU."""
         peaks, self._peaks = self._peaks, {}
-        for source, values in peaks.items():
-            self._examine(source, values)
-        ended = self._ended or [(self._so_far(), self._copies < 0)]
-        self._ended = []
-        episodes, over = zip(*ended, strict=True)
-        return map_tensors(Tensor.cpu, Episodes.join(episodes).where(torch.cat(over)))
+        usual = [(values < self._limits[source]).all() for source, values in peaks.items()]
+        if usual and not torch.stack(usual).all():
+            for source, values in peaks.items():
+                self._examine(source, values)
+        (episodes, over), self._ended = self._joined(), []
+        return map_tensors(Tensor.cpu, episodes.where(over))
+
+    def _joined(self) -> tuple[Episodes, Tensor]:
+        episodes, over = zip(*self._ended or [(self._so_far(), self._copies < 0)], strict=True)
+        return Episodes.join(episodes), torch.cat(over)
+
+    def take_out(self) -> tuple[Any, ...]:
+        """Every tensor that a step replaces, bar the environment's."""
+        ended = [self._joined()] if self._ended else []
+        held = self.observations, self._returns, self._lengths, self._survivors
+        return *held, self.policy.memories, dict(self.info.held), dict(self._peaks), ended
+
+    def put_back(self, taken: tuple[Any, ...]) -> None:
+        self.observations, self._returns, self._lengths, self._survivors, *rest = taken
+        self.policy.memories, info, peaks, ended = rest
+        self.info.held, self._peaks, self._ended = dict(info), dict(peaks), list(ended)
 
     def get_state(self) -> dict[str, Any]:
         """Between calls of finished()."""

@@ -12,13 +12,24 @@ from marl_rllib.errors import InputError
 from marl_rllib.torch_internals import Adam
 
 
-def make_optimizer(phase: Phase, settings: MethodSettings) -> torch.optim.Optimizer:
-    """A phase's several are kept as one, in which each has its own aliases of the parameters."""
+def make_optimizer(
+    phase: Phase, settings: MethodSettings, captured: bool = False
+) -> torch.optim.Optimizer:
+    """A phase's several are kept as one, in which each has its own aliases of the parameters.
+
+    One that is `captured` in a CUDA graph keeps its rate on the device.
+    """
     eps, parameters = settings.optimizer_eps, list[Tensor](phase.parameters)
     parameters += [each.detach() for _ in range(1, phase.optimizers) for each in phase.parameters]
+    lr = parameters[0].new_zeros(()) if captured else 0.0
     if settings.optimizer == "rmsprop":
-        return torch.optim.RMSprop(parameters, eps=eps, foreach=True)
-    return Adam(parameters, eps=eps, fused=True)
+        return torch.optim.RMSprop(parameters, lr, eps=eps, foreach=True, capturable=captured)
+    return Adam(parameters, lr, eps=eps, fused=True)
+
+
+def set_rate(optimizer: torch.optim.Optimizer, rate: float) -> None:
+    (group,) = optimizer.param_groups
+    group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate
 
 
 def load_moments(optimizer: torch.optim.Optimizer, moments: Mapping[int, Any]) -> None:

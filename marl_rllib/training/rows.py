@@ -40,8 +40,12 @@ class Rows:
         # A move's `after` is the next one's `before` unless a copy was reset, so stack each once.
         frames = {id(each): each for move in moves for each in (move.before, move.after)}
         position = {key: index for index, key in enumerate(frames)}
-        pairs = [[position[id(move.before)], position[id(move.after)]] for move in moves]
-        before, after = torch.tensor([*pairs, [len(frames)] * 2], device=time.device).unbind(1)
+        if len(frames) == 2 * blank:  # as on a GPU, where copying a list to it would be a wait
+            pairs = torch.arange(2 * blank + 2, device=time.device).clamp(max=2 * blank)
+        else:
+            found = [position[id(each)] for move in moves for each in (move.before, move.after)]
+            pairs = torch.tensor([*found, len(frames), len(frames)], device=time.device)
+        before, after = pairs.view(-1, 2).unbind(1)
         leaving, arriving = (pad(self._move, side, value=blank) for side in ((0, 1), (1, 0)))
         self._frames = list(frames.values())
         self._frame = torch.where(leaving < blank, before[leaving], after[arriving])

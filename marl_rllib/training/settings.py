@@ -21,7 +21,8 @@ class Resources(Settings):
     learners: Annotated[Natural, Field(le=64)] = 0
     """Processes that learn, and average their gradients; 0 learns in the trial's own."""
     gpus: Annotated[NonNegative, Field(le=1)] | None = None
-    """Each learner's share of a GPU; auto (or null) takes a whole one each if there are enough."""
+    """Each learner's share of a GPU; with auto (or null), trials share the GPUs that are up, as far
+    as memory allows."""
     overlap: bool = False
     """Runners sample while the learner learns, with weights one collection old. For replay."""
     restarts: Annotated[Natural, Field(le=1_000)] = 10
@@ -32,7 +33,7 @@ class Resources(Settings):
     """Compile losses, the policy and built-in environments; auto (or null) does so on a CPU, in
     runs that are long enough to repay it, and have no callbacks."""
     cuda_graphs: bool = False
-    """On a GPU, launch each loss and each step of a batched environment as a CUDA graph."""
+    """On a GPU, launch each update and each collection as a CUDA graph. It is for one learner."""
     bf16: bool = False
     """Multiply the losses' matrices in bfloat16. Weights and sums stay in 32 bits."""
 

@@ -33,14 +33,12 @@ def speedups(
     )
     learning = [team for team in teams.values() if team.learns]
     per_step = (POLICY_STEP * len(teams) + ENVIRONMENT_STEP * bool(traceable(env))) / copies
-    if asked.learners <= 1:
-        per_step += sum(map(_saved_in_learning, learning))
+    per_step += sum(map(_saved_in_learning, learning))
     # Without `steps`, a caller in Python may stop at any time.
     saved = per_step * trial.steps * ("steps" in trial.model_fields_set)
     repays = built_in and not asked.gpus and saved >= START_UP * len(learning)
-    return Speedups(
-        repays if asked.compile is None else asked.compile, asked.cuda_graphs, asked.bf16
-    )
+    compiles = repays if asked.compile is None else asked.compile
+    return Speedups(compiles, asked.cuda_graphs and asked.learners <= 1, asked.bf16, built_in)
 
 
 def _saved_in_learning(team: Team) -> float:

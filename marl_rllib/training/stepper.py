@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from marl_rllib.compiling.compiled import Compiled, Speedups
+from marl_rllib.compiling.compiled import Speedups
 from marl_rllib.data.batch import TeamObservation
 from marl_rllib.envs.batched.base import FixedLengthEnv
 from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
@@ -56,7 +56,7 @@ class Stepper:
     def speed_up(self, speedups: Speedups) -> None:
         """From now on it always explores."""
         env, policy = self._env, self._policy
-        if not speedups.trace_on(env.device):
+        if not (speedups.compile or speedups.graphs_on(env.device)):
             return
         built_in = traceable(env)
         generators = [policy.generator, *([built_in.generator] if built_in else [])]
@@ -74,7 +74,7 @@ class Stepper:
                 result = function(argument, *fixed)
                 return save(), result
 
-            graph = Compiled(name, pure, speedups, generators)
+            graph = speedups.faster(name, pure, env.device, generators)
 
             def call(argument: Any, *_: bool) -> Result:
                 state, result = graph(save(), argument)

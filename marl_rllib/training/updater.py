@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from marl_rllib.algorithms.method import Loss, Method, Phase
-from marl_rllib.algorithms.settings import MethodSettings
-from marl_rllib.compiling.compiled import Compiled
+from marl_rllib.algorithms.settings import MethodSettings, TargetSettings
+from marl_rllib.compiling import tracer
+from marl_rllib.compiling.captured import Captured
 from marl_rllib.data import replicas
 from marl_rllib.data.batch import Batch
 from marl_rllib.errors import NonFiniteError, unknown
@@ -22,7 +23,7 @@ from marl_rllib.networks.per_agent import only_agents
 from marl_rllib.seeds import generator, restore
 from marl_rllib.settings import at
 from marl_rllib.training.buffers import make_buffer
-from marl_rllib.training.optimizers import descend, load_moments, make_optimizer
+from marl_rllib.training.optimizers import descend, load_moments, make_optimizer, set_rate
 from marl_rllib.training.plan import Plan
 
 
@@ -68,12 +69,18 @@ class Updater:
         self._settings: MethodSettings = method.settings
         own = (team, replicas.rank) if replicas.rank else (team,)
         method.generator = generator(device, plan.seed, "losses", *own)
-        # Another team's method, when asked for its next actions, draws from its own generator.
-        self.generators = [method.generator]
         drawing = generator(device, plan.seed, "replay", *own)
+        # Another team's method, when asked for its next actions, draws from its own generator.
+        self.generators = [method.generator, drawing]
         self.buffer = make_buffer(self._settings, plan, team, drawing)
         self.phases = list(method.named_phases.values())
-        self.optimizers = {each.name: make_optimizer(each, self._settings) for each in self.phases}
+        whole = plan.speedups.graphs_on(device) and plan.speedups.built_in
+        self.optimizers = {it.name: make_optimizer(it, self._settings, whole) for it in self.phases}
+        title = f"An update of team {team!r}"
+        self._graph = Captured(title, self._update_alone, self.generators) if whole else None
+        self._lengths: dict[
+            torch.Size, int
+        ] = {}  # how many updates a batch of some shape counts as
         self._prepare: Callable[[Batch], Batch] = method.prepare
         if type(method).prepare is not Method.prepare:
             # Once for several updates, it takes too small a share of the time to repay compiling.
@@ -95,18 +102,48 @@ class Updater:
         for phase in self.phases:
             plain = isinstance(phase.lr, int | float)
             rate = at(phase.lr, env_steps, run_steps) * (decay if plain else 1)
-            self.optimizers[phase.name].param_groups[0]["lr"] = rate
+            set_rate(self.optimizers[phase.name], rate)
         self.method.follow_schedules(env_steps, run_steps)
 
     def learn(self, fresh: Batch, span: range) -> None:
         """Takes the rows of the environment steps in `span`, and runs the updates that fall due."""
         self.method.observe(fresh)
         for batch in self.buffer.batches(fresh, span):
-            with only_agents(self.method, batch.agents):
-                self.method.update(self._prepare(batch), self)
-            self._count()
+            if self._graph and not (self.before_update or self.after_update):
+                self._launch(self._graph, batch)
+            else:
+                self._update(batch)
         self.follow_schedules(span.stop)
         self._read_pending(span.stop)
+
+    def _update(self, batch: Batch) -> None:
+        with only_agents(self.method, batch.agents):
+            self.method.update(self._prepare(batch), self)
+        self._count()
+
+    def _update_alone(self, batch: Batch) -> dict[str, Tensor]:
+        """Gives its metrics, and leaves Python's counts as they were, as a graph would."""
+        updates, pending, self._pending = self.updates, self._pending, defaultdict(list)
+        try:
+            self._update(batch)
+            return {phase: torch.vstack(rows) for phase, rows in self._pending.items()}
+        finally:
+            self.updates, self._pending = updates, pending
+
+    def _launch(self, graph: Captured[dict[str, Tensor]], batch: Batch) -> None:
+        """The whole update as one graph, unless it is the first or copies the target networks."""
+        first, length = self.updates, self._lengths.get(batch.valid.shape)
+        settings, period = self._settings, math.inf
+        if isinstance(settings, TargetSettings) and settings.target_update == "hard":
+            period = settings.target_period
+        if length is None or first // period < (first + length) // period:
+            self._update(batch)
+            self._lengths[batch.valid.shape] = self.updates - first
+            return
+        turn = first % math.lcm(*(phase.period for phase in self.phases))
+        for phase, rows in graph(batch, key=turn).items():
+            self._pending[phase].append(rows)
+        self.updates = first + length
 
     def _prepared(self, batch: Batch) -> Batch:
         with torch.no_grad(), only_agents(self.method, batch.agents), along_rows(batch.played):
@@ -123,6 +160,7 @@ class Updater:
             self.method.after_update(self.updates)
 
     def shuffled(self, count: int) -> list[int]:
+        self._graph = None  # which would always take one order
         stream = generator(torch.device("cpu"), self._plan.seed, "order", self.team, self.updates)
         return torch.randperm(count, generator=stream).tolist()
 
@@ -151,10 +189,19 @@ class Updater:
         ]
 
     def _faster(self, name: str, function: Callable[[Batch], Result]) -> Callable[[Batch], Result]:
-        speedups, title = self._plan.speedups, f"The {name} of team {self.team!r}"
-        if replicas.count > 1 or not speedups.trace_on(self._device):
-            return function
-        return Compiled(title, function, speedups, self.generators, self.method.buffers())
+        turn = torch.zeros(1, device=self._device)
+
+        def among_learners(batch: Batch) -> Result:
+            with replicas.rehearsing(tracer.under_way.get(), turn):
+                return function(batch)
+
+        return self._plan.speedups.faster(
+            f"The {name} of team {self.team!r}",
+            among_learners if replicas.count > 1 else function,
+            self._device,
+            self.generators,
+            self.method.buffers(),
+        )
 
     def _gradients(self, phases: Sequence[Phase], batch: Batch) -> list[Gradients]:
         """One forward and backward pass. This is the part that is compiled."""
@@ -197,7 +244,7 @@ class Updater:
 
     def _read_pending(self, env_steps: int) -> None:
         for phase, pending in self._pending.items():
-            rows = torch.stack(pending).tolist()
+            rows = torch.vstack(pending).tolist()
             for norm, loss, *_ in rows:
                 if not math.isfinite(loss + norm):
                     source = "gradient" if math.isfinite(loss) else "loss"
@@ -217,7 +264,7 @@ class Updater:
         means = {name: total / count for name, (total, count) in self._totals.items()}
         self._totals = {}
         self._watch([each for name, each in means.items() if name.endswith("/value")])
-        rates = {f"{name}/lr": each.param_groups[0]["lr"] for name, each in self.optimizers.items()}
+        rates = {f"{k}/lr": float(it.param_groups[0]["lr"]) for k, it in self.optimizers.items()}
         exploration = float(self.method.policy.head.exploration)
         return {**means, **rates, "exploration": exploration, "updates": self.updates}
 
@@ -248,11 +295,16 @@ class Updater:
             "feed": self.buffer.get_state(),
         }
 
+    def load_moments(self, phase: str, moments: Mapping[int, Any]) -> None:
+        load_moments(self.optimizers[phase], moments)
+        if self._graph:
+            self._graph.forget()
+
     def set_state(self, state: dict[str, Any], env_steps: int, own: bool) -> None:
         """If the state is not this learner's `own`, its random streams and data are not taken."""
         self.method.load_state_dict(state["weights"])
-        for name, optimizer in self.optimizers.items():
-            load_moments(optimizer, state["optimizers"][name])
+        for name in self.optimizers:
+            self.load_moments(name, state["optimizers"][name])
         self.updates = state["updates"]
         restore(self.method.generator, state["generator"] if own else None, env_steps)
         self.buffer.set_state(state["feed"] if own else {}, env_steps)

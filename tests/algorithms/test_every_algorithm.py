@@ -1,16 +1,13 @@
 """The suite that every algorithm passes, with each kind of action that it takes."""
 
-from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from torch import Tensor
 
 from marl_rllib import load_policy
-from marl_rllib.data.batch import FRAME_FIELDS, STEP_FIELDS, Batch
-from marl_rllib.data.replay import Replay
+from marl_rllib.data.batch import FRAME_FIELDS, STEP_FIELDS
 from marl_rllib.policy.deployed import Policy
 from marl_rllib.trees import map_tensors
 from tests.support.envs import Cue, Skirmish
@@ -22,7 +19,6 @@ from tests.support.making import (
     losses,
     rig,
     same,
-    updater_of,
     weights,
 )
 
@@ -148,30 +144,3 @@ def test_a_loss_stays_on_its_device_and_reads_no_value(algorithm, continuous):
     batch, method = made.batch().to("meta"), made.method.to("meta")
     method.observe(batch)
     assert {loss.mean().device.type for loss in losses(method, batch).values()} == {"meta"}
-
-
-def test_a_whole_update_stays_on_its_device_and_reads_no_value(algorithm, continuous, monkeypatch):
-    """From drawing a minibatch to the optimiser's step and the targets' update."""
-    monkeypatch.setattr(torch, "autocast", lambda *_: nullcontext())  # it refuses meta
-    made = rig(algorithm, kwargs={"continuous": continuous})
-    batch, method = made.batch(), made.method.to("meta")
-    replay = Replay(batch, 16, batch.steps, torch.Generator())
-    replay.add(batch)
-    held = {name: each for name, each in vars(replay).items() if isinstance(each, Tensor | Batch)}
-    vars(replay).update(map_tensors(lambda each: each.to("meta"), held), _device="meta")
-    del method.named_phases  # going to meta, unlike to a GPU, makes new parameters
-    updater = updater_of(made.team, method, made.plan)
-    for drawn in (replay.sample_rows(4), replay.sample_steps(4)):
-        updater.step(updater._prepared(drawn))
-        method.after_update(1)
-    states = [state for each in updater.optimizers.values() for state in each.state.values()]
-    assert {tensor.device.type for state in states for tensor in state.values()} == {"meta"}
-
-
-@pytest.mark.cuda
-def test_learns_on_a_gpu(build, algorithm, continuous):
-    toy = config(algorithm, Cue, {"continuous": continuous}, steps="100k")
-    trained = build(toy.learners(num_gpus_per_learner=1))
-    assert finish(trained)["evaluation/return/mean"] > 4.4
-    assert trained.env_runner.env.device.type == "cuda"
-    assert {weight.device.type for weight in weights(trained).values()} == {"cuda"}

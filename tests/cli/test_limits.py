@@ -1,6 +1,7 @@
 import pytest
 
 from marl_rllib.launch.tuner import _local_cpus
+from marl_rllib.training import footprint
 from tests.support.paths import ENVS
 from tests.support.tuning import experiment_of
 
@@ -49,3 +50,21 @@ def test_what_is_only_large_is_allowed(dry_run):
 def test_a_local_ray_is_sized_for_the_trials_that_there_are(tmp_path):
     keys = {"env": "batched/two_step", "algorithm": "iql", "tune": {"concurrency": 10**12}}
     assert _local_cpus(experiment_of(tmp_path, **keys)) is None
+
+
+@pytest.mark.parametrize(
+    ("own", "limited"),
+    [
+        ("0::/slurm/job_7/step_0\n", "slurm/job_7/memory.max"),
+        ("3:cpu:/other\n2:memory:/slurm/job_7\n", "memory/slurm/job_7/memory.limit_in_bytes"),
+        ("0::/as/the/host/names/it\n", "memory.max"),  # a container sees its own as the root
+    ],
+)
+def test_the_memory_limit_is_that_of_the_job_or_the_container(tmp_path, monkeypatch, own, limited):
+    files = {"own": own, "slurm/job_7/step_0/memory.max": "max\n", limited: "12345\n"}
+    for name, text in (files | {"slurm/job_8/memory.max": "1\n"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(footprint, "GROUPS", tmp_path)
+    monkeypatch.setattr(footprint, "OWN_GROUPS", tmp_path / "own")
+    assert footprint.machine_bytes() == 12_345

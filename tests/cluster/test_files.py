@@ -57,6 +57,28 @@ def test_an_autoscaler_file_with_rays_defaults_is_valid_closed_and_on_spot(cloud
     assert {config["docker"]["image"], nodes["gpu"]["docker"]["worker_image"]} == IMAGES
 
 
+@pytest.mark.parametrize("cloud", ["aws", "gcp"])
+def test_rays_launcher_shows_a_gpu_workers_container_its_gpus(cloud):
+    from ray.autoscaler._private.command_runner import DockerCommandRunner
+
+    config, commands = yaml.safe_load((CLUSTER / f"{cloud}.yaml").read_text()), []
+    docker = config["docker"] | config["available_node_types"]["gpu"]["docker"]
+    host = {"log_prefix": "", "node_id": "0", "provider": None, "cluster_name": "marl"}
+    host |= {"auth_config": config["auth"], "process_runner": None, "use_internal_ip": True}
+    runner = DockerCommandRunner(docker | {"disable_shm_size_detection": True}, **host)
+    answers = {"Runtimes": b"nvidia-container-runtime", "Config.Env": b'["HOME=/home/marl"]'}
+
+    def over_ssh(command, **_):
+        commands.append(command)
+        return next((it for key, it in answers.items() if key in command), b"docker")
+
+    runner.ssh_command_runner.run = over_ssh
+    runner.run_init(as_head=False, file_mounts={}, sync_run_yet=True)
+    (started,) = (each for each in commands if "docker run" in each)
+    assert "--runtime=nvidia" in started and "--env NVIDIA_VISIBLE_DEVICES=all" in started
+    assert "marl-rllib:cuda" in started and "--env-file" in started
+
+
 def test_the_aws_nodes_are_requests_that_ec2s_api_describes():
     from botocore.loaders import Loader
     from botocore.model import ServiceModel

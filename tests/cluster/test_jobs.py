@@ -166,12 +166,18 @@ def test_the_rayjobs_script_trains_and_a_retry_resumes(command, cluster, project
         (mounted / file.name).symlink_to(f"..data/{file.name}")
     run = s3("runs/rayjob")
     submit = ["-m", "ray.scripts.scripts", "job", "submit", "--address", cluster.url, "--"]
-    for _ in range(2):  # a second `marl train` would be refused
+
+    def launch():
         entrypoint = ["bash", script, mounted, run]
         with running(*entrypoint, cwd=tmp_path, python=submit, env=cluster.variables) as ray:
             status, output, errors = ray.finish()
-        assert status == 0, output + errors
+        return status, output + errors
+
+    assert [launch()[0], launch()[0]] == [0, 0]
     assert json.loads(command("status", run, "--json"))[0]["state"] == "done"
+    (mounted / "my_env.py").write_text(ENVIRONMENT.replace("max_cycles=5", "max_cycles=6"))
+    status, printed = launch()
+    assert status and "Another experiment began the run" in printed
 
 
 def test_the_cluster_listens_on_loopback_only(cluster):

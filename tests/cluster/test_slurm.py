@@ -1,48 +1,45 @@
-"""cluster/slurm.sbatch under a real SLURM of one node, in a network that has only loopback."""
+"""cluster/slurm.sbatch under a real SLURM of two nodes, which are separate hosts."""
 
 import json
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
-import uuid
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import pytest
 
 from tests.support.cluster import wait_until
+from tests.support.hosts import ADDRESSES, needs_namespaces, network
 from tests.support.paths import ROOT
 
 pytestmark = [
     pytest.mark.slow,
+    needs_namespaces,
     pytest.mark.skipif(
-        os.geteuid() != 0 or not all(map(shutil.which, ("slurmctld", "slurmd", "munged"))),
-        reason="needs root, SLURM and munge",
+        not all(map(shutil.which, ("slurmctld", "slurmd", "munged"))),
+        reason="needs SLURM and munge",
     ),
 ]
 
+NODES = ("one", "two")
 CONFIGURATION = """
 ClusterName=test
-SlurmctldHost=localhost(127.0.0.1)
+SlurmctldHost=laptop
 SlurmUser=root
 AuthInfo=socket={folder}/munge.socket
 StateSaveLocation={folder}
-SlurmdSpoolDir={folder}
+SlurmdSpoolDir={folder}/%n
 SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
+SlurmdPidFile={folder}/%n.pid
 SlurmctldLogFile={folder}/slurmctld.log
-SlurmdLogFile={folder}/slurmd.log
+SlurmdLogFile={folder}/%n.log
 ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU_Memory
 SlurmdParameters=config_overrides
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=8
 PartitionName=all Nodes=ALL Default=YES
-"""
-# SLURM resolves no address at all on a machine whose only one is 127.0.0.1.
-NETWORK = "hostname localhost && ip link set lo up && ip address add 127.0.0.2/8 dev lo"
+""" + "".join(f"NodeName={it} NodeAddr={ADDRESSES[it]} CPUs=8 RealMemory=16384\n" for it in NODES)
 # The first attempt crawls, so that only the time limit can end it.
 CALLBACK = """
 import os, time, marl_rllib
@@ -57,52 +54,45 @@ class Crawl(marl_rllib.MARLCallback):
 @pytest.fixture
 def slurm(tmp_path):
     """Runs one of SLURM's commands, and gives its output."""
-    folder, mark = Path(tempfile.mkdtemp(prefix="slurm")), uuid.uuid4().hex
+    folder = Path(tempfile.mkdtemp(prefix="slurm"))
     folder.chmod(0o755)  # as munge demands
     (folder / "slurm.conf").write_text(CONFIGURATION.format(folder=folder))
     (folder / "key").write_bytes(os.urandom(64))
     (folder / "key").chmod(0o600)
-    variables = os.environ | {
-        "SLURM_CONF": str(folder / "slurm.conf"),
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        "HOME": str(tmp_path),
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # which keeps Ray on loopback
-        "MARL_TEST_MARK": mark,
-        "SPT_NOENV": "1",
-    }
+    with network() as net:
+        net.variables["SLURM_CONF"] = str(folder / "slurm.conf")
+        files = [f"--{name}-file={folder}/{name}" for name in ("key", "pid", "log", "seed")]
+        munge = net.laptop.serve(
+            "munged", "--foreground", f"--socket={folder}/munge.socket", *files
+        )
+        # The job's processes inherit the mark, and so end with the test.
+        variables = os.environ | net.variables | {"MARL_TEST_MARK": munge.mark, "SPT_NOENV": "1"}
 
-    files = [f"--{name}-file={folder}/{name}" for name in ("key", "pid", "log", "seed")]
-    munge = f"exec munged --foreground --socket={folder}/munge.socket {' '.join(files)}"
-    daemons = [subprocess.Popen(["unshare", "--net", "--uts", "sh", "-c", f"{NETWORK} && {munge}"])]
-    inside = ["nsenter", f"--target={daemons[0].pid}", "--net", "--uts"]
+        def slurm(*command):
+            line = [*net.laptop.prefix, "env", f"--chdir={tmp_path}", *map(str, command)]
+            return subprocess.run(
+                line, env=variables, capture_output=True, text=True
+            ).stdout.strip()
 
-    def slurm(*command):
-        options = {"env": variables, "cwd": tmp_path, "capture_output": True, "text": True}
-        return subprocess.run([*inside, *map(str, command)], **options).stdout.strip()
-
-    try:
         wait_until((folder / "munge.socket").exists, 20)
-        for name in ("slurmctld", "slurmd"):
-            daemons.append(subprocess.Popen([*inside, name, "-D"], env=variables))
-        wait_until(lambda: slurm("sinfo", "--noheader", "--format=%T") == "idle", 60)
+        net.laptop.serve("slurmctld", "-D")
+        for name in NODES:
+            net.add(name).serve("slurmd", "-D")
+        wait_until(lambda: slurm("sinfo", "--noheader", "--format=%T %D") == "idle 2", 60)
         yield slurm
-    finally:
-        ours = [each for d in daemons for each in psutil.Process(d.pid).children(recursive=True)]
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                if process in ours or process.environ().get("MARL_TEST_MARK") == mark:
-                    process.kill()
-        for daemon in daemons:
-            daemon.kill()
-            daemon.wait()
-        shutil.rmtree(folder, ignore_errors=True)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def test_a_job_saves_before_its_time_limit_is_requeued_and_finishes(slurm, tmp_path):
     (tmp_path / "crawl.py").write_text(CALLBACK)
     train = ["--algo", "ippo", "--env", "batched/simple_spread", "--steps", "60k"]
     script = [ROOT / "cluster" / "slurm.sbatch", "my run", *train, "--set=callbacks=crawl.py:Crawl"]
-    job = slurm("sbatch", "--parsable", "--output=log", *script)
+    script += ["--set=resources.env_runners=1"]  # which has to be on the other node
+    job = slurm("sbatch", "--parsable", "--output=log", "--nodes=2", "--cpus-per-task=1", *script)
+    assert "MinMemoryCPU=2G" in slurm("scontrol", "show", "job", job)
+    for own in ("--mem=3G", "--mem-per-cpu=1G"):
+        held = slurm("sbatch", "--parsable", "--hold", own, *script)
+        assert f"={own[-2:]}" in slurm("scontrol", "show", "job", held or 0), own
 
     def state():
         return slurm("squeue", "--noheader", "--states=all", "--format=%T", f"--job={job}")

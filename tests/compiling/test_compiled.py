@@ -3,10 +3,9 @@
 import pytest
 import torch
 
-from marl_rllib.compiling.compiled import MOST_SHAPES, Compiled, Speedups
+from marl_rllib.compiling.compiled import MOST_SHAPES, Compiled
 
 pytestmark = pytest.mark.usefixtures("traced_only")
-ON = Speedups(compile=True)
 
 
 def noisy_total():
@@ -26,7 +25,7 @@ def noisy_total():
 def test_draws_buffers_and_weights_behave_as_in_the_function():
     plain, _, plain_total, plain_weight = noisy_total()
     function, generator, total, weight = noisy_total()
-    compiled = Compiled("It", function, ON, [generator], [total])
+    compiled = Compiled("It", function, [generator], [total])
     x = torch.tensor([1.0, 2.0, 3.0])
     for other in (x, -x, torch.arange(6.0)[::2]):
         found, expected = (each(x, {"x": other, "no": None}) for each in (compiled, plain))
@@ -37,7 +36,7 @@ def test_draws_buffers_and_weights_behave_as_in_the_function():
 
 
 def test_shapes_past_the_limit_run_as_written():
-    compiled = Compiled("It", lambda x: x.cumsum(0), ON, [])
+    compiled = Compiled("It", lambda x: x.cumsum(0), [])
     for size in range(1, MOST_SHAPES + 3):
         assert compiled(torch.ones(size)).tolist() == list(range(1, size + 1))
     assert len(compiled.graphs) == MOST_SHAPES
@@ -51,7 +50,7 @@ def test_code_that_reads_a_value_runs_as_written_after_one_warning(read):
         total.add_(1)
         return x * 2 if read(x) > 0 else x
 
-    compiled = Compiled("The loss", function, ON, [], [total])
+    compiled = Compiled("The loss", function, [], [total])
     with pytest.warns(UserWarning, match="The loss runs uncompiled") as caught:
         assert [compiled(torch.tensor([x])).item() for x in (1.0, -1.0)] == [2, -1]
     assert len(caught) == 1 and total == 2

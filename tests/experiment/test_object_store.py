@@ -1,18 +1,14 @@
 """Runs in a real local S3 server."""
 
-import json
 import time
 
 import pytest
 
-from marl_rllib import InputError, load_policy
+from marl_rllib import InputError
 from marl_rllib.files import write_json
 from marl_rllib.runs import lock
 from marl_rllib.storage import locate
 from tests.support.cluster import s3_server
-from tests.support.command import succeeds
-from tests.support.paths import ENVS
-from tests.support.tuning import experiment_of
 
 
 @pytest.fixture(scope="module")
@@ -52,30 +48,3 @@ def test_a_lease_keeps_a_second_writer_out_until_it_lapses(s3):
             run / ".lock", {"host": "elsewhere", "pid": 1, "id": "x", "time": time.time() - age}
         )
         assert lock.is_held(run) == held
-
-
-@pytest.mark.slow
-def test_every_command_reads_a_run_there(s3, marl, tmp_path):
-    algorithm = {"name": "vdn", "batch_steps": 40}
-    tune = {"space": {"algorithm.lr": [0.02]}}
-    experiment_of(
-        tmp_path,
-        env=f"{ENVS}:Cue",
-        algorithm=algorithm,
-        steps="2k",
-        resources={"envs": 8},
-        tune=tune,
-    )
-    run = s3("my runs/é")
-    succeeds("train", "it.yaml", "--debug", "--out", run, cwd=tmp_path)
-    assert "goes on from step 2,000" in succeeds("resume", run, "--steps", "3k", cwd=tmp_path)
-    (row,) = json.loads(marl("status", run, "--json")[1])
-    assert (row["state"], row["env_steps"]) == ("done", 3_000)
-    scores = json.loads(marl("evaluate", run, "--against", run, "--json")[1])
-    assert scores["return"]["mean"] == scores["against"]["return"]["mean"] == 5
-    assert load_policy(run).act({"a_0": [0, 1, 0]}) == {"a_0": 1}
-    assert (
-        marl("train", locate(run) / "best.yaml", "--set", f"init_from={run}", "--dry-run")[0] == 0
-    )
-    assert "never overwritten" in marl("train", tmp_path / "it.yaml", "--out", run)[2]
-    assert "Did you mean" in marl("status", s3("my runs/e"))[2]

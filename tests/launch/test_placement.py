@@ -2,10 +2,10 @@
 
 import pytest
 import yaml
-from ray.core.generated import autoscaler_pb2
 
 from marl_rllib import InputError
 from marl_rllib.launch import placement
+from marl_rllib.launch.gpus import Sharing
 from marl_rllib.launch.job import Job
 from marl_rllib.launch.tuner import Trainable
 from marl_rllib.training.settings import Resources
@@ -24,9 +24,8 @@ from tests.support.tuning import experiment_of
     ],
 )
 def test_what_a_trial_asks_for(tmp_path, resources, gpus, expected):
-    job = Job(
-        experiment_of(tmp_path, env="x", algorithm="iql", resources=resources), tmp_path, None, gpus
-    )
+    experiment = experiment_of(tmp_path, env="x", algorithm="iql", resources=resources)
+    job = Job(experiment, tmp_path, None, Sharing(gpus))
     assert (
         Trainable.default_resource_request({"job": job, "trial": {"params": {}}}).bundles
         == expected
@@ -39,17 +38,8 @@ def test_a_request_that_can_never_be_met_fails_with_the_numbers(shared_ray):
         placement.require_room(Resources(env_runners=8, gpus=1))
 
 
-@pytest.mark.parametrize("autoscaler", [1, 2])
-def test_an_autoscaling_cluster_says_what_it_waits_for(
-    shared_ray, monkeypatch, tmp_path, autoscaler
-):
+def test_a_cluster_from_ray_up_says_what_it_waits_for(shared_ray, monkeypatch, tmp_path):
     groups = {"head": ({"CPU": 6}, 1), "gpu": ({"CPU": 4, "GPU": 1}, 2)}
-    config = autoscaler_pb2.ClusterConfig()
-    for resources, count in groups.values():
-        config.node_group_configs.add(resources=resources, max_count=count)
-    monkeypatch.setattr(
-        "ray._private.state.state.get_cluster_config", lambda: config if autoscaler == 2 else None
-    )
     kinds = {
         name: {"resources": it, "max_workers": n - (name == "head")}
         for name, (it, n) in groups.items()

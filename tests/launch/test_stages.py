@@ -46,7 +46,7 @@ def test_a_curriculum_resumes_exactly_from_any_step(build, tmp_path, algorithm):
     def outcome(name, stops):
         with created(experiment, tmp_path / name) as run:
             for stop in (*stops, 330):
-                training = Training(Job(experiment, run.path, None, 0), "seed-0", {})
+                training = Training(Job(experiment, run.path, None), "seed-0", {})
                 while training.step()["env_steps"] < stop:
                     pass
                 training.save()
@@ -90,7 +90,7 @@ def test_through_the_command(marl_on_shared_ray, tmp_path):
 def test_a_change_of_settings_keeps_replay_and_takes_effect(build, tmp_path):
     experiment = experiment_of(tmp_path, **keys())
     with created(experiment, tmp_path / "run") as run:
-        training = Training(Job(experiment, run.path, None, 0), "seed-0", {})
+        training = Training(Job(experiment, run.path, None), "seed-0", {})
         while training.step()["env_steps"] < 90:
             pass
         updater = training.algorithm.on_learner(lambda learner: learner.updaters["team"])
@@ -149,7 +149,7 @@ def test_a_stage_may_take_a_layer_from_the_critic(build, tmp_path):
     stages = [{"step": 60, "algorithm": {"critic_hidden": [64]}}]
     experiment = experiment_of(tmp_path, **keys("mappo", stages=stages))
     with created(experiment, tmp_path / "run") as run:
-        training = Training(Job(experiment, run.path, None, 0), "seed-0", {})
+        training = Training(Job(experiment, run.path, None), "seed-0", {})
         try:
             while (result := training.step())["env_steps"] < 90:
                 pass

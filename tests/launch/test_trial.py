@@ -17,7 +17,7 @@ def test_an_offer_from_pbt_is_taken_once_and_never_over_the_trials_own_progress(
     )
 
     def saved_after(iterations, trial, offered=None):
-        training = Training(Job(experiment, run.path, None, 0), run.trials[trial].name, {})
+        training = Training(Job(experiment, run.path, None), run.trials[trial].name, {})
         training.begin(offered)
         for _ in range(iterations):
             training.step()

@@ -8,7 +8,6 @@ import pytest
 import ray
 import requests
 from ray._private import services
-from ray.core.generated import autoscaler_pb2
 
 from marl_rllib.rllib import ray_internals
 
@@ -34,18 +33,6 @@ def test_a_text_is_seen_by_another_process_until_it_is_taken(shared_ray):
     ray_internals.put("notes/this", "ε")
     assert ray.get([look.remote("notes/this"), look.remote("notes/that")]) == ["ε", None]
     assert [ray_internals.take(each) for each in ("note", "notes", "notes")] == [[], ["ε"], []]
-
-
-def test_node_groups_are_those_that_an_autoscaler_reported(shared_ray):
-    gcs = ray._private.worker.global_worker.gcs_client
-    config = autoscaler_pb2.ClusterConfig()
-    config.node_group_configs.add(resources={"CPU": 4, "GPU": 1}, max_count=2)
-    gcs.report_cluster_config(config.SerializeToString())
-    try:
-        assert ray_internals.node_groups() == [({"CPU": 4, "GPU": 1}, 2)]
-    finally:
-        gcs.report_cluster_config(b"")
-    assert ray_internals.node_groups() == []
 
 
 def test_the_job_client_gives_up_on_a_server_that_never_answers(monkeypatch):

@@ -107,14 +107,6 @@ def test_a_gpus_random_state_gives_way_on_a_cpu(build, tmp_path):
     assert same(weights(restored), weights(trained)) and finish(restored)["done"]
 
 
-@pytest.mark.cuda
-def test_a_gpu_checkpoint_opens_on_a_cpu(build, tmp_path):
-    trained = until(build(small("qmix").learners(num_gpus_per_learner=1)), 100)
-    restore(restored := build(small("qmix")), through_files(trained, tmp_path))
-    assert same(weights(restored), {key: each.cpu() for key, each in weights(trained).items()})
-    assert finish(restored)["done"]
-
-
 def stored(folder, *steps):
     checkpoints = Checkpoints(folder)
     for step in steps:

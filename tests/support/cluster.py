@@ -1,20 +1,34 @@
 """Real servers on loopback: S3, and a Ray cluster from cluster/local.py."""
 
+import json
 import os
 import secrets
 import socket
 import subprocess
 import sys
+import tempfile
 import time
-import urllib.request
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 from unittest import mock
+
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from pyarrow import fs
 
 from tests.support.command import running
 from tests.support.paths import ROOT
 
 BUCKET = "marl"
+CREDENTIALS = {
+    "AWS_ACCESS_KEY_ID": "made-up-id",
+    "AWS_SECRET_ACCESS_KEY": "made-up-secret",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "MINIO_ROOT_USER": "made-up-id",
+    "MINIO_ROOT_PASSWORD": "made-up-secret",
+    "MINIO_UPDATE": "off",
+    "MINIO_BROWSER": "off",
+}
 
 
 def free_port():
@@ -32,38 +46,69 @@ def wait_until(condition, seconds=240):
 
 
 @contextmanager
-def s3_server():
-    """Yields a function from a key, such as "runs/a", to its URI.
+def _serving(command, port, variables=None):
+    """Processes that start inside the block inherit the `variables`, so start Ray after it."""
 
-    Processes that start inside the block inherit made-up credentials, so start Ray after it.
-    """
-    port = free_port()
-    variables = {
-        "AWS_ACCESS_KEY_ID": "made-up-id",
-        "AWS_SECRET_ACCESS_KEY": "made-up-secret",
-        "AWS_EC2_METADATA_DISABLED": "true",
-    }
-    server = subprocess.Popen(
-        [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)],
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    )
-
-    def made_bucket():
-        assert server.poll() is None, "moto's server did not start"
-        request = urllib.request.Request(f"http://127.0.0.1:{port}/{BUCKET}", method="PUT")
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with suppress(OSError), direct.open(request, timeout=30):
+    def listens():
+        assert server.poll() is None, f"{command} did not start"
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
             return True
 
-    try:
-        wait_until(made_bucket)
-        with mock.patch.dict(os.environ, variables):
-            query = f"endpoint_override=127.0.0.1:{port}&scheme=http&region=us-east-1"
-            yield lambda key: f"s3://{BUCKET}/{key}?{query}"
-    finally:
-        server.kill()
-        server.wait()
+    with mock.patch.dict(os.environ, variables or {}):
+        server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        try:
+            wait_until(listens)
+            yield
+        finally:
+            server.kill()
+            server.wait()
+
+
+def _with_bucket(port):
+    query = f"endpoint_override=127.0.0.1:{port}&scheme=http&region=us-east-1"
+    store, _ = fs.FileSystem.from_uri(f"s3://{BUCKET}?{query}&allow_bucket_creation=true")
+
+    def made():
+        with suppress(OSError):
+            return store.create_dir(BUCKET) is None
+
+    wait_until(made)
+    return lambda key: f"s3://{BUCKET}/{key}?{query}"
+
+
+@contextmanager
+def s3_server():
+    """moto's. Like the other servers, it yields a function from a key to its URI."""
+    port = free_port()
+    command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
+    with _serving(command, port, CREDENTIALS):
+        yield _with_bucket(port)
+
+
+@contextmanager
+def minio_server():
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        command = ["minio", "server", folder, "--address", f"127.0.0.1:{port}"]
+        with _serving([*command, "--certs-dir", f"{folder}/.certs"], port, CREDENTIALS):
+            yield _with_bucket(port)
+
+
+@contextmanager
+def gcs_server():
+    port = free_port()
+    command = [sys.executable, "-m", "gcp_storage_emulator", "start", "--in-memory"]
+    command += ["--host", "127.0.0.1", "--port", str(port), "--default-bucket", BUCKET]
+    # With a service account's key the client signs its own tokens, and asks no server for one.
+    key = rsa.generate_private_key(65_537, 2_048).private_bytes(
+        Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()
+    )
+    account = {"type": "service_account", "private_key": key.decode(), "private_key_id": "made-up"}
+    account |= {"client_email": "made-up@example.com", "token_uri": f"http://127.0.0.1:{port}"}
+    with tempfile.NamedTemporaryFile("w") as file:
+        print(json.dumps(account), file=file, flush=True)
+        with _serving(command, port, {"GOOGLE_APPLICATION_CREDENTIALS": file.name}):
+            yield lambda key: f"gs://{BUCKET}/{key}?endpoint_override=127.0.0.1:{port}&scheme=http"
 
 
 @contextmanager

@@ -22,5 +22,5 @@ def tuned(file, path):
     experiment, _ = resolve(read_experiment(file))
     with created(experiment, path) as run:
         cluster = tuner.Cluster(None, path.parent)
-        tuner.train(cluster, Job(experiment, path, None, 0), run, run.trials, lambda *args: None)
+        tuner.train(cluster, Job(experiment, path, None), run, run.trials, lambda *args: None)
     return run

@@ -61,10 +61,15 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.lines = defaultdict(dict)  # by run id, then by position
-        self.exit_codes, self.files = {}, {}
+        self.exit_codes, self.files, self.deleted = {}, {}, set()
 
     def history(self, run_id):
         return [json.loads(line) for _, line in sorted(self.lines[run_id].items())]
+
+    def delete(self, run_id):
+        """As the web page does. The service then refuses its id."""
+        self.deleted.add(run_id)
+        self.lines.pop(run_id)
 
     def stream(self, run_id, body):
         chunk = body.get("files", {}).get("wandb-history.jsonl", {"content": [], "offset": 0})
@@ -120,15 +125,20 @@ class _Handler(BaseHTTPRequestHandler):
             reply = self.server.stream(self.path.split("/")[-2], json.loads(content))
         elif self.path == "/graphql":
             body = json.loads(content)
-            reply = {"data": self.server.answer(body["query"], body.get("variables") or {})}
-        self._reply(reply)
+            variables = body.get("variables") or {}
+            if "upsertBucket" in body["query"] and variables.get("name") in self.server.deleted:
+                text = "was previously created and deleted; try a new run name"
+                error = {"message": f"run me/project/{variables['name']} {text}"}
+                return self._reply({"errors": [error], "data": {"upsertBucket": None}}, 409)
+            reply = {"data": self.server.answer(body["query"], variables)}
+        return self._reply(reply)
 
     def do_PUT(self):
         self.server.files[self.path[1:]] = self.rfile.read(int(self.headers["Content-Length"]))
         self._reply({})
 
-    def _reply(self, reply):
-        self.send_response(200)
+    def _reply(self, reply, status=200):
+        self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.end_headers()
         self.wfile.write(json.dumps(reply).encode())

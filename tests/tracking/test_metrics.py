@@ -51,13 +51,13 @@ def trial(tmp_path_factory, shared_ray):
     )
     with created(experiment, folder / "run") as run, pytest.MonkeyPatch.context() as patch:
         patch.setattr("ray.tune.trainable.trainable.DEFAULT_STORAGE_PATH", str(folder / "logs"))
-        lost = Training(Job(experiment, run.path, None, 0), "seed-0", {})
+        lost = Training(Job(experiment, run.path, None), "seed-0", {})
         for iteration in range(5):
             lost.step()
             if iteration == 1:
                 lost.save()
         lost.algorithm.stop()
-        restored = Training(Job(experiment, run.path, None, 0), "seed-0", {})
+        restored = Training(Job(experiment, run.path, None), "seed-0", {})
         while not restored.step()["done"]:
             pass
         restored.algorithm.stop()

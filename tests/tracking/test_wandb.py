@@ -187,6 +187,18 @@ def test_a_finished_run_that_was_never_tracked_is_caught_up(tmp_path, monkeypatc
 
 
 @pytest.mark.slow
+def test_a_run_that_was_deleted_there_is_sent_again_under_a_new_id(tmp_path):
+    run = shutil.copytree(SAMPLES / "run-format-1", tmp_path / "run")
+    with wandb_server() as server:
+        online = {"cwd": tmp_path, "env": {"WANDB_BASE_URL": server.url, "WANDB_API_KEY": KEY}}
+        succeeds("resume", run, "--set", "wandb.videos=0", **online)
+        server.delete(first := next(iter(server.lines)))
+        output = succeeds("resume", run, "--set", "wandb.videos=0", **online)
+    assert "was deleted" in output and "no connection" not in output
+    assert list(map(metrics, server.history(f"{first}-2"))) == list(Run(run).trial().metrics())
+
+
+@pytest.mark.slow
 def test_with_a_dead_server_training_finishes_and_is_kept_for_a_sync(tmp_path):
     experiment_of(tmp_path, **SMALL, wandb={"videos": 0})
     arguments = ["train", "it.yaml", "--debug", "--out", "run"]

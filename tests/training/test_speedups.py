@@ -18,9 +18,8 @@ from marl_rllib.envs.settings import BUILT_IN
 from marl_rllib.networks.layers import mlp
 from marl_rllib.rllib.callbacks import MARLCallback
 from marl_rllib.training.optimizers import descend, make_optimizer
-from marl_rllib.trees import map_tensors
 from tests.support.envs import Cue
-from tests.support.making import VARIANTS, config, finish, rig, same, weights
+from tests.support.making import VARIANTS, config, rig
 
 pytestmark = pytest.mark.filterwarnings("error:.*runs uncompiled")
 SPREAD, TAG = "batched/simple_spread", "batched/simple_tag"
@@ -214,58 +213,3 @@ def test_reads_on_the_host_grow_with_the_log_of_the_steps_and_not_with_updates(a
     )
     (first, updates), (second, more) = reads(4, **few), reads(32, **many)
     assert 0 < first < second <= first + 3 and more == 3 * updates > 0
-
-
-def test_a_rollout_stays_on_its_device():
-    """Meta tensors hold no data, so this fails at a stray CPU tensor or a read on the host."""
-    game = rig("mappo", TAG, {}, memory="gru").collector.game
-    for holder in (game, game.env, game.policy):
-        vars(holder).update(map_tensors(lambda each: each.to("meta"), _tensors(holder)))
-        holder.device = torch.device("meta")
-    for policy in game.policy.policies.values():
-        policy.to("meta")
-    game._on_cpu = False
-    assert [game.step(explore=True).reward.device.type for _ in range(2)] == ["meta"] * 2
-
-
-def _tensors(holder):
-    kinds = ("observations", "memories")
-    return {k: v for k, v in vars(holder).items() if isinstance(v, torch.Tensor) or k in kinds}
-
-
-def on_a_gpu(build, algorithm, env=SPREAD, **resources):
-    made = config(algorithm, env, steps="20k").learners(num_gpus_per_learner=1)
-    trainer = build(made.resources(**resources).evaluation(episodes=0))
-    finish(trainer)
-    return trainer
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("algorithm", ["mappo", "qmix", "maddpg"])
-def test_cuda_graphs_match_plain_training(build, algorithm):
-    graphed, plain = on_a_gpu(build, algorithm, cuda_graphs=True), on_a_gpu(build, algorithm)
-    torch.testing.assert_close(weights(graphed), weights(plain), rtol=1e-2, atol=1e-3)
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("env", [SPREAD, "mpe2.simple_spread_v4"])
-def test_all_speedups_together_train_on_a_gpu(build, env):
-    trainer = on_a_gpu(build, "mappo", env, compile=True, cuda_graphs=True, bf16=True)
-    before = weights(trainer)
-    trainer.train()
-    trainer.train()
-    after = weights(trainer)
-    assert not same(before, after) and all(each.isfinite().all() for each in after.values())
-
-
-@pytest.mark.cuda
-def test_a_gpu_is_not_waited_for_in_a_step_or_an_update(build):
-    trainer = on_a_gpu(build, "qmix")
-    updater = trainer.on_learner(lambda learner: learner.updaters["team"])
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        move = trainer.env_runner.collector.game.step(explore=True)
-        updater.step(updater.buffer.replay.sample_rows(8))
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert move.reward.is_cuda

@@ -36,6 +36,7 @@ class FixedLengthEnv(BatchedEnv):
     """Episodes of `length` steps, in which every agent lives throughout and may take any action."""
 
     terminates = False  # whether the last step is the task's end, or only a time limit
+    ends_early = False  # whether a subclass may end an episode sooner
 
     def __init__(self, spec: EnvSpec, length: int, copies: int, device: torch.device) -> None:
         self.spec, self.length, self.copies, self.device = spec, length, copies, device

@@ -1,0 +1,4 @@
+extends: spread.yaml
+name: spread-facmac
+algorithm: facmac
+steps: 5M

@@ -1,0 +1,4 @@
+extends: spread.yaml
+name: spread-happo
+algorithm: happo
+steps: 5M

@@ -1,0 +1,4 @@
+extends: spread.yaml
+name: spread-isac
+algorithm: isac
+steps: 5M

@@ -1,0 +1,4 @@
+extends: spread.yaml
+name: spread-masac
+algorithm: masac
+steps: 5M

@@ -1,0 +1,4 @@
+extends: spread.yaml
+name: spread-mat
+algorithm: mat
+steps: 5M

@@ -1,0 +1,4 @@
+extends: spread.yaml
+name: spread-pqn
+algorithm: pqn
+steps: 5M

@@ -1,0 +1,4 @@
+extends: spread.yaml
+name: spread-qplex
+algorithm: qplex
+steps: 5M

@@ -1,0 +1,4 @@
+extends: spread.yaml
+name: spread-wqmix
+algorithm: wqmix
+steps: 5M
