@@ -3,17 +3,24 @@ BIN := .venv/bin
 LOWEST := .venv/lowest
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: install demo test test-all test-cluster test-lowest lint reference
+.PHONY: install demo test test-all test-ci test-cluster test-gpu test-lowest lint reference
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	@touch $@ .venv/usable
+
+# The package alone, without the tools for testing it and the suites of environments.
+.venv/usable: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --constraint constraints.txt --editable .
 	@touch $@
 
-demo: install
+demo: .venv/usable
 	$(BIN)/marl train experiments/demo.yaml --out $(DEMO)
 	$(BIN)/marl evaluate $(DEMO) --env mpe2.simple_spread_v4 --against random
 
@@ -22,6 +29,13 @@ test: install
 
 test-all: install
 	$(BIN)/pytest
+
+# The slow tests that matter most, which CI runs after `make test`.
+test-ci: install
+	$(BIN)/pytest -m slow $$(grep -v '^#' .ci/slow-tests)
+
+test-gpu: install
+	$(BIN)/python benchmarks/gpu.py
 
 test-cluster: install
 	$(BIN)/pytest -m slow tests/cluster

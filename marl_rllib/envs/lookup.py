@@ -124,6 +124,10 @@ def _find(env_id: str) -> Any:
     source, name = imports.split(env_id)
     if source.endswith(".py"):
         return _find_in_module(source, name)
+    family, hyphen, member = lower.partition("-")
+    for example, (module, _) in BUILT_IN.items():
+        if hyphen and example.startswith(f"{family}-"):
+            return importlib.import_module(f"marl_rllib.envs.batched.{module}").named(member)
     if lower in BUILT_IN:
         return _find_in_module(*imports.split(f"marl_rllib.envs.batched.{BUILT_IN[lower][0]}"))
     if "/" in env_id and lower.partition("/")[0] in catalog.SUITES:

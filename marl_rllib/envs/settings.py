@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 from marl_rllib.errors import unknown
 from marl_rllib.settings import Count, Natural, OneOrMore, Settings
 
-# id: (where the class is, what it is)
+# id: (where the class is, what it is). An id with hyphens is one of a family, which a module has.
 BUILT_IN = {
     "batched/simple_spread": ("spread:SimpleSpread", "Tensor twin of mpe2.simple_spread_v4"),
     "batched/simple_speaker_listener": (
@@ -19,6 +19,8 @@ BUILT_IN = {
         "adversary:SimpleAdversary",
         "Tensor twin of mpe2.simple_adversary_v3",
     ),
+    "batched/lbf-8x8-2p-2f-coop": ("foraging", "Tensor twin of level-based foraging, by its ids"),
+    "batched/rware-tiny-2ag": ("warehouse", "Tensor twin of RWARE, by its ids"),
     "batched/two_step": ("games:TwoStep", "The two-step game of Rashid et al. (2018)"),
     "batched/matrix": ("games:MatrixGame", "A one-step team game with any payoff matrix"),
     "batched/ising": ("ising:Ising", "Spins on a torus that gain by agreeing, at any size"),

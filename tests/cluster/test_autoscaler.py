@@ -5,7 +5,10 @@ import re
 
 import pytest
 import torch
-from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
+from ray.autoscaler._private.fake_multi_node.node_provider import (
+    FAKE_HEAD_NODE_ID,
+    FakeMultiNodeProvider,
+)
 
 from tests.support.cluster import wait_until
 from tests.support.hosts import needs_namespaces, network
@@ -23,7 +26,8 @@ CONFIG = {
     "max_workers": 2,
     "idle_timeout_minutes": 5,
     "provider": {
-        "type": "fake_multinode",
+        "type": "external",  # since Ray's wheel lacks the defaults of the type fake_multinode
+        "module": f"{FakeMultiNodeProvider.__module__}.FakeMultiNodeProvider",
         "use_node_id_as_ip": True,
         "disable_node_updaters": True,
         "disable_launch_config_check": True,
@@ -35,6 +39,18 @@ CONFIG = {
     },
     "head_node_type": "ray.head.default",
     "auth": {},
+    "file_mounts": {},
+    "cluster_synced_files": [],
+} | {
+    f"{kind}_commands": []
+    for kind in (
+        "initialization",
+        "setup",
+        "head_setup",
+        "worker_setup",
+        "head_start_ray",
+        "worker_start_ray",
+    )
 }
 TRAIN = ["train", "--algo", "vdn", "--env", "batched/two_step", "--steps", 200, "--address", "auto"]
 

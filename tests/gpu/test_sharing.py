@@ -43,7 +43,9 @@ def test_trials_share_as_far_as_memory_and_cpus_allow(nodes, trials, learners, g
 def test_a_card_that_torch_sees_and_cannot_use_is_found_by_a_kernel(pretend, build, monkeypatch):
     assert try_gpu() == Gpu(NAME, MEMORY)
 
-    def refuse(*_):
+    def refuse(first, second):
+        if not first.is_cuda:
+            return torch.matmul(first, second)
         raise RuntimeError(f"{TOO_OLD}\nCUDA kernel errors might be asynchronously reported")
 
     monkeypatch.setattr(torch.Tensor, "__matmul__", refuse)

@@ -12,6 +12,7 @@ from tests.support.making import VARIANTS, config, finish, same, weights
 
 pytestmark = pytest.mark.filterwarnings("error:.*(is no single CUDA graph|runs uncompiled)")
 SPREAD, TAG, slow = "batched/simple_spread", "batched/simple_tag", pytest.mark.slow
+LBF = "batched/lbf-2s-5x5-2p-1f"
 QUICK = [("mappo", False)]
 EVERY = [pytest.param(*each, marks=[] if each in QUICK else slow) for each in VARIANTS]
 REMEMBERING = {"memory": "gru", "window": 2, "last_action": True, "share_weights": False}
@@ -77,6 +78,8 @@ def test_graphs_give_what_plain_training_gives(gpu, build, algorithm, continuous
         ("matd3", TAG, {"max_cycles": 3}, {}),
         ("mfq", "batched/ising", {"size": 3, "max_cycles": 3}, {"neighborhood": "graph"}),
         ("mfac", "batched/gaussian_squeeze", {"N": 20}, {"batch_agents": 4}),
+        ("ippo", "batched/rware-tiny-2ag", {"max_steps": 4}, {}),
+        ("ippo", LBF, {"max_episode_steps": 4}, {}),  # which may end early, and so goes by steps
         ("ippo", Cue, {}, {}),  # a user's own, of which only the policy is captured
     ],
 )
@@ -85,7 +88,7 @@ def test_graphs_hold_with_other_settings(gpu, build, algorithm, env, kwargs, set
     plain, graphed = build(made), build(made.copy().resources(cuda_graphs=True))
     finish(plain), finish(graphed)
     assert_alike(graphed, plain, gpu)
-    assert all(graphs_of(graphed)[env is Cue :])
+    assert all(graphs_of(graphed)[env in (Cue, LBF) :])
 
 
 @pytest.mark.parametrize(("algorithm", "continuous"), EVERY)

@@ -8,12 +8,13 @@ import pytest
 import torch
 
 from marl_rllib import InputError
+from marl_rllib.data.batch import Batch
 from marl_rllib.rllib.checkpoint import capture, restore
 from tests.support.command import running
 from tests.support.envs import Cue, Skirmish
 from tests.support.making import VARIANTS, config, finish, same, weights
 from tests.support.paths import ROOT
-from tests.support.replica import one_update
+from tests.support.replica import COMPILED, one_update
 
 pytestmark = pytest.mark.slow
 
@@ -39,6 +40,23 @@ def test_two_learners_take_the_step_that_one_takes_on_the_joined_batch(two_learn
     assert few < many and few + many == total
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     torch.testing.assert_close(first, alone, rtol=2e-3, atol=2e-4)
+
+
+@pytest.mark.parametrize("case", COMPILED, ids=str)
+def test_compiled_learners_stay_equal_and_learn_what_plain_ones_do(two_learners, case):
+    first, second = (each[*case, "compiled"] for each in two_learners)
+    for compiled in first[:2]:
+        torch.testing.assert_close(compiled, first[2], rtol=2e-3, atol=2e-4)
+    torch.testing.assert_close(first[1], second[1], rtol=0, atol=0)
+
+
+def test_rows_go_from_runners_to_learners_without_entering_the_driver(build, monkeypatch):
+    made = config("vdn", Cue, steps=200, hidden=[8], batch_steps=20).evaluation(episodes=0)
+    algorithm = build(made.env_runners(num_env_runners=2, envs=5).learners(num_learners=2))
+    monkeypatch.setattr(Batch, "__setstate__", lambda *_: pytest.fail("rows came"), raising=False)
+    assert finish(algorithm)["loss/team/updates"]
+    held = algorithm.learners.each(lambda learner: learner.updaters["team"].buffer.replay.steps)
+    assert held == [120, 80]
 
 
 def test_replicas_stay_identical_and_resume_with_another_number(build):

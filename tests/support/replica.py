@@ -1,12 +1,16 @@
 """One of two learners: python -m tests.support.replica RANK FOLDER. Also what one alone does."""
 
 import sys
+import warnings
 
 import pytest
 import torch
 
 from marl_rllib.data import replicas
+from tests.support.envs import Cue
 from tests.support.making import VARIANTS, fix_noise, rig
+
+COMPILED = [("mappo", False), ("qmix", False)]
 
 
 def one_update(algorithm, continuous, rows):
@@ -29,6 +33,20 @@ def one_update(algorithm, continuous, rows):
     }
 
 
+def trained(algorithm, continuous, compiled):
+    """The state after a few batches, of other numbers of rows on each learner."""
+    trial = {"resources": {"envs": 4 + replicas.rank, "compile": compiled}}
+    settings = {"batch_steps": 8, "minibatches": 2} if algorithm == "mappo" else {"batch_steps": 8}
+    settings |= {"steps_per_update": 8, "warmup_steps": 0} if algorithm == "qmix" else {}
+    made = rig(algorithm, Cue, {"continuous": continuous}, trial, **settings)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*runs uncompiled")
+        for start in range(0, 72, 24):
+            made.learn(made.collector.collect().batches, range(start, start + 24))
+    assert made.updater().updates > 3
+    return made.method.state_dict()
+
+
 if __name__ == "__main__":
     rank, folder = int(sys.argv[1]), sys.argv[2]
     torch.set_num_threads(1)
@@ -37,4 +55,7 @@ if __name__ == "__main__":
     )
     replicas.join()
     rows = slice(2, None) if rank else slice(2)
-    torch.save({case: one_update(*case, rows) for case in VARIANTS}, f"{folder}/{rank}.pt")
+    found = {case: one_update(*case, rows) for case in VARIANTS}
+    for case in COMPILED:  # the first time, only one of the learners compiles
+        found[*case, "compiled"] = [trained(*case, each) for each in (not rank, True, False)]
+    torch.save(found, f"{folder}/{rank}.pt")

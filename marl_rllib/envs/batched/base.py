@@ -11,6 +11,7 @@ from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.seeds import generator, restore
+from marl_rllib.trees import where
 
 MOST_AGENTS = 1_000_000
 
@@ -21,6 +22,12 @@ def whole(name: str, value: Any, least: int, most: int) -> int:
         raise InputError(
             f"env.kwargs.{name}: should be a whole number from {least} to {most:,} (got {value!r})"
         )
+    return value
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"env.kwargs.{name}: should be true or false (got {value!r})")
     return value
 
 
@@ -36,7 +43,7 @@ class FixedLengthEnv(BatchedEnv):
     """Episodes of `length` steps, in which every agent lives throughout and may take any action."""
 
     terminates = False  # whether the last step is the task's end, or only a time limit
-    ends_early = False  # whether a subclass may end an episode sooner
+    ends_early = False  # whether _ended() may end an episode sooner
 
     def __init__(self, spec: EnvSpec, length: int, copies: int, device: torch.device) -> None:
         self.spec, self.length, self.copies, self.device = spec, length, copies, device
@@ -57,6 +64,10 @@ class FixedLengthEnv(BatchedEnv):
     @abstractmethod
     def look(self) -> tuple[Tensor, Tensor]:
         """Observations [E, N, O] and the state [E, S]."""
+
+    def _ended(self) -> Tensor:
+        """[E] the episodes that are over before their time, if it `ends_early` and `terminates`."""
+        return self._nowhere
 
     def info(self) -> dict[str, Tensor]:
         """Numbers [E] about the episode so far."""
@@ -79,8 +90,22 @@ class FixedLengthEnv(BatchedEnv):
 
     def uniform(self, shape: Sequence[int], limit: float = 1.0) -> Tensor:
         """[E, *shape] between -limit and limit."""
-        values = torch.rand(self.copies, *shape, generator=self.generator, device=self.device)
-        return values.mul_(2 * limit).sub_(limit)
+        return self._draw(self.copies, *shape).mul_(2 * limit).sub_(limit)
+
+    def _draw(self, *shape: int) -> Tensor:
+        """From 0 to 1."""
+        return torch.rand(shape, generator=self.generator, device=self.device)
+
+    def _restarting(self, mask: Tensor) -> Tensor:
+        """The copies to draw a start for: all of them, where asking which would be a wait."""
+        return mask.nonzero()[:, 0] if mask.is_cpu else torch.arange(len(mask), device=self.device)
+
+    def _put(self, mask: Tensor, which: Tensor, **starts: Tensor) -> None:
+        """Takes the `starts` of the copies `which`, by attribute, where `mask` holds."""
+        for name, new in starts.items():
+            old = getattr(self, name)
+            new = old.index_copy(0, which, new) if mask.is_cpu else where(mask, new, old)
+            setattr(self, name, new)
 
     def reset(self, mask: Tensor | None = None) -> Observation:
         mask = ~self._nowhere if mask is None else mask
@@ -92,6 +117,7 @@ class FixedLengthEnv(BatchedEnv):
         reward = self.advance(action)
         self.time = self.time + 1
         over = self.time >= self.length
+        over = over | self._ended() if self.ends_early else over
         alive = self._everyone & ~over.unsqueeze(1) if self.terminates else self._everyone
         return Step(
             observation=self._observe(alive),
