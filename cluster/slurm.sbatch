@@ -9,7 +9,7 @@
 #SBATCH --nodes=1
 #SBATCH --ntasks-per-node=1
 #SBATCH --cpus-per-task=8
-#SBATCH --mem-per-cpu=2G
+#SBATCH --mem=16G
 #SBATCH --time=4:00:00
 #SBATCH --signal=B:USR1@180
 #SBATCH --requeue

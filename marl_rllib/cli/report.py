@@ -51,7 +51,7 @@ def report(
     from marl_rllib.files import DamagedFile
     from marl_rllib.report.folder import Folder, find_results
     from marl_rllib.runs.folder import MANIFEST, NeverBegan, Run
-    from marl_rllib.storage import locate
+    from marl_rllib.storage import Place, locate
 
     if (checkpoint := checkpoint.lower()) not in _CHECKPOINTS:
         raise unknown("checkpoint", checkpoint, _CHECKPOINTS, "--checkpoint")
@@ -60,7 +60,7 @@ def report(
     folder = Folder(out)
     # With `runs/* --out runs/report`, the shell names the report itself the second time.
     given = [run for run in runs if not folder.is_report_at(locate(run))]
-    opened, files, skipped = [], {}, []
+    opened, files, skipped = [], dict[str, Place](), []
     for run in given or runs:
         place = locate(run)
         if found := [] if (place / MANIFEST).exists() else find_results(place):

@@ -29,7 +29,8 @@ class Curve:
 
 def spaced(values: Array, most: int) -> Array:
     """So many rows, evenly chosen, with the first and the last."""
-    return values[np.linspace(0, len(values) - 1, min(len(values), most)).round().astype(int)]
+    chosen = np.linspace(0, len(values) - 1, min(len(values), most)).round().astype(int)
+    return np.take(values, chosen, axis=0)
 
 
 def points(record: Record, metric: str) -> Array:

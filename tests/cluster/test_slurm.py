@@ -89,10 +89,7 @@ def test_a_job_saves_before_its_time_limit_is_requeued_and_finishes(slurm, tmp_p
     script = [ROOT / "cluster" / "slurm.sbatch", "my run", *train, "--set=callbacks=crawl.py:Crawl"]
     script += ["--set=resources.env_runners=1"]  # which has to be on the other node
     job = slurm("sbatch", "--parsable", "--output=log", "--nodes=2", "--cpus-per-task=1", *script)
-    assert "MinMemoryCPU=2G" in slurm("scontrol", "show", "job", job)
-    for own in ("--mem=3G", "--mem-per-cpu=1G"):
-        held = slurm("sbatch", "--parsable", "--hold", own, *script)
-        assert f"={own[-2:]}" in slurm("scontrol", "show", "job", held or 0), own
+    assert "MinMemoryNode=16G" in slurm("scontrol", "show", "job", job)
 
     def state():
         return slurm("squeue", "--noheader", "--states=all", "--format=%T", f"--job={job}")

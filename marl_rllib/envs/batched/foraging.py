@@ -60,10 +60,10 @@ class Foraging(FixedLengthEnv):
         self._coop, self._paper = flag("coop", coop), flag("paper_rules", paper_rules)
         highest = [size - 1, size - 1, MOST_LEVEL * min(players, 3)] * foods
         highest += [size - 1, size - 1, MOST_LEVEL] * players
-        bounds = (np.array(it, np.float32) for it in ([-1, -1, 0] * (foods + players), highest))
+        low, high = (np.array(it, np.float32) for it in ([-1, -1, 0] * (foods + players), highest))
         spec = EnvSpec(
             tuple(f"agent_{index}" for index in range(players)),
-            (spaces.Box(*bounds),) * players,
+            (spaces.Box(low, high),) * players,
             (spaces.Discrete(6),) * players,
             state_size=players * len(highest),
         )
@@ -137,10 +137,10 @@ class Foraging(FixedLengthEnv):
         pay = self.food_level * loaded / (strength * self.spawned).clamp(min=1)
         self.food_cell = self.food_cell.masked_fill(loaded, _GONE)
         self.food_level = self.food_level.masked_fill(loaded, 0)
-        return (lifting * pay.unsqueeze(1)).sum(2)
+        return torch.sum(lifting * pay.unsqueeze(1), 2)
 
     def _ended(self) -> Tensor:
-        return ~self.food_level.any(1)
+        return torch.all(self.food_level == 0, 1)
 
     def look(self) -> tuple[Tensor, Tensor]:
         board, copies, players, foods = self._board, self.copies, self.spec.size, self.foods
