@@ -38,7 +38,7 @@ test-gpu: install
 	$(BIN)/python benchmarks/gpu.py
 
 test-cluster: install
-	$(BIN)/pytest -m slow tests/cluster
+	$(BIN)/pytest -m slow tests/cluster tests/experiment/test_storage.py
 
 # With the lowest versions that pyproject.toml admits, bar the benchmark suites, which need later ones.
 # TORCH=2.13.0 takes that torch instead.

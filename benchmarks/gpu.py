@@ -75,11 +75,14 @@ def together(commands: dict[str, list[str]], seconds: float, out: Path) -> bool:
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
             )
+    for grace in (10, 0):
+        for name, process in started.items():
+            try:
+                process.wait(max(deadline - grace - time.monotonic(), 0))
+            except subprocess.TimeoutExpired:
+                print(f"{name}: out of time")
+                process.send_signal(signal.SIGINT)  # at which pytest prints its failures so far
     for name, process in started.items():
-        try:
-            process.wait(max(deadline - time.monotonic(), 0))
-        except subprocess.TimeoutExpired:
-            print(f"{name}: out of time")
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         lines = (out / f"{name}.txt").read_text().splitlines()

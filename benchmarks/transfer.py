@@ -19,7 +19,7 @@ RUNS = {
     "attention": "games/whisper.yaml",
     "graph": "games/whisper.yaml --set algorithm.communication=graph",
     "none": "games/whisper.yaml --set algorithm.communication=none",
-    "small": "jaxmarl/smax_attention.yaml --env smax/3m --set tune.target=0.75",
+    "small": "jaxmarl/smax_attention.yaml --env smax/3m",
     "scratch": "jaxmarl/smax_attention.yaml",
     "curriculum": "jaxmarl/smax_curriculum.yaml",
 }
@@ -79,7 +79,7 @@ def smax() -> Iterator[Measure]:
     for name, title in (("scratch", "on 8m alone"), ("curriculum", "with the curriculum")):
         last = scores(name, "--episodes", 500)
         steps = [each["env_steps"] / 1_000 for each in last]
-        yield Measure(f"Steps until an evaluation wins 90% on 8m, {title}", steps, "k")
+        yield Measure(f"Steps until an evaluation wins 75% on 8m, {title}", steps, "k")
         yield Measure("Its wins there", wins(last), "%")
 
 

@@ -23,10 +23,11 @@ fi
 run=$1
 shift
 
-if marl status "$run" >/dev/null 2>&1; then
+# A requeued job goes on even if your files have changed since.
+if (($# == 0 || ${SLURM_RESTART_COUNT:-0} > 0)) && marl status "$run" >/dev/null 2>&1; then
   command=(marl resume "$run")
 else
-  command=(marl train "$@" --out "$run")
+  command=(marl train "$@" --out "$run" --resume)
 fi
 
 # Other users can reach a node's ports. The token lives only in this job's environment.

@@ -8,5 +8,5 @@ algorithm:
   agent_id: false
 steps: 1M
 evaluation: {every: 25k, episodes: 64}
-tune: {metric: evaluation/info/won, target: 0.9}
+tune: {metric: evaluation/info/won, target: 0.75}
 seed: [0, 1, 2]

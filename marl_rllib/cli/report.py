@@ -90,7 +90,8 @@ def report(
     if not opened and not stored:
         raise InputError("\n".join(skipped))
     rules = Terms(episodes, checkpoint, sample, env, against)
-    if not opened and rules != Terms(100, "best", False, None, None):
+    given_terms = vars(rules).items() - vars(Terms(100, "best", False, None, None)).items()
+    if not opened and any(given_terms - vars(each.stored).items() for each in stored):
         raise InputError("Result files hold no policy, so they cannot be scored in another way.")
     with playing(), console(stderr=True).status("Reading") as status:
         sections = build(

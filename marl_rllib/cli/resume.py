@@ -66,7 +66,7 @@ def resume(
             _rank_if_lost(opened, experiment)
             console().print(f"{run} has finished. To extend it, give a larger total with --steps.")
             return
-        plans = [plan for _, plan in check_experiment(experiment, address, debug)]
+        check_experiment(experiment, address, debug)
         last_step = total or opened.manifest.get("last_step")
 
         @contextmanager
@@ -79,7 +79,6 @@ def resume(
             experiment,
             opened.path,
             reopening,
-            plans=plans,
             count=len(trials),
             last_step=last_step,
             address=address,

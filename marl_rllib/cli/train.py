@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,7 +30,7 @@ from marl_rllib.cli.trials import (
 )
 from marl_rllib.errors import InputError
 from marl_rllib.messages import warn
-from marl_rllib.redaction import without_secrets
+from marl_rllib.redaction import without_folders, without_secrets
 
 if TYPE_CHECKING:
     from marl_rllib.experiment.schema import Experiment
@@ -83,11 +82,12 @@ def train(
 
     from marl_rllib.runs.folder import MANIFEST, Run, Trial, default_path, require_unused
 
-    origin = _fingerprint(experiment)
+    code = Path(os.environ.get("MARL_CODE_ROOT") or (local.parent if local else ".")).resolve()
+    origin = _fingerprint(experiment, code)
     if resume and not out:
         raise InputError("--resume needs the run's place in --out.")
     if out and resume and not dry_run and (locate(out) / MANIFEST).exists():
-        if Run(out).manifest.get("origin") != origin:
+        if Run(out).manifest.get("origin", origin) != origin:
             raise InputError(f"Another experiment began the run {out}. Choose another --out.")
         resume_run(out, address=address, debug=debug)
         return
@@ -96,7 +96,7 @@ def train(
 
     from marl_rllib.launch.sweeps import trial_names
 
-    (resolved, plan), *_ = checked = check_experiment(experiment, address, debug)
+    (resolved, plan), *_ = check_experiment(experiment, address, debug)
     if experiment.tune.space:  # each trial resolves its own setting
         resolved = experiment.model_copy(
             update={"name": experiment.name or f"{resolved.name}-sweep"[-100:]}
@@ -109,7 +109,6 @@ def train(
         console().print(f"\n{yaml.safe_dump(shown, sort_keys=False, allow_unicode=True)}", end="")
         return
     path = locate(out) if out else default_path(str(resolved.name))
-    code = Path(os.environ.get("MARL_CODE_ROOT") or (local.parent if local else ".")).resolve()
     facts = {
         "name": resolved.name,
         "teams": {name: list(team.spec.agents) for name, team in plan.teams.items()},
@@ -127,7 +126,6 @@ def train(
         resolved,
         path,
         creating,
-        plans=[each for _, each in checked],
         count=len(names),
         last_step=None,
         address=address,
@@ -136,12 +134,12 @@ def train(
     )
 
 
-def _fingerprint(experiment: "Experiment") -> str:
-    """Of its settings as they were given, and of the Python files that they name."""
-    text = yaml.safe_dump(without_secrets(experiment.model_dump(mode="json")), width=10**9)
-    files = sorted(map(Path, re.findall(r"/[^\n'\":]*\.py\b", text)))
-    code = b"".join(file.read_bytes() for file in files if file.is_file())
-    return hashlib.sha256(text.encode() + code).hexdigest()[:16]
+def _fingerprint(experiment: "Experiment", code: Path) -> str:
+    """Of the settings that were given and, if they name Python files, of all those in `code`."""
+    given = experiment.model_dump(mode="json", exclude_defaults=True)
+    text = yaml.safe_dump(without_folders(without_secrets(given)))
+    files = sorted(each for each in code.glob("*.py") if each.is_file()) if ".py" in text else []
+    return hashlib.sha256(b"".join([text.encode(), *map(Path.read_bytes, files)])).hexdigest()[:16]
 
 
 def _print_plan(experiment: "Experiment", plan: "Plan") -> None:

@@ -2,7 +2,7 @@
 
 import shlex
 import signal
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -98,24 +98,19 @@ def run_trials(
     path: "Place",
     opening: "Callable[[], AbstractContextManager[tuple[Run, list[Trial]]]]",
     *,
-    plans: "Iterable[Plan]",
     count: int,
     last_step: int | None,
     address: str | None,
     code: Path | None,
     debug: bool,
 ) -> None:
-    """`opening` makes or changes the run, and so comes only once the cluster has been checked.
-
-    It gives `count` trials, of which `plans` are typical.
-    """
+    """`opening` makes or changes the run and gives `count` trials, once the cluster is checked."""
     tracking = wandb_tracking(experiment)
 
     with imports.quickly():
         from marl_rllib.launch import sweeps, tuner
         from marl_rllib.launch.job import Job
         from marl_rllib.tracking.progress import TrainingProgress
-        from marl_rllib.training.footprint import estimate
 
     screen, tune, run, interrupted = console(), experiment.tune, None, False
     screen.is_interactive &= not debug  # a live bar would paint over the debugger's prompt
@@ -123,9 +118,8 @@ def run_trials(
         try:
             with tuner.opened(experiment, address, code, debug) as cluster:
                 job = Job(experiment, path.resolve(), last_step, one_process=debug)
-                size = max(sum(estimate(plan).values()) for plan in plans)
                 with experiment.origins.in_errors():
-                    job, lines = cluster.admit(job, count, size)
+                    job, lines = cluster.admit(job, count)
                 screen.print("\n".join(lines))
                 run, trials = holding.enter_context(opening())
                 screen.print(f"Run: {run.path}")

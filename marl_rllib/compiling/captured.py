@@ -1,5 +1,6 @@
 """A function's work on a GPU, launched as one CUDA graph."""
 
+import gc
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -17,6 +18,19 @@ MOST_GRAPHS = 8  # each keeps the memory of its intermediate results
 WARM_UPS = 2  # in the first, libraries set themselves up; the second shows whether it ever waits
 Result = TypeVar("Result")
 _inside = ContextVar("capturing", default=False)
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """To destroy an earlier trainer's graph during a capture would break it."""
+    enabled = gc.isenabled()
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 class Captured(Generic[Result]):
@@ -93,7 +107,9 @@ class Captured(Generic[Result]):
         inputs, graph = [each.clone() for each in examples], torch.cuda.CUDAGraph()
         for generator in dict.fromkeys(self._generators):
             graph.register_generator_state(generator)
-        with self._aside(), torch.cuda.graph(graph, stream=self._stream):
+        # Other threads, such as JAX's, may use the GPU meanwhile.
+        capturing = torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local")
+        with _no_collection(), self._aside(), capturing:
             outputs, structure = flatten(self._function(*rebuild(inputs)))
         if others := [each for each in outputs if not isinstance(each, Tensor)]:
             raise TypeError(f"a {type(others[0]).__name__} cannot pass through a graph.")

@@ -34,7 +34,7 @@ def makes_room(bundles: list[Bundle]) -> bool:
     try:
         began = None
         while time.monotonic() < deadline:
-            if group.wait(0.5):
+            if group.wait(1):
                 return True
             report = ray_internals.autoscaler_report(group.id.hex())
             if report.refused:

@@ -3,7 +3,7 @@
 import itertools
 import random
 import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
 from operator import getitem
@@ -55,14 +55,16 @@ def of_setting(experiment: Experiment, params: Mapping[str, Any]) -> Experiment:
 
 def resource_cases(experiment: Experiment) -> list[Params]:
     """Settings with every combination of the listed values and bounds under `resources`."""
+    return list(
+        cases(experiment, [it for it in experiment.tune.space if it.startswith("resources")])
+    )
+
+
+def cases(experiment: Experiment, keys: Sequence[str]) -> Iterator[Params]:
+    """The first setting, with every combination of these keys' listed values and bounds."""
     first, space = drawn(experiment)[0], experiment.tune.space
-    options = {
-        key: it.values or it.bounds for key, it in space.items() if key.startswith("resources")
-    }
-    return [
-        first | dict(zip(options, each, strict=True))
-        for each in itertools.product(*options.values())
-    ]
+    for each in itertools.product(*(space[key].values or space[key].bounds for key in keys)):
+        yield first | dict(zip(keys, each, strict=True))
 
 
 def examples(experiment: Experiment) -> Iterator[Experiment]:

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -50,7 +51,7 @@ class Cluster:
     local: LocalRay | None
     scratch: Path
 
-    def admit(self, job: Job, trials: int, trial_bytes: float) -> tuple[Job, list[str]]:
+    def admit(self, job: Job, trials: int) -> tuple[Job, list[str]]:
         """Raises if it cannot run the job. Gives it with its GPUs, and lines that tell of them."""
         placement.require_shared(job.run)
         cases = sweeps.resource_cases(job.experiment)
@@ -58,12 +59,12 @@ class Cluster:
         nodes = gpus.gpu_nodes() if any(each.gpus != 0 for each in asked) else []
         for node in nodes if any(each.gpus for each in asked) else ():
             require_usable(node.gpu)
-        if auto := [each.learners for each in asked if each.gpus is None]:
-            trials = (
-                1 if job.one_process else min(trials, job.experiment.tune.concurrency or trials)
-            )
-            learners = 0 if job.one_process else max(auto)
-            job = replace(job, sharing=gpus.sharing(nodes, trials, learners, trial_bytes))
+        if auto := [each for each in asked if each.gpus is None]:
+            largest = max(auto, key=lambda each: (each.learners, each.env_runners))
+            trials = min(trials, job.experiment.tune.concurrency or trials)
+            trials, largest = (1, Resources()) if job.one_process else (trials, largest)
+            size = partial(gpus.trial_bytes, job.experiment)
+            job = replace(job, sharing=gpus.sharing(nodes, trials, largest, size))
         needs = {job.experiment_for(each, 0).resources for each in cases}
         waits = [placement.require_room(each, not self.local) for each in needs]
         return job, [_devices(nodes, needs), *filter(None, waits)]

@@ -47,6 +47,8 @@ def build(
     tasks, referee = tasks_of(records, metric, sign), Referee(rules, folder.cache)
     if metric and metric != metrics.RETURN:
         _require_known(metric, runs, stored)
+        for task in tasks:
+            final_scores.require_own_metric(task, rules)
     for task in tasks if rules.env or rules.against else ():
         final_scores.require_playable(task, referee)
     folder.claim([*_ALWAYS, *(f"scores.{ending}" for ending in _FORMATS)])

@@ -14,7 +14,7 @@ from marl_rllib.policy.team import TeamPolicy
 from marl_rllib.redaction import scrubbed
 from marl_rllib.report.curves import points
 from marl_rllib.report.metrics import RETURN
-from marl_rllib.report.records import Record
+from marl_rllib.report.records import Record, Terms
 from marl_rllib.report.referee import Referee
 from marl_rllib.report.tasks import Task
 
@@ -43,6 +43,17 @@ def require_playable(task: Task, referee: Referee) -> None:
         with closing(make_env(env := referee.rules.env_of(record.config), 1)) as instance:
             regrouped(saved.policies, instance.spec, f"--env {env.name}")
     _stand_ins(task, saved, referee)
+
+
+def require_own_metric(task: Task, rules: Terms) -> None:
+    """The other teams are replaced for the final score, so their metrics would rank nothing."""
+    replaced = task.side and (task.learning_opponents or rules.against)
+    for name, team in task.records[0].config.teams.items() if replaced else ():
+        if name not in task.side and {name, *team.agents} & set(task.metric.split("/")[1:]):
+            raise InputError(
+                f"--metric {task.metric}: a report scores the team {task.side[0]}, and gives "
+                f"{name}'s place to a common opponent. Use `marl tournament` to rank both sides."
+            )
 
 
 def score_task(task: Task, referee: Referee, report: Callable[[Record], None]) -> None:
@@ -80,7 +91,8 @@ def _score(task: Task, record: Record, referee: Referee) -> None:
     record.episodes, record.policy_steps = referee.play(record, own), saved.env_steps
     if task.metric not in record.episodes:  # such as a loss, which playing does not give
         logged = points(record, task.logged(task.metric))[2].tolist()
-        record.episodes[task.metric], task.from_logs = logged[-1:], task.from_logs or bool(logged)
+        record.episodes[task.metric] = logged[-1:]
+        record.from_logs += [task.metric] * bool(logged)
         record.problem = f"it has no {task.metric}" * (not logged)
 
 

@@ -50,6 +50,7 @@ class Record:
     stored: Terms | None = None  # how a result file was scored
     metric: str = RETURN  # its task's
     episodes: dict[str, list[float]] = field(default_factory=dict)  # fresh ones' values, by metric
+    from_logs: list[str] = field(default_factory=list)  # metrics that have only their last value
     policy_steps: int | None = None
     problem: str = ""  # why it has no score
 

@@ -3,11 +3,11 @@
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, FiniteFloat, ValidationError
+from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
-from marl_rllib.errors import InputError
+from marl_rllib.errors import InputError, unknown
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.files import DamagedFile, read_versioned
 from marl_rllib.redaction import scrubbed, without_folders, without_secrets
@@ -22,19 +22,21 @@ from marl_rllib.storage import Place
 
 FORMAT = 1
 MOST_POINTS = 50
+_Steps = Annotated[int, Field(ge=0, le=10**15)]
 
 
 class _Result(BaseModel):
     seed: int
     state: str
-    env_steps: int
+    env_steps: _Steps
     seconds: FiniteFloat
     extended_to: int | None
     policy_steps: int | None
+    from_logs: list[str] = []
     made_with: dict[str, Any]
     scored: Terms
     episodes: dict[str, list[FiniteFloat]]
-    curves: dict[str, list[tuple[int, FiniteFloat, FiniteFloat]]]  # steps, seconds and the value
+    curves: dict[str, list[tuple[_Steps, FiniteFloat, FiniteFloat]]]  # steps, seconds and the value
     experiment: dict[str, Any]
 
 
@@ -46,6 +48,9 @@ def read(file: Place) -> Record:
         raise DamagedFile(f"{file} is damaged, at `{error.errors()[0]['loc'][0]}`.") from None
     try:
         experiment = Experiment.parse(result.experiment)
+        for name, team in experiment.teams.items():
+            if team.same_as and team.same_as not in experiment.teams:
+                raise unknown("team", team.same_as, experiment.teams, f"teams.{name}.same_as")
     except InputError as error:
         raise DamagedFile(scrubbed(f"{file} is left out. {error}")) from None
     rows: dict[int, Row] = {}
@@ -75,10 +80,19 @@ def of_tasks(tasks: Iterable[Task], terms: Terms) -> Iterator[tuple[str, str]]:
 def _text(record: Record, task: Task, terms: Terms) -> str:
     kept = dict.fromkeys([metrics.RETURN, task.metric, *task.info])
     names = [task.logged(metric) for metric in kept] + ["stage"]
+    names.append(metrics.logged(task.metric, task.side))  # for beside a run without evaluations
     names += [metrics.logged(metrics.RETURN, [team]) for team in task.teams]  # to tell allies
     curves = {name: each for name in names if (each := _curve(record, name))}
     experiment = record.config.model_dump(mode="json", exclude={"wandb", "tune"})
-    facts = ("seed", "state", "env_steps", "seconds", "extended_to", "policy_steps", "made_with")
+    facts: tuple[str, ...] = (
+        "seed",
+        "state",
+        "env_steps",
+        "seconds",
+        "extended_to",
+        "policy_steps",
+    )
+    facts += ("from_logs", "made_with")
     content = {
         "format": FORMAT,
         **{name: getattr(record, name) for name in facts},

@@ -35,7 +35,10 @@ def scores(comparisons: Mapping[Task, Comparison]) -> Table:
             seconds = statistics.fmean(record.seconds for record in trials)
             estimates = comparison.means[name], comparison.iqms[name]
             counts = len(trials), unfinished or None
-            rows.append([*where, name, *counts, *estimates, steps, seconds, task.metric])
+            own = where
+            if terms := trials[0].stored:
+                own = [task.name, terms.env or "", terms.against or "random" * bool(task.against)]
+            rows.append([*own, name, *counts, *estimates, steps, seconds, task.metric])
         if task.baseline:
             name, value = task.baseline
             rows.append([*where, name, None, None, Estimate(value), None, None, None, task.metric])

@@ -122,10 +122,10 @@ def _notes(task: Task, rules: Terms) -> Iterator[str]:
     budgets = {it.name: fmean(record.env_steps for record in it.scored) for it in task.ranked}
     if warning := unequal_budgets(budgets):
         yield warning
-    if task.from_logs:
+    if any(task.metric in it.from_logs for it in task.records):
         yield f"Playing does not give {task.metric}, so scores are its last value in training."
     terms = {it.name: it.records[0].stored or rules for it in task.ranked}
-    if len({replace(each, episodes=0) for each in terms.values()}) > 1:
+    if unlike := len({replace(each, episodes=0) for each in terms.values()}) > 1:
         ways = {_options(each): name for name, each in terms.items()}
         listed = "; ".join(f"{name} with {options}" for options, name in ways.items())
         yield f"Not all were scored in the same way: {listed}."
@@ -141,7 +141,7 @@ def _notes(task: Task, rules: Terms) -> Iterator[str]:
             f"Scored greedily, though evaluations in training drew their actions: {_some(drawn)}. "
             "Add --sample to score like those."
         )
-    if task.learning_opponents and task.against:
+    if task.learning_opponents and task.against and not unlike:
         yield (
             "Opponents learnt too, so each curve is against a different and changing opponent, "
             f"and ranks nothing. Final scores are against the same one: {task.against}."

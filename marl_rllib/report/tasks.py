@@ -63,7 +63,6 @@ class Task:
     learning_opponents: list[str]
     metric: str = metrics.RETURN
     sign: int = 1  # -1 if lower is better
-    from_logs: bool = False  # whether scores are last logged values, and not of fresh episodes
     scored_on: str = ""
     against: str = ""  # who played the other teams, if not those of training
     baseline: tuple[str, float] | None = None  # a name and its score
@@ -185,7 +184,9 @@ def _are_allies(records: Sequence[Record], first: str, second: str) -> bool:
 def _algorithms(experiment: Experiment, side: Sequence[str], opponents: Sequence[str]) -> str:
     def of(names: Sequence[str]) -> str:
         teams = (experiment.teams[experiment.teams[name].same_as or name] for name in names)
-        found = (short_name((team.algorithm or experiment.algorithm)["name"]) for team in teams)
+        found = (
+            short_name((experiment.algorithm | (team.algorithm or {}))["name"]) for team in teams
+        )
         return " + ".join(dict.fromkeys(found)) or short_name(experiment.algorithm_name)
 
     if opponents and any(team.same_as for team in experiment.teams.values()):

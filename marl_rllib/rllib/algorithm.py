@@ -132,7 +132,7 @@ class MARLAlgorithm(AlgorithmBase):
         if self.plan.prioritises_snapshots:
             told["results"] = mirrors_results(collected.episodes, self.plan)
         if group.is_local:
-            results = group.update(batch=shares[0].fetch(), **told)
+            results = group.update(batch=shares[0].rows, **told)
         else:
             group.update(batches=shares, async_update=True, **told)
             results = finish_update(group)

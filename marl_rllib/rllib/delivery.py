@@ -1,8 +1,8 @@
 """How rows get from runners to learners. Between remote ones they never enter the driver."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import ray
@@ -14,21 +14,29 @@ from marl_rllib.rllib.runner import JointEnvRunner
 from marl_rllib.rllib.workers import Workers
 from marl_rllib.training.game import Episodes
 
-Rows = dict[str, Batch]  # by team
 
+@dataclass(eq=False)
+class Share(Mapping[str, Batch]):
+    """A learner's rows of one round, by team. They are fetched where they are first read."""
 
-@dataclass(frozen=True)
-class Share:
-    """A learner's rows of one round: a part from each runner, or a reference to one."""
-
-    parts: Sequence[Any]
+    parts: Sequence[Any]  # from each runner, or a reference to that
     steps: int  # in the round's longest row, so that all learners' have as many
 
-    def fetch(self) -> Rows:
+    @cached_property
+    def rows(self) -> dict[str, Batch]:
         parts = self.parts
         if isinstance(parts[0], ray.ObjectRef):
             parts = ray.get(list(parts))
         return {team: join([it[team] for it in parts]).resized(self.steps) for team in parts[0]}
+
+    def __getitem__(self, team: str) -> Batch:
+        return self.rows[team]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,6 @@ from marl_rllib.errors import InputError
 from marl_rllib.policy.store import Weights
 from marl_rllib.policy.team import EXTRA
 from marl_rllib.rllib.callbacks import Hooks
-from marl_rllib.rllib.delivery import Share
 from marl_rllib.rllib.relay import Relay
 from marl_rllib.rllib.rllib_internals import LearnerBase
 from marl_rllib.rllib.runner import usable_device
@@ -81,12 +80,10 @@ class JointLearner(LearnerBase):
         **kwargs: Any,
     ) -> dict[str, Any]:
         """Takes one collection, a Batch for each team, and runs the updates that fall due."""
-        batch = batch or training_data.batch
-        batch = batch.fetch() if isinstance(batch, Share) else batch
         stop = timesteps[NUM_ENV_STEPS_SAMPLED_LIFETIME]
         span = range(stop - timesteps[NUM_ENV_STEPS_SAMPLED], stop)
         self.before_gradient_based_update(timesteps=timesteps)
-        for team, rows in self.league.rows_to_learn(batch).items():
+        for team, rows in self.league.rows_to_learn(batch or training_data.batch).items():
             self.updaters[team].learn(rows, span)
         self.league.move_on(span, kwargs.get("results"))
         self.after_gradient_based_update(timesteps=timesteps)

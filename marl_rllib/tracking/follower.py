@@ -39,7 +39,8 @@ class RunFollower(threading.Thread):
         self._filming: Future[Path] | None = None
         self._filmed_step, self._filmed_at = 0, time.monotonic()
         self._row_is_open = False
-        self._deleted = 0  # of the W&B runs that this trial has had
+        # It has a line for each of the trial's W&B runs that was deleted there.
+        self._deletions = assignment.folder / f"{trial.name}.deleted"
 
     def end(self, state: State) -> None:
         if not self._ended.is_set():
@@ -90,7 +91,8 @@ class RunFollower(threading.Thread):
             except (wandb.Error, TimeoutError) as error:
                 print(error)
                 if _DELETED in str(error):  # W&B refuses that id from then on
-                    self._deleted += 1
+                    with self._deletions.open("a") as file:
+                        print(self._id, file=file)
                     self._say(f"the run of {self._trial.name} was deleted, so it gets a new one.")
                     continue
                 cause = str(error).strip().partition("\nConsider")[0].rpartition("\n")[2]
@@ -100,11 +102,15 @@ class RunFollower(threading.Thread):
             pause = min(2 * pause, 600)
         return self._open("offline")
 
+    @property
+    def _id(self) -> str:
+        deleted = len(self._deletions.read_text().split()) if self._deletions.exists() else 0
+        return f"{self._assignment.run.id}-{self._trial.name}" + f"-{deleted + 1}" * bool(deleted)
+
     def _open(self, mode: Mode) -> wandb.Run:
         """The same run every time, also after the run's folder has moved."""
         settings, config, trial = self._assignment.settings, self._config(), self._trial
-        run_id = f"{self._assignment.run.id}-{trial.name}"
-        run_id += f"-{self._deleted + 1}" * bool(self._deleted)
+        run_id = self._id
         group = "-".join(filter(None, (settings.group or config["name"], trial.setting)))
         try:
             return wandb.init(

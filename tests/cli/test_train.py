@@ -227,3 +227,14 @@ def test_no_process_binds_or_calls_anything_but_loopback(tmp_path, python):
     )
     outside = {call for call in calls if not is_loopback(call[2].removeprefix("::ffff:"))}
     assert calls and outside == set()
+
+
+def test_resume_continues_only_the_experiment_that_began_the_run(marl_on_shared_ray, tmp_path):
+    (tmp_path / "mine.py").write_text("from tests.support.envs import Cue")
+    (tmp_path / "it.yaml").write_text("{env: 'mine.py:Cue', algorithm: vdn, steps: 50}")
+    train = ["train", tmp_path / "it.yaml", "--out", tmp_path / "run", "--resume", "--debug"]
+    assert "Done" in marl_on_shared_ray(*train)[1]
+    assert "has finished" in marl_on_shared_ray(*train)[1]
+    assert "Another experiment" in marl_on_shared_ray(*train, "--steps", 60)[2]
+    (tmp_path / "helper.py").write_text("SIZE = 2")
+    assert marl_on_shared_ray(*train)[0] == 2

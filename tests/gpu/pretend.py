@@ -207,7 +207,7 @@ def pretend_cuda():
             return grad(outputs, *args, **kwargs)
 
     @contextmanager
-    def capture(graph, stream=None):
+    def capture(graph, stream=None, capture_error_mode=None):
         device.graph = graph
         try:
             with Recording(graph, device):

@@ -1,6 +1,7 @@
 """Which trials get how much of which GPU, and what is said of it."""
 
 import json
+import math
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from marl_rllib.devices import Gpu, try_gpu
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.launch import gpus
 from marl_rllib.launch.trial import build_config
+from marl_rllib.training.settings import Resources
 from tests.gpu.pretend import MEMORY, NAME
 from tests.support.command import succeeds
 from tests.support.making import config
@@ -26,7 +28,7 @@ TOO_OLD = "CUDA error: no kernel image is available for execution on the device"
         ([(1, 16)], 5, 0, 0.5, 0.2, 5),
         ([(1, 16)], 3, 1, 0.5, 0.3333, 3),
         ([(1, 16)], 1, 0, 0.5, 1, 1),
-        ([(1, 16)], 5, 0, 5, 0.5, 2),  # each takes 10.75 GiB
+        ([(1, 16)], 5, 0, 11, 0.5, 2),
         ([(1, 16)], 5, 0, 50, 1, 1),
         ([(1, 4)], 50, 0, 0.1, 0.25, 4),
         ([(2, 16), (1, 1)], 6, 0, 0.5, 0.5, 5),
@@ -36,8 +38,26 @@ TOO_OLD = "CUDA error: no kernel image is available for execution on the device"
     ],
 )
 def test_trials_share_as_far_as_memory_and_cpus_allow(nodes, trials, learners, gib, share, at_once):
-    found = gpus.sharing([gpus.Node(CARD, *each) for each in nodes], trials, learners, gib * GIB)
+    nodes, asked = [gpus.Node(CARD, *each) for each in nodes], Resources(learners=learners)
+    found = gpus.sharing(nodes, trials, asked, lambda: gib * GIB)
     assert (found.share(learners), found.at_once) == (share, at_once)
+
+
+def test_runners_count_among_a_nodes_cpus():
+    found = gpus.sharing([gpus.Node(CARD, 1, 8)], 8, Resources(env_runners=3), lambda: GIB)
+    assert (found.share(0), found.at_once) == (0.5, 2)
+
+
+def test_a_sweep_or_a_curriculum_is_sized_by_its_largest_trial():
+    def size(steps="1k", **keys):
+        algorithm = {"name": "qmix", "replay_steps": steps}
+        given = {"env": "batched/simple_spread", "algorithm": algorithm, **keys}
+        return gpus.trial_bytes(Experiment.parse(given))
+
+    space = {"algorithm.replay_steps": ["1k", "9M"], "algorithm.lr": {"uniform": [0.1, 0.2]}}
+    staged = size(stages=[{"step": 9, "algorithm": {"replay_steps": "9M"}}])
+    assert size(tune={"space": space}) == staged == size("9M") > 5 * size()
+    assert size(tune={"space": {"algorithm.batch_steps": list(range(1, 20))}}) == math.inf
 
 
 def test_a_card_that_torch_sees_and_cannot_use_is_found_by_a_kernel(pretend, build, monkeypatch):

@@ -159,3 +159,22 @@ def test_latex_compiles_the_tables(report, tmp_path):
     )
     subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=out, check=True)
     assert (out / "paper.pdf").stat().st_size
+
+
+def test_the_metric_of_a_team_that_is_replaced_is_refused(marl, report, tmp_path):
+    run = made_run(tmp_path / "run", [(3, 1)], env=env("Duel"), teams={"red": None, "blue": None})
+    status, _, errors = marl(
+        "report", run.path, "--metric", "return/teams/blue/mean", "--out", tmp_path / "out"
+    )
+    assert status == 2 and "marl tournament" in errors
+    stored = report(run.path, "--against", run.path)[0] / "results"
+    out, printed = report(run.path, stored)
+    assert {row["against"] for row in read_csv(out / "scores.csv")} == {"random", "run"}
+    assert "against the same one" not in printed
+
+
+def test_stored_curves_are_drawn_beside_a_run_without_evaluations(report, two, tmp_path):
+    stored = report(two[0])[0] / "results"
+    silent = made_run(tmp_path / "silent", [1], env=COUNTED, evaluation={"episodes": 0})
+    curves = read_csv(report(silent.path, stored)[0] / "curves.csv")
+    assert {row["method"] for row in curves} == {"iql", "iql (stored)"}

@@ -90,7 +90,8 @@ class FixedLengthEnv(BatchedEnv):
 
     def uniform(self, shape: Sequence[int], limit: float = 1.0) -> Tensor:
         """[E, *shape] between -limit and limit."""
-        return self._draw(self.copies, *shape).mul_(2 * limit).sub_(limit)
+        values = torch.rand(self.copies, *shape, generator=self.generator, device=self.device)
+        return values.mul_(2 * limit).sub_(limit)
 
     def _draw(self, *shape: int) -> Tensor:
         """From 0 to 1."""
