@@ -6,6 +6,7 @@ algorithm:
   encoder: attention
   critic: attention
   agent_id: false
+  lr: 2e-3
 steps: 1M
 evaluation: {every: 25k, episodes: 64}
 tune: {metric: evaluation/info/won, target: 0.75}

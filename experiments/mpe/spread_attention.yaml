@@ -5,6 +5,7 @@ algorithm:
   encoder: attention
   attention_layers: 1
   agent_id: false
+  lr: 2e-3
   entropy_bonus: [[0, 0.03], [6500k, 0.005]]
 steps: 6500k
 seed: [0, 1, 2]

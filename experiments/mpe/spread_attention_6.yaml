@@ -6,5 +6,6 @@ algorithm:
   encoder: attention
   critic: attention
   agent_id: false
+  lr: 2e-3
 steps: 1M
 seed: [0, 1, 2]

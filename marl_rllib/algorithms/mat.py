@@ -29,6 +29,7 @@ class MATSettings(PolicyGradientSettings):
     """The critic reads the encoder's features, which already attend to the other agents."""
     attention_heads: Width = 1
     critic_hidden: Widths = (64,)
+    lr: LearningRate = 2e-3
     critic_lr: LearningRate = 2e-3
 
     def attending_widths(self) -> dict[str, int]:

@@ -1,13 +1,12 @@
 """`preset: paper`. docs/algorithms.md gives each one's source, and what still differs."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
-from marl_rllib.algorithms.settings import MethodSettings
 from marl_rllib.envs.spec import EnvSpec
-from marl_rllib.settings import Schedule
+from marl_rllib.settings import Schedule, Settings
 
 EPISODE_STEPS = 100  # taken for an episode's length, where it has no known limit
 
@@ -40,7 +39,14 @@ PYMARL = PLAIN | {
 }
 
 
-class Preset(MethodSettings):
+# Pydantic would let the fields that a first base inherits hide the later bases' own.
+if TYPE_CHECKING:
+    from marl_rllib.algorithms.settings import MethodSettings as _Base
+else:
+    _Base = Settings
+
+
+class Preset(_Base):
     paper: ClassVar[dict[str, Any]]
 
     preset: Literal["paper"] | None = None

@@ -5,6 +5,7 @@ import torch
 import yaml
 
 from marl_rllib import InputError, QMIXConfig, method_class
+from marl_rllib.algorithms.registry import ALGORITHMS
 from marl_rllib.experiment.resolution import resolve
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.experiment.stages import at_stage, check_stages
@@ -118,3 +119,13 @@ def test_comas_critic_may_step_once_for_each_time_step():
     torch.testing.assert_close(stepped[batch.valid], whole.values[batch.valid])
     targets = torch.cat([each.targets for each in reversed(seen[:-1])], 1)
     assert targets.equal(seen[-1].batch.prepared["target"])
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_each_setting_is_as_the_nearest_class_declares_it(name):
+    """Pydantic takes the first base's, also where that only inherits it."""
+    kind = method_class(name).Settings
+    for key, field in kind.model_fields.items():
+        nearest = next(it for it in kind.__mro__ if key in vars(it).get("__annotations__", ()))
+        declared = nearest.model_fields[key]
+        assert (field.default, field.annotation) == (declared.default, declared.annotation), key

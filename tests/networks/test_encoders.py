@@ -3,7 +3,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from marl_rllib import InputError
+from marl_rllib import InputError, method_class
 from marl_rllib.networks.encoders import Encoder, EncoderSettings, Part
 from marl_rllib.networks.images import Convolution, find_images
 from marl_rllib.networks.per_agent import only_agents
@@ -79,8 +79,9 @@ def test_every_network_of_every_algorithm_reads_pictures_with_convolutions(
     algorithm, continuous, shared
 ):
     settings = {"share_weights": shared, "window": 2, "memory": "gru", "conv_channels": [4]}
-    if algorithm not in ("iql", "madqn", "vdn", "qmix", "mfq"):
-        settings |= {"critic_share_weights": shared, "reward": "own"}
+    if "critic_share_weights" in method_class(algorithm).Settings.model_fields:
+        reward = "team_mean" if algorithm == "facmac" else "own"
+        settings |= {"critic_share_weights": shared, "reward": reward}
     method = (made := rig(algorithm, Spot, {"continuous": continuous}, **settings)).method
     sum(loss.mean() for loss in losses(method, made.batch()).values()).backward()
     trained = {
@@ -93,7 +94,8 @@ def test_every_network_of_every_algorithm_reads_pictures_with_convolutions(
     networks = {
         name.split(".")[0] for name, each in method.named_parameters() if each.requires_grad
     }
-    assert trained == networks
+    blind = {"temperature", *["critic"] * (algorithm == "mat")}  # which reads the policy's features
+    assert trained == networks - blind
 
 
 def test_convolutions_learn_what_a_picture_shows():
