@@ -28,8 +28,7 @@ def across(algorithm):
 )
 def test_learning_sees_what_acting_saw_and_moves_every_weight(algorithm, continuous, settings):
     env = market(continuous=continuous, form="list", places="position")
-    trial = {"env": env} | ({"rollout": {"steps": 20}} if algorithm == "pqn" else {})
-    made = rig(algorithm, trial=trial, **FREE, **settings, **across(algorithm))
+    made = rig(algorithm, trial={"env": env}, **FREE, **settings, **across(algorithm))
     method, policy = made.method, made.method.policy
     shake(method)
     policy.explores = False
@@ -37,7 +36,8 @@ def test_learning_sees_what_acting_saw_and_moves_every_weight(algorithm, continu
     with torch.no_grad():
         again = policy.head.best(policy.unroll(batch), batch.legal)[:, :-1]
     torch.testing.assert_close(again[batch.acted], batch.action[batch.acted], atol=1e-4, rtol=1e-3)
-    method.observe(batch)
+    policy.explores = True  # a Q-learner moves only the values of actions that were taken
+    method.observe(batch := made.batch())
     for phase, loss in zip(method.phases(), losses(method, batch).values(), strict=True):
         gradients = torch.autograd.grad(loss.mean(), phase.parameters)
         assert all(it.isfinite().all() for it in gradients)

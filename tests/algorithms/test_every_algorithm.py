@@ -76,9 +76,9 @@ def test_acts_legally_and_the_same_after_save_and_load(build, tmp_path, algorith
     live = trained.on_learner(lambda learner: {team: learner.module[team].policy for team in teams})
     for sample in (False, True):
         expected = play(Policy(trained.plan.spec, live), continuous, sample)
-        np.testing.assert_equal(
-            play(load_policy(tmp_path / "policy"), continuous, sample), expected
-        )
+        loaded = play(load_policy(tmp_path / "policy"), continuous, sample)
+        rounding = 1e-6 * (algorithm == "mat")  # its continuous actions differ in the last bit
+        torch.testing.assert_close(loaded, expected, rtol=rounding, atol=rounding)
 
 
 def with_junk(batch, extra):
