@@ -32,7 +32,7 @@ test-all: install
 
 # The slow tests that matter most, which CI runs after `make test`.
 test-ci: install
-	$(BIN)/pytest -m slow $$(grep -v '^#' .ci/slow-tests)
+	grep -v '^#' .ci/slow-tests | xargs -P 2 -L 1 $(BIN)/pytest -q -m slow -rfEs
 
 test-gpu: install
 	$(BIN)/python benchmarks/gpu.py
