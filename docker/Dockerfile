@@ -28,8 +28,9 @@ COPY constraints.txt /src/
 
 FROM base AS cpu
 
+ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 RUN pip install --no-cache-dir --constraint /src/constraints.txt --no-deps \
-    --index-url https://download.pytorch.org/whl/cpu torch
+    --index-url "${TORCH_INDEX}" torch
 COPY LICENSE README.md pyproject.toml /src/
 COPY marl_rllib /src/marl_rllib
 ARG EXTRAS=cloud
