@@ -66,14 +66,14 @@ def _telling(settings: Sequence[Flat], swept: Collection[str]) -> list[str]:
 
 def in_words(settings: Flat) -> str:
     """Fit for a figure and for a file's name."""
-    return describe(
-        {
-            key.removeprefix("env.").removeprefix("kwargs."): short(value)
-            if key in ("steps", "extended_to") and isinstance(value, int)
-            else value
-            for key, value in without_folders(without_secrets(settings)).items()
-        }
-    )
+
+    def brief(key: str, value: Any) -> Any:
+        if key == "stages" and isinstance(value, list):
+            return len(value)
+        return short(value) if key in ("steps", "extended_to") and isinstance(value, int) else value
+
+    shown = without_folders(without_secrets(settings)).items()
+    return describe({k.removeprefix("env.").removeprefix("kwargs."): brief(k, v) for k, v in shown})
 
 
 def one_line(text: str) -> str:
