@@ -9,7 +9,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -127,8 +127,10 @@ class RemotePath:
             with self.reached() as store:
                 getattr(store, how)(self.key)
         except OSError:
-            if self.exists():
-                raise
+            with suppress(Unreachable):
+                if not self.exists():
+                    return
+            raise
 
 
 Place = Path | RemotePath
