@@ -86,7 +86,12 @@ CASES = [
     ("pqn", Skirmish, None, {"memory": "gru"}),
     ("happo", Skirmish, None, {}),
     ("mat", Skirmish, None, {"blocks": 2}),
-    ("mat", skirmish(continuous=True), None, {"memory": "gru"}),
+    (
+        "mat",
+        lambda: Noise(spaces.Box(-1, 1, (4,)), spaces.Box(-np.inf, np.inf, (2,))),
+        None,
+        {"memory": "gru"},
+    ),
     ("facmac", Skirmish, None, {}),
     ("isac", lambda: Noise(spaces.Box(-1, 1, (4,)), BOX), None, {}),
     ("masac", Skirmish, None, {}),
