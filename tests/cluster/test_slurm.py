@@ -103,7 +103,7 @@ def test_a_job_saves_before_its_time_limit_is_requeued_and_finishes(slurm, tmp_p
     wait_until(lambda: "/60k steps" in log() or state() == "FAILED")
     assert state() == "RUNNING", log()
     slurm("scontrol", "update", f"JobId={job}", "TimeLimit=4")  # so SLURM's warning is now due
-    wait_until(lambda: state() not in ("RUNNING", "COMPLETING"))
+    wait_until(lambda: state() not in ("", "RUNNING", "COMPLETING"))  # a query may fail
     assert state() == "PENDING" and "Requeueing" in log(), log()
     saved = trial()
     assert saved["state"] == "interrupted" and 0 < saved["env_steps"] < 60_000
@@ -111,7 +111,7 @@ def test_a_job_saves_before_its_time_limit_is_requeued_and_finishes(slurm, tmp_p
     before = metrics.read_text()
 
     slurm("scontrol", "update", f"JobId={job}", "TimeLimit=30", "StartTime=now")
-    wait_until(lambda: state() not in ("PENDING", "RUNNING", "COMPLETING"), 400)
+    wait_until(lambda: state() not in ("", "PENDING", "RUNNING", "COMPLETING"), 400)
     assert state() == "COMPLETED" and trial()["state"] == "done", log()
     steps = [json.loads(line)["env_steps"] for line in metrics.read_text().splitlines()]
     assert metrics.read_text().startswith(before) and steps == sorted(set(steps))
