@@ -138,7 +138,7 @@ class Warehouse(FixedLengthEnv):
         chosen = ((self.shelf == SHELF).cumsum(1) <= nth).sum(1, keepdim=True)
         changed = torch.cat([chosen, torch.full_like(chosen, goal)], 1)
         self.shelf = self.shelf.scatter_add(1, changed, torch.cat([1 * arrived, -1 * arrived], 1))
-        return self.cell.eq(goal).logical_and(arrived)
+        return torch.logical_and(arrived, self.cell == goal)
 
     def look(self) -> tuple[Tensor, Tensor]:
         floor, shape = self.floor, (*self.cell.shape, -1)
