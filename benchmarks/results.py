@@ -81,6 +81,8 @@ def table(rows: list[Row], old: str) -> str:
         if all((files := [file_of(row, seed) for seed in row.seeds]) and map(Path.exists, files)):
             made = cells(row, [json.loads(file.read_text()) for file in files])
             by_method[made[0]] = made
+    if not by_method:
+        return ""
     headers = ["Algorithm", "Score", "Range", "Steps", "Time", "`marl train experiments/`"]
     headers += ["Target"] * any(row.target is not None for row in rows)
     lines = [headers, ["---"] * len(headers)]
