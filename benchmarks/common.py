@@ -30,10 +30,9 @@ def train(out: Path, *arguments: object) -> Path:
 
 
 def finished(run: Path, line: str) -> Path:
-    """Trains `marl train experiments/LINE`, or as much of it as `run` still lacks."""
-    file, *options = line.split()
+    """Trains `marl train LINE`, or as much of it as `run` lacks. Files are in experiments/."""
     if not run.exists():
-        train(run, EXPERIMENTS / file, *options)
+        train(run, *(EXPERIMENTS / it if it.endswith(".yaml") else it for it in line.split()))
     elif any(trial["state"] != "done" for trial in ask("status", run)):
         debug = ["--debug"] * bool(os.environ.get("ONE_PROCESS"))
         subprocess.run([*MARL, "resume", run, *debug], check=True, stdout=sys.stderr)

@@ -20,7 +20,8 @@ from common import EXPERIMENTS, MARL, finished
 from scored import ROWS, Row
 
 FILES, DOCS = Path(__file__).parent / "results", EXPERIMENTS.parent / "docs"
-MINUS = "\N{MINUS SIGN}"
+MINUS, MISSED = "\N{MINUS SIGN}", ", **missed**"
+MEASURED, FILE = ("Score", "Range", "Steps", "Time"), "`marl train experiments/`"
 DRAWN = ("maddpg", "qmix", "ippo", "coma", "iql")  # few enough to tell apart
 
 
@@ -49,48 +50,61 @@ def measure(row: Row, seed: int) -> None:
         file_of(row, seed).write_text(made.read_text().replace('"made_with": {', named))
 
 
-def number(value: float, form: str = "#.3g") -> str:
-    return format(value, form).rstrip(".").replace("-", MINUS)
+def number(value: float) -> str:
+    text = f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:#.3g}".rstrip(".")
+    return text.replace("-", MINUS)
 
 
-def cells(row: Row, results: list[dict[str, Any]]) -> list[str]:
-    scores = [statistics.fmean(each["episodes"]["return"]) for each in results]
+def cells(row: Row) -> dict[str, str] | None:
+    """By column, once each seed has its file."""
+    if not all(file_of(row, seed).exists() for seed in row.seeds):
+        return None
+    results = [json.loads(file_of(row, seed).read_text()) for seed in row.seeds]
+    scores = [row.scale * statistics.fmean(each["episodes"][row.metric]) for each in results]
     mean = statistics.fmean(scores)
     steps, seconds = (
         statistics.fmean(it[key] for it in results) for key in ("env_steps", "seconds")
     )
-    target = (
-        "" if row.target is None else number(row.target, "g") + ", **missed**" * (mean < row.target)
-    )
-    return [
-        f"`{row.method}`",
-        number(mean),
-        f"{number(min(scores))} to {number(max(scores))}",
-        f"{steps / 1e6:.2g}M" if steps >= 1e6 else f"{steps / 1e3:.0f}k",
-        "{}:{:02}".format(*divmod(int(seconds), 60)),
-        f"`{row.line}`",
-        target,
-    ]
+    target = "" if row.target is None else f"{row.target:,g}" + MISSED * (mean < row.target)
+    return {
+        "Task": row.task.removeprefix(f"{row.table}-"),
+        "Algorithm": f"`{row.method}`",
+        "Score": number(mean),
+        "Range": f"{number(min(scores))} to {number(max(scores))}",
+        "Steps": f"{steps / 1e6:.2g}M" if steps >= 1e6 else f"{steps / 1e3:.0f}k",
+        "Time": "{}:{:02}".format(*divmod(int(seconds), 60)),
+        FILE: f"`{row.line}`",
+        "Published": row.published,
+        "Target": target.replace("-", MINUS),
+    }
 
 
-def table(rows: list[Row], old: str) -> str:
+def markdown(headers: list[str], lines: list[list[str]]) -> str:
+    lines = [headers, ["---"] * len(headers), *lines]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def task_table(rows: list[Row], old: str) -> str:
     """The best first. A row that lacks some seed's file stays as it is."""
-    kept = [line[2:-2].split(" | ") for line in old.splitlines() if line.startswith("| `")]
-    by_method = {each[0]: each for each in kept}
-    for row in rows:
-        if all((files := [file_of(row, seed) for seed in row.seeds]) and map(Path.exists, files)):
-            made = cells(row, [json.loads(file.read_text()) for file in files])
-            by_method[made[0]] = made
-    if not by_method:
-        return ""
-    headers = ["Algorithm", "Score", "Range", "Steps", "Time", "`marl train experiments/`"]
-    headers += ["Target"] * any(row.target is not None for row in rows)
-    lines = [headers, ["---"] * len(headers)]
-    lines += sorted(
-        by_method.values(), key=lambda each: -float(each[1].replace(MINUS, "-").rstrip("†"))
+    headers = ["Algorithm", *MEASURED, FILE] + ["Target"] * any(row.target for row in rows)
+    lines = [line[2:-2].split(" | ") for line in old.splitlines() if line.startswith("| `")]
+    lines += [[made[key] for key in headers] for made in map(cells, rows) if made]
+    ranked = sorted(
+        {line[0]: line for line in lines}.values(),
+        key=lambda each: -float(each[1].replace(MINUS, "-").rstrip("†")),
     )
-    text = "".join(f"| {' | '.join(line[: len(headers)])} |\n" for line in lines)
-    return f"Scored with `{rows[0].scoring}`.\n\n{text}"
+    return f"Scored with `{rows[0].scoring}`.\n\n{markdown(headers, ranked)}" if ranked else ""
+
+
+def suite_table(rows: list[Row]) -> str:
+    """A task's target is for its best algorithm."""
+    headers = ["Task", "Algorithm", *MEASURED, "Published", "Target"]
+    found = [made for made in map(cells, rows) if made]
+    for task in {each["Task"] for each in found}:
+        rivals = [each for each in found if each["Task"] == task]
+        for other in sorted(rivals, key=lambda it: -float(it["Score"].replace(",", "")))[1:]:
+            other["Target"] = ""
+    return markdown(headers, [[each[key] for key in headers] for each in found]) if found else ""
 
 
 def publish() -> bool:
@@ -99,8 +113,9 @@ def publish() -> bool:
     for name in dict.fromkeys(row.table for row in ROWS):
         before, start, rest = page.partition(f"<!-- {name} -->\n")
         old, end, after = rest.partition("<!-- end -->")
-        new = table([row for row in ROWS if row.table == name], old)
-        page, met = before + start + new + end + after, met and "**missed**" not in new
+        rows = [row for row in ROWS if row.table == name]
+        new = task_table(rows, old) if ".yaml" in rows[0].line else suite_table(rows)
+        page, met = before + start + new + end + after, met and MISSED not in new
     (DOCS / "results.md").write_text(page)
     return met
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from marl_rllib.algorithms.registry import ALGORITHMS
+from marl_rllib.experiment import tuned
 
 SEEDS = (5, 6, 7)  # settings are tuned on others
 
@@ -13,10 +14,13 @@ class Row:
     table: str
     task: str
     method: str
-    line: str  # what follows `marl train experiments/`
+    line: str  # what follows `marl train`, with a file named as in experiments/
     scoring: str  # the options of `marl report`
     target: float | None = None
     seeds: tuple[int, ...] = SEEDS
+    metric: str = "return"
+    scale: int = 1  # from a return per agent to the team's, or from a share to a percentage
+    published: str = ""
 
     @property
     def name(self) -> str:
@@ -46,8 +50,50 @@ def _others() -> Iterator[Row]:
     yield Row(task, task, "maddpg-discrete", line, scoring, seeds=(*SEEDS, 8, 9))
     for name, file in (("maddpg", "tag"), ("mappo", "tag_mappo")):
         yield Row("tag", "tag", name, f"mpe/{file}.yaml", _on_mpe2("tag", 100))
-    yield Row("lbf", "lbf", "mappo", "gymnasium/lbf.yaml", "--episodes 300", 0.45)
+    yield Row("lbf-real", "lbf", "mappo", "gymnasium/lbf.yaml", "--episodes 300", 0.45)
     yield Row("ising", "ising", "mfq", "games/ising.yaml", "--episodes 20 --sample")
 
 
-ROWS = [*_spread(), *_others()]
+def _smax() -> Iterator[Row]:
+    for name, target, steps, published in (
+        ("2s3z", 98, "2M", "100, 95"),
+        ("3s5z", 98, "2M", "70, 97"),
+        ("3s_vs_5z", 98, "2M", "0, 93"),
+        ("6h_vs_8z", 98, "2M", "20, 100"),
+        ("smacv2_5_units", 85, "", ""),
+        ("3s5z_vs_3s6z", 80, "", "35, 76"),
+        ("5m_vs_6m", 50, "", "5, 9"),
+    ):
+        line = f"--algo mappo --env smax/{name}" + f" --steps {steps}" * bool(steps)
+        more = {"metric": "info/won", "scale": 100, "published": published}
+        yield Row("smax", f"smax-{name}", "mappo", line, "--episodes 1000", target, **more)
+
+
+def _grids() -> Iterator[Row]:
+    """Policy gradients are scored with sampled actions, as in Papoudakis et al. (2021)."""
+    lbf, rware = (
+        "--episodes 500 --env gym:lbforaging:Foraging",
+        "--episodes 50 --env gym:rware:rware",
+    )
+    for task, scoring, agents, target, published in (
+        ("lbf-2s-8x8-2p-2f-coop", f"{lbf}-2s-8x8-2p-2f-coop-v3", 2, 0.98, ("0.85", "1.00")),
+        ("lbf-10x10-3p-3f", f"{lbf}-10x10-3p-3f-v3", 3, 0.95, ("0.99", "0.84")),
+        ("lbf-15x15-4p-5f", "--episodes 500", 4, 0.75, ("0.70", "0.25")),
+        ("rware-tiny-2ag", f"{rware}-tiny-2ag-v2", 2, 18, ("17", "")),
+        ("rware-tiny-4ag", f"{rware}-tiny-4ag-v2", 4, 43, ("42", "")),
+    ):
+        suite = task.partition("-")[0]
+        rules = " --set env.kwargs.paper_rules=true" * ("--env" not in scoring)
+        for name, theirs in zip(("mappo", "qmix", "ippo"), (*published, ""), strict=True):
+            if f"{suite}_{name}" in tuned.FILES:
+                line = f"--algo {name} --env batched/{task}{rules}"
+                options = scoring + " --sample" * (name != "qmix")
+                yield Row(suite, task, name, line, options, target, scale=agents, published=theirs)
+
+
+def _robots() -> Iterator[Row]:
+    line, task = "--algo mappo --env mamujoco/HalfCheetah-2x3", "mamujoco-HalfCheetah-2x3"
+    yield Row("mamujoco", task, "mappo", line, "--episodes 20", 4000, published="6,800")
+
+
+ROWS = [*_spread(), *_others(), *_smax(), *_grids(), *_robots()]

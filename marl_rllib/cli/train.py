@@ -143,6 +143,8 @@ def _fingerprint(experiment: "Experiment", code: Path) -> str:
 
 
 def _print_plan(experiment: "Experiment", plan: "Plan") -> None:
+    from marl_rllib.experiment import tuned
+
     seeds = ", ".join(map(str, experiment.seed))
     if space := experiment.tune.space:
         count = experiment.tune.settings
@@ -153,6 +155,8 @@ def _print_plan(experiment: "Experiment", plan: "Plan") -> None:
     )
     for name, team in plan.teams.items():
         console().print(f"  {name}: {team.player} for {team.spec.listed_agents()}")
+    if tuned.ORIGIN in experiment.origins.places.values():
+        console().print("  What you did not set starts from the settings tuned for this suite.")
     if plan.no_state and plan.reads_state:
         console().print(f"  The joined observations stand in for a state: {plan.no_state}.")
     if plan.env.processes:

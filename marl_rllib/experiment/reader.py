@@ -8,10 +8,10 @@ from typing import Any
 
 from marl_rllib.envs.settings import UNSTATED
 from marl_rllib.errors import InputError, unknown
-from marl_rllib.experiment import catalog, yaml_file
+from marl_rllib.experiment import catalog, tuned, yaml_file
 from marl_rllib.experiment.origins import Origins
 from marl_rllib.experiment.paths import anchored, found_from
-from marl_rllib.experiment.schema import Experiment
+from marl_rllib.experiment.schema import IN_FULL, Experiment
 from marl_rllib.experiment.tune_settings import flattened
 from marl_rllib.redaction import without_secrets
 from marl_rllib.storage import Place
@@ -202,8 +202,18 @@ def read_experiment(
         for key in data.keys() - Experiment.model_fields.keys():
             raise _misplaced(key, data)
         experiment = Experiment.parse(data)
+        if not data.keys() >= IN_FULL and (basis := tuned.file_for(experiment)):
+            experiment = Experiment.parse(_over(basis, data, origins))
     experiment.origins.places = origins.places
     return experiment
+
+
+def _over(basis: Path, given: dict[str, Any], origins: Origins) -> dict[str, Any]:
+    """As if `given` extended the tuned settings."""
+    data = read_file(basis)
+    origins.places = dict.fromkeys(_dotted(data), tuned.ORIGIN) | origins.places
+    _extend(data, _spelt_out(given))
+    return data
 
 
 def read_stored(config: Place, changes: Iterable[tuple[str, Any]] = ()) -> Experiment:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from marl_rllib.algorithms.settings import MethodSettings
 
 FORMAT = 1
-_IN_FULL = {"format", "callbacks", "init_from", "rollout", "wandb"}  # as only a run writes a file
+IN_FULL = {"format", "callbacks", "init_from", "rollout", "wandb"}  # as only a run writes a file
 
 
 class CheckpointSettings(Settings):
@@ -43,6 +43,8 @@ class Experiment(TrialSettings):
     defaults: Literal[1, 2] = 2
     """With 1, an algorithm's settings that are not given are as in version 0.1. A run that was
     stored by that version is read so."""
+    tuned: bool = True
+    """On a benchmark suite, what is not given starts from the settings that we tuned for it."""
     name: str | None = Field(None, max_length=100, coerce_numbers_to_str=True)
     """Names the run; null for the environment's and the algorithm's names."""
     algorithm: dict[str, Any]
@@ -100,7 +102,7 @@ class Experiment(TrialSettings):
     @model_validator(mode="before")
     @classmethod
     def _keeps_a_stored_runs_defaults(cls, data: Any) -> Any:
-        stored = isinstance(data, Mapping) and data.keys() >= _IN_FULL
+        stored = isinstance(data, Mapping) and data.keys() >= IN_FULL
         return {"defaults": 1, **data} if stored else data
 
     @field_validator("seed")

@@ -13,7 +13,7 @@ from marl_rllib.experiment.yaml_file import Keys, folded
 from marl_rllib.settings import Count, Positive, Settings, read_count
 
 MOST_TRIALS = 10_000
-_FIXED = ("wandb", "format", "name", "seed", "tune", "extends")
+_FIXED = ("wandb", "format", "name", "seed", "tune", "tuned", "extends")
 _STATISTICS = ("mean", "std", "min", "max", "per_step")
 _METRIC = re.compile(
     rf"(evaluation/)?(return/((teams|agents)/.+/)?({'|'.join(_STATISTICS)})|episode_steps"
