@@ -14,7 +14,6 @@ import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from common import EXPERIMENTS, MARL, finished
 from scored import ROWS, Row
