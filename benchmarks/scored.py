@@ -92,8 +92,9 @@ def _grids() -> Iterator[Row]:
 
 
 def _robots() -> Iterator[Row]:
-    line, task = "--algo mappo --env mamujoco/HalfCheetah-2x3", "mamujoco-HalfCheetah-2x3"
-    yield Row("mamujoco", task, "mappo", line, "--episodes 20", 4000, published="6,800")
+    for name, published in (("mappo", "1,700 at 1M, 6,800 at 10M"), ("masac", "")):
+        line, task = f"--algo {name} --env mamujoco/HalfCheetah-2x3", "mamujoco-HalfCheetah-2x3"
+        yield Row("mamujoco", task, name, line, "--episodes 20", 4000, published=published)
 
 
 ROWS = [*_spread(), *_others(), *_smax(), *_grids(), *_robots()]
