@@ -1,7 +1,7 @@
 """How much faster the twins of LBF and RWARE step, in 256 copies, than the real packages.
 
 Usage: python benchmarks/twins.py
-Both sides take random actions and pay for resets, uncompiled, on one core and in turns.
+Both sides take random actions and pay for resets, on one core and in turns.
 """
 
 import time
@@ -11,10 +11,14 @@ import gymnasium
 import torch
 from common import Measure, Table
 
+from marl_rllib.compiling.compiled import Speedups
 from marl_rllib.envs.make import make_env
 from marl_rllib.envs.settings import EnvSettings
+from marl_rllib.policy.joint import JointPolicy
+from marl_rllib.policy.team import RandomPolicy
+from marl_rllib.training.stepper import Stepper
 
-COPIES, ROUNDS, SECONDS = 256, 5, 1.0
+COPIES, ROUNDS, SECONDS = 256, 5, 0.5
 TASKS = {
     "lbf-2s-8x8-2p-2f-coop": "lbforaging:Foraging-2s-8x8-2p-2f-coop-v3",
     "lbf-10x10-3p-3f": "lbforaging:Foraging-10x10-3p-3f-v3",
@@ -24,17 +28,23 @@ TASKS = {
 }
 
 
-def twin(name: str) -> Callable[[], int]:
+def twin(name: str, compiled: bool) -> Callable[[], int]:
+    """Stepped as a run does it, with a random policy."""
     env = make_env(EnvSettings(id=f"batched/{name}"), COPIES)
-    env.reset()
+    policy = JointPolicy(env.spec, {"team": RandomPolicy(env.spec)}, COPIES, torch.Generator())
+    stepper = Stepper(env, policy)
+    stepper.speed_up(Speedups(compile=compiled))
+    seen = stepper.reset(None)[1]
     env.time = torch.randint(env.length, (COPIES,))  # so that episodes end apart, as in training
 
     def step() -> int:
-        over = env.step(torch.randint(env.spec.action_size, (COPIES, env.spec.size))).terminated
-        if over.any():
-            env.reset(over)
+        nonlocal seen
+        _, moved, seen = stepper.step(seen, True)
+        if moved.terminated.any():
+            seen = stepper.reset(moved.terminated)[1]
         return COPIES
 
+    step()
     return step
 
 
@@ -63,11 +73,12 @@ def main() -> None:
     torch.set_num_threads(1)
     table = Table("Twin", "Times as fast", "Range", "Steps/s", "Target")
     for name, original in TASKS.items():
-        sides = twin(name), real(original)
-        rates = [[rate(side) for side in sides] for _ in range(ROUNDS)]
-        detail = "{:,.0f} against {:,.0f}".format(*torch.tensor(rates).median(0).values)
-        measure = Measure(name, [ours / theirs for ours, theirs in rates], "", detail, least=50)
-        table.add(*measure.cells(), met=measure.met)
+        sides = real(original), twin(name, compiled=True), twin(name, compiled=False)
+        theirs, *ours = torch.tensor([[rate(side) for side in sides] for _ in range(ROUNDS)]).T
+        for rates, label, least in zip(ours, (", compiled", ""), (50, None), strict=True):
+            detail = f"{rates.median():,.0f} against {theirs.median():,.0f}"
+            measure = Measure(name + label, (rates / theirs).tolist(), "", detail, least)
+            table.add(*measure.cells(), met=measure.met)
     table.exit()
 
 

@@ -42,6 +42,10 @@ def copy_board(real, twin):
     )
 
 
+def view(twin):
+    return twin.view(twin.cell, twin.level, twin.food_cell, twin.food_level)
+
+
 def copy_floor(real, twin):
     shelves = np.zeros(twin.shelf.shape[1], int)
     for each in real.shelfs:
@@ -70,7 +74,7 @@ def test_foraging_is_the_real_one_step_for_step(name):
     def check(seed):
         real, twin, seen = pair("lbf", name, seed)
         copy_board(real, twin)
-        assert np.array_equal(twin.look()[0][0], seen)
+        assert np.array_equal(view(twin)[0], seen)
         random, over = np.random.default_rng(seed), False
         while not over:
             action = random.choice(6, len(seen), p=[0.04, 0.14, 0.14, 0.14, 0.14, 0.4])
@@ -84,6 +88,20 @@ def test_foraging_is_the_real_one_step_for_step(name):
 
     check()
     assert endings["paid"] and endings[False] and endings[True]
+
+
+def test_boards_that_restart_apart_are_new_are_shown_and_follow_from_a_saved_state():
+    twin, restored = (made("batched/lbf-3s-15x15-3p-3f", 8) for _ in range(2))
+    twin.reset()
+    boards = {*map(tuple, twin.cell.tolist())}
+    for turn in range(7):
+        mask, before = (torch.arange(8) + turn) % 8 < 3, twin.cell
+        restored.set_state(twin.get_state())
+        assert twin.reset(mask).obs.equal(view(twin))
+        assert restored.reset(mask).obs.equal(view(twin))
+        assert twin.cell[~mask].equal(before[~mask])
+        boards |= {*map(tuple, twin.cell.tolist())}
+    assert len(boards) == 8 + 7 * 3
 
 
 @pytest.mark.slow

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -73,6 +73,7 @@ class Foraging(FixedLengthEnv):
         self.cell, self.level = torch.zeros(2, copies, players, dtype=torch.long, device=device)
         self.food_cell, self.food_level = self.cell.new_zeros(2, copies, foods)  # in cells' order
         self.spawned = self.cell.new_ones(copies, 1)  # the sum of the food's levels at the start
+        self.seen = torch.zeros(copies, players, len(highest), device=device)
 
     def _tables(self) -> _Board:
         size, foods, players = self.size, self.foods, self.spec.size
@@ -94,10 +95,29 @@ class Foraging(FixedLengthEnv):
             unseen=torch.tensor([-1, -1, 0]),
         )
 
+    def seed(self, seed: int) -> None:
+        super().seed(seed)
+        self._spare: dict[str, Tensor] = {}  # the starts of the next episodes
+
+    def get_state(self) -> Any:
+        return super().get_state() | {"spare": self._spare}
+
+    def set_state(self, state: Any) -> None:
+        super().set_state(state)
+        self._spare = state.get("spare", {})
+
     def restart(self, mask: Tensor) -> None:
+        """Some episodes end in most steps, and a few starts take about as long to make as many."""
+        count = len(which := self._restarting(mask))
+        if not self._spare or len(self._spare["cell"]) < count:
+            self._spare = self._starts(self.copies)
+        spare = self._spare.items()
+        self._put(mask, which, **{name: each[:count] for name, each in spare})
+        self._spare = {name: each[count:] for name, each in spare if mask.is_cpu}
+
+    def _starts(self, count: int) -> dict[str, Tensor]:
         board, players, foods = self._board, self.spec.size, self.foods
-        which = self._restarting(mask)
-        draws = self._draw(len(which), 2 * len(board.places) + players + foods)
+        draws = self._draw(count, 2 * len(board.places) + players + foods)
         for_agents, for_food, levels, food_levels = draws.split_with_sizes(
             [len(board.places)] * 2 + [players, foods], 1
         )
@@ -112,16 +132,8 @@ class Foraging(FixedLengthEnv):
         food_cell = torch.stack(found, 1).sort().values
         drawn = weakest if self._coop else 1 + (food_levels * (weakest - int(self._paper))).long()
         food_level = drawn * (food_cell < _GONE)
-        spawned = food_level.sum(1, keepdim=True)
-        self._put(
-            mask,
-            which,
-            cell=cell,
-            level=level,
-            food_cell=food_cell,
-            food_level=food_level,
-            spawned=spawned,
-        )
+        start = {"cell": cell, "level": level, "food_cell": food_cell, "food_level": food_level}
+        return start | {"seen": self.view(**start), "spawned": food_level.sum(1, keepdim=True)}
 
     def advance(self, action: Tensor) -> Tensor:
         food = self.food_cell.unsqueeze(1)
@@ -137,24 +149,27 @@ class Foraging(FixedLengthEnv):
         pay = self.food_level * loaded / (strength * self.spawned).clamp(min=1)
         self.food_cell = self.food_cell.masked_fill(loaded, _GONE)
         self.food_level = self.food_level.masked_fill(loaded, 0)
+        self.seen = self.view(self.cell, self.level, self.food_cell, self.food_level)
         return torch.sum(lifting * pay.unsqueeze(1), 2)
 
     def _ended(self) -> Tensor:
         return torch.all(self.food_level == 0, 1)
 
     def look(self) -> tuple[Tensor, Tensor]:
-        board, copies, players, foods = self._board, self.copies, self.spec.size, self.foods
-        cells = torch.cat([self.food_cell, self.cell], 1)
-        levels = torch.cat([self.food_level, self.level], 1)
+        return self.seen, self.seen.flatten(1)
+
+    def view(self, cell: Tensor, level: Tensor, food_cell: Tensor, food_level: Tensor) -> Tensor:
+        """The observations [E, N, O] of such boards."""
+        board, (copies, players), foods = self._board, cell.shape, self.foods
+        cells, levels = torch.cat([food_cell, cell], 1), torch.cat([food_level, level], 1)
         rows = cells // self.size
         things = torch.stack([rows, cells - rows * self.size, levels], 1)  # [E, 3, F + N]
         if self.sight == self.size:
-            food = _seen_first(things[..., :foods], self.food_level[:, None] > 0, board.unseen)
+            food = _seen_first(things[..., :foods], food_level[:, None] > 0, board.unseen)
             seen = torch.cat([food, things[..., foods:]], 2).index_select(2, board.order)
         else:
             seen = self._in_sight(things.index_select(2, board.order).view(copies, 3, players, -1))
-        obs = seen.flatten(2).transpose(1, 2).reshape(copies, players, -1).float()
-        return obs, obs.flatten(1)
+        return seen.flatten(2).transpose(1, 2).reshape(copies, players, -1).float().contiguous()
 
     def _in_sight(self, things: Tensor) -> Tensor:
         """[E, 3, N, F + N]. Places count from the view's corner, which stays on the board."""
