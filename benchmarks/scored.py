@@ -56,12 +56,12 @@ def _others() -> Iterator[Row]:
 
 def _smax() -> Iterator[Row]:
     for name, target, steps, published in (
-        ("2s3z", 98, "2M", "100, 95"),
-        ("3s5z", 98, "2M", "70, 97"),
-        ("3s_vs_5z", 98, "2M", "0, 93"),
-        ("6h_vs_8z", 98, "2M", "20, 100"),
+        ("2s3z", 98, "1M", "100, 95"),
+        ("3s5z", 98, "1M", "70, 97"),
+        ("3s_vs_5z", 98, "1500k", "0, 93"),
+        ("6h_vs_8z", 98, "500k", "20, 100"),
         ("smacv2_5_units", 85, "", ""),
-        ("3s5z_vs_3s6z", 80, "", "35, 76"),
+        ("3s5z_vs_3s6z", 80, "2M", "35, 76"),
         ("5m_vs_6m", 50, "", "5, 9"),
     ):
         line = f"--algo mappo --env smax/{name}" + f" --steps {steps}" * bool(steps)

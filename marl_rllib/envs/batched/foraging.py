@@ -111,9 +111,10 @@ class Foraging(FixedLengthEnv):
         count = len(which := self._restarting(mask))
         if not self._spare or len(self._spare["cell"]) < count:
             self._spare = self._starts(self.copies)
-        spare = self._spare.items()
-        self._put(mask, which, **{name: each[:count] for name, each in spare})
-        self._spare = {name: each[count:] for name, each in spare if mask.is_cpu}
+        sizes = [count, len(self._spare["cell"]) - count]
+        parts = {name: each.split_with_sizes(sizes) for name, each in self._spare.items()}
+        self._put(mask, which, **{name: each[0] for name, each in parts.items()})
+        self._spare = {name: each[1] for name, each in parts.items() if sizes[1]}
 
     def _starts(self, count: int) -> dict[str, Tensor]:
         board, players, foods = self._board, self.spec.size, self.foods
