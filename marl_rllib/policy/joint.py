@@ -143,6 +143,8 @@ class JointPolicy:
 
 def forget(memories: Tree, mask: Tensor) -> Tree:
     """`memories` with zeros in the copies where `mask` holds."""
-    return map_tensors(
-        lambda tensor: tensor.masked_fill(mask.view(-1, *[1] * (tensor.ndim - 1)), 0), memories
-    )
+
+    def blanked(each: Tensor) -> Tensor:
+        return each.masked_fill(mask.view(-1, *[1] * (each.ndim - 1)), 0) if each.numel() else each
+
+    return map_tensors(blanked, memories)
