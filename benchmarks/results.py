@@ -96,13 +96,13 @@ def task_table(rows: list[Row], old: str) -> str:
 
 
 def suite_table(rows: list[Row]) -> str:
-    """A task's target is for its best algorithm."""
+    """A task's published figures and its target stand beside its best algorithm."""
     headers = ["Task", "Algorithm", *MEASURED, "Published", "Target"]
     found = [made for made in map(cells, rows) if made]
     for task in {each["Task"] for each in found}:
         rivals = [each for each in found if each["Task"] == task]
         for other in sorted(rivals, key=lambda it: -float(it["Score"].replace(",", "")))[1:]:
-            other["Target"] = ""
+            other["Published"] = other["Target"] = ""
     return markdown(headers, [[each[key] for key in headers] for each in found]) if found else ""
 
 

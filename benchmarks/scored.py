@@ -54,15 +54,19 @@ def _others() -> Iterator[Row]:
     yield Row("ising", "ising", "mfq", "games/ising.yaml", "--episodes 20 --sample")
 
 
+def _tuned_for(suite: str) -> list[str]:
+    return [name for name in ALGORITHMS if f"{suite}_{name}" in tuned.FILES]
+
+
 def _smax() -> Iterator[Row]:
     for name, target, steps, published in (
-        ("2s3z", 98, "1M", "100, 95"),
-        ("3s5z", 98, "1M", "70, 97"),
-        ("3s_vs_5z", 98, "1500k", "0, 93"),
-        ("6h_vs_8z", 98, "500k", "20, 100"),
+        ("2s3z", 98, "1M", "100 and 95"),
+        ("3s5z", 98, "1M", "70 and 97"),
+        ("3s_vs_5z", 98, "1500k", "0 and 93"),
+        ("6h_vs_8z", 98, "500k", "20 and 100"),
         ("smacv2_5_units", 85, "", ""),
-        ("3s5z_vs_3s6z", 80, "2M", "35, 76"),
-        ("5m_vs_6m", 50, "", "5, 9"),
+        ("3s5z_vs_3s6z", 80, "2M", "35 and 76"),
+        ("5m_vs_6m", 50, "", "5 and 9"),
     ):
         line = f"--algo mappo --env smax/{name}" + f" --steps {steps}" * bool(steps)
         more = {"metric": "info/won", "scale": 100, "published": published}
@@ -76,25 +80,24 @@ def _grids() -> Iterator[Row]:
         "--episodes 50 --env gym:rware:rware",
     )
     for task, scoring, agents, target, published in (
-        ("lbf-2s-8x8-2p-2f-coop", f"{lbf}-2s-8x8-2p-2f-coop-v3", 2, 0.98, ("0.85", "1.00")),
-        ("lbf-10x10-3p-3f", f"{lbf}-10x10-3p-3f-v3", 3, 0.95, ("0.99", "0.84")),
-        ("lbf-15x15-4p-5f", "--episodes 500", 4, 0.75, ("0.70", "0.25")),
-        ("rware-tiny-2ag", f"{rware}-tiny-2ag-v2", 2, 18, ("17", "")),
-        ("rware-tiny-4ag", f"{rware}-tiny-4ag-v2", 4, 43, ("42", "")),
+        ("lbf-2s-8x8-2p-2f-coop", f"{lbf}-2s-8x8-2p-2f-coop-v3", 2, 0.98, "0.85 and 1.00"),
+        ("lbf-10x10-3p-3f", f"{lbf}-10x10-3p-3f-v3", 3, 0.95, "0.99 and 0.84"),
+        ("lbf-15x15-4p-5f", "--episodes 500", 4, 0.75, "0.70 and 0.25"),
+        ("rware-tiny-2ag", f"{rware}-tiny-2ag-v2", 2, 18, "17"),
+        ("rware-tiny-4ag", f"{rware}-tiny-4ag-v2", 4, 43, "42"),
     ):
         suite = task.partition("-")[0]
         rules = " --set env.kwargs.paper_rules=true" * ("--env" not in scoring)
-        for name, theirs in zip(("mappo", "qmix", "ippo"), (*published, ""), strict=True):
-            if f"{suite}_{name}" in tuned.FILES:
-                line = f"--algo {name} --env batched/{task}{rules}"
-                options = scoring + " --sample" * (name != "qmix")
-                yield Row(suite, task, name, line, options, target, scale=agents, published=theirs)
+        for name in _tuned_for(suite):
+            line = f"--algo {name} --env batched/{task}{rules}"
+            options = scoring + " --sample" * (name != "qmix")
+            yield Row(suite, task, name, line, options, target, scale=agents, published=published)
 
 
 def _robots() -> Iterator[Row]:
-    for name, published in (("mappo", "1,700 at 1M, 6,800 at 10M"), ("masac", "")):
+    for name in _tuned_for("mamujoco"):
         line, task = f"--algo {name} --env mamujoco/HalfCheetah-2x3", "mamujoco-HalfCheetah-2x3"
-        yield Row("mamujoco", task, name, line, "--episodes 20", 4000, published=published)
+        yield Row("mamujoco", task, name, line, "--episodes 20", 4000, published="1,700 and 6,800")
 
 
 ROWS = [*_spread(), *_others(), *_smax(), *_grids(), *_robots()]
