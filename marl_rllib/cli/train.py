@@ -136,7 +136,9 @@ def train(
 
 def _fingerprint(experiment: "Experiment", code: Path) -> str:
     """Of the settings that were given and, if they name Python files, of all those in `code`."""
-    given = experiment.model_dump(mode="json", exclude_defaults=True)
+    given = (experiment.origins.as_given or experiment).model_dump(
+        mode="json", exclude_defaults=True
+    )
     text = yaml.safe_dump(without_folders(without_secrets(given)))
     files = sorted(each for each in code.glob("*.py") if each.is_file()) if ".py" in text else []
     return hashlib.sha256(b"".join([text.encode(), *map(Path.read_bytes, files)])).hexdigest()[:16]

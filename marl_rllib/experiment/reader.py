@@ -201,18 +201,22 @@ def read_experiment(
     with origins.in_errors():
         for key in data.keys() - Experiment.model_fields.keys():
             raise _misplaced(key, data)
-        experiment = Experiment.parse(data)
+        experiment = as_given = Experiment.parse(data)
         if not data.keys() >= IN_FULL and (basis := tuned.file_for(experiment)):
+            data.setdefault("algorithm", experiment.algorithm)  # which only a team may have named
             experiment = Experiment.parse(_over(basis, data, origins))
-    experiment.origins.places = origins.places
+    experiment.origins.places, experiment.origins.as_given = origins.places, as_given
     return experiment
 
 
 def _over(basis: Path, given: dict[str, Any], origins: Origins) -> dict[str, Any]:
     """As if `given` extended the tuned settings."""
-    data = read_file(basis)
+    data, given = read_file(basis), _spelt_out(given)
+    for key, (section, rival) in tuned.RIVALS.items():
+        if any(each.endswith(key) for each in _dotted(given)):
+            data.get(section, {}).pop(rival, None)
     origins.places = dict.fromkeys(_dotted(data), tuned.ORIGIN) | origins.places
-    _extend(data, _spelt_out(given))
+    _extend(data, given)
     return data
 
 

@@ -10,6 +10,7 @@ from operator import getitem
 from typing import Any
 
 from marl_rllib.errors import InputError
+from marl_rllib.experiment import tuned
 from marl_rllib.experiment.reader import read_stored, with_changes
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.files import write_atomically, write_json
@@ -167,5 +168,7 @@ def conclude(experiment: Experiment, run: Run) -> list[dict[str, Any]]:
     content = {"format": FORMAT, "metric": experiment.tune.metric, "settings": shown}
     write_json(run.path / RANKING, content)
     best = of_setting(experiment, rows[0]["params"])
+    if tuned.file_for(best):  # it holds those that it had, and must not take others
+        best = best.model_copy(update={"tuned": False})
     write_atomically(run.path / BEST, best.to_yaml(in_full=False))
     return rows

@@ -1,6 +1,7 @@
 import pytest
 import yaml
 
+from marl_rllib.cli.train import _fingerprint
 from marl_rllib.errors import InputError
 from marl_rllib.experiment import tuned
 from marl_rllib.experiment.reader import parse_change, read_experiment
@@ -50,6 +51,8 @@ def test_what_is_given_holds_even_where_it_equals_the_general_default():
         ["env=batched/simple_spread"],
         ["env=gym:lbforaging:Foraging-8x8-2p-2f-v3"],
         ["algorithm=ia2c"],
+        ["defaults=1"],
+        ["teams.agent.algorithm.preset=paper"],
         ["algorithm={name: mappo, preset: paper}"],
         ["tune.space={algorithm.name: [ippo, iql]}"],
         ["tune.space={algorithm: [{name: ippo}, {name: iql}]}"],
@@ -91,3 +94,24 @@ def test_train_says_when_it_takes_tuned_settings(marl):
     line = ("train", "--algo", "ippo", "--env", "batched/lbf-8x8-2p-2f", "--dry-run")
     assert "tuned for this suite" in marl(*line)[1]
     assert "tuned for this suite" not in marl(*line, "--set", "tuned=false")[1]
+
+
+def test_an_algorithm_that_only_a_team_names_is_tuned_too():
+    experiment = read("env=batched/lbf-8x8-2p-2f", "teams.agent=ippo")
+    assert (experiment.algorithm_name, experiment.settings().memory) == ("ippo", "gru")
+
+
+@pytest.mark.parametrize("within", ["{}=5000", "tune.space={{{}: [5000, 6000]}}"])
+def test_a_given_key_removes_the_tuned_one_that_would_overrule_it(within):
+    robot = ("env=mamujoco/Hopper-3x1", "algorithm=masac")
+    assert read(*robot).evaluation.episodes and read(*robot).settings().replay_steps
+    assert read(*robot, within.format("evaluation.steps")).evaluation.episodes is None
+    assert read(*robot, within.format("algorithm.replay_gib")).settings().replay_steps is None
+
+
+def test_resume_knows_its_run_after_the_tuned_settings_have_changed(monkeypatch, tmp_path):
+    before = _fingerprint(read(*FORAGING), tmp_path)
+    monkeypatch.setitem(tuned.FILES, "lbf_ippo", tuned.FILES["rware_ippo"])
+    assert read(*FORAGING).settings().memory == "none"
+    assert _fingerprint(read(*FORAGING), tmp_path) == before
+    assert _fingerprint(read(*FORAGING, "steps=5"), tmp_path) != before

@@ -104,6 +104,20 @@ def test_settings_rank_by_their_mean_over_seeds_and_not_by_the_luckiest(tmp_path
     assert run.trial().params == run.trial(5).params == {"algorithm.lr": best}
 
 
+@pytest.mark.parametrize(
+    ("space", "memory"), [({"algorithm": ["ippo", "iql"]}, "none"), ({"steps": [8, 9]}, "gru")]
+)
+def test_the_best_file_has_the_tuned_settings_only_if_the_winner_had(tmp_path, space, memory):
+    task = {"env": "batched/lbf-8x8-2p-2f", "algorithm": "ippo", "evaluation": {"sample": False}}
+    experiment = experiment_of(tmp_path, **task, tune={"space": space})
+    with created(experiment, tmp_path / "run") as run:
+        searchers.Proposals(experiment, run).params(run.trials[0])
+        ended(run.trials[0], 1)
+        sweeps.conclude(experiment, run)
+    winner = read_experiment(run.path / "best.yaml")
+    assert (winner.settings().memory, winner.evaluation.sample) == (memory, False)
+
+
 def test_optuna_learns_from_the_means_of_finished_settings(tmp_path):
     space = {"algorithm.tau": {"uniform": [0.01, 1]}, "algorithm.hidden": [[8], [16]]}
     experiment, chosen = sweep(tmp_path, space, seed=[0, 1], search="optuna", samples=30), []

@@ -7,6 +7,11 @@ from marl_rllib.experiment.schema import Experiment
 
 FILES = {file.stem: file for file in sorted(Path(__file__).parent.glob("*.yaml"))}
 ORIGIN = "From the suite's tuned settings, which `tuned: false` leaves out"
+# A key that the user gives, and the tuned one that would contradict it or take its place.
+RIVALS = {
+    "evaluation.steps": ("evaluation", "episodes"),
+    "algorithm.replay_gib": ("algorithm", "replay_steps"),
+}
 _SUITE = re.compile(r"(smax|vmas|mamujoco)/|batched/(lbf|rware)-", re.IGNORECASE)
 
 
@@ -18,8 +23,10 @@ def file_for(experiment: Experiment) -> Path | None:
         swept = [it for name in names for it in experiment.tune.space[name].values]
         return [str(it.get(key, given) if isinstance(it, dict) else it) for it in swept] or [given]
 
-    presets = experiment.algorithm.get("preset") or "algorithm.preset" in experiment.tune.space
-    if presets or not experiment.tuned:
+    sections = [experiment.algorithm, *(it.algorithm or {} for it in experiment.teams.values())]
+    presets = any(each.get("preset") for each in sections)
+    presets |= any(key.endswith("algorithm.preset") for key in experiment.tune.space)
+    if presets or not experiment.tuned or experiment.defaults == 1:
         return None
     suites = [_SUITE.match(each) for each in values("env", "id", experiment.env.id)]
     files = {
