@@ -110,9 +110,9 @@ def _shown(column: str, cell: Cell) -> str:
 
 
 def _rounded(values: Sequence[float]) -> list[str]:
-    """To two decimals, or to more if that would leave under two digits."""
+    """To two decimals, or to more if that would leave under three digits."""
     largest = max(map(abs, values))
-    decimals = max(2, 1 - math.floor(math.log10(largest))) if largest > 1e-9 else 2
+    decimals = max(2, 2 - math.floor(math.log10(largest))) if largest > 1e-9 else 2
     return [f"{value:z.{decimals}f}" for value in values]
 
 
