@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -12,7 +13,16 @@ from pathlib import Path
 from typing import Any
 
 EXPERIMENTS = Path(__file__).parents[1] / "experiments"
+RESULTS = Path(__file__).parent / "results"
 MARL = [sys.executable, "-m", "marl_rllib"]
+
+
+def processor() -> str:
+    facts = Path("/proc/cpuinfo").read_text()
+    name, model = (
+        re.findall(rf"^{key}\s*: (.*)", facts, re.M)[0] for key in ("model name", "model")
+    )
+    return f"{name}, model {model}"
 
 
 def runs_folder() -> Path:

@@ -106,4 +106,4 @@ def learning() -> Iterator[Measure]:
         times.append(seconds_until([*command, "--set", f"tune.target={GOOD}"], reached))
         scores.append(ask("evaluate", run, "--episodes", 4_000)["return"]["mean"])
     detail = f"those policies score {statistics.median(scores):.1f} on fresh episodes"
-    yield Measure(f"From the command to {GOOD} per agent on spread", times, " s", detail, most=90)
+    yield Measure(f"From the command to {GOOD} per agent on spread", times, " s", detail, most=30)

@@ -14,7 +14,7 @@ PEER_PACKAGES = ["benchmarl==1.5.2", "vmas==1.5.2"]
 NO_JAXMARL = "ours alone, as JAXMARL_COMMAND is not set"
 
 
-def benchmarl(task: str, algorithm: str, folder: str) -> Command:
+def with_benchmarl(script: str, *arguments: object) -> Command:
     if not (PEERS / "installed").exists():
         subprocess.run([sys.executable, "-m", "venv", PEERS], check=True)
         torch = f"torch=={metadata.version('torch').partition('+')[0]}"
@@ -22,7 +22,11 @@ def benchmarl(task: str, algorithm: str, folder: str) -> Command:
         subprocess.run([*pip, torch], check=True, stdout=sys.stderr)
         subprocess.run([*pip, torch, *PEER_PACKAGES], check=True, stdout=sys.stderr)
         (PEERS / "installed").touch()
-    return contender("peer_benchmarl", task, algorithm, folder, python=PEERS / "bin/python")
+    return contender(script, *arguments, python=PEERS / "bin/python")
+
+
+def benchmarl(task: str, algorithm: str, folder: str) -> Command:
+    return with_benchmarl("peer_benchmarl", task, algorithm, folder)
 
 
 def jaxmarl(*arguments: str) -> Command | None:

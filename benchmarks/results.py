@@ -7,7 +7,6 @@ short goes on from its run in runs/results. Delete a file to have it measured ag
 """
 
 import json
-import re
 import shutil
 import statistics
 import subprocess
@@ -15,25 +14,17 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from common import EXPERIMENTS, MARL, finished
+from common import EXPERIMENTS, MARL, RESULTS, finished, processor
 from scored import ROWS, Row
 
-FILES, DOCS = Path(__file__).parent / "results", EXPERIMENTS.parent / "docs"
+DOCS = EXPERIMENTS.parent / "docs"
 MINUS, MISSED = "\N{MINUS SIGN}", ", **missed**"
 MEASURED, FILE = ("Score", "Range", "Steps", "Time"), "`marl train experiments/`"
 DRAWN = ("maddpg", "qmix", "ippo", "coma", "iql")  # few enough to tell apart
 
 
 def file_of(row: Row, seed: int) -> Path:
-    return FILES / row.task / f"{row.method}-{seed}.result.json"
-
-
-def processor() -> str:
-    facts = Path("/proc/cpuinfo").read_text()
-    name, model = (
-        re.findall(rf"^{key}\s*: (.*)", facts, re.M)[0] for key in ("model name", "model")
-    )
-    return f"{name}, model {model}"
+    return RESULTS / row.task / f"{row.method}-{seed}.result.json"
 
 
 def measure(row: Row, seed: int) -> None:
@@ -47,11 +38,16 @@ def measure(row: Row, seed: int) -> None:
         named = f'"made_with": {{"processor":{json.dumps(processor())},'
         file_of(row, seed).parent.mkdir(parents=True, exist_ok=True)
         file_of(row, seed).write_text(made.read_text().replace('"made_with": {', named))
+    shutil.rmtree(run)  # so that it is not scored again once its settings have changed
 
 
 def number(value: float) -> str:
     text = f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:#.3g}".rstrip(".")
     return text.replace("-", MINUS)
+
+
+def value_of(cell: str) -> float:
+    return float(cell.replace(MINUS, "-").replace(",", "").rstrip("†"))
 
 
 def cells(row: Row) -> dict[str, str] | None:
@@ -71,7 +67,7 @@ def cells(row: Row) -> dict[str, str] | None:
         "Score": number(mean),
         "Range": f"{number(min(scores))} to {number(max(scores))}",
         "Steps": f"{steps / 1e6:.2g}M" if steps >= 1e6 else f"{steps / 1e3:.0f}k",
-        "Time": "{}:{:02}".format(*divmod(int(seconds), 60)),
+        "Time": "{}:{:02}".format(*divmod(round(seconds), 60)),
         FILE: f"`{row.line}`",
         "Published": row.published,
         "Target": target.replace("-", MINUS),
@@ -90,7 +86,7 @@ def task_table(rows: list[Row], old: str) -> str:
     lines += [[made[key] for key in headers] for made in map(cells, rows) if made]
     ranked = sorted(
         {line[0]: line for line in lines}.values(),
-        key=lambda each: -float(each[1].replace(MINUS, "-").rstrip("†")),
+        key=lambda each: -value_of(each[1]),
     )
     return f"Scored with `{rows[0].scoring}`.\n\n{markdown(headers, ranked)}" if ranked else ""
 
@@ -101,7 +97,7 @@ def suite_table(rows: list[Row]) -> str:
     found = [made for made in map(cells, rows) if made]
     for task in {each["Task"] for each in found}:
         rivals = [each for each in found if each["Task"] == task]
-        for other in sorted(rivals, key=lambda it: -float(it["Score"].replace(",", "")))[1:]:
+        for other in sorted(rivals, key=lambda it: -value_of(it["Score"]))[1:]:
             other["Published"] = other["Target"] = ""
     return markdown(headers, [[each[key] for key in headers] for each in found]) if found else ""
 
@@ -120,7 +116,7 @@ def publish() -> bool:
 
 
 def draw_curves() -> None:
-    files = [file for name in DRAWN for file in FILES.glob(f"spread/{name}-*")]
+    files = [file for name in DRAWN for file in RESULTS.glob(f"spread/{name}-*")]
     if len(files) == len(DRAWN) * len(ROWS[0].seeds):
         with TemporaryDirectory() as out:
             subprocess.run([*MARL, "report", *files, "--out", out], check=True, stdout=sys.stderr)
