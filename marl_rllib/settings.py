@@ -211,7 +211,7 @@ class Schedule(Settings):
     """exponential closes 99% of the gap to `end` while annealing; multiplicative applies one factor
     at every step until it reaches `end`."""
     anneal_fraction: Rate | None = None
-    """The share of the run that annealing takes; null for a fifth, up to 100,000 steps."""
+    """The share of the run that annealing takes. By default, it is a fifth, up to 100,000 steps."""
     anneal_steps: Count | None = None
     """Environment steps that annealing takes; replaces anneal_fraction."""
 

@@ -23,7 +23,7 @@ class ActionCriticSettings(CriticSettings):
     largest_batch: ClassVar[int] = 256
 
     steps_per_update: UpdateInterval | None = None
-    """Environment steps per update; null for a thousandth of the run, within 16 to 160."""
+    """Environment steps per update. By default, it is a thousandth of the run, within 16 to 160."""
     critic_hidden: Widths = (128, 128)
     critic_lr: LearningRate = 2e-3
     tau: Rate = 0.02

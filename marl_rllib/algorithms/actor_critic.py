@@ -26,7 +26,7 @@ class A2CDefaults(SharedTrunk):
     epochs: Epochs = 1
     minibatches: Count = 1
     batch_steps: Count | None = None
-    """Fresh environment steps per update; null for 640, or a thousandth of a short run."""
+    """Fresh environment steps per update. By default, it is 640, or a thousandth of a short run."""
     lr: LearningRate = 2e-3
     critic_lr: LearningRate = 2e-3
     critic_hidden: Widths = (128, 128)

@@ -19,7 +19,7 @@ class CriticSettings(MethodSettings):
     lr: LearningRate = 2e-3
     """The actor's learning rate at the start, or a list of [step, rate] points."""
     critic_lr: LearningRate = 3e-3
-    """The critic's, likewise."""
+    """The critic's learning rate at the start, or a list of [step, rate] points."""
     critic: Literal["dense", "attention"] = "dense"
     """With attention, a central critic reads no state: each agent attends to the others'
     observations, so that no weight depends on their number."""

@@ -33,16 +33,16 @@ class PolicyGradientSettings(CriticSettings, FreshSettings):
     n_step: Count | None = None
     """Use n-step returns, with this n, instead of λ-returns."""
     clip: Positive | None = 0.2
-    """PPO's limit on the probability ratio; null for the plain policy gradient."""
+    """PPO's limit on the probability ratio. With null, the loss is the plain policy gradient."""
     entropy_bonus: Weight | None = None
-    """Weight of the policy's entropy, or a schedule for it; null for 0.05, or 0.005 with continuous
-    actions."""
+    """Weight of the policy's entropy, or a schedule for it. By default, it is 0.05, or 0.005 with
+    continuous actions."""
     normalize_advantages: bool = True
     """Standardise the advantages of each fresh batch."""
     normalize_values: bool = True
     """The critic learns standardised returns."""
     value_clip: Positive | None = None
-    """Limit on how far a value gains from moving within one batch; null for none."""
+    """PPO's value clipping range. By default, values are not clipped."""
     epsilon: Probability = Probability(start=0, end=0)
     """Chance of a uniform legal action, mixed into the softmax. For discrete actions."""
 

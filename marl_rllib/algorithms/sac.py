@@ -33,8 +33,8 @@ class SACSettings(ActionCriticSettings, ReplaySettings):
     learn_alpha: bool = True
     """Move α, at the actor's rate, until the entropy meets `target_entropy`."""
     target_entropy: float | None = None
-    """For each continuous dimension, or for discrete actions as a share of a uniform policy's; null
-    for -1, or for 0.3."""
+    """The entropy that α is tuned towards. With continuous actions it is per dimension, and -1 by
+    default. With discrete ones it is a share of the maximum, and 0.3 by default."""
 
 
 class Temperature(PerAgent):

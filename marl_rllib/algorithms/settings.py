@@ -36,7 +36,8 @@ class SampledAgents(Settings):
     """For a method in which no agent's loss reads another's data."""
 
     batch_agents: Count | None = 16
-    """Agents that each row of a minibatch samples from a larger team; null for all."""
+    """Agents that each row of a minibatch samples from a larger team. With null, all of them are
+    used."""
 
 
 class TargetSettings(Settings):
@@ -50,8 +51,8 @@ class TargetSettings(Settings):
 
 class MethodSettings(PolicySettings):
     gamma: Fraction | None = None
-    """Discount per step; null for 0.99, or less if episodes meet a short time limit L:
-    1 - 2.5 / L, and at least 0.9."""
+    """Discount per step. By default, it is 0.99. If episodes meet a short time limit L, it is 1 -
+    2.5 / L, and at least 0.9."""
     reward: Reward = "team_mean"
     """What each agent maximises: its own reward, or the mean or sum over its team."""
     reward_scale: Positive = 1.0
@@ -72,7 +73,7 @@ class MethodSettings(PolicySettings):
     """Learning rates fall linearly to this share of their start by the end of the run, unless they
     have schedules of their own."""
     grad_clip: Positive | None = 10.0
-    """Largest gradient norm; null for no clipping."""
+    """Largest gradient norm. With null, gradients are not clipped."""
 
     @classmethod
     def unstated(cls) -> dict[str, Any]:
@@ -140,8 +141,8 @@ class FreshSettings(MethodSettings):
     fewest_batches: ClassVar[int] = 30
 
     batch_steps: Count | None = None
-    """Fresh environment steps to gather, in whole collections, before learning from them; null for
-    3,200, or a thirtieth of a short run, or fewer if observations are large."""
+    """Fresh environment steps to gather, in whole collections, before learning from them. By
+    default, it is 3,200, or a thirtieth of a short run, or fewer if observations are large."""
     epochs: Epochs = 2
     """Passes over each fresh batch."""
     minibatches: Count = 8
@@ -167,15 +168,17 @@ class ReplaySettings(TargetSettings, MethodSettings):
     largest_batch: ClassVar[int] = 800  # and a null batch_steps
 
     warmup_steps: Natural | None = None
-    """Environment steps before the first update; null for 2% of the run, at most 10,000."""
+    """Environment steps before the first update. By default, it is 2% of the run, at most
+    10,000."""
     steps_per_update: UpdateInterval | None = None
-    """Environment steps per gradient step; null for a thousandth of the run, within 16 to 200."""
+    """Environment steps per gradient step. By default, it is a thousandth of the run, within 16 to
+    200."""
     batch_steps: Count | None = None
-    """Environment steps in a minibatch, drawn as whole rows where the method needs sequences; null
-    for 800 (256 in an actor-critic), or fewer if observations are large."""
+    """Environment steps in a minibatch, drawn as whole rows where the method needs sequences. By
+    default, it is 800 (256 in an actor-critic), or fewer if observations are large."""
     replay_steps: Count | None = None
-    """Environment steps that replay holds, in which an episode's end takes up one; null for
-    200,000, or what fits in `replay_gib`."""
+    """Environment steps that replay holds, counting each episode's final observation as one. By
+    default, it is 200,000, or what fits in `replay_gib`."""
     replay_gib: Positive = 1.5
     """Memory that replay may take, when `replay_steps` is null."""
     replay_half_images: bool = True

@@ -82,14 +82,15 @@ class EnvSettings(Settings):
     """What central critics and mixers read: state(), or the joined observations. auto is state(),
     unless it is missing, raises, or has over 131,072 values and more than the observations."""
     processes: bool | None = None
-    """Run each copy in a process of its own; null for only if a second instance fails to start."""
+    """Run each copy in a process of its own. By default, this happens only if a second instance
+    cannot start in the same process."""
     reseed: bool | None = None
-    """Give every reset a seed, and not only each copy's first; null for only if play does not
-    repeat otherwise."""
+    """Give every reset a seed, and not only each copy's first. By default, this happens only if
+    seeding the first does not make the episodes reproducible."""
     masks: Annotated[tuple[MaskReading, ...], OneOrMore] = ()
-    """How to read action masks that leave a doubt. parts or combinations: what a flat mask lists.
-    declared or sorted: the order of a Dict's parts in it. positive or zero: which entries mark
-    the legal actions."""
+    """How to read an ambiguous action mask. `parts` or `combinations` says what a flat mask lists,
+    `declared` or `sorted` gives the order of a Dict's parts in it, and `positive` or `zero` says
+    which entries mark the legal actions."""
     win_by: Literal["auto", "return", "survivors"] = "auto"
     """Which team wins an episode: the one with the highest return per agent, or with the largest
     share of survivors. auto is survivors in MAgent2's battles, and else return."""

@@ -28,25 +28,26 @@ class CheckpointSettings(Settings):
     keep: Natural = 20
     """How many of the latest evaluations' policies to keep, beside the best and the last."""
     minutes: Positive = 5
-    """Between checkpoints. One is also saved when a trial is done or is interrupted."""
+    """Minutes between checkpoints. One is also saved when a trial is done or is interrupted."""
     every: Count | None = None
     """Also save one every so many environment steps."""
     retain: Count = 2
     """How many of the latest checkpoints to keep."""
     replay: bool | None = None
-    """Whether checkpoints hold replay; null for while it is at most 256 MiB."""
+    """Whether checkpoints include the replay buffer. By default, they do while it is at most 256
+    MiB."""
 
 
 class Experiment(TrialSettings):
     format: Literal[1] = 1
     """The version of the file's format."""
     defaults: Literal[1, 2] = 2
-    """With 1, an algorithm's settings that are not given are as in version 0.1. A run that was
-    stored by that version is read so."""
+    """Set this to 1 for the algorithms' defaults of version 0.1. Runs that were saved by that
+    version use 1 automatically."""
     tuned: bool = True
     """On a benchmark suite, what is not given starts from the settings that we tuned for it."""
     name: str | None = Field(None, max_length=100, coerce_numbers_to_str=True)
-    """Names the run; null for the environment's and the algorithm's names."""
+    """The run's name. By default, it joins the environment's and the algorithm's."""
     algorithm: dict[str, Any]
     """Name an algorithm with --algo, or with `algorithm:` in the file: one in `marl list`, or your
     own as `path/to/file.py:Class`."""

@@ -15,7 +15,8 @@ class Stage(Settings):
     step: Count | None = None
     """The stage starts at this environment step of the run."""
     score: float | None = None
-    """Or once `metric` is at least this in the stage before, if that comes first."""
+    """The stage starts when `metric` reaches this value in the stage before, unless `step` comes
+    first."""
     metric: str = SCORE
     """What `score` is compared with, such as evaluation/info/won."""
     env: dict[str, Any] = {}

@@ -99,15 +99,15 @@ class TuneSettings(Settings):
     space: dict[str, Distribution] = {}
     """The keys to search, dotted, each with its distribution."""
     samples: Count | None = None
-    """Settings to draw, times the size of any grid (Optuna takes a grid as a choice); null for 10,
-    or 1 if there are only grids."""
+    """Settings to draw, times the size of any grid (Optuna takes a grid as a choice). By default,
+    it is 10, or 1 if there are only grids."""
     search: Literal["random", "optuna"] = "random"
     """optuna proposes each setting from the scores so far."""
     scheduler: Literal["none", "asha", "pbt"] = "none"
     """asha stops the weaker trials early; pbt replaces them with changed copies of the stronger."""
     interval: Count | None = None
-    """Environment steps before ASHA's first decision, and between PBT's; null for a fifth of the
-    run."""
+    """Environment steps before ASHA's first decision, and between PBT's. By default, it is a fifth
+    of the run."""
     reduction: Annotated[Positive, Field(ge=1.0001)] = 3
     """ASHA keeps one in so many trials at each decision."""
     metric: str = "evaluation/return/mean"
@@ -117,7 +117,7 @@ class TuneSettings(Settings):
     target: float | None = None
     """A trial ends when the metric reaches this."""
     concurrency: Count | None = None
-    """The most trials at a time; null for as many as fit."""
+    """The most trials at a time. By default, it is as many as fit."""
     minutes: Positive | None = None
     """After this long, trials save and stop, ready to be resumed."""
 

@@ -15,9 +15,10 @@ class WandbSettings(Settings):
     project: Name = "marl-rllib"
     """The project that runs go to."""
     entity: Name | None = None
-    """The user or team that owns it; null for your default."""
+    """The user or team that owns it. By default, W&B chooses."""
     group: Name | None = None
-    """W&B averages a group's runs; null for the experiment's name. A sweep adds the setting."""
+    """W&B averages a group's runs. By default, it is the experiment's name. A sweep adds the
+    setting."""
     tags: Annotated[tuple[Tag, ...], OneOrMore] = ()
     """Labels for every run."""
     mode: Literal["auto", "online", "offline"] = "auto"

@@ -13,13 +13,13 @@ DEFAULT_STEPS = 1_000_000
 
 class Resources(Settings):
     env_runners: Annotated[Natural, Field(le=10_000)] = 0
-    """Processes that sample; 0 samples in the trial's own."""
+    """Processes that sample. With 0, the trial's own process does."""
     envs: Annotated[Count, Field(le=1_000_000)] | None = None
-    """Copies of the environment, divided among the runners; null for 128 if batched, and else 32
-    on-policy and 16 with replay; or fewer if they would hold over 4,096 agents or a million
-    observed values."""
+    """Copies of the environment, divided among the runners. By default, a batched environment has
+    128, and any other has 32 on-policy or 16 with replay. There are fewer if they would hold over
+    4,096 agents or a million observed values."""
     learners: Annotated[Natural, Field(le=64)] = 0
-    """Processes that learn, and average their gradients; 0 learns in the trial's own."""
+    """Processes that learn, and average their gradients. With 0, the trial's own process learns."""
     gpus: Annotated[NonNegative, Field(le=1)] | None = None
     """Each learner's share of a GPU; with auto (or null), trials share the GPUs that are up, as far
     as memory allows."""
@@ -28,7 +28,8 @@ class Resources(Settings):
     restarts: Annotated[Natural, Field(le=1_000)] = 10
     """How often a dead runner is replaced, and a trial that lost a process or a node restored."""
     memory_gib: Positive | None = None
-    """A trial that is estimated to need more is refused; null for this machine's memory."""
+    """A trial that is estimated to need more is refused. The default is this machine's
+    memory."""
     compile: bool | None = None
     """Compile losses, the policy and built-in environments; auto (or null) does so on a CPU, in
     runs that are long enough to repay it, and have no callbacks."""
@@ -57,23 +58,25 @@ class Resources(Settings):
 
 class RolloutSettings(Settings):
     steps: Annotated[Count, Field(le=10_000)] | None = None
-    """Steps in the row that each copy gives per collection, in which an episode's end takes up one;
-    null for the episode's length if that is at most 64, else 32, and no more than fills an
-    on-policy batch."""
+    """The length of a row, which is the stretch of play that each copy collects at a time. An
+    episode's final observation uses one of its steps. By default, it is the episode's length if
+    that is at most 64, and otherwise 32, but never more than an on-policy batch needs."""
     burn_in: Natural | None = None
-    """Earlier steps that a row repeats, to warm up recurrent networks; null for 8, or for 0 if only
-    on-policy actors have memory, since they start from the memory that they acted with."""
+    """Earlier steps that a row repeats, to warm up recurrent networks. By default, it is 8, or
+    0 if only on-policy actors have memory, since they start from the memory that they acted
+    with."""
 
 
 class EvaluationSettings(Settings):
     every: Count | None = None
-    """Environment steps between greedy evaluations; null for a twentieth of the run, or more if
+    """Environment steps between evaluations. By default, it is a twentieth of the run, or more if
     episodes are long."""
     episodes: Annotated[Natural, Field(le=1_000_000)] | None = None
-    """Episodes per evaluation; 0 for none; null for 8 to 512 that take about 5% as many steps as
-    training, or 2.5% in a Python environment."""
+    """Episodes per evaluation, or 0 for none. By default, there are between 8 and 512, chosen to
+    take about 5% as many steps as training, or 2.5% in a Python environment."""
     max_episode_steps: Count | None = None
-    """Where an episode that has not ended is cut; null for 1,000, or 10,000 in `marl evaluate`."""
+    """Where an episode that has not ended is cut. By default, it is 1,000, or 10,000 in `marl
+    evaluate`."""
     sample: bool = False
     """Evaluations during training draw actions as training does, instead of taking the best."""
     steps: Annotated[Count, Field(le=10**9)] | None = None

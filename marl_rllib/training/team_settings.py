@@ -27,9 +27,9 @@ class Frozen(Settings):
     run: str
     """The run, or the policy folder, that holds the weights."""
     team: str | None = None
-    """The team's name there; null for the one that has these agents."""
+    """The team's name there. By default, it is the one that has these agents."""
     trial: str | int | None = None
-    """A trial's name or seed; null for the first, or a sweep's best."""
+    """A trial's name or seed. By default, it is the first, or a sweep's best."""
     checkpoint: str | int = "best"
     """best, last, or the step of an evaluation."""
 
@@ -42,7 +42,7 @@ class Snapshots(Settings):
     probability: Fraction = 0.0
     """Chance that a collection is played by a past policy, and not by the current one."""
     every: Count | None = None
-    """Environment steps between snapshots; null for a twentieth of the run."""
+    """Environment steps between snapshots. By default, it is a twentieth of the run."""
     keep: Count = 20
     """How many of the latest snapshots to draw from."""
     weighting: Literal["uniform", "hard", "even"] = "uniform"
