@@ -14,7 +14,23 @@ from typing import Any
 
 EXPERIMENTS = Path(__file__).parents[1] / "experiments"
 RESULTS = Path(__file__).parent / "results"
+MINUS = "\N{MINUS SIGN}"
 MARL = [sys.executable, "-m", "marl_rllib"]
+
+
+def number(value: float) -> str:
+    text = f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:#.3g}".rstrip(".")
+    return text.replace("-", MINUS)
+
+
+def step_count(steps: float) -> str:
+    """To two digits, since a run ends a little after the steps that it was given."""
+    rounded = float(f"{steps:.2g}")
+    return f"{rounded / 1e6:g}M" if rounded >= 1e6 else f"{rounded / 1e3:g}k"
+
+
+def clock(seconds: float) -> str:
+    return "{}:{:02}".format(*divmod(round(seconds), 60))
 
 
 def processor() -> str:

@@ -7,6 +7,7 @@ short goes on from its run in runs/results. Delete a file to have it measured ag
 """
 
 import json
+import math
 import shutil
 import statistics
 import subprocess
@@ -14,11 +15,11 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from common import EXPERIMENTS, MARL, RESULTS, finished, processor
+from common import EXPERIMENTS, MARL, MINUS, RESULTS, clock, finished, number, processor, step_count
 from scored import ROWS, Row
 
 DOCS = EXPERIMENTS.parent / "docs"
-MINUS, MISSED = "\N{MINUS SIGN}", ", **missed**"
+MISSED = ", **missed**"
 MEASURED, FILE = ("Score", "Range", "Steps", "Time"), "`marl train experiments/`"
 DRAWN = ("maddpg", "qmix", "ippo", "coma", "iql")  # few enough to tell apart
 
@@ -41,11 +42,6 @@ def measure(row: Row, seed: int) -> None:
     shutil.rmtree(run)  # so that it is not scored again once its settings have changed
 
 
-def number(value: float) -> str:
-    text = f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:#.3g}".rstrip(".")
-    return text.replace("-", MINUS)
-
-
 def value_of(cell: str) -> float:
     return float(cell.replace(MINUS, "-").replace(",", "").rstrip("†"))
 
@@ -60,16 +56,20 @@ def cells(row: Row) -> dict[str, str] | None:
     steps, seconds = (
         statistics.fmean(it[key] for it in results) for key in ("env_steps", "seconds")
     )
-    target = "" if row.target is None else f"{row.target:,g}" + MISSED * (mean < row.target)
+    target = ""
+    if row.target is not None:
+        limit = f", in {clock(row.most_seconds)}" if row.most_seconds < math.inf else ""
+        missed = mean < row.target or seconds > row.most_seconds
+        target = f"{float(f'{row.target:.3g}'):,g}{limit}{MISSED * missed}"
     return {
         "Task": row.task.removeprefix(f"{row.table}-"),
         "Algorithm": f"`{row.method}`",
         "Score": number(mean),
         "Range": f"{number(min(scores))} to {number(max(scores))}",
-        "Steps": f"{steps / 1e6:.2g}M" if steps >= 1e6 else f"{steps / 1e3:.0f}k",
-        "Time": "{}:{:02}".format(*divmod(round(seconds), 60)),
+        "Steps": step_count(steps),
+        "Time": clock(seconds),
         FILE: f"`{row.line}`",
-        "Published": row.published,
+        row.published_as: row.published,
         "Target": target.replace("-", MINUS),
     }
 
@@ -93,12 +93,12 @@ def task_table(rows: list[Row], old: str) -> str:
 
 def suite_table(rows: list[Row]) -> str:
     """A task's published figures and its target stand beside its best algorithm."""
-    headers = ["Task", "Algorithm", *MEASURED, "Published", "Target"]
+    headers = ["Task", "Algorithm", *MEASURED, rows[0].published_as, "Target"]
     found = [made for made in map(cells, rows) if made]
     for task in {each["Task"] for each in found}:
         rivals = [each for each in found if each["Task"] == task]
         for other in sorted(rivals, key=lambda it: -value_of(it["Score"]))[1:]:
-            other["Published"] = other["Target"] = ""
+            other[rows[0].published_as] = other["Target"] = ""
     return markdown(headers, [[each[key] for key in headers] for each in found]) if found else ""
 
 

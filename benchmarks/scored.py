@@ -1,7 +1,11 @@
 """The rows of the score tables in docs/results.md: what is trained, and how it is scored."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from benchmarl_scores import best_of
+from common import clock, number, step_count
 
 from marl_rllib.algorithms.registry import ALGORITHMS
 from marl_rllib.experiment import tuned
@@ -21,6 +25,8 @@ class Row:
     metric: str = "return"
     scale: int = 1  # from a return per agent to the team's, or from a share to a percentage
     published: str = ""
+    published_as: str = "Published"  # the heading of that column
+    most_seconds: float = math.inf  # a part of the target
 
     @property
     def name(self) -> str:
@@ -100,4 +106,22 @@ def _robots() -> Iterator[Row]:
         yield Row("mamujoco", task, name, line, "--episodes 20", 4000, published="1,700 and 6,800")
 
 
-ROWS = [*_spread(), *_others(), *_smax(), *_grids(), *_robots()]
+def _vmas() -> Iterator[Row]:
+    """On BenchMARL's versions of the tasks. The target is its best return, in half its time."""
+    for name, kwargs in (("navigation", "n_agents=3 shared_rew=false"), ("balance", "n_agents=4")):
+        sets = "".join(f" --set env.kwargs.{each}" for each in kwargs.split())
+        row = Row(
+            "vmas",
+            f"vmas-{name}",
+            "mappo",
+            f"--algo mappo --env vmas/{name}{sets}",
+            "--episodes 2000",
+        )
+        if best := best_of(name):
+            steps, seconds, score = best
+            text = f"{number(score)} after {step_count(steps)}, in {clock(seconds)}"
+            row = replace(row, target=score, most_seconds=seconds / 2, published=text)
+        yield replace(row, published_as="BenchMARL")
+
+
+ROWS = [*_spread(), *_others(), *_smax(), *_grids(), *_robots(), *_vmas()]
