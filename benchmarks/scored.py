@@ -74,9 +74,10 @@ def _smax() -> Iterator[Row]:
         ("3s5z_vs_3s6z", 80, "2M", "35 and 76"),
         ("5m_vs_6m", 50, "", "5 and 9"),
     ):
-        line = f"--algo mappo --env smax/{name}" + f" --steps {steps}" * bool(steps)
         more = {"metric": "info/won", "scale": 100, "published": published}
-        yield Row("smax", f"smax-{name}", "mappo", line, "--episodes 1000", target, **more)
+        for method in _tuned_for("smax"):
+            line = f"--algo {method} --env smax/{name}" + f" --steps {steps}" * bool(steps)
+            yield Row("smax", f"smax-{name}", method, line, "--episodes 1000", target, **more)
 
 
 def _grids() -> Iterator[Row]:

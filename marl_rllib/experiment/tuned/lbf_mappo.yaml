@@ -1,0 +1,16 @@
+algorithm:
+  hidden: [128, 64]
+  memory: gru
+  last_action: true
+  critic_hidden: [64, 64]
+  reward: own
+  gamma: 0.97
+  td_lambda: 0.7
+  entropy_bonus: 0.02
+  lr: 2e-3
+  critic_lr: 2e-3
+  batch_steps: 4096
+  minibatches: 4
+steps: 2M
+resources: {envs: 256}
+evaluation: {sample: true}

@@ -1,0 +1,11 @@
+algorithm:
+  encoder: attention
+  attention_width: 64
+  hidden: [128]
+  gamma: 0.98
+  batch_steps: 480
+  steps_per_update: 256
+  epsilon: {end: 0.02, anneal_fraction: 0.06}
+steps: 5M
+resources: {envs: 256}
+rollout: {steps: 10}
