@@ -14,6 +14,7 @@ import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from common import EXPERIMENTS, MARL, MINUS, RESULTS, clock, finished, number, processor, step_count
 from scored import ROWS, Row
@@ -28,6 +29,10 @@ def file_of(row: Row, seed: int) -> Path:
     return RESULTS / row.task / f"{row.method}-{seed}.result.json"
 
 
+def on_gpu(result: dict[str, Any]) -> bool:
+    return "cuda" in result["made_with"].get("device", "")
+
+
 def measure(row: Row, seed: int) -> None:
     run = finished(
         Path("runs/results", row.task, f"{row.method}-{seed}"), f"{row.line} --seed {seed}"
@@ -36,9 +41,11 @@ def measure(row: Row, seed: int) -> None:
         options = ["--checkpoint", "last", *row.scoring.split(), "--out", out]
         subprocess.run([*MARL, "report", run, *options], check=True, stdout=sys.stderr)
         (made,) = Path(out, "results").iterdir()
-        named = f'"made_with": {{"processor":{json.dumps(processor())},'
+        text, start = made.read_text(), '"made_with": {'
+        if not on_gpu(json.loads(text)):  # which the file names already
+            text = text.replace(start, f'{start}"processor":{json.dumps(processor())},')
         file_of(row, seed).parent.mkdir(parents=True, exist_ok=True)
-        file_of(row, seed).write_text(made.read_text().replace('"made_with": {', named))
+        file_of(row, seed).write_text(text)
     shutil.rmtree(run)  # so that it is not scored again once its settings have changed
 
 
@@ -67,7 +74,7 @@ def cells(row: Row) -> dict[str, str] | None:
         "Score": number(mean),
         "Range": f"{number(min(scores))} to {number(max(scores))}",
         "Steps": step_count(steps),
-        "Time": clock(seconds),
+        "Time": "GPU" if any(map(on_gpu, results)) else clock(seconds),
         FILE: f"`{row.line}`",
         row.published_as: row.published,
         "Target": target.replace("-", MINUS),
