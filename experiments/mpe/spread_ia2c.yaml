@@ -6,3 +6,4 @@ algorithm:
   lr_final_fraction: 0.3
   critic_hidden: [64, 64]
   critic_lr: 3e-3
+  agent_id: false

@@ -1,3 +1,3 @@
 extends: spread.yaml
 name: spread-maa2c
-algorithm: maa2c
+algorithm: {name: maa2c, agent_id: false}
