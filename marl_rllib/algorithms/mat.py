@@ -15,7 +15,7 @@ from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.networks.encoders import Part
 from marl_rllib.policy.team import Blueprint
 from marl_rllib.policy.transformer import MOST_BLOCKS, TransformerPolicy
-from marl_rllib.settings import Count, LearningRate, Width, Widths
+from marl_rllib.settings import Count, LearningRate, Positive, Width, Widths
 
 
 class MATSettings(PolicyGradientSettings):
@@ -31,6 +31,7 @@ class MATSettings(PolicyGradientSettings):
     critic_hidden: Widths = (64,)
     lr: LearningRate = 2e-3
     critic_lr: LearningRate = 2e-3
+    clip: Positive | None = 0.1  # with 0.2, one run in three lost a toy task that it had learned
 
     def attending_widths(self) -> dict[str, int]:
         return super().attending_widths() | {"the last of hidden": self.hidden[-1]}
