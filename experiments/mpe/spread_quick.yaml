@@ -1,6 +1,18 @@
 # The shortest way that we know to a return of -10 per agent.
 name: spread-quick
 env: batched/simple_spread
-algorithm: maddpg
-steps: 1M
+algorithm:
+  name: maddpg
+  agent_id: false
+  activation: silu
+  gamma: 0.7
+  tau: 0.3
+  lr: 1e-2
+  critic_lr: 1e-2
+  batch_steps: 512
+  steps_per_update: 320
+  replay_steps: 50k
+steps: 700k
+resources: {envs: 256}
+rollout: {steps: 10}
 evaluation: {every: 50k, episodes: 1024}
