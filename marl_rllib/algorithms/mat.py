@@ -31,7 +31,7 @@ class MATSettings(PolicyGradientSettings):
     critic_hidden: Widths = (64,)
     lr: LearningRate = 2e-3
     critic_lr: LearningRate = 2e-3
-    clip: Positive | None = 0.1  # with 0.2, one run in three lost a toy task that it had learned
+    clip: Positive | None = 0.1  # with 0.2, a policy that has learned can collapse
 
     def attending_widths(self) -> dict[str, int]:
         return super().attending_widths() | {"the last of hidden": self.hidden[-1]}
