@@ -12,6 +12,7 @@ from marl_rllib.cli.players import (
     SampleOption,
     TeamOption,
     against_option,
+    modes_in_words,
     open_trial,
     playing,
 )
@@ -38,7 +39,7 @@ def evaluate(
     ] = None,
     against_trial: AgainstTrialOption = None,
     team: TeamOption = None,
-    sample: SampleOption = False,
+    sample: SampleOption = None,
     trial: TrialOption = None,
     checkpoint: CheckpointOption = "best",
     seed: EpisodeSeedOption = 0,
@@ -55,13 +56,14 @@ def evaluate(
     if as_json:
         print_json(result)
         return
-    console().print(
-        f"{run}, {name}, {checkpoint} policy (step {result['env_steps']:,})\n"
-        f"{result['episodes']:,} {'sampled' if sample else 'greedy'} episodes of {result['env']}. "
-        "A team's return is the mean over its agents.\n"
-    )
     if theirs := result.get("against_trial"):
         against = f"{against or run}, {theirs}"
+    console().print(
+        f"{run}, {name}, {checkpoint} policy (step {result['env_steps']:,})\n"
+        f"{result['episodes']:,} episodes of {result['env']}. "
+        f"{modes_in_words(_modes(result, against))} "
+        "A team's return is the mean over its agents.\n"
+    )
     headers: tuple[str, ...] = ("", "return", "95% interval", "std", "min", "max", "per step")
     first = next(iter(result["teams"].values()))
     headers += tuple(header for key, (header, _) in _CONTEST.items() if key in first)
@@ -73,6 +75,12 @@ def evaluate(
         console().print(f"\n{cut:,} episodes were cut at evaluation.max_episode_steps.")
     if trial is None and len(opened.trials) > 1:
         console().print(f"\nThe run has {len(opened.trials)} trials. Pick another with --trial.")
+
+
+def _modes(result: dict[str, Any], against: str | None) -> dict[str, str]:
+    beside = result.get("against", {}).get("teams", {})
+    modes = {team: entry["mode"] for team, entry in result["teams"].items()}
+    return modes | {str(against): entry["mode"] for entry in beside.values()}
 
 
 def _rows(result: dict[str, Any], against: str | None) -> Iterator[list[str]]:

@@ -1,6 +1,7 @@
 """What `marl evaluate`, `render` and `report` share: the options that say who plays, and where."""
 
 import sys
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, redirect_stdout
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -31,7 +32,12 @@ AgainstTrialOption = Annotated[
     ),
 ]
 SampleOption = Annotated[
-    bool, typer.Option("--sample", help="Draw actions as in training, not greedily.")
+    bool | None,
+    typer.Option(
+        "--sample/--greedy",
+        help="Draw actions as in training, or take the best.",
+        show_default="as each policy was evaluated in training",
+    ),
 ]
 EpisodeSeedOption = Annotated[int, typer.Option(min=0, help="Seeds the episodes.")]
 
@@ -57,6 +63,15 @@ def open_trial(
                 f"--set {key}: only env keys and evaluation.max_episode_steps apply here."
             )
     return opened, name, as_scored(read_trial(opened, opened.trial(name)), given)
+
+
+def modes_in_words(modes: Mapping[str, str]) -> str:
+    """How some teams or players chose their actions, given each one's mode."""
+    chosen = {name: mode for name, mode in modes.items() if mode != "random"}
+    if len(kinds := set(chosen.values())) < 2:
+        return f"Actions are {next(iter(kinds), 'random')}."
+    drawing = [name for name, mode in chosen.items() if mode != "greedy"]
+    return f"Actions are sampled for {', '.join(drawing)}, and greedy for the rest."
 
 
 def playing() -> AbstractContextManager[Any]:

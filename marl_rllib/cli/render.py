@@ -33,7 +33,7 @@ def render(
     against: Annotated[str | None, against_option("Plays the other teams.")] = None,
     against_trial: AgainstTrialOption = None,
     team: TeamOption = None,
-    sample: SampleOption = False,
+    sample: SampleOption = None,
     trial: TrialOption = None,
     checkpoint: CheckpointOption = "best",
     seed: EpisodeSeedOption = 0,

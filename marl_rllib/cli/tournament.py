@@ -11,6 +11,7 @@ from marl_rllib.cli.players import (
     EpisodeSeedOption,
     OtherEnvOption,
     SampleOption,
+    modes_in_words,
     open_trial,
     playing,
 )
@@ -32,7 +33,7 @@ def tournament(
     ] = 100,
     env: OtherEnvOption = None,
     changes: EnvChangesOption = None,
-    sample: SampleOption = False,
+    sample: SampleOption = None,
     checkpoint: CheckpointOption = "best",
     seed: EpisodeSeedOption = 0,
     as_json: JsonOption = False,
@@ -65,23 +66,22 @@ def tournament(
     folder.claim(FILES)
     with playing(), console(stderr=True).status("Reading") as status:
         saved = [open_saved(run.path, trial.name, checkpoint) for run, trial in trials]
+        players = {name: each.in_mode(sample) for name, each in zip(names, saved, strict=True)}
         games = play_tournament(
-            dict(zip(names, saved, strict=True)),
-            experiment,
-            episodes,
-            seed,
-            sample,
-            lambda text: status.update(Text(plain(text))),
+            players, experiment, episodes, seed, lambda text: status.update(Text(plain(text)))
         )
     results, where = Results.of(names, games), without_folders(experiment.env.name)
     content = {"env": where, "episodes": episodes, "checkpoint": checkpoint, "seats": games.seats}
-    content |= results.to_json()
+    content |= {"modes": games.modes, **results.to_json()}
     folder.write(results.files(content))
     if as_json:
         print_json(content)
         return
-    screen, kind = console(), "sampled" if sample else "greedy"
-    screen.print(f"{episodes:,} {kind} episodes of {where} for each pair and seating.\n")
+    screen = console()
+    screen.print(
+        f"{episodes:,} episodes of {where} for each pair and seating. "
+        f"{modes_in_words(games.modes)}\n"
+    )
     tables = [results.matrix_table()] * (len(names) <= MOST_PRINTED) + [results.players_table()]
     if len(tables) > 1:
         screen.print(results.caption)

@@ -9,6 +9,7 @@ from marl_rllib.errors import InputError
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.play.players import Match
 from marl_rllib.play.video import Video
+from marl_rllib.policy.team import in_mode
 from marl_rllib.seeds import derive
 from marl_rllib.training.evaluation import play_episodes
 from marl_rllib.training.metrics import team_returns
@@ -25,7 +26,7 @@ def film(
     *,
     episodes: int,
     seed: int,
-    sample: bool,
+    sample: bool | None,
     fps: float | None,
 ) -> tuple[list[int], dict[str, list[float]]]:
     """Returns the episodes' lengths, and each team's returns."""
@@ -39,7 +40,7 @@ def film(
 
     with closing(Camera(experiment.env, show)) as camera:
         own, opponents = match.line_up(camera.spec, experiment.env.name)
-        policies = own | opponents
+        policies = in_mode(own | opponents, sample)
         video.fps = fps or min(camera.fps, MOST_FPS)
         played = play_episodes(
             camera,
@@ -47,7 +48,6 @@ def film(
             episodes,
             seed=derive(seed, "scoring"),  # so one episode is the one that `marl evaluate` scores
             max_steps=experiment.evaluation.max_episode_steps or MOST_STEPS,
-            explore=sample,
         )
     video.hold(_PAUSE_SECONDS)
     returns = {name: team_returns(played, camera.spec, it.spec) for name, it in policies.items()}

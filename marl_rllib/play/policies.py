@@ -22,6 +22,7 @@ def load_policy(
     *,
     trial: str | int | None = None,
     checkpoint: str | int = "best",
+    sample: bool | None = None,
     encoder: str | Mapping[str, str] | None = None,
     algorithm: str | Mapping[str, str] | None = None,
     communication: str | Mapping[str, str] | None = None,
@@ -33,13 +34,15 @@ def load_policy(
             `save_to_path` wrote.
         trial: A trial's name or seed; by default the run's first, or a sweep's best.
         checkpoint: "best", "last", or the step of an evaluation.
+        sample: Whether actions are drawn as in training. By default, each team plays as it did
+            in the run's evaluations.
         encoder: Your own encoder's import path, or one for each team. A bundle that has such an
             encoder needs it, and a run does if the encoder has moved.
         algorithm: The same for your own algorithm, if it has its own network, head or policy.
         communication: The same for your own communication.
     """
     own = {"encoder": encoder, "algorithm": algorithm, "communication": communication}
-    saved = open_saved(source, trial, checkpoint, **own)
+    saved = open_saved(source, trial, checkpoint, **own).in_mode(sample)
     return Policy(saved.spec, saved.policies)
 
 

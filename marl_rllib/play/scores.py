@@ -14,7 +14,7 @@ from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.play.players import Match
-from marl_rllib.policy.team import TeamPolicy
+from marl_rllib.policy.team import TeamPolicy, in_mode
 from marl_rllib.seeds import derive
 from marl_rllib.training.evaluation import play_episodes
 from marl_rllib.training.metrics import (
@@ -80,20 +80,21 @@ def score(
     episodes: int,
     seed: int,
     max_steps: int,
-    sample: bool = False,
+    sample: bool | None = None,
     in_full: bool = False,
 ) -> dict[str, Any]:
     """Returns per team and per agent. A team's is the mean over its agents.
 
+    Each policy plays in its own mode, unless `sample` gives one for all.
     `in_full` adds `by_episode`: the first team's `return`, and each `info/` metric.
     """
+    policies = in_mode(policies, sample)
     played = play_episodes(
         instance,
         policies,
         episodes,
         seed=derive(seed, "scoring"),  # never the episodes that chose the best policy
         max_steps=max_steps,
-        explore=sample,
     )
     spec = instance.spec
     steps = float(played.lengths.double().mean())
@@ -103,7 +104,8 @@ def score(
         return {"return": stats, "return_per_step": stats["mean"] / steps}
 
     teams = {
-        name: {**entry(team_returns(played, spec, policy.spec)), "agents": policy.spec.agents}
+        name: entry(team_returns(played, spec, policy.spec))
+        | {"agents": policy.spec.agents, "mode": policy.mode}
         for name, policy in policies.items()
     }
     sides = {name: policy.spec for name, policy in policies.items()}

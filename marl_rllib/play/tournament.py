@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 
 import torch
@@ -33,6 +33,7 @@ class Games:
     opposed: bool
     returns: dict[Pair, Tensor]  # [episodes, 2] each seat's, per agent
     results: dict[Pair, Tensor]  # [episodes] the first seat's: 1, a half or 0; if `opposed`
+    modes: dict[str, str] = field(default_factory=dict)  # by player: sampled, greedy or mixed
 
 
 def play_tournament(
@@ -40,7 +41,6 @@ def play_tournament(
     experiment: Experiment,
     episodes: int,
     seed: int,
-    sample: bool,
     tell: Callable[[str], None],
 ) -> Games:
     """In the environment of `experiment`. All pairs meet the same starts."""
@@ -55,7 +55,7 @@ def play_tournament(
             for name, saved in players.items()
         ]
         seats = [[a for each in seat.values() for a in each.spec.agents] for seat in lineups[0][:2]]
-        games = Games(seats, opposed, {}, {})
+        games = Games(seats, opposed, {}, {}, dict(zip(names, map(_mode, lineups), strict=True)))
         for row, column in product(range(len(names)), repeat=2):
             tell(f"{names[row]} with {names[column]}")
             policies = lineups[row][0] | lineups[column][1]
@@ -67,7 +67,6 @@ def play_tournament(
                 episodes,
                 seed=derive(seed, "scoring"),
                 max_steps=longest,
-                explore=sample,
             )
             specs = [env.spec.subset(agents) for agents in seats]
             games.returns[row, column] = standings(played, env.spec, specs, by_survival=False)
@@ -75,6 +74,12 @@ def play_tournament(
                 scores = standings(played, env.spec, teams.values(), env.won_by_survival)
                 games.results[row, column] = first_teams_results(scores).to(torch.float64)
     return games
+
+
+def _mode(lineup: list[Policies]) -> str:
+    """A player's frozen team may differ from its others."""
+    modes = {policy.mode for seat in lineup for policy in seat.values()} - {"random"}
+    return modes.pop() if len(modes) == 1 else "mixed"
 
 
 def _sides(name: str, saved: SavedPolicy, teams: Mapping[str, EnvSpec]) -> list[Policies]:

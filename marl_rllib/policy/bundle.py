@@ -14,7 +14,7 @@ from torch import Tensor
 from marl_rllib import imports, redaction
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError
-from marl_rllib.policy import bundle_checks, manifest
+from marl_rllib.policy import bundle_checks, manifest, wrappers
 from marl_rllib.policy.store import (
     MissingCode,
     Reference,
@@ -59,7 +59,8 @@ def pack(saved: SavedPolicy) -> tuple[dict[str, Any], dict[str, bytes]]:
         raise InputError(f"This policy cannot act: {error}. Try another --checkpoint.") from None
     spec = _stateless(saved.spec)
     teams = {team: _described(policy) for team, policy in saved.policies.items()}
-    return {"spec": spec, "teams": teams}, {WEIGHTS: safetensors.torch.save(tensors)}
+    content = {"spec": spec, "teams": teams, "wrappers": wrappers.for_sharing(saved.wrappers)}
+    return content, {WEIGHTS: safetensors.torch.save(tensors)}
 
 
 def _stateless(spec: EnvSpec) -> dict[str, Any]:
@@ -86,7 +87,7 @@ def _described(policy: TeamPolicy) -> dict[str, Any]:
     if section := described.get("algorithm"):
         name = redaction.without_folders(section["name"])
         described["algorithm"] = redaction.loading_arguments(section) | {"name": name}
-    return agents | described
+    return agents | described | {"sample": policy.sampled}
 
 
 def open_bundle(
@@ -94,6 +95,7 @@ def open_bundle(
 ) -> SavedPolicy:
     content, files = manifest.read(folder)
     try:
+        content = _from_format_1(content) if content["format"] == 1 else content
         saved = _unpacked(content, files[WEIGHTS], folder, own)
         origin = content["origin"]
         trials = (None, origin["trial"], str(origin["trial"]).rpartition("-")[2])
@@ -109,6 +111,12 @@ def open_bundle(
             "Leave out the trial and the checkpoint, or export another."
         )
     return saved
+
+
+def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
+    """Its teams are greedy, and only its origin lists the wrappers."""
+    env = content["origin"].get("fitted_to") or content["origin"]["env"]
+    return content | {"wrappers": env["wrappers"] if env else []}
 
 
 def _unpacked(
@@ -147,7 +155,9 @@ def _unpacked(
             policies[team] = _with_own_code(policy, weights[team], given, where)
         else:
             policies[team] = build(teams[team], weights[team])
-    return SavedPolicy(spec, teams, policies, weights, int(content["origin"]["env_steps"]))
+        policies[team].sampled = bool(described.get("sample"))
+    env_steps, listed = int(content["origin"]["env_steps"]), wrappers.described(content["wrappers"])
+    return SavedPolicy(spec, teams, policies, weights, env_steps, listed, content["format"])
 
 
 def _with_own_code(

@@ -41,8 +41,10 @@ class Policy:
         """
         self._batch.reset(seed=seed, envs=[env])
 
-    def act(self, observations: Any, infos: Any = None, *, sample: bool = False) -> Any:
-        """An action for each agent in `observations`: the best, or one drawn as in training.
+    def act(self, observations: Any, infos: Any = None, *, sample: bool | None = None) -> Any:
+        """An action for each agent in `observations`, in the mode that the policy was scored in.
+
+        With `sample=True` they are drawn as in training, and with False they are the best.
 
         Call it once per step, with all the agents that act. Pass `infos` if masks, positions or
         neighbours are in them. A dict by agent gives a dict, and a list by agent gives a tuple.
@@ -99,9 +101,9 @@ class BatchPolicy:
         if seed is not None:
             self._generator.manual_seed(seed)
 
-    def act(self, observations: Any, infos: Any = None, *, sample: bool = False) -> list[Any]:
+    def act(self, observations: Any, infos: Any = None, *, sample: bool | None = None) -> list[Any]:
         named, seen = self._read(observations, infos)
-        actions = self._joint.for_env(self._joint.act(seen, sample)).numpy()
+        actions = self._joint.for_env(self._joint.act(seen, explore=False, sample=sample)).numpy()
         found = (self._dense.decode_all(at, each, actions[at]) for at, each in enumerate(named))
         return list(map(_as_given, found, observations))
 

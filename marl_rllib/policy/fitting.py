@@ -9,7 +9,7 @@ from gymnasium import spaces
 from marl_rllib.envs.names import prefix
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError, first_few
-from marl_rllib.policy.subteam import SubteamPolicy, built
+from marl_rllib.policy.subteam import built
 from marl_rllib.policy.team import EXTRA, Blueprint, RandomPolicy, TeamPolicy
 
 Shapes = Mapping[str, list[int]]
@@ -68,8 +68,7 @@ def fitted(policy: TeamPolicy, team: EnvSpec, where: str) -> TeamPolicy:
     """The policy for the agents of `team`, in their order. Raises if it cannot play them."""
     if isinstance(policy, RandomPolicy):
         return RandomPolicy(team)
-    policy = policy.whole if isinstance(policy, SubteamPolicy) else policy
-    trained, attends = policy.spec, policy.blueprint.settings.encoder == "attention"
+    trained, attends = policy.blueprint.spec, policy.blueprint.settings.encoder == "attention"
     blueprint = replace(policy.blueprint, spec=team, plays=())
     if not (difference := _difference(team, policy, trained)):
         spec = replace(team, marks=trained.marks, targets=trained.targets)
@@ -99,7 +98,7 @@ def _difference(team: EnvSpec, policy: TeamPolicy, trained: EnvSpec) -> str:
 def _with_weights(blueprint: Blueprint, source: TeamPolicy) -> TeamPolicy:
     policy = built(blueprint)
     policy.load_state_dict({key: source.state_dict()[key] for key in _shapes(source)})
-    policy.explores = source.explores
+    policy.sampled, policy.explores = source.sampled, source.explores
     return policy
 
 

@@ -116,12 +116,20 @@ class JointPolicy:
         )
 
     @torch.no_grad()
-    def act(self, observations: Mapping[str, TeamObservation], explore: bool) -> dict[str, Tensor]:
-        """Each team's actions, in its policy's units."""
+    def act(
+        self, observations: Mapping[str, TeamObservation], explore: bool, sample: bool | None = None
+    ) -> dict[str, Tensor]:
+        """Each team's actions, in its policy's units.
+
+        A team that does not `explore` plays in its own mode, unless `sample` gives one for all.
+        """
         actions, memories = {}, {}
         for team, act in self._acts.items():
+            policy = self.policies[team]
+            sampled = policy.sampled if sample is None else sample
+            draw = sampled or (explore and policy.explores)
             actions[team], memories[team] = act(
-                observations[team], self.memories[team], explore, self.generator
+                observations[team], self.memories[team], draw, self.generator
             )
         self.memories = memories
         return actions

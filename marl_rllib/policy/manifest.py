@@ -11,7 +11,7 @@ from marl_rllib.errors import InputError
 from marl_rllib.files import naming, read_versioned
 from marl_rllib.storage import Place, is_uri
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "bundle.json"
 
 

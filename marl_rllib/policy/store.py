@@ -6,8 +6,8 @@ docs/runs.md describes the format.
 
 import re
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +22,10 @@ from marl_rllib.errors import InputError, unknown
 from marl_rllib.files import DamagedFile, read_versioned, write_atomically, write_json
 from marl_rllib.policy.fitting import playing, team_of
 from marl_rllib.policy.subteam import built
-from marl_rllib.policy.team import EXTRA, Blueprint, RandomPolicy, TeamPolicy
+from marl_rllib.policy.team import EXTRA, Blueprint, RandomPolicy, TeamPolicy, in_mode
 from marl_rllib.policy.weight_files import (
+    DESCRIPTION,
+    DESCRIPTION_FORMAT,
     UNSEALED,
     has_blanks,
     header_of,
@@ -32,18 +34,25 @@ from marl_rllib.policy.weight_files import (
     sealed,
     weights_file,
 )
-from marl_rllib.storage import Place, RemotePath
+from marl_rllib.policy.wrappers import Wrappers, described
+from marl_rllib.storage import Place
 
-FORMAT = 1
-DESCRIPTION = "policy.json"
+WEIGHTS_FORMAT = 1
 _IN_A_RUN = ("trials", "set-aside")
 Weights = Mapping[str, Mapping[str, Tensor]]  # by team, then by name within its method
 Reference = str | Mapping[str, str] | None  # where a class of the user's is: for all, or by team
 
 
-def write_description(folder: Place, spec: EnvSpec, teams: Mapping[str, Mapping[str, Any]]) -> None:
+def write_description(
+    folder: Place,
+    spec: EnvSpec,
+    teams: Mapping[str, Mapping[str, Any]],
+    wrappers: Sequence[Any] = (),
+) -> None:
+    """`wrappers` are as the `env` section lists them."""
     folder.mkdir(parents=True, exist_ok=True)
-    write_json(folder / DESCRIPTION, {"format": FORMAT, "spec": spec.to_json(), "teams": teams})
+    content = {"format": DESCRIPTION_FORMAT, "spec": spec.to_json(), "teams": teams}
+    write_json(folder / DESCRIPTION, content | {"wrappers": described(wrappers)})
 
 
 def write_weights(
@@ -55,7 +64,7 @@ def write_weights(
         for team, tensors in weights.items()
         for name, tensor in tensors.items()
     }
-    header = {"format": str(FORMAT), "env_steps": str(env_steps), **UNSEALED}
+    header = {"format": str(WEIGHTS_FORMAT), "env_steps": str(env_steps), **UNSEALED}
     header |= {} if score is None else {"score": str(score)}
     content = sealed(safetensors.torch.save(flat, header))
     for name in names:
@@ -111,13 +120,25 @@ def advice(kind: str) -> str:
     return f"Say where it is with load_policy(..., {kind}='path/to/file.py:Class')."
 
 
+def run_around(folder: Place) -> Place | None:
+    """The run that a policy folder lies in, if any."""
+    trials = folder.resolve().parent.parent
+    return trials.parent if trials.name in _IN_A_RUN else None
+
+
+def came_with(folder: Place, reference: str) -> bool:
+    """Whether some code lies in a policy's folder or run, and so may be a stranger's."""
+    source = imports.split(imports.anchored(reference, Path.cwd()))[0]
+    top = run_around(folder) or folder.resolve()
+    return source.endswith(".py") and isinstance(top, Path) and Path(source).is_relative_to(top)
+
+
 def _located(kind: str, stored: str, folder: Place, given: str | None) -> str:
     """Imports the class, unless it came with the policy and so may be a stranger's code."""
     reference = imports.anchored(given or stored, Path.cwd())
-    source, folder = imports.split(reference)[0], folder.resolve()
-    top = folder.parent.parent.parent if folder.parent.parent.name in _IN_A_RUN else folder
-    inside = not isinstance(top, RemotePath) and Path(source).is_relative_to(top)
-    if not given and source.endswith(".py") and inside:
+    folder = folder.resolve()
+    if not given and came_with(folder, reference):
+        top = run_around(folder) or folder
         raise MissingCode(
             f"The {kind} {reference} is inside {top}, and is not run unasked. {advice(kind)}"
         )
@@ -135,11 +156,13 @@ class SavedPolicy:
     policies: Mapping[str, TeamPolicy]
     weights: Weights
     env_steps: int
+    wrappers: Wrappers
+    format: int  # of the file that describes it
 
     @classmethod
     def open(cls, folder: Place, checkpoint: str | int = "best", **own: Reference) -> "SavedPolicy":
         """`own` says where the user's `encoder`, `communication` and `algorithm` are now."""
-        description = read_versioned(folder / DESCRIPTION, FORMAT)
+        description = read_versioned(folder / DESCRIPTION, DESCRIPTION_FORMAT)
         content = _read(path := _find(folder, checkpoint))
         try:
             for name, team in description["teams"].items():
@@ -153,7 +176,9 @@ class SavedPolicy:
             env_steps = int(header_of(content)["env_steps"])
             teams = description["teams"]
             policies = {team: build(teams[team], weights[team]) for team in teams}
-            return cls(EnvSpec.from_json(description["spec"]), teams, policies, weights, env_steps)
+            spec, version = EnvSpec.from_json(description["spec"]), int(description["format"])
+            wrappers = described(description["wrappers"]) if version > 1 else []
+            return cls(spec, teams, policies, weights, env_steps, wrappers, version)
         except MissingCode:
             raise
         except (
@@ -168,6 +193,10 @@ class SavedPolicy:
             raise InputError(
                 f"{path}, or the {DESCRIPTION} beside it, is damaged: {error}"
             ) from None
+
+    def in_mode(self, sample: bool | None) -> "SavedPolicy":
+        """With every team sampled or greedy. With None, each keeps its own mode."""
+        return replace(self, policies=in_mode(self.policies, sample))
 
     def policy_for(self, team: EnvSpec, name: str | None, where: str) -> TeamPolicy:
         return playing(self.policies[self.team_for(team, name, where)], team, where)
@@ -193,4 +222,5 @@ def build(team: Mapping[str, Any], weights: Mapping[str, Tensor]) -> TeamPolicy:
     policy = built(Blueprint.from_json(team["policy"]))
     acting = (key for key in weights if key.startswith("policy.") and key.split(".")[1] != EXTRA)
     policy.load_state_dict({key.removeprefix("policy."): weights[key] for key in acting})
+    policy.sampled = bool(team.get("sample"))
     return policy

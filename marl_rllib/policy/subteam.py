@@ -81,9 +81,7 @@ class SubteamPolicy(TeamPolicy):
         generator: torch.Generator,
     ) -> tuple[Tensor, Memory]:
         seen = replace(observation, **self._frames(observation, 1))
-        action, after = self.whole.step(
-            seen, self._for_whole(memory), explore and self.explores, generator
-        )
+        action, after = self.whole.step(seen, self._for_whole(memory), explore, generator)
         action = action[:, self.columns]
         if self.whole.spec.continuous:
             action = action[..., : self.spec.action_size]
@@ -93,6 +91,5 @@ class SubteamPolicy(TeamPolicy):
     def next_actions(self, batch: Batch, generator: torch.Generator) -> Tensor:
         history, memory = self._spread(batch.history, 2, "history"), self._spread(batch.memory, 1)
         whole = replace(batch, **self._frames(batch, 2), history=history, memory=memory)
-        return self.whole.next_actions(whole, generator)[
-            :, :, self.columns, : self.spec.action_size
-        ]
+        actions = self.whole.in_mode(self.sampled).next_actions(whole, generator)
+        return actions[:, :, self.columns, : self.spec.action_size]

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -110,7 +111,8 @@ class Blueprint:
 
 
 class TeamPolicy(nn.Module, ABC):
-    explores = True  # a frozen team plays greedily while the others train
+    sampled = False  # its mode: it draws its actions as in training, whenever it plays
+    explores = True  # a frozen team keeps to its mode while the others train
     blueprint: Blueprint  # unless it is random
     neighborhood: Neighborhood | None = None
     max_neighbors = 0  # of an agent, if they communicate over a graph
@@ -119,6 +121,18 @@ class TeamPolicy(nn.Module, ABC):
     def __init__(self, spec: EnvSpec) -> None:
         super().__init__()
         self.spec = spec
+
+    @property
+    def mode(self) -> str:
+        return "sampled" if self.sampled else "greedy"
+
+    def in_mode(self, sample: bool | None) -> Self:
+        """The same weights, sampled or greedy. With None, it keeps its own mode."""
+        if sample is None:
+            return self
+        other = copy(self)
+        other.sampled = sample
+        return other
 
     def start(self, copies: int, device: torch.device) -> Memory:
         return self._blank(copies, device, past=0, action=0, memory=0)
@@ -145,7 +159,7 @@ class TeamPolicy(nn.Module, ABC):
 
     @abstractmethod
     def next_actions(self, batch: Batch, generator: torch.Generator) -> Tensor:
-        """[B, T, N, A] what the team would do after each step, encoded, in greedy play."""
+        """[B, T, N, A] what the team would do after each step, encoded, without exploring."""
 
     def outputs(self, observation: TeamObservation, memory: Memory) -> tuple[Tensor, Tensor]:
         """The network's outputs [E, N, A] for one moment, and its memory afterwards."""
@@ -173,8 +187,16 @@ class TeamPolicy(nn.Module, ABC):
         return (action.unsqueeze(-1) == choices).float()
 
 
+def in_mode(policies: Mapping[str, TeamPolicy], sample: bool | None) -> dict[str, TeamPolicy]:
+    return {team: policy.in_mode(sample) for team, policy in policies.items()}
+
+
 class RandomPolicy(TeamPolicy):
     """Uniform over the legal actions, or between the bounds."""
+
+    @property
+    def mode(self) -> str:
+        return "random"
 
     def step(
         self,
@@ -320,8 +342,13 @@ class NetworkPolicy(TeamPolicy):
         return self.network.pointer(output, self.inputs(batch)) if self.network.pointer else output
 
     def next_actions(self, batch: Batch, generator: torch.Generator) -> Tensor:
-        best = self.head.best(self.unroll(batch, dead=False), batch.legal)
-        return (self.encode(best) * batch.acting[..., None])[:, 1:]
+        action = self._choose(self.unroll(batch, dead=False), batch.legal, self.sampled, generator)
+        return (self.encode(action) * batch.acting[..., None])[:, 1:]
+
+    def _choose(
+        self, output: Tensor, legal: Tensor, draw: bool, generator: torch.Generator
+    ) -> Tensor:
+        return self.head.sample(output, legal, generator) if draw else self.head.best(output, legal)
 
     def outputs(self, observation: TeamObservation, memory: Memory) -> tuple[Tensor, Tensor]:
         x = self._inputs(observation, observation.obs[:, None], memory.history)
@@ -341,10 +368,7 @@ class NetworkPolicy(TeamPolicy):
         generator: torch.Generator,
     ) -> tuple[Tensor, Memory]:
         output, hidden = self.outputs(observation, memory)
-        if explore and self.explores:
-            action = self.head.sample(output, observation.legal, generator)
-        else:
-            action = self.head.best(output, observation.legal)
+        action = self._choose(output, observation.legal, explore, generator)
         history, last_action = memory.history, self.last_action(observation, memory, action)
         if self._past:
             history = torch.cat([history[:, 1:], observation.obs[:, None]], 1)
