@@ -30,6 +30,7 @@ class Episodes:
     copy: Tensor  # [episodes] where each was played
     survivors: Tensor  # [episodes, N]
     info: dict[str, Tensor]  # [episodes] each; NaN where the environment did not say
+    cut: Tensor  # [episodes] stopped at `max_steps` before the environment ended it
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -104,7 +105,7 @@ class Game:
             truncated = truncated | (self._lengths >= self._max_steps)
         over = step.terminated | truncated
         if not self._on_cpu or over.any():
-            self._ended.append((self._so_far(), over))
+            self._ended.append((self._so_far(cut=~(step.terminated | step.truncated)), over))
             self._returns = self._returns.masked_fill(over.unsqueeze(1), 0)
             self._lengths = self._lengths.masked_fill(over, 0)
             self.info.reset(over)
@@ -130,7 +131,8 @@ class Game:
         return map_tensors(Tensor.cpu, episodes.where(over))
 
     def _joined(self) -> tuple[Episodes, Tensor]:
-        episodes, over = zip(*self._ended or [(self._so_far(), self._copies < 0)], strict=True)
+        nowhere = self._copies < 0
+        episodes, over = zip(*self._ended or [(self._so_far(cut=nowhere), nowhere)], strict=True)
         return Episodes.join(episodes), torch.cat(over)
 
     def take_out(self) -> tuple[Any, ...]:
@@ -159,13 +161,14 @@ class Game:
         self.observations, self.info.held = state["percepts"], state["info"]
         self._returns, self._lengths = state["returns"], state["lengths"]
 
-    def _so_far(self) -> Episodes:
+    def _so_far(self, cut: Tensor) -> Episodes:
         return Episodes(
             returns=self._returns,
             lengths=self._lengths,
             copy=self._copies,
             survivors=self._survivors,
             info=self.info.read(),
+            cut=cut,
         )
 
     def _take_in(self, observation: Observation, observations: dict[str, TeamObservation]) -> None:

@@ -91,6 +91,8 @@ def return_metrics(episodes: Episodes, plan: Plan, evaluating: bool = False) -> 
         series |= {f"return/agents/{agent}": returns for agent, returns in agents}
     steps = float(episodes.lengths.double().mean())
     metrics = {"episode_steps": steps}
+    if episodes.cut.any():
+        metrics["cut_fraction"] = float(episodes.cut.double().mean())
     for name, values in series.items():
         metrics |= {f"{name}/{statistic}": value for statistic, value in summary(values).items()}
         metrics[f"{name}/per_step"] = metrics[f"{name}/mean"] / steps

@@ -145,6 +145,7 @@ def test_returns_and_win_rates_per_team():
     plan = rig("ippo", "batched/simple_adversary").plan  # one adversary, then two agents
     returns = torch.tensor([[3.0, 1, 3], [2, 1, 3], [0, 4, 4], [-1, 0, 0]])
     episodes = Episodes(
+        cut=torch.zeros(4, dtype=torch.bool),
         returns=returns,
         lengths=torch.tensor([1, 2, 3, 4]),
         copy=torch.arange(4),
