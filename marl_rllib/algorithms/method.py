@@ -1,6 +1,5 @@
 """What an algorithm must say for itself. The rest of training is the same for all."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -227,20 +226,11 @@ class Method(nn.Module, ABC, Generic[S]):
             if not key.startswith("target.") and (key in weights or "reward_range" not in key)
         }
         unfit = [key for key in own if key not in weights or weights[key].shape != own[key].shape]
-        for key in [key for key in unfit if key.startswith("policy.")][:1]:
-            theirs = list(weights[key].shape) if key in weights else "none"
-            raise InputError(
-                f"init_from: the policies differ: {key} is {list(own[key].shape)} here and "
-                f"{theirs} there. Give the same network settings."
-            )
         spare = [key for key in weights if key not in own and not key.startswith(f"policy.{EXTRA}")]
-        for key in [key for key in spare if key.startswith("policy.")][:1]:
-            warnings.warn(
-                f"init_from: {key} has no place in this run's policy, which will play otherwise "
-                "without it. Give the same network settings to keep it.",
-                stacklevel=1,
-            )
-        afresh = {key.split(".")[0] for key in unfit + spare} - {"policy"}
+        if key := next((key for key in unfit + spare if key.startswith("policy.")), None):
+            now, was = (list(it[key].shape) if key in it else "absent" for it in (own, weights))
+            raise InputError(f"the weight {key} is {now}, and was {was}")
+        afresh = {key.split(".")[0] for key in unfit + spare}
         afresh |= {"value_scaler"} if "critic" in afresh else set()  # which sets its units
         kept = {key: weights[key] for key in own if key.split(".")[0] not in afresh}
         if "reward_scaler" in afresh:  # as from a bundle, where nothing is known of the rewards

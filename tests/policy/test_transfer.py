@@ -194,7 +194,7 @@ def test_a_critic_with_other_layers_is_listed_as_afresh():
 @pytest.mark.parametrize("more", [{"communication": "attention"}, {"attention_layers": 1}], ids=str)
 def test_init_from_does_not_silently_drop_layers_of_the_policy(more):
     source = rig("iql", trial={"env": market()}, **FREE, **more)
-    with pytest.warns(UserWarning, match="has no place in this run"):
+    with pytest.raises(InputError, match="is absent, and was"):
         rig("iql", trial={"env": market()}, **FREE).method.start_from(
             source.league.weights()["team"]
         )
