@@ -4,9 +4,9 @@ from typing import Any
 
 from marl_rllib.errors import InputError
 from marl_rllib.files import read_versioned
-from marl_rllib.policy.weight_files import fault_of, weights_file
+from marl_rllib.policy.weight_files import DESCRIPTION, DESCRIPTION_FORMAT, fault_of, weights_file
 from marl_rllib.runs.checkpoints import Checkpoints
-from marl_rllib.runs.folder import FORMAT, Run, Trial
+from marl_rllib.runs.folder import Run, Trial
 from marl_rllib.storage import RemotePath
 
 
@@ -39,7 +39,7 @@ def _of_policies(trial: Trial) -> list[str]:
     faults = list(filter(None, map(fault_of, files)))
     try:
         if any(file.exists() for file in files):
-            read_versioned(trial.policy_folder / "policy.json", FORMAT)
+            read_versioned(trial.policy_folder / DESCRIPTION, DESCRIPTION_FORMAT)
     except InputError as error:
         faults.append(str(error))
     return faults
