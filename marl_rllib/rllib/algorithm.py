@@ -219,7 +219,8 @@ class MARLAlgorithm(AlgorithmBase):
             if any(getattr(kind, name) is not getattr(TeamModule, name) for name in _ACTING):
                 text = f"load_policy has no RLlib, and so acts without {kind.__name__}'s changes."
                 warnings.warn(text, stacklevel=2)
-        store.write_description(folder, self.plan.spec, self.plan.describe_teams())
+        plan = self.plan
+        store.write_description(folder, plan.spec, plan.describe_teams(), plan.env.wrappers)
         store.write_weights(folder, ["last"], self.on_learner(JointLearner.weights), self.env_steps)
 
     def save_to_path(self, path: Any = None, *, filesystem: Any = None, **kwargs: Any) -> str:

@@ -77,6 +77,7 @@ class Plan:
         for name, team in self.teams.items():
             random = {"head": "random", "spec": team.spec.to_json()}
             described[name] = {"policy": team.blueprint.to_json() if team.blueprint else random}
+            described[name]["sample"] = self.evaluation_samples if team.algorithm else team.sampled
             if team.learns and team.settings:
                 settings = team.settings.model_dump(mode="json")
                 described[name]["algorithm"] = {"name": team.algorithm, **settings}

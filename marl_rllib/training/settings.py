@@ -78,7 +78,8 @@ class EvaluationSettings(Settings):
     """Where an episode that has not ended is cut. By default, it is 1,000, or 10,000 in `marl
     evaluate`."""
     sample: bool = False
-    """Evaluations during training draw actions as training does, instead of taking the best."""
+    """The policy draws its actions as in training, instead of taking the best, whenever it is
+    scored, filmed, frozen or deployed."""
     steps: Annotated[Count, Field(le=10**9)] | None = None
     """Environment steps per evaluation, in place of `episodes`."""
     env: dict[str, Any] = {}

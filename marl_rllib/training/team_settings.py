@@ -23,7 +23,7 @@ def algorithm_section(value: Any) -> dict[str, Any]:
     )
 
 
-class Frozen(Settings):
+class SavedSource(Settings):
     run: str
     """The run, or the policy folder, that holds the weights."""
     team: str | None = None
@@ -36,6 +36,12 @@ class Frozen(Settings):
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:
         return {"run": str(value)} if isinstance(value, str | PathLike) else value
+
+
+class Frozen(SavedSource):
+    sample: bool | None = None
+    """Whether it draws its actions, or takes the best. By default, it plays as it did in its own
+    run's evaluations."""
 
 
 class Snapshots(Settings):
@@ -64,7 +70,7 @@ class TeamSettings(Settings):
     random: bool = False
     """The team plays at random."""
     frozen: Frozen | None = None
-    """The team plays a saved policy, greedily, and does not learn."""
+    """The team plays a saved policy, and does not learn."""
     same_as: str | None = None
     """Self-play: the team plays the named team's policy, which learns from both sides."""
     snapshots: Snapshots = Snapshots()

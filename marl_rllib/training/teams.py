@@ -38,6 +38,7 @@ class Team:
     settings: MethodSettings | None = None
     frozen_weights: Mapping[str, Tensor] | None = None
     self_play: bool = False  # on either side
+    sampled: bool = False  # a frozen team's mode
 
     @property
     def learns(self) -> bool:
@@ -80,7 +81,7 @@ class Team:
         policy = built(self.blueprint)
         if self.frozen_weights is not None:
             policy.load_state_dict(self.frozen_weights)
-            policy.explores = False
+            policy.sampled, policy.explores = self.sampled, False
         return policy
 
 
@@ -241,7 +242,10 @@ def _frozen(team: Team, source: Frozen) -> Team:
     policy = saved.policy_for(team.spec, source.team, f"teams.{team.name}.frozen")
     if isinstance(policy, RandomPolicy):
         raise InputError(f"teams.{team.name}.frozen: that team played at random. Use `random`.")
-    return replace(team, blueprint=policy.blueprint, frozen_weights=policy.state_dict())
+    sampled = policy.in_mode(source.sample).sampled
+    return replace(
+        team, blueprint=policy.blueprint, frozen_weights=policy.state_dict(), sampled=sampled
+    )
 
 
 def _mirrored(mirror: Team, teams: Mapping[str, Team]) -> dict[str, Team]:
