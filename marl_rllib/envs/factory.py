@@ -25,7 +25,7 @@ def build_simulator(settings: EnvSettings, seat: Seat | None = None) -> Simulato
     env = _construct(find_factory(settings), settings)
     try:
         for wrapper in settings.wrappers:
-            env = _wrapped(env, wrapper, settings)
+            env = with_wrapper(env, wrapper, settings.name)
         return _simulator(env, settings.name)
     except BaseException:
         close_safely(env)
@@ -51,7 +51,8 @@ def _takes_a_config(factory: Factory, kwargs: Mapping[str, Any]) -> bool:
     return named and bool(kwargs or first.default is first.empty or for_rllib)
 
 
-def _wrapped(env: Any, wrapper: Any, settings: EnvSettings) -> Any:
+def with_wrapper(env: Any, wrapper: Any, env_name: str) -> Any:
+    """`wrapper` is an entry of `env.wrappers`."""
     for name, kwargs in (wrapper if isinstance(wrapper, dict) else {wrapper: None}).items():
         label = f"env.wrappers.{getattr(name, '__name__', name)}"
         kwargs = kwargs or {}
@@ -62,7 +63,7 @@ def _wrapped(env: Any, wrapper: Any, settings: EnvSettings) -> Any:
         try:
             env = call(name if callable(name) else _find_wrapper(name), kwargs, label, env)
         except AssertionError as error:  # how SuperSuit refuses a space
-            raise InputError(f"{label}: it does not fit {settings.name}: {error}") from error
+            raise InputError(f"{label}: it does not fit {env_name}: {error}") from error
     return env
 
 
