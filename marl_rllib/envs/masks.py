@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ _LIKE_A_MASK = re.compile(
     r"(action|move)s?(masks?|ids)?|maskactions?|actions?(available|allowed)|"
     r"(action|act|move|legal|valid|avail)s?masks?(fn|for)?)"
 )
+
+_SWITCHES = "In a MultiBinary's mask, 0 keeps a switch off, 1 keeps it on, and 2 leaves it free."
 
 
 def options_of(part: Space) -> list[int]:
@@ -41,6 +44,7 @@ class MaskReader:
         options = {keys: options_of(part) for keys, part in keyed_leaves(space)}
         paths = [keys for keys in self._paths(space, ()) if options.get(keys)]
         self._options = [count for keys in paths for count in options[keys]]
+        self._has_switches = any(isinstance(it, spaces.MultiBinary) for it in leaves(space))
         places = itertools.count()
         own = {keys: [next(places) for _ in options[keys]] for keys in paths}
         self._order = [place for keys in options for place in own.get(keys, ())]
@@ -70,18 +74,22 @@ class MaskReader:
 
     def _read(self, mask: Any) -> NDArray[np.bool_]:
         pieces = list(self._pieces(mask, self._space))
-        flat = pieces[0] if len(pieces) == 1 else np.concatenate([np.zeros(0, bool), *pieces])
+        flat = np.concatenate([np.zeros(0, bool), *pieces], axis=None)
         options = self._options
         if len(options) == 1 and flat.size == options[0]:
             return flat
         by_parts = whole = None
         if flat.size == sum(options):
             by_parts = self._by_parts(flat)
-        if self._combined and flat.size == math.prod(options):
+        of_switches = any(piece.ndim == 2 for piece in pieces)
+        if self._combined and flat.size == math.prod(options) and not of_switches:
             whole = flat.reshape(options).transpose(self._order).ravel()
         if by_parts is None:
             if whole is None:
-                raise ValueError(f"has {flat.size} entries, and {self._space} has {sum(options)}")
+                raise ValueError(
+                    f"has {flat.size} entries, and {self._space} has {sum(options)}"
+                    + (f" options. {_SWITCHES}" if self._has_switches else "")
+                )
             return whole
         if whole is not None and "combinations" in self._how:
             return whole
@@ -103,9 +111,12 @@ class MaskReader:
         return legal
 
     def _pieces(self, mask: Any, space: Any) -> Iterator[NDArray[np.bool_]]:
-        """`space` is what the mask is for, or None if their shapes have parted."""
+        """Flat flags, or [switches, 2] from a mask with one entry for each switch.
+
+        `space` is what the mask is for, or None if their shapes have parted.
+        """
         if type(mask) is np.ndarray:
-            yield as_flags(mask.ravel(), self._how)
+            yield from self._flat_pieces(mask.ravel(), space)
         elif mask is None:
             parts = () if space is None else leaves(space)
             yield np.ones(sum(sum(options_of(part)) for part in parts), bool)
@@ -117,12 +128,42 @@ class MaskReader:
                 yield from self._pieces([mask[key] for key in sorted(mask, key=str)], None)
             else:
                 raise ValueError(f"has the keys {list(mask)}, which are not those of {space}")
+        elif isinstance(space, spaces.MultiBinary) and np.shape(mask) == space.shape:
+            yield _switch_flags(np.ravel(mask))
         elif isinstance(mask, tuple | list) and not all(map(np.isscalar, mask)):
             keys = self._children(space)
             for at, part in enumerate(mask):
                 yield from self._pieces(part, space[keys[at]] if len(keys) == len(mask) else None)
         else:
-            yield as_flags(np.ravel(mask), self._how)
+            yield from self._flat_pieces(np.ravel(mask), space)
+
+    def _flat_pieces(self, values: NDArray[Any], space: Any) -> list[NDArray[np.bool_]]:
+        """Its length tells whether a switch has one entry, as in Gymnasium, or one per option."""
+        if not self._has_switches or space is None:
+            return [as_flags(values, self._how)]
+        nodes = (reduce(getitem, keys, space) for keys in self._paths(space, ()))
+        parts = [part for part in nodes if options_of(part)]
+        widths = [
+            math.prod(part.shape) if isinstance(part, spaces.MultiBinary) else sum(options_of(part))
+            for part in parts
+        ]
+        of_combinations = space is self._space and values.size == math.prod(self._options)
+        if not parts or values.size != sum(widths) or of_combinations:
+            return [as_flags(values, self._how)]
+        return [
+            _switch_flags(own) if isinstance(part, spaces.MultiBinary) else as_flags(own, self._how)
+            for part, own in zip(parts, np.split(values, np.cumsum(widths)[:-1]), strict=True)
+        ]
+
+
+def _switch_flags(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """[switches, 2] whether each may be off, and whether on."""
+    if values.dtype == bool:
+        raise ValueError(f"is true or false for each switch, which has two readings. {_SWITCHES}")
+    off, on, free = values == 0, values == 1, values == 2
+    if (odd := ~(off | on | free)).any():
+        raise ValueError(f"holds {values[odd][0]} for a switch. {_SWITCHES}")
+    return np.stack([off | free, on | free], 1)
 
 
 def as_flags(values: Any, how: Collection[str]) -> Any:

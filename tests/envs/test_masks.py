@@ -13,10 +13,11 @@ from marl_rllib.envs.make import make_env
 from marl_rllib.policy.deployed import Policy
 from marl_rllib.policy.team import RandomPolicy
 from tests.envs.test_guard import Counter
-from tests.support.quirks import dice, planned, settings
+from tests.support.quirks import Dice, dice, planned, settings
 
 PAIR = spaces.MultiDiscrete([2, 2])
 ARMED = spaces.Dict([("walk", spaces.Discrete(3)), ("aim", spaces.Discrete(2))])
+PANEL = spaces.Tuple([spaces.Discrete(3), spaces.MultiBinary(2)])
 NESTED = spaces.Tuple([spaces.Discrete(1), ARMED])
 
 
@@ -48,10 +49,60 @@ def digits(value):
         (NESTED, ([1], [0, 1, 1, 1, 0]), ["declared"], "010 020"),
         (spaces.Discrete(3), np.array([0, -np.inf, 0]), ["zero"], "0 2"),
         (spaces.Discrete(3), [-1, 2, 0.5], ["positive"], "1 2"),
+        (spaces.MultiBinary(3), [1, 0, 0, 1, 1, 1], [], "010 011"),
+        (spaces.MultiBinary(3), [0, 1, 0, 0, 0, 0, 1, 0], [], "001 110"),
+        (spaces.MultiBinary(2), [0, 1, 1, 1], ["combinations"], "01 10 11"),
+        (spaces.MultiBinary(2), [1, 2], ["combinations", "zero"], "10 11"),
+        (spaces.MultiBinary([2, 2]), [[0, 1], [2, 0]], [], "0100 0110"),
+        (PANEL, [0, 1, 1, 2, 0], [], "100 110 200 210"),
+        (PANEL, ([0, 0, 1], [1, 1, 0, 1]), [], "201 211"),
     ],
 )
 def test_each_reading(space, mask, how, expected):
     assert legal(space, mask, *how) == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("space", "mask"),
+    [
+        *((spaces.MultiBinary(len(it)), np.int8(it)) for it in ([1], [2], [2, 0], [1, 1, 1])),
+        (spaces.MultiBinary([2, 2]), np.int8([[0, 2], [1, 2]])),
+        (spaces.Dict(lamps=spaces.MultiBinary(2)), {"lamps": np.int8([1, 2])}),
+        (PANEL, (np.int8([1, 0, 1]), np.int8([2, 1]))),
+        (
+            spaces.Dict([("z", spaces.MultiBinary(1)), ("a", PANEL)]),
+            {"z": np.int8([0]), "a": (None, np.int8([0, 2]))},
+        ),
+    ],
+    ids=str,
+)
+def test_a_mask_of_switches_allows_what_gymnasium_samples(space, mask):
+    space.seed(0)
+    assert legal(space, mask) == sorted({digits(space.sample(mask)) for _ in range(100)})
+
+
+@pytest.mark.parametrize("mask", [[True, False], [0, 3], [0, 1, 1]])
+def test_another_mask_of_switches_is_refused_with_their_meaning(mask):
+    with pytest.raises(ValueError, match="0 keeps a switch off, 1 keeps it on, and 2"):
+        legal(spaces.MultiBinary(2), mask)
+
+
+@pytest.mark.parametrize("count", [3, 12])
+def test_switches_keep_to_their_mask_in_training_and_when_deployed(count):
+    mask, played = np.int8([0, 1, *[2] * (count - 2)]), []
+
+    def step(self, actions):
+        played.append(actions["p_0"])
+        return Dice.step(self, actions)
+
+    env = dice(done=spaces.MultiBinary(count), info=lambda _: {"action_mask": mask}, step=step)
+    spec = EnvSpec.from_json(planned(env, "ippo").spec.to_json())
+    policy = Policy(spec, {"all": RandomPolicy(spec)})
+    deployed = [
+        policy.act({"p_0": np.ones(1)}, {"p_0": {"action_mask": mask}})["p_0"] for _ in range(30)
+    ]
+    for actions in (played, deployed):
+        assert {digits(each[:3]) for each in actions} == {"010", "011"}
 
 
 @pytest.mark.parametrize(

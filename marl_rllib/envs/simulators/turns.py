@@ -4,18 +4,35 @@ import copy
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from pettingzoo import AECEnv
 
 from marl_rllib.envs.arguments import parameters
 from marl_rllib.envs.faults import doubt
-from marl_rllib.envs.simulators.base import RESPAWNS, Outcome, as_reward, reset_seeded, without
+from marl_rllib.envs.simulators.base import (
+    RESPAWNS,
+    Outcome,
+    as_reward,
+    reset_seeded,
+    unpacked,
+    without,
+)
 from marl_rllib.envs.simulators.pettingzoo import PettingZoo
 from marl_rllib.errors import InputError
 
 SILENT_EPISODES = 2  # so many may pay only through `rewards` before a warning
 _BOOKS = ("agents", "terminations", "truncations", "rewards", "_cumulative_rewards", "infos")
+
+
+class _Turn(NamedTuple):
+    """What last() returns."""
+
+    observation: Any
+    reward: Any
+    terminated: Any
+    truncated: Any
+    info: Any
 
 
 class Ledger:
@@ -27,7 +44,6 @@ class Ledger:
 
     def __init__(self, env: Any) -> None:
         self._env = env
-        self._unseen = {"observe": False} if "observe" in parameters(_last(env)) else {}
         self._ever_paid, self._promised, self._silent = False, False, 0
 
     def open(self) -> None:
@@ -41,15 +57,14 @@ class Ledger:
         self._due: dict[Any, float] = defaultdict(float)
         self._ahead: dict[Any, float] = {}  # paid since the agent's last turn
         self._totals: dict[Any, float] = {}
-        self._has_last = hasattr(self._env, "last") and (
-            hasattr(self._env, "_cumulative_rewards")
-            or getattr(_last(self._env), "__func__", None) is not AECEnv.last
+        self.has_last = _has_own_last(self._env) or (
+            hasattr(self._env, "last") and hasattr(self._env, "_cumulative_rewards")
         )
 
     def follow(self) -> None:
         """After each of the environment's steps."""
         rewards = getattr(self._env, "rewards", {})
-        if not self._has_last:
+        if not self.has_last:
             for agent, reward in rewards.items():
                 self._due[agent] += as_reward(reward, agent)
             return
@@ -64,12 +79,11 @@ class Ledger:
                 self._due[agent] += total - self._ahead.get(agent, 0)
                 self._ahead[agent] = self._totals[agent] = total
 
-    def settle(self, agent: Any) -> None:
-        """At the agent's turn."""
-        if self._has_last:
-            reported = as_reward(self._env.last(**self._unseen)[1], agent)
-            self._due[agent] += reported - self._ahead.pop(agent, 0)
-            self._ever_paid |= bool(reported)
+    def settle(self, agent: Any, reward: Any) -> None:
+        """At the agent's turn, with what last() reports."""
+        reported = as_reward(reward, agent)
+        self._due[agent] += reported - self._ahead.pop(agent, 0)
+        self._ever_paid |= bool(reported)
 
     def pay(self) -> dict[Any, float]:
         """What has fallen due. An agent that was taken away before its turn earned nothing."""
@@ -80,8 +94,8 @@ class Ledger:
         return {agent: reward for agent, reward in due.items() if reward}
 
 
-def _last(env: Any) -> Any:
-    return getattr(env, "last", None)
+def _has_own_last(env: Any) -> bool:
+    return hasattr(env, "last") and getattr(env.last, "__func__", None) is not AECEnv.last
 
 
 @contextmanager
@@ -114,6 +128,7 @@ class AEC(PettingZoo):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self._ledger = Ledger(env)
+        self._may_skip_observing = hasattr(env, "last") and "observe" in parameters(env.last)
 
     def reset(self, seed: int | None) -> Outcome:
         reset_seeded(self.env, seed)
@@ -132,19 +147,39 @@ class AEC(PettingZoo):
         with suppress(Exception):  # state() meets the same error, if it is needed
             self._final_state = copy.deepcopy(self.state()) if outcome.truncated else None
         with _books_kept(self.env):
-            self._play_out()
+            self._play_out(outcome)
             outcome.rewards = self._ledger.pay()
         return outcome
 
     def state(self) -> Any:
         return super().state() if self._final_state is None else self._final_state
 
-    def _play_out(self) -> None:
+    def _last(self, agent: Any, observe: bool) -> _Turn:
+        """What the agent whose turn it is finds. This settles its reward.
+
+        last() is called once, since it and observe() may change what they report.
+        """
+        env = self.env
+        if not self._ledger.has_last:
+            observation = env.observe(agent) if observe else None
+            return _Turn(observation, 0, False, False, env.infos.get(agent, {}))
+        result = env.last() if observe or not self._may_skip_observing else env.last(observe=False)
+        turn = _Turn(*unpacked(result, "last", *_Turn._fields))
+        self._ledger.settle(agent, turn.reward)
+        return turn
+
+    def _last_of_done(self, agent: Any, outcome: Outcome) -> None:
+        """A last() of the environment's own may give another final observation than observe()."""
+        observe = agent in outcome.truncated and _has_own_last(self.env)
+        if self._ledger.has_last:
+            _note_final(outcome, agent, self._last(agent, observe))
+
+    def _play_out(self, outcome: Outcome) -> None:
         """The turns at which last() gives the final rewards. They take the agents away."""
         env, left = self.env, set(self.env.agents)
         while env.agents and (agent := env.agent_selection) in left:
             left.remove(agent)
-            self._ledger.settle(agent)
+            self._last_of_done(agent, outcome)
             try:
                 env.step(None)
             except Exception:  # it has no such turns, so the totals stand
@@ -155,43 +190,59 @@ class AEC(PettingZoo):
             doubt(RESPAWNS)
 
     def _outcome(self) -> Outcome:
-        env, observations = self.env, {}
-        infos: dict[Any, Any] = {}
-        terminated: list[Any] = []
-        truncated: list[Any] = []
+        env = self.env
+        outcome = Outcome(observations={}, playing=(), expected=())
         for _ in range(len(env.agents) + 1):
-            infos |= dict(env.infos)
-            agents, ended, out = env.agents, env.terminations, env.truncations
-            if self._gone:  # one that was taken away, or whose flag is lowered, may come back
-                self._gone = {a for a in self._gone & {*agents} if ended.get(a, 1) or out.get(a)}
-            for agent in without(agents, self._gone):
-                for name, flags in (("terminations", ended), ("truncations", out)):
-                    if agent not in flags:
-                        raise InputError(f"agent {agent!r} is in `agents`, and not in `{name}`")
-                if ended[agent]:
-                    terminated.append(agent)
-                    self._gone.add(agent)
-                elif out[agent]:
-                    truncated.append(agent)
-                    self._gone.add(agent)
-                    observations[agent] = copy.deepcopy(env.observe(agent))
-            playing, turn = without(agents, self._gone), [env.agent_selection] if agents else []
-            if not playing:
-                break
-            self._ledger.settle(turn[0])
-            if turn[0] in playing:
-                observations[turn[0]] = env.observe(turn[0])
-                break
+            self._note_the_done(outcome)
+            outcome.infos = {**env.infos, **outcome.infos}
+            outcome.playing = without(env.agents, self._gone)
+            outcome.expected = outcome.next_in_turn = [env.agent_selection] if env.agents else []
+            if not outcome.playing:
+                return outcome
+            if (agent := env.agent_selection) not in outcome.playing:
+                self._last_of_done(agent, outcome)
+            elif (turn := self._last(agent, observe=True)).terminated or turn.truncated:
+                self._leave(outcome, agent, turn.terminated)  # only its own last() says so
+                _note_final(outcome, agent, turn)
+            else:
+                outcome.observations = {**outcome.observations, agent: turn.observation}
+                latest = {each: env.infos[each] for each in outcome.playing if each in env.infos}
+                outcome.infos = {**outcome.infos, **latest, agent: turn.info}
+                return outcome
             env.step(None)
             self._ledger.follow()
+        raise InputError(f"agent {env.agent_selection!r} is done, and keeps getting the turn")
+
+    def _note_the_done(self, outcome: Outcome) -> None:
+        """Adds the agents whose flags have been raised."""
+        env = self.env
+        agents, ended, out = env.agents, env.terminations, env.truncations
+        if self._gone:  # one that was taken away, or whose flag is lowered, may come back
+            self._gone = {a for a in self._gone & {*agents} if ended.get(a, 1) or out.get(a)}
+        for agent in without(agents, self._gone):
+            for name, flags in (("terminations", ended), ("truncations", out)):
+                if agent not in flags:
+                    raise InputError(f"agent {agent!r} is in `agents`, and not in `{name}`")
+            if not (ended[agent] or out[agent]):
+                continue
+            self._leave(outcome, agent, ended[agent])
+            final = None
+            if not ended[agent]:
+                with suppress(NotImplementedError):  # it may observe only in its last()
+                    final = env.observe(agent)
+            info = env.infos.get(agent, {})  # after observe(), which may set it
+            _note_final(outcome, agent, _Turn(final, 0, ended[agent], out[agent], info))
+
+    def _leave(self, outcome: Outcome, agent: Any, terminated: bool) -> None:
+        self._gone.add(agent)
+        if terminated:
+            outcome.terminated = [*outcome.terminated, agent]
         else:
-            raise InputError(f"agent {env.agent_selection!r} is done, and keeps getting the turn")
-        return Outcome(
-            observations=observations,
-            playing=playing,
-            expected=turn,
-            infos=infos,
-            terminated=terminated,
-            truncated=truncated,
-            next_in_turn=turn,
-        )
+            outcome.truncated = [*outcome.truncated, agent]
+
+
+def _note_final(outcome: Outcome, agent: Any, turn: _Turn) -> None:
+    """Only a truncated agent's observation is needed, to bootstrap from."""
+    outcome.infos = {**outcome.infos, agent: turn.info}
+    if agent in outcome.truncated and turn.observation is not None:
+        outcome.observations = {**outcome.observations, agent: copy.deepcopy(turn.observation)}
