@@ -1,5 +1,9 @@
-"""Withholding secrets from all that is shown or shared. docs/runs.md lists what counts as one."""
+"""Withholding secrets from all that is shown or shared. docs/runs.md lists what counts as one.
 
+This is for display alone: settings that look the same afterwards may differ.
+"""
+
+import json
 import math
 import re
 from collections.abc import Mapping
@@ -12,6 +16,17 @@ _SUSPECT = re.compile(
     r"secret|credential|token|pass(w|ph|code|\b)|pwd|auth|key|(\b|_)pin|cookie|bearer|jwt"
     r"|session.?id|webhook",
     re.I,
+)
+# In key_position, keyboard or monkey, the word is an ordinary one. In key_id or key_2 it is not.
+_ORDINARY = re.compile(
+    r"(?:mon|don|hoc|joc|tur)key|author(?!i[sz])|(?:key|token|pin)s?+(?=[-_ ]?[a-z])"
+    r"(?![-_ ]?(?:id|val|str|text|data|head|code|phrase|hex|b64|base64|hash|word|for|prod|dev))",
+    re.I,
+)
+_PLAIN_WORDS = re.compile(r"[a-z]{1,10}(?:[-_ ][a-z]{1,10})?")
+# Here the keys are names of metrics or of agents, and the values are words of ours.
+_OUR_VALUES = re.compile(
+    r"(?:\.tune\.space)?(?:\.evaluation|\.stages(?:\.\d+)?)?\.env\.(?:metrics|entities)\."
 )
 # These words name a secret wherever they stand. The short ones have harmless meanings too.
 _SURE = (
@@ -42,22 +57,27 @@ _FOLDERS = re.compile(r"(?<![^\s=,'\"(\[])(?:~|/[^\s/]+)(?:/[^\s/]+)*/(?=[^\s/])
 _met: dict[str, str] = {}  # this process's secrets, each with what is shown in its place
 
 
-def without_secrets(value: Any, name: str = "") -> Any:
-    """Settings, nested or by dotted keys, as they may be shown. `scrubbed` learns from this."""
+def without_secrets(value: Any, name: str = "", wary: bool = False) -> Any:
+    """Settings, nested or by dotted keys, as they may be shown. `scrubbed` learns from this.
+
+    `wary` also withholds plain words under a name such as key_position.
+    """
     if isinstance(value, Mapping):
         labelled = any(map(_is_label, value.values()))  # as in {name: X-Api-Key, value: ...}
         return {
             _in_text(key) if isinstance(key, str) else key: without_secrets(
-                each, "secret" if labelled and key == "value" else f"{name}.{_last_part(key)}"
+                each, "secret" if labelled and key == "value" else f"{name}.{_last_part(key)}", wary
             )
             for key, each in value.items()
         }
     if isinstance(value, list | tuple):
         return [
-            without_secrets(each, "secret" if _is_label(before) else name)
+            without_secrets(each, "secret" if _is_label(before) else name, wary)
             for before, each in zip((None, *value), value, strict=False)
         ]
     name = re.sub(r"^(\.tune\.space)?\.teams\.[^.]+", "", name)  # a team may be called monkeys
+    if not wary and _OUR_VALUES.match(name):
+        return value
     text = str(value)
     long_enough = isinstance(value, str | int) and not isinstance(value, bool) and len(text) >= 4
     if long_enough and _NAMED.search(name):
@@ -65,7 +85,13 @@ def without_secrets(value: Any, name: str = "") -> Any:
     if not isinstance(value, str):
         return value
     shown = _in_text(value)
-    return WITHHELD if _SUSPECT.search(name) else shown
+    if not wary and _PLAIN_WORDS.fullmatch(value) and not re.search(_SURE, name, re.I):
+        name = _ORDINARY.sub("", name)
+    if not _SUSPECT.search(name):
+        return shown
+    if long_enough and not wary:
+        _met[text] = WITHHELD
+    return WITHHELD
 
 
 def _is_label(value: Any) -> bool:
@@ -96,9 +122,15 @@ def _in_text(text: str) -> str:
 
 def scrubbed(message: str) -> str:
     """An error may quote a setting in any way, so it is searched for the secrets met so far."""
-    for secret in sorted((each for each in list(_met) if each in message), key=len, reverse=True):
+    spellings = {
+        spelling: shown
+        for secret, shown in list(_met.items())
+        for spelling in (secret, repr(secret)[1:-1], json.dumps(secret)[1:-1])
+        if spelling in message
+    }
+    for secret in sorted(spellings, key=len, reverse=True):
         whole = rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])"
-        message = _met[secret].join(re.split(whole, message))
+        message = spellings[secret].join(re.split(whole, message))
     return message
 
 
@@ -128,7 +160,7 @@ def only_numbers(value: Any, text: bool = False) -> Any:
             if not _PLACE.search(str(key))
         }
     if isinstance(value, list | tuple):
-        return [only_numbers(each, text) for each in without_secrets(value)]
+        return [only_numbers(each, text) for each in without_secrets(value, wary=True)]
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)  # JSON has no infinity
     if text and isinstance(value, str):
@@ -140,7 +172,7 @@ def loading_arguments(kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """A bundle needs these to load, so only those that hold a place or a secret are withheld."""
     return {
         key: value
-        if isinstance(value, int | float) or not _is_private(without_secrets(value, key))
+        if isinstance(value, int | float) or not _is_private(without_secrets(value, key, wary=True))
         else WITHHELD
         for key, value in kwargs.items()
     }

@@ -21,6 +21,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from marl_rllib.errors import InputError, unknown
+from marl_rllib.redaction import without_secrets
 
 _COUNT = re.compile(r"(-?\d+\.?\d*(?:e\+?\d{1,2})?)\s*([kmb]?)")
 _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
@@ -188,7 +189,7 @@ def _explain(model: type[Settings], fault: ErrorDetails, where: str) -> str:
     if fault["type"] in ("model_type", "dict_type"):
         cause = "should be a section of `key: value` lines"
     if not isinstance(fault["input"], Mapping):
-        cause += f" (got {fault['input']!r:.80})"
+        cause += f" (got {without_secrets(fault['input'], f'.{path}')!r:.80})"
     return f"{path}: {cause}" if path else cause
 
 

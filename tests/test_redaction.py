@@ -64,6 +64,33 @@ def test_ordinary_settings_are_kept():
     assert without_secrets(settings) == settings
 
 
+@pytest.mark.parametrize(
+    "name", ["key_position", "keysCollected", "keyboard", "monkey", "token_colour", "author"]
+)
+def test_a_plain_word_under_an_ordinary_name_is_kept_and_other_text_is_not(name):
+    assert without_secrets({name: "top-left"}) == {name: "top-left"}
+    assert without_secrets({name: "Zx81kQ0pWm"}) == {name: "<withheld>"}
+
+
+@pytest.mark.parametrize(
+    "name", ["key", "openai_key", "key_id", "KEY_2", "token_value", "api_key_old", "auth_user"]
+)
+def test_a_plain_word_under_a_secrets_name_is_withheld(name):
+    assert without_secrets({name: "hush"}) == {name: "<withheld>"}
+    assert scrubbed("it is hush") == "it is <withheld>"
+
+
+def test_the_name_of_a_metric_makes_no_secret_of_its_reduction():
+    env = {"metrics": {"has_key": "sum", "secret": "last"}}
+    settings = {"env": env, "evaluation": {"env": env}, "stages": [{"env": env}]}
+    assert without_secrets(settings) == settings
+
+
+def test_an_error_loses_a_secret_that_it_quotes_with_escapes():
+    without_secrets({"password": (secret := "hush\\é'")})
+    assert "hush" not in scrubbed(f"{secret!r} {json.dumps(secret)}")
+
+
 def test_an_error_loses_the_secrets_that_were_met():
     without_secrets({"dsn": "host=db password=hunter2 port=1", "token": "abcd"})
     assert scrubbed("hunter2, abcd or abcde") == "<withheld>, <withheld> or abcde"

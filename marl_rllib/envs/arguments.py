@@ -9,6 +9,7 @@ from typing import Any
 from marl_rllib.envs.faults import described, doubt
 from marl_rllib.envs.values import as_typed, doubt_python_text, is_stray_text, kinds_of, own_copy
 from marl_rllib.errors import InputError, nearest, unknown
+from marl_rllib.redaction import scrubbed, without_secrets
 
 
 def parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
@@ -50,6 +51,16 @@ def _kinds(function: Any, name: str, makers: Sequence[Any]) -> set[type]:
     return set().union(*(kinds_of(each) for each in taken if each.name == name))
 
 
+def typed_arguments(
+    function: Callable[..., Any], kwargs: Mapping[str, Any], makers: Sequence[Any] = ()
+) -> dict[str, Any]:
+    """A copy of `kwargs`, as `function` receives them."""
+    return {
+        name: as_typed(own_copy(value), _kinds(function, name, makers))
+        for name, value in kwargs.items()
+    }
+
+
 def call(
     function: Callable[..., Any],
     kwargs: Mapping[str, Any],
@@ -63,7 +74,7 @@ def call(
     Arguments that it does not take are reported as bad input.
     """
     kinds = {name: _kinds(function, name, makers) for name in kwargs}
-    typed = {name: as_typed(own_copy(value), kinds[name]) for name, value in kwargs.items()}
+    typed = typed_arguments(function, kwargs, makers)
     doubt_python_text(where, {name: each for name, each in kwargs.items() if not kinds[name]})
     try:
         made = function(*args, **own, **typed)
@@ -99,4 +110,6 @@ def blaming_kwargs(name: str, kwargs: Mapping[str, Any], errors: Any = Exception
     except errors as error:
         if isinstance(error, InputError) or not kwargs:
             raise
-        raise InputError(f"env.kwargs: {name} failed with {kwargs}: {described(error)}") from error
+        given = without_secrets(kwargs)
+        cause = scrubbed(described(error))
+        raise InputError(f"env.kwargs: {name} failed with {given}: {cause}") from error

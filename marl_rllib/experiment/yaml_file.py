@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from marl_rllib.errors import InputError, unknown
+from marl_rllib.redaction import without_secrets
 from marl_rllib.storage import Place, RemotePath
 
 MOST_BYTES = 256 * 1024
@@ -79,7 +80,9 @@ def parse(text: str, source: str, keys: Keys = ()) -> tuple[Any, dict[Keys, int]
         _require_small(text)
         loader = _Loader(text)
         node = loader.get_single_node()
-        return (None if node is None else _built(loader, node, keys, lines)), lines
+        value = None if node is None else _built(loader, node, keys, lines)
+    without_secrets({".".join(keys): value} if keys else value)  # so that errors can be scrubbed
+    return value, lines
 
 
 def _fault(problem: str, at: Any) -> yaml.MarkedYAMLError:
@@ -110,6 +113,8 @@ def _require_small(text: str) -> None:
 
 
 def _built(loader: _Loader, node: yaml.Node, keys: Keys, lines: dict[Keys, int]) -> Any:
+    if not node.tag.startswith(_TAG):  # the parser's own error would quote it, and it may be secret
+        raise _fault("text that begins with ! needs quotes", node)
     if node.tag == f"{_TAG}seq" and isinstance(node, yaml.SequenceNode):
         for index, item in enumerate(node.value):
             lines[*keys, str(index)] = item.start_mark.line + 1
@@ -118,7 +123,7 @@ def _built(loader: _Loader, node: yaml.Node, keys: Keys, lines: dict[Keys, int])
         try:
             return loader.construct_object(node, deep=True)
         except (ValueError, LookupError, AttributeError):
-            raise _fault(f"{node.value!r:.40} cannot be read as a value", node) from None
+            raise _fault("the value cannot be read", node) from None
     merged: dict[Any, Any] = {}
     own: dict[Any, Any] = {}
     for key_node, value in sorted(node.value, key=lambda pair: pair[0].tag != f"{_TAG}merge"):
