@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from marl_rllib.cli.terminal import JsonOption, RunArgument, console, print_json, print_table
+from marl_rllib.errors import InputError
+from marl_rllib.redaction import scrubbed
 
 if TYPE_CHECKING:
     from marl_rllib.runs.folder import Run
@@ -12,14 +14,37 @@ if TYPE_CHECKING:
 def status(run: RunArgument, as_json: JsonOption = False) -> None:
     """Show one row per trial, also while the run goes on."""
     from marl_rllib.runs.folder import Run
-    from marl_rllib.runs.health import examined
 
-    rows = examined(opened := Run(run))
+    rows, fault = _examined(opened := Run(run))
     if as_json:
-        print_json(rows)
+        print_json([row | {"skipped": [*filter(None, [fault]), *row["skipped"]]} for row in rows])
     else:
         print_status(opened, rows)
-    warn_of([opened.fault, *(f"{row['trial']}: {it}" for row in rows for it in row["skipped"])])
+    warn_of([opened.fault, fault])
+    warn_of(f"{row['trial']}: {it}" for row in rows for it in row["skipped"])
+    warn_of(
+        "{trial} ended in stage {stage}, and never reached stage {last_stage}.".format(**row)
+        for row in rows
+        if row["state"] == "done" and row.get("stage") != row.get("last_stage")
+    )
+
+
+def _examined(run: "Run") -> tuple[list[dict[str, Any]], str]:
+    """Each trial's row, with its stage in a curriculum; and the fault of config.yaml, if any."""
+    from marl_rllib.experiment.reader import read_stored
+    from marl_rllib.runs.folder import CONFIG
+    from marl_rllib.runs.health import examined
+
+    rows = examined(run)
+    try:
+        last_stage = len(read_stored(run.path / CONFIG).stages)
+    except InputError as error:
+        fault = scrubbed(f"The run's {CONFIG} cannot be used. {error}")
+        return [row | {"resume_step": None} for row in rows], fault
+    if last_stage:
+        for trial, row in zip(run.trials, rows, strict=True):
+            row |= {"stage": int(trial.latest().get("stage", 0)), "last_stage": last_stage}
+    return rows, ""
 
 
 def warn_of(faults: Iterable[str]) -> None:
@@ -28,10 +53,9 @@ def warn_of(faults: Iterable[str]) -> None:
 
 
 def print_status(run: "Run", status: list[dict[str, Any]] | None = None) -> None:
-    from marl_rllib.runs.health import examined
     from marl_rllib.tracking.progress import clock, describe
 
-    found = status or examined(run)
+    found = status or _examined(run)[0]
     running = any(row["seconds_since_step"] is not None for row in found)
 
     def ago(seconds: float | None) -> str:
@@ -40,7 +64,8 @@ def print_status(run: "Run", status: list[dict[str, Any]] | None = None) -> None
     rows = (
         (
             row["trial"],
-            row["state"],
+            row["state"]
+            + (" in stage {stage} of {last_stage}".format(**row) if "stage" in row else ""),
             f"{row['env_steps']:,}",
             "-" if row["resume_step"] is None else f"{row['resume_step']:,}",
             "-" if row["return"] is None else f"{row['return']:.4g}",

@@ -1,6 +1,7 @@
 """From a YAML file, those that it extends, and command-line changes to an Experiment."""
 
 import copy
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -13,13 +14,20 @@ from marl_rllib.experiment.origins import Origins
 from marl_rllib.experiment.paths import anchored, found_from
 from marl_rllib.experiment.schema import IN_FULL, Experiment
 from marl_rllib.experiment.tune_settings import flattened
+from marl_rllib.files import DamagedFile
 from marl_rllib.redaction import without_secrets
+from marl_rllib.runs.folder import config_fault
 from marl_rllib.storage import Place
 from marl_rllib.training.team_settings import PLAYERS, TeamSettings
 
 MOST_FILES = 16
 # Sections that may be written as a bare value, and the key that such a value is for.
 _BARE = {"env": "id", "algorithm": "name", "frozen": "run", "init_from": "run"}
+# Lists that may be left out, or written as their only item.
+_LISTS = re.compile(
+    r"stages|seed|callbacks|(evaluation\.|stages\.\d+\.)?env\.(wrappers|imports|masks)"
+    r"|teams\.[^.]+\.agents|(teams\.[^.]+\.|stages\.\d+\.)?algorithm\.\w*hidden"
+)
 
 
 def read_file(path: Path, origins: Origins | None = None) -> dict[str, Any]:
@@ -48,6 +56,8 @@ def _layers(
     path: Path, extending: tuple[Path, ...], budget: list[int]
 ) -> Iterator[tuple[Path, dict[str, Any], dict[yaml_file.Keys, int]]]:
     """Each file with its keys and their lines, the most basic first."""
+    if fault := config_fault(path):
+        raise DamagedFile(fault)
     data, lines = yaml_file.parse(yaml_file.read_text(path), str(path))
     if not isinstance(data, dict) or not data:
         problem = "it should hold `key: value` lines" if data else "it is empty"
@@ -91,8 +101,10 @@ def _names_differ(*sections: dict[str, Any]) -> bool:
 def parse_change(change: str) -> tuple[str, Any]:
     """Reads the KEY=VALUE of a --set."""
     key, equals, value = change.partition("=")
+    key = re.sub(r"\[(\d+)\]", r".\1", key)
     if not equals or not all(key.strip().split(".")):
-        raise InputError(f"--set {change}: write KEY=VALUE, as in --set algorithm.lr=3e-4")
+        start = re.split(r"[^\w.-]", change.strip())[0]  # a secret may follow
+        raise InputError(f"--set {start}: write KEY=VALUE, as in --set algorithm.lr=3e-4")
     keys: yaml_file.Keys = ()
     for part in key.strip().split("."):
         keys = (*keys, yaml_file.folded(keys, part))
@@ -105,18 +117,60 @@ def changed(
     """`data` with each dotted key set. A mapping is merged into the section that is there."""
     data = copy.deepcopy(data)
     for key, value in changes:
-        change = _settled(_nested(key, value), Path.cwd())
+        given = _nested(key, value)
+        change = _settled(_with_whole_lists(data, given), Path.cwd())
         _unseat(data.get("teams"), change.get("teams"))
         _merge(data, change)
         if origins:
-            origins.places |= dict.fromkeys(_dotted(change), "")
+            origins.places |= dict.fromkeys([*_dotted(given), *_dotted(change)], "")
     without_secrets(data)  # every experiment passes here, so errors can be scrubbed of its secrets
     return data
 
 
+def _with_whole_lists(present: Any, change: Any, path: str = "") -> Any:
+    """`change`, with a changed copy of each list whose items it names by number."""
+    if not isinstance(change, dict) or not change or path == "tune.space":
+        return change
+    numbered = all(isinstance(key, str) and re.fullmatch(r"-?\d+", key) for key in change)
+    if numbered and _LISTS.fullmatch(path) and not isinstance(present, list | tuple):
+        present = [] if present is None else [present]
+    if numbered and isinstance(present, list | tuple):
+        return _with_items(list(present), change, path)
+    section = present if isinstance(present, dict) else {}
+    spelt = {str(key): key for key in section}  # a file's keys may be numbers
+    return {
+        spelt.get(key, key): _with_whole_lists(
+            section.get(spelt.get(key, key)), value, f"{path}.{key}".lstrip(".")
+        )
+        for key, value in change.items()
+    }
+
+
+def _with_items(items: list[Any], changes: dict[str, Any], path: str) -> list[Any]:
+    if not items:
+        raise InputError(f"{path}: no list is given, so set it whole, as in --set {path}=[...]")
+    for number, change in changes.items():
+        if not -len(items) <= (index := int(number)) < len(items):
+            raise InputError(
+                f"{path}.{number}: there is no such item. The first is {path}.0, and the last is "
+                f"{path}.{len(items) - 1}."
+            )
+        item = {number: copy.deepcopy(items[index])}
+        if isinstance(change, dict) and path == "stages":
+            change = _spelt_out(change)
+        elif isinstance(change, dict) and path.endswith("env.wrappers"):
+            change = anchored({"env": {"wrappers": change}}, Path.cwd())["env"]["wrappers"]
+            if not (isinstance(item[number], dict) and change.keys() <= item[number].keys()):
+                item = {}  # it names another wrapper, or one that had no arguments
+        change = _with_whole_lists(item.get(number), change, f"{path}.{number}")
+        _merge(item, {number: change}, f"{path}.")
+        items[index] = item[number]
+    return items
+
+
 def _nested(key: str, value: Any) -> dict[str, Any]:
-    first, _, rest = key.partition(".")
-    return {first: _nested(rest, value) if rest else value}
+    first, *rest = re.split(r"\.(?!py:)", key, maxsplit=1)  # a wrapper's name may be a key
+    return {first: _nested(rest[0], value) if rest else value}
 
 
 def _settled(data: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -133,6 +187,9 @@ def _settled(data: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def _settled_value(key: str, value: Any, folder: Path) -> Any:
+    key = re.sub(r"^stages\.-?\d+\.", "", key)  # a stage's sections are like the experiment's
+    if re.search(r"\.-?\d+(\.|$)", key):  # an item is settled once it is in its list
+        return value
     settled: Any = _settled(_nested(key, value), folder)
     for part in key.split("."):
         settled = settled[part]
@@ -168,7 +225,9 @@ def _merge(section: dict[str, Any], change: dict[str, Any], path: str = "") -> N
         elif isinstance(present, dict):
             _merge(present, value, f"{path}{key}.")
         else:
-            raise InputError(f"--set: {path}{key} is {present!r}, which has no keys inside it")
+            if isinstance(present, list | tuple):
+                raise InputError(f"--set: {path}{key} is a list. Name an item, as in {path}{key}.0")
+            raise InputError(f"--set: {path}{key} is a single value, which has no keys inside it")
 
 
 def _spelt_out(data: dict[str, Any]) -> dict[str, Any]:
@@ -223,10 +282,12 @@ def _over(basis: Path, given: dict[str, Any], origins: Origins) -> dict[str, Any
 def read_stored(config: Place, changes: Iterable[tuple[str, Any]] = ()) -> Experiment:
     """The config.yaml of a run, whose paths are already absolute."""
     if not config.exists():
-        raise InputError(f"{config} is missing.")
+        raise DamagedFile(f"{config} is missing.")
+    if fault := config_fault(config):
+        raise DamagedFile(fault)
     data = yaml_file.parse(yaml_file.read_text(config), str(config))[0]
     if not isinstance(data, dict):
-        raise InputError(f"{config} is damaged.")
+        raise DamagedFile(f"{config} is damaged.")
     if isinstance(env := data.get("env"), dict) and "win_by" in env:  # a run wrote it in full
         data["env"] = UNSTATED | env
     return Experiment.parse(changed(_spelt_out(data), changes))

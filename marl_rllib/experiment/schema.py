@@ -1,5 +1,6 @@
 """The experiment file's keys."""
 
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -174,4 +175,10 @@ class Experiment(TrialSettings):
             name: team.model_dump(exclude_defaults=True) for name, team in self.teams.items()
         }
         first = {key: data[key] for key in ("format", "name", "env", "algorithm", "steps", "seed")}
-        return yaml.safe_dump(first | data, sort_keys=False, allow_unicode=True)
+        # The last key takes one line, so a file that is cut anywhere lacks it, or is not YAML.
+        last = "callbacks" if in_full else "teams"
+        ending = yaml.safe_dump(
+            data.pop(last), default_flow_style=True, width=math.inf, sort_keys=False
+        )
+        text = yaml.safe_dump(first | data, sort_keys=False, allow_unicode=True)
+        return f"{text}{last}: {ending}"

@@ -37,6 +37,8 @@ OUTPUT = "output.log"
 METRICS = "metrics.jsonl"
 State = Literal["pending", "running", "done", "stopped", "failed", "interrupted"]
 Row = dict[str, float]
+# Every version has written these keys last. A list that is cut after its key has no first item.
+_LAST_KEYS = {CONFIG: "callbacks", "best.yaml": "teams"}
 
 
 def trial_name(seed: int, setting: int | None = None) -> str:
@@ -171,6 +173,8 @@ class Trial:
                 self._stored(name, key)
             except DamagedFile as error:
                 found.append(str(error) + " The trial counts as interrupted." * (key == "state"))
+        if self.setting and (fault := config_fault(self.path / CONFIG)):
+            found.append(fault)
         if bad := list(map(str, self.bad_lines())):
             which = f"lines {first_few(bad, 3)} are" if bad[1:] else f"line {bad[0]} is"
             found.append(f"In {self.path / METRICS}, {which} damaged, and skipped.")
@@ -297,6 +301,24 @@ class Run:
                 }
             )
         return rows
+
+
+def config_fault(file: Place) -> str:
+    """A sentence, if `file` is an experiment that a run stored, and it has lost its end."""
+    folder = file.parent.resolve()
+    run = folder.parent.parent if folder.parent.name == "trials" else folder
+    in_a_run = any((run / name).exists() for name in (MANIFEST, lock.LOCK))
+    if file.name not in _LAST_KEYS or not in_a_run or not file.exists():
+        return ""
+    try:
+        content, key = file.read_bytes(), _LAST_KEYS[file.name]
+    except OSError as error:
+        return str(unreadable(file, error))
+    if not content.strip(b"\0 \r\n"):
+        return f"{file} is damaged: it is empty."
+    if content.startswith(b"format:") and not re.search(rf"(?m)^{key}:\s*\S".encode(), content):
+        return f"{file} is damaged: it is cut short, before its last key, `{key}`."
+    return ""
 
 
 def _are_trials(names: Any) -> bool:
