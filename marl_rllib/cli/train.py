@@ -1,6 +1,5 @@
 """`marl train`"""
 
-import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,7 +29,7 @@ from marl_rllib.cli.trials import (
 )
 from marl_rllib.errors import InputError
 from marl_rllib.messages import warn
-from marl_rllib.redaction import without_folders, without_secrets
+from marl_rllib.redaction import without_secrets
 
 if TYPE_CHECKING:
     from marl_rllib.experiment.schema import Experiment
@@ -80,15 +79,14 @@ def train(
     )
     experiment.precheck()
 
+    from marl_rllib.experiment import resuming
     from marl_rllib.runs.folder import MANIFEST, Run, Trial, default_path, require_unused
 
     code = Path(os.environ.get("MARL_CODE_ROOT") or (local.parent if local else ".")).resolve()
-    origin = _fingerprint(experiment, code)
     if resume and not out:
         raise InputError("--resume needs the run's place in --out.")
     if out and resume and not dry_run and (locate(out) / MANIFEST).exists():
-        if Run(out).manifest.get("origin", origin) != origin:
-            raise InputError(f"Another experiment began the run {out}. Choose another --out.")
+        resuming.require_same(experiment, code, Run(out))
         resume_run(out, address=address, debug=debug)
         return
     if out and not (resume and dry_run):
@@ -113,7 +111,7 @@ def train(
         "name": resolved.name,
         "teams": {name: list(team.spec.agents) for name, team in plan.teams.items()},
         "code": str(code) if ".py" in config else None,
-        "origin": origin,
+        "origin": resuming.checksum(experiment, code),
     }
 
     @contextmanager
@@ -132,16 +130,6 @@ def train(
         code=shipped,
         debug=debug,
     )
-
-
-def _fingerprint(experiment: "Experiment", code: Path) -> str:
-    """Of the settings that were given and, if they name Python files, of all those in `code`."""
-    given = (experiment.origins.as_given or experiment).model_dump(
-        mode="json", exclude_defaults=True
-    )
-    text = yaml.safe_dump(without_folders(without_secrets(given)))
-    files = sorted(each for each in code.glob("*.py") if each.is_file()) if ".py" in text else []
-    return hashlib.sha256(b"".join([text.encode(), *map(Path.read_bytes, files)])).hexdigest()[:16]
 
 
 def _print_plan(experiment: "Experiment", plan: "Plan") -> None:
