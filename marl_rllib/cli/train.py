@@ -94,7 +94,13 @@ def train(
 
     from marl_rllib.launch.sweeps import trial_names
 
-    (resolved, plan), *_ = check_experiment(experiment, address, debug)
+    checked = check_experiment(experiment, address, debug)
+
+    from marl_rllib.experiment.starting import initial_weights
+
+    for case in checked:  # a resumed run has weights of its own
+        initial_weights(*case)
+    resolved, plan = checked[0]
     if experiment.tune.space:  # each trial resolves its own setting
         resolved = experiment.model_copy(
             update={"name": experiment.name or f"{resolved.name}-sweep"[-100:]}

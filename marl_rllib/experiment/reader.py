@@ -274,6 +274,11 @@ def _over(basis: Path, given: dict[str, Any], origins: Origins) -> dict[str, Any
     for key, (section, rival) in tuned.RIVALS.items():
         if any(each.endswith(key) for each in _dotted(given)):
             data.get(section, {}).pop(rival, None)
+    if given.get("init_from") or any("space.init_from" in key for key in _dotted(given)):
+        from marl_rllib.policy.settings import PolicySettings  # which imports torch
+
+        for key in PolicySettings.model_fields:  # the source's policy says what these are
+            data["algorithm"].pop(key, None)
     origins.places = dict.fromkeys(_dotted(data), tuned.ORIGIN) | origins.places
     _extend(data, given)
     return data

@@ -2,11 +2,8 @@
 
 import fnmatch
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-
-from torch import Tensor
 
 from marl_rllib import imports
 from marl_rllib.algorithms.registry import method_class, short_name
@@ -14,9 +11,7 @@ from marl_rllib.algorithms.settings import MethodSettings
 from marl_rllib.envs.names import prefix
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.schema import Experiment
-from marl_rllib.policy.fitting import fitted
-from marl_rllib.policy.store import Weights
-from marl_rllib.runs.policies import open_saved
+from marl_rllib.experiment.starting import initial_weights, with_inherited_settings  # noqa: F401
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.planner import burn_in, make_plan
 from marl_rllib.training.teams import Team
@@ -25,6 +20,8 @@ from marl_rllib.training.teams import Team
 def resolve(experiment: Experiment) -> tuple[Experiment, Plan]:
     """The experiment with every default and automatic choice written out, and its first trial."""
     experiment = _with_first_defaults(experiment) if experiment.defaults == 1 else experiment
+    with experiment.origins.in_errors():
+        experiment = with_inherited_settings(experiment)
     settings = experiment.settings()
     with experiment.origins.in_errors():
         return _resolved(experiment, settings)
@@ -57,7 +54,6 @@ def _resolved(experiment: Experiment, settings: MethodSettings) -> tuple[Experim
             f"algorithm: no team would use {experiment.algorithm_name}, since each names its own. "
             f"Change a team's with --set teams.{plan.learning[0]}.algorithm=..."
         )
-    initial_weights(experiment, plan)
     data = experiment.model_dump()
     data["name"] = (
         experiment.name
@@ -84,19 +80,6 @@ def _resolved(experiment: Experiment, settings: MethodSettings) -> tuple[Experim
     episodes = None if plan.evaluation_steps else plan.evaluation_episodes
     data["evaluation"] |= {"every": plan.evaluate_every, "episodes": episodes}
     return Experiment.parse(data), plan
-
-
-def initial_weights(experiment: Experiment, plan: Plan) -> Weights:
-    """What `init_from` gives each team that learns."""
-    if (source := experiment.init_from) is None:
-        return {}
-    saved = open_saved(source.run, source.trial, source.checkpoint)
-    weights: dict[str, Mapping[str, Tensor]] = {}
-    for name in plan.learning:
-        theirs = saved.team_for(plan.teams[name].spec, source.team, "init_from")
-        fitted(saved.policies[theirs], plan.teams[name].spec, "init_from")
-        plan.build_method(name).start_from(weights.setdefault(name, saved.weights[theirs]))
-    return weights
 
 
 def _spelt_out(team: Team, plan: Plan, default: dict[str, Any]) -> dict[str, Any]:

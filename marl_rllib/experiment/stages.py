@@ -10,8 +10,6 @@ from marl_rllib.runs.folder import Run, Trial
 if TYPE_CHECKING:
     from marl_rllib.training.plan import Plan
 
-_NETWORK = ("settings", "head", "neighborhood", "transformer_blocks")
-
 
 def at_stage(experiment: Experiment, number: int) -> Experiment:
     for stage in experiment.stages[:number]:
@@ -33,8 +31,9 @@ def read_trial(run: Run, trial: Trial) -> Experiment:
 def check_stages(experiment: Experiment, first: "Plan") -> None:
     """Raises unless the policies of the `first` stage's plan can go through all the others."""
     from marl_rllib.experiment.resolution import resolve
-    from marl_rllib.policy.fitting import fitted
+    from marl_rllib.experiment.starting import require_same_networks
 
+    before = first
     for index, stage in enumerate(experiment.stages):
         try:
             if stage.score is None and (stage.step or 0) >= experiment.steps:
@@ -44,11 +43,7 @@ def check_stages(experiment: Experiment, first: "Plan") -> None:
             plan = resolve(at_stage(experiment, index + 1))[1]
             if plan.learning != first.learning:
                 raise InputError(f"the teams that learn would be {', '.join(plan.learning)}.")
-            for name in plan.learning:
-                before, team = first.teams[name], plan.teams[name]
-                was, now = (it.describe_teams()[name]["policy"] for it in (first, plan))
-                if any(was.get(key) != now.get(key) for key in _NETWORK):
-                    raise InputError("the policy's network cannot change within a run.")
-                fitted(before.build_policy(), team.spec, f"team {name!r}")
+            require_same_networks(before, plan)
+            before = plan
         except InputError as error:
             raise InputError(f"stages.{index}: {error}") from None
