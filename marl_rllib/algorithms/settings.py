@@ -17,7 +17,7 @@ DEFAULT_REPLAY_STEPS = 200_000
 MOST_UPDATES = 10**7  # between two collections: hours in which nothing is logged or saved
 Epochs = Annotated[Count, Field(le=MOST_UPDATES)]
 UpdateInterval = Annotated[Positive, Field(ge=1 / MOST_UPDATES)]
-Reward = Literal["own", "team_mean", "team_sum"]
+Reward = Literal["auto", "own", "team_mean", "team_sum"]
 TeamReward = Literal["team_mean", "team_sum"]
 _ONLY_WITH = {
     "target_period": ("target_update", "hard"),
@@ -53,8 +53,9 @@ class MethodSettings(PolicySettings):
     gamma: Fraction | None = None
     """Discount per step. By default, it is 0.99. If episodes meet a short time limit L, it is 1 -
     2.5 / L, and at least 0.9."""
-    reward: Reward = "team_mean"
-    """What each agent maximises: its own reward, or the mean or sum over its team."""
+    reward: Reward = "auto"
+    """What each agent maximises: its own reward, or the mean or sum over its team. auto is the
+    mean, unless the agents prove to be rivals."""
     reward_scale: Positive = 1.0
     """Multiplies rewards for learning. Reported returns are never scaled."""
     normalize_rewards: bool = True

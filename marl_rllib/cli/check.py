@@ -65,6 +65,8 @@ def _rows(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
             yield "  random return", f"{stats['mean']:.4g} per agent (std {stats['std']:.3g})"
         if team["algorithms"] != found["algorithms"]:
             yield "  algorithms", " ".join(team["algorithms"])
+    if len(found["teams"]) > 1:
+        yield "opponents", "yes" if found["has_winner"] else "no sign of it (see env.win_by)"
     yield "action masks", "yes" if found["masks"] else "none met"
     source = (
         f"the joined observations, since {found['no_state']}" if found["no_state"] else "its own"

@@ -91,9 +91,10 @@ class EnvSettings(Settings):
     """How to read an ambiguous action mask. `parts` or `combinations` says what a flat mask lists,
     `declared` or `sorted` gives the order of a Dict's parts in it, and `positive` or `zero` says
     which entries mark the legal actions."""
-    win_by: Literal["auto", "return", "survivors"] = "auto"
+    win_by: Literal["auto", "return", "survivors", "nobody"] = "auto"
     """Which team wins an episode: the one with the highest return per agent, or with the largest
-    share of survivors. auto is survivors in MAgent2's battles, and else return."""
+    share of survivors. auto is survivors in MAgent2's battles, nobody if the teams were inferred
+    and their rewards did not oppose, and else return."""
     entities: dict[str, tuple[Stretch, ...]] = {}
     """Marks the entities in a flat observation, for `encoder: attention`: a list of its stretches
     in order, or one such list for each prefix of the agents' names."""

@@ -17,9 +17,10 @@ from marl_rllib.errors import InputError, NonFiniteError
 from marl_rllib.seeds import seeded_globals
 from marl_rllib.training.metrics import summary, team_returns
 from marl_rllib.training.probe import Probe, probe
-from marl_rllib.training.survey import doubt_late_pay, survey
+from marl_rllib.training.settings import DEFAULT_STEPS
+from marl_rllib.training.survey import doubt_late_pay, pay_for_teams, survey
 from marl_rllib.training.team_settings import TeamSettings
-from marl_rllib.training.teams import fitting_algorithms, members_of
+from marl_rllib.training.teams import fitting_algorithms, has_winner, members_of
 
 MOST_STEPS = 20_000
 ENOUGH_EPISODES = 100
@@ -36,7 +37,7 @@ def check(settings: EnvSettings, teams: Mapping[str, TeamSettings]) -> dict[str,
         try:
             first, began = survey(env, settings), time.perf_counter()  # as training plans from
 
-            def enough(episodes: int) -> bool:
+            def enough(episodes: int, _: object) -> bool:
                 allowed = SECONDS if episodes else SECONDS_FOR_ONE_EPISODE
                 return episodes >= ENOUGH_EPISODES or time.perf_counter() - began > allowed
 
@@ -44,19 +45,22 @@ def check(settings: EnvSettings, teams: Mapping[str, TeamSettings]) -> dict[str,
         except NonFiniteError as error:
             raise InputError(f"env: {error}") from None
         rate = len(played.reward) / (time.perf_counter() - began)
+        pay = pay_for_teams(env, first, DEFAULT_STEPS)
         if played.paid_late.any():
             doubt_late_pay()
         alone = isinstance(env, Copies) and (settings.processes or refuses_a_second(settings))
     no_state = env.no_state or (env.states.fault if isinstance(env, Copies) else "")
     spec, episodes = env.spec, played.episodes
     offered = env.offered if isinstance(env, SuiteEnv) else ()
-    members = members_of(spec, teams, first.reward)
+    members = members_of(spec, teams, pay)
     return {
         "env": settings.name,
         "interface": env.interface,
         "agents": spec.agents,
         "turn_based": played.longest_wait > 0,
         "teams": {name: _team(spec, agents, played) for name, agents in members.items()},
+        "has_winner": len(members) > 1
+        and has_winner(env, settings, teams, list(members.values()), pay),
         "masks": played.masked,
         "state_size": spec.size * spec.obs_size if no_state else spec.state_size,
         "no_state": no_state or None,

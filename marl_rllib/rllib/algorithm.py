@@ -24,6 +24,7 @@ from ray.rllib.utils.metrics import (
 from ray.tune.utils import flatten_dict
 
 from marl_rllib.compiling.products import threads
+from marl_rllib.envs.faults import doubt
 from marl_rllib.errors import InputError
 from marl_rllib.policy import store
 from marl_rllib.rllib.callbacks import UNSUPPORTED_HOOKS, Hooks
@@ -191,6 +192,12 @@ class MARLAlgorithm(AlgorithmBase):
         episodes = self.env_runner.evaluate(weights)
         if not len(episodes):
             warnings.warn("No episode ended within an evaluation's steps.", stacklevel=1)
+        if episodes.cut.any() and self.plan.finds_episode_steps:
+            doubt(
+                f"Evaluation cuts episodes after {int(episodes.lengths[episodes.cut].max()):,} "
+                "steps, because they seem endless, so its scores are not of whole episodes. Set "
+                "evaluation.max_episode_steps to choose the limit."
+            )
         steps = self.plan.evaluation_steps or int(episodes.lengths.sum())
         counts = {NUM_EPISODES: len(episodes), NUM_ENV_STEPS_SAMPLED: steps}
         metrics = {

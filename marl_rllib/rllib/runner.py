@@ -24,9 +24,9 @@ from marl_rllib.policy.store import Weights
 from marl_rllib.rllib.callbacks import Episode, Hooks
 from marl_rllib.rllib.module import team_spaces
 from marl_rllib.rllib.relay import Relay
-from marl_rllib.seeds import derive, seed_globals
+from marl_rllib.seeds import seed_globals
 from marl_rllib.training.collector import Collector, Sample
-from marl_rllib.training.evaluation import play_episodes
+from marl_rllib.training.evaluation import Evaluator
 from marl_rllib.training.game import Episodes
 from marl_rllib.training.plan import Plan
 
@@ -53,6 +53,7 @@ class JointEnvRunner(EnvRunner, Checkpointable):
         self._started = False
         self._device = self._choose_device()
         self._evaluation_env: BatchedEnv | None = None
+        self._evaluator = Evaluator(self.plan)
         self.module = config.get_multi_rl_module_spec(inference_only=True).build()
         self._policies = {team: it.to(self._device).policy for team, it in self.module.items()}
         self._acts = {team: module.act for team, module in self.module.items()}
@@ -139,16 +140,8 @@ class JointEnvRunner(EnvRunner, Checkpointable):
             team: self._acts[team] if policy is self._policies[team] else policy.step
             for team, policy in policies.items()
         }
-        return play_episodes(
-            self._evaluation_env,
-            {team: policy.to(self._device) for team, policy in policies.items()},
-            plan.evaluation_episodes or 10,
-            seed=derive(plan.seed, "evaluation"),
-            max_steps=plan.max_episode_steps,
-            explore=plan.evaluation_samples,
-            acts=acts,
-            steps=plan.evaluation_steps,
-        )
+        policies = {team: policy.to(self._device) for team, policy in policies.items()}
+        return self._evaluator.play(self._evaluation_env, policies, acts)
 
     def apply(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Lets an error reach the caller. RLlib's would log it on the worker, and exit."""

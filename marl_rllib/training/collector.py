@@ -19,6 +19,7 @@ from marl_rllib.policy.team import Act, Memory, TeamPolicy
 from marl_rllib.runs.packing import pack, unpack
 from marl_rllib.seeds import derive, generator, restore
 from marl_rllib.training.allocator import keep_freed_memory
+from marl_rllib.training.common_reward import rivalry_checks
 from marl_rllib.training.game import Episodes, Game, Move
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.rows import Rows
@@ -72,6 +73,7 @@ class Collector:
         self.policy = JointPolicy(plan.spec, self._policies, env.copies, exploring, self._acts)
         self.game = Game(env, self.policy, derive(plan.seed, "runner", *stream))
         self.game.stepper.speed_up(plan.speedups)
+        self._rivalry_checks = rivalry_checks(plan, from_the_start=not env_steps)
         self._prefix: list[Move] = []  # the last call's final moves, for burn-in
         self._memories: list[Memories] = []  # as they were before each of those
         self._graph: Captured[tuple[Any, dict[str, Batch]]] | None = None
@@ -103,6 +105,7 @@ class Collector:
             saved, self._env.device, TeamObservation=TeamObservation, Memory=Memory, Move=Move
         )
         self.game.set_state(state["game"])
+        self._rivalry_checks = rivalry_checks(self._plan, from_the_start=False)
         self.policy.memories, self._prefix = state["carries"], state["prefix"]
         self._memories = state["prefix_carries"]
         if isinstance(self._memories, dict):
@@ -122,7 +125,10 @@ class Collector:
         env_steps = int(next(iter(batches.values())).valid.sum())
         if any(earns_alone(it) and _paid_late(batches[n]) for n, it in self._plan.teams.items()):
             doubt_late_pay()
-        return Sample(batches=batches, episodes=self.game.finished(), env_steps=env_steps)
+        episodes = self.game.finished()
+        for check in self._rivalry_checks:
+            check.add(batches, episodes)
+        return Sample(batches=batches, episodes=episodes, env_steps=env_steps)
 
     def _take_out(self) -> tuple[Any, ...]:
         return (

@@ -10,8 +10,51 @@ from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.policy.team import Act, TeamPolicy
 from marl_rllib.seeds import derive, generator, seeded_globals
 from marl_rllib.training.game import Episodes, Game
+from marl_rllib.training.plan import Plan
 
 LEAST_STRIDE = 16
+# The steps spent on finding out whether episodes end at all: a tenth of the run, within these.
+LEAST_PATIENCE, MOST_PATIENCE = 10_000, 100_000
+
+
+class Evaluator:
+    """A trial's evaluations. By default, they cut only episodes that seem endless."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._max_steps = plan, plan.max_episode_steps
+        self._may_grow = plan.finds_episode_steps and not plan.evaluation_steps
+
+    def play(
+        self, env: BatchedEnv, policies: Mapping[str, TeamPolicy], acts: Mapping[str, Act]
+    ) -> Episodes:
+        """From the same starts each time."""
+        plan, seed = self._plan, derive(self._plan.seed, "evaluation")
+        while True:
+            episodes = play_episodes(
+                env,
+                policies,
+                plan.evaluation_episodes or 10,
+                seed=seed,
+                max_steps=self._max_steps,
+                explore=plan.evaluation_samples,
+                acts=acts,
+                steps=plan.evaluation_steps,
+            )
+            if not (self._may_grow and episodes.cut.any()):
+                return episodes
+            length = _steps_of_a_long_episode(
+                env,
+                policies,
+                seed=seed,
+                longer_than=self._max_steps,
+                most_steps=min(max(plan.steps // 10, LEAST_PATIENCE), MOST_PATIENCE),
+                explore=plan.evaluation_samples,
+                acts=acts,
+            )
+            if length is None:
+                self._may_grow = False
+                return episodes
+            self._max_steps = 2 * length
 
 
 def play_episodes(
@@ -50,6 +93,30 @@ def play_episodes(
                 kept.append(ended.where(_earlier(ended.copy) < owed[ended.copy]))
                 owed -= kept[-1].copy.bincount(minlength=env.copies)
     return Episodes.join(kept)
+
+
+def _steps_of_a_long_episode(
+    env: BatchedEnv,
+    policies: Mapping[str, TeamPolicy],
+    *,
+    seed: int,
+    longer_than: int,
+    most_steps: int,
+    explore: bool,
+    acts: Mapping[str, Act],
+) -> int | None:
+    """The length of the first such episode to end within `most_steps` steps, if one does."""
+    drawing = generator(env.device, seed, "actions")
+    policy = JointPolicy(env.spec, policies, env.copies, drawing, acts)
+    first_copy = torch.arange(env.copies, device=env.device) == 0 if env.can_pause else None
+    with seeded_globals(seed, "globals"):
+        game = Game(env, policy, derive(seed, "episodes"))
+        for _ in range(most_steps // LEAST_STRIDE):
+            for _ in range(LEAST_STRIDE):
+                game.step(explore, first_copy)
+            if (longest := max(game.finished().lengths.tolist(), default=0)) > longer_than:
+                return int(longest)
+    return None
 
 
 def _earlier(copies: Tensor) -> Tensor:

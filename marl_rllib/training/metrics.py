@@ -53,7 +53,11 @@ def mirrors_results(episodes: Episodes, plan: Plan) -> dict[str, list[float]]:
 
 
 def contest(
-    episodes: Episodes, spec: EnvSpec, teams: Mapping[str, EnvSpec], by_survival: bool
+    episodes: Episodes,
+    spec: EnvSpec,
+    teams: Mapping[str, EnvSpec],
+    by_survival: bool,
+    has_winner: bool = True,
 ) -> dict[str, dict[str, float]]:
     """Each team's `win_rate` if it has opponents, and its mean `survivors` if agents can die.
 
@@ -61,7 +65,7 @@ def contest(
     """
     living = [episodes.survivors[:, columns(spec, team)].double() for team in teams.values()]
     found = {}
-    if len(teams) > 1:
+    if len(teams) > 1 and has_winner:
         scores = standings(episodes, spec, teams.values(), by_survival)
         found["win_rate"] = (scores > scores.topk(2).values[:, 1:]).double().mean(0).tolist()
     if by_survival or not episodes.survivors.all():
@@ -96,7 +100,8 @@ def return_metrics(episodes: Episodes, plan: Plan, evaluating: bool = False) -> 
     for name, values in series.items():
         metrics |= {f"{name}/{statistic}": value for statistic, value in summary(values).items()}
         metrics[f"{name}/per_step"] = metrics[f"{name}/mean"] / steps
-    for name, by_team in contest(episodes, spec, teams, plan.won_by_survival).items():
+    has_winner = plan.env.win_by != "nobody"
+    for name, by_team in contest(episodes, spec, teams, plan.won_by_survival, has_winner).items():
         metrics |= {f"{name}/{team}": value for team, value in by_team.items()}
     for name, values in reported_info(episodes).items():
         metrics[f"info/{name}"] = float(values.double().mean())

@@ -34,6 +34,7 @@ class Plan:
     state_repeats: bool = False  # state() is the joined observations, and so need not be called
     by_turns: bool = False  # Copies.take_turns() changed nothing in random play
     episodes_per_row: int = 0  # if in random play they all had one length, which divides row_steps
+    finds_episode_steps: bool = False  # evaluation raises max_episode_steps to fit whole episodes
     evaluation_env: EnvSettings | None = None  # if it differs
     evaluation_steps: int = 0  # if they are counted in place of episodes
     evaluation_copies: int = 1
@@ -58,7 +59,8 @@ class Plan:
     @property
     def has_fixed_opponents(self) -> bool:
         """Whether a higher return means a better policy, and not perhaps a weaker opponent."""
-        return sum(team.algorithm is not None for team in self.teams.values()) == 1
+        learning = [team for team in self.teams.values() if team.algorithm]
+        return len(learning) == 1 and not learning[0].rivals
 
     @property
     def prioritises_snapshots(self) -> bool:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from marl_rllib.algorithms.settings import FreshSettings
 from marl_rllib.envs.batched.base import FixedLengthEnv
@@ -21,6 +20,7 @@ from marl_rllib.errors import InputError, nearest
 from marl_rllib.policy.fitting import regrouped
 from marl_rllib.policy.joint import JointPolicy, columns
 from marl_rllib.seeds import seeded_globals
+from marl_rllib.training.common_reward import checked
 from marl_rllib.training.footprint import require_memory
 from marl_rllib.training.game import Game
 from marl_rllib.training.limits import require_feasible
@@ -28,9 +28,8 @@ from marl_rllib.training.plan import Plan
 from marl_rllib.training.probe import PROBE_STEPS, Probe, probe, same_by_turns
 from marl_rllib.training.settings import TrialSettings
 from marl_rllib.training.speedups import speedups
-from marl_rllib.training.survey import doubt_late_pay, earns_alone, survey
-from marl_rllib.training.team_inference import opponents
-from marl_rllib.training.teams import Team, make_teams
+from marl_rllib.training.survey import doubt_late_pay, earns_alone, pay_for_teams, survey
+from marl_rllib.training.teams import Team, has_winner, make_teams
 
 LONGEST_WHOLE_EPISODE = 64
 CUT_ROW_STEPS = 32
@@ -73,7 +72,14 @@ def _probed(trial: TrialSettings, algorithm: Mapping[str, Any], seed: int) -> Pl
             trial = _with_env(trial, reseed=True)
         if trial.env.processes is None and isinstance(env, Copies) and refuses_a_second(trial.env):
             trial = _with_env(trial, processes=True)
-        teams = make_teams(env.spec, trial.teams, algorithm, played, trial.steps)
+        pay = pay_for_teams(env, played, trial.steps)
+        teams = make_teams(env.spec, trial.teams, algorithm, played, pay, trial.steps)
+        teams = {
+            name: checked(it, pay.of(columns(env.spec, it.spec))) for name, it in teams.items()
+        }
+        members = [list(team.spec.agents) for team in teams.values()]
+        if not has_winner(env, trial.env, trial.teams, members, pay):
+            trial = _with_env(trial, win_by="nobody")
         for team in filter(earns_alone, teams.values()):
             if played.paid_late[columns(env.spec, team.spec)].any():
                 doubt_late_pay()
@@ -192,10 +198,11 @@ def _settled(
         evaluation_copies=evaluation_copies,
         evaluation_samples=evaluation.sample,
         max_episode_steps=max_episode_steps,
+        finds_episode_steps=evaluation.max_episode_steps is None,
         no_state=env.no_state,
         won_by_survival=env.won_by_survival,
         warnings=(
-            *_warnings(spec, teams, played.reward, steps),
+            *_warnings(spec, teams, steps),
             *_unseen(trial.env, played),
             *_unread(trial.env, teams),
         ),
@@ -215,9 +222,7 @@ def burn_in(asked: int | None, teams: Mapping[str, Team]) -> int:
     return 0 if fresh and all(fresh) else BURN_IN
 
 
-def _warnings(
-    spec: EnvSpec, teams: Mapping[str, Team], reward: Tensor, steps: int
-) -> Iterator[str]:
+def _warnings(spec: EnvSpec, teams: Mapping[str, Team], steps: int) -> Iterator[str]:
     for name, team in teams.items():
         if not (team.learns and team.settings):
             continue
@@ -229,12 +234,6 @@ def _warnings(
             yield (
                 f"In team {name!r}, minibatches hold only some of the agents. If your policy "
                 "looks across them, set algorithm.batch_agents to null."
-            )
-        common = team.settings.reward != "own"
-        if common and opponents(reward[:, columns(spec, team.spec)]) is not None:
-            yield (
-                f"In team {name!r}, some agents' rewards oppose each other, and {team.algorithm} "
-                "maximises their total. Split the team, or train on each agent's own reward."
             )
 
 

@@ -12,6 +12,7 @@ from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.policy.team import RandomPolicy
 from marl_rllib.training.game import Episodes, Game
+from marl_rllib.training.rivalry import Pay
 
 PROBE_STEPS = 200
 MANY_VALUES = 2**19  # in one step's observations
@@ -28,6 +29,10 @@ class Probe:
     masked: bool  # whether an action was ever illegal
     numbers: tuple[str, ...]  # the keys of those in the infos
     paid_late: Tensor  # [N] whether each was paid while out of play
+
+    @property
+    def pay(self) -> Pay:
+        return Pay(self.reward, self.episodes.returns)
 
 
 def same_by_turns(env: BatchedEnv, played: Probe) -> bool:
@@ -46,10 +51,13 @@ def random_game(env: BatchedEnv, seed: int, max_steps: int | None = None) -> Gam
 
 
 def probe(
-    env: BatchedEnv, steps: int = PROBE_STEPS, enough: Callable[[int], bool] = lambda _: False
+    env: BatchedEnv,
+    steps: int = PROBE_STEPS,
+    enough: Callable[[int, list[Tensor]], bool] = lambda episodes, rewards: False,
+    seed: int = 0,
 ) -> Probe:
-    """Plays one copy for `steps` steps, or until so many episodes are `enough`."""
-    game = random_game(env, seed=0)
+    """Plays one copy for `steps` steps, or until the episodes and rewards so far are `enough`."""
+    game = random_game(env, seed)
     if isinstance(env, FixedLengthEnv) and env.spec.size * env.spec.obs_size > MANY_VALUES:
         steps = min(steps, env.length)  # one episode tells all
     paid_late = torch.zeros(env.spec.size, dtype=torch.bool)
@@ -61,7 +69,7 @@ def probe(
     slots = env.spec.action_slots()
     if isinstance(env, Copies):
         env.numbers_met = {}
-    while len(rewards) < steps and not enough(ended):
+    while len(rewards) < steps and not enough(ended, rewards):
         move = game.step(explore=True)
         rewards.append(move.reward[0])
         seen.append(move.after["all"].obs[0] @ weights)

@@ -75,8 +75,8 @@ class EvaluationSettings(Settings):
     """Episodes per evaluation, or 0 for none. By default, there are between 8 and 512, chosen to
     take about 5% as many steps as training, or 2.5% in a Python environment."""
     max_episode_steps: Count | None = None
-    """Where an episode that has not ended is cut. By default, it is 1,000, or 10,000 in `marl
-    evaluate`."""
+    """Where an episode that has not ended is cut. By default, training's evaluations cut only
+    episodes that seem endless, after 1,000 steps, and `marl evaluate` cuts them after 10,000."""
     sample: bool = False
     """The policy draws its actions as in training, instead of taking the best, whenever it is
     scored, filmed, frozen or deployed."""

@@ -14,9 +14,12 @@ from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.simulators.base import RESPAWNS
 from marl_rllib.seeds import seeded_globals
 from marl_rllib.training.probe import Probe, probe, random_game
+from marl_rllib.training.rivalry import Pay
+from marl_rllib.training.team_inference import groups_by_name, tells_enough
 from marl_rllib.training.teams import Team
 
 GLIMPSED_EPISODES, GLIMPSED_STEPS = 3, 4
+MOST_STEPS_FOR_TEAMS, STEPS_BETWEEN_LOOKS = 2_000, 50
 IGNORES_SEED = (
     "The environment seems to ignore the seed that it is given, so its copies may play alike, and "
     "runs may not repeat. Draw all that is random from that seed."
@@ -43,6 +46,24 @@ def survey(env: BatchedEnv, settings: EnvSettings) -> Probe:
     if isinstance(env, Copies):
         env.raise_doubts()
     return played
+
+
+def pay_for_teams(env: BatchedEnv, played: Probe, run_steps: int) -> Pay:
+    """What `played` paid, and more play's if rewards are too rare to tell friend from foe."""
+    steps = min(run_steps // 20, MOST_STEPS_FOR_TEAMS)
+    if len(groups_by_name(env.spec.agents)) > 1:
+        steps = max(steps, MOST_STEPS_FOR_TEAMS // 2)
+    elif env.spec.size == 1 or not isinstance(env, Copies | Guarded):
+        return played.pay
+    steps -= len(played.reward)
+    if steps <= 0 or env.won_by_survival or tells_enough(env.spec, played.reward):
+        return played.pay
+
+    def enough(_: int, rewards: list[Tensor]) -> bool:
+        due = len(rewards) % STEPS_BETWEEN_LOOKS == STEPS_BETWEEN_LOOKS - 1
+        return due and tells_enough(env.spec, torch.cat([played.reward, torch.stack(rewards)]))
+
+    return played.pay + probe(env, steps, enough, seed=1).pay
 
 
 def doubt_late_pay() -> None:

@@ -13,6 +13,8 @@ from marl_rllib.algorithms.registry import ALGORITHMS, method_class, short_name
 from marl_rllib.algorithms.settings import MethodSettings
 from marl_rllib.envs.actions import MOST_COMBINATIONS
 from marl_rllib.envs.names import prefix
+from marl_rllib.envs.protocol import BatchedEnv
+from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.policy.settings import PolicySettings
@@ -22,7 +24,8 @@ from marl_rllib.policy.team import Blueprint, NetworkPolicy, RandomPolicy, TeamP
 from marl_rllib.runs.policies import open_saved
 from marl_rllib.seeds import derive
 from marl_rllib.training.probe import Probe
-from marl_rllib.training.team_inference import ONLY_TEAM, infer_teams
+from marl_rllib.training.rivalry import Pay, Totals
+from marl_rllib.training.team_inference import ONLY_TEAM, infer_teams, teams_oppose
 from marl_rllib.training.team_settings import Frozen, TeamSettings
 
 
@@ -39,6 +42,8 @@ class Team:
     frozen_weights: Mapping[str, Tensor] | None = None
     self_play: bool = False  # on either side
     sampled: bool = False  # a frozen team's mode
+    untrained: Totals | None = None  # in random play, if it maximises a common reward
+    rivals: bool = False  # its agents compete with each other
 
     @property
     def learns(self) -> bool:
@@ -90,11 +95,12 @@ def make_teams(
     given: Mapping[str, TeamSettings],
     default: Mapping[str, Any],
     played: Probe,
+    pay: Pay,
     steps: int,
 ) -> dict[str, Team]:
     """Teams that learn come first. `default` is the experiment's `algorithm` section."""
     teams = {}
-    for name, agents in members_of(spec, given, played.reward).items():
+    for name, agents in members_of(spec, given, pay).items():
         team = Team(name, spec.subset(agents), given.get(name, TeamSettings()))
         if team.learns:
             team = _learning(team, default, steps, played.time_limit)
@@ -124,10 +130,8 @@ def watched_by(teams: Mapping[str, Team], name: str) -> list[str]:
     return [main if other == name else other for other in teams if other != main]
 
 
-def members_of(
-    spec: EnvSpec, given: Mapping[str, TeamSettings], reward: Tensor
-) -> dict[str, list[str]]:
-    inferred = infer_teams(spec.agents, reward)
+def members_of(spec: EnvSpec, given: Mapping[str, TeamSettings], pay: Pay) -> dict[str, list[str]]:
+    inferred = infer_teams(spec.agents, pay, spec.turn_based)
     if len(inferred) == 1:
         inferred = {ONLY_TEAM: list(spec.agents)}
     members = {name: list(_named(name, team, spec, inferred)) for name, team in given.items()}
@@ -140,6 +144,22 @@ def members_of(
         if rest := [agent for agent in agents if agent not in owner]:
             members[f"{name}-rest" if name in members else name] = rest
     return members
+
+
+def has_winner(
+    env: BatchedEnv,
+    settings: EnvSettings,
+    given: Mapping[str, TeamSettings],
+    teams: Sequence[Sequence[str]],
+    pay: Pay,
+) -> bool:
+    """False only for several teams that nothing but their names has set apart."""
+    if settings.win_by == "nobody":
+        return False
+    if given or len(teams) == 1 or settings.win_by != "auto" or env.won_by_survival:
+        return True
+    indices = [[env.spec.index[agent] for agent in team] for team in teams]
+    return teams_oppose(indices, pay, env.spec.turn_based)
 
 
 def _named(
