@@ -1,6 +1,7 @@
 """The Algorithm: sample, learn, and now and then evaluate."""
 
 import os
+import threading
 import time
 import warnings
 from collections import defaultdict
@@ -68,6 +69,8 @@ class MARLAlgorithm(AlgorithmBase):
             warnings.warn(warning, stacklevel=1)
         self.env_steps = self.episodes = 0
         self.stop_request = StopRequest()
+        # Held while the learners are unfit to be saved: during an update, and after one has failed.
+        self.learning = threading.Lock()
         self.last_step = self.plan.steps  # a run that is extended keeps its schedules
         self.pause_every = self.plan.evaluate_every  # another period at which iterations end
         self.pause_at = 0  # and a step at which one does
@@ -119,8 +122,10 @@ class MARLAlgorithm(AlgorithmBase):
             self.sampling = self._start_sampling(weights, span.stop) if ahead else None
             finished.append(collected.episodes)
             sampled = time.perf_counter()
+            self.learning.acquire()
             weights = self._learn(collected, span)
             self.env_steps = span.stop
+            self.learning.release()
             seconds["sample"] += sampled - began
             seconds["learn"] += time.perf_counter() - sampled
         self._gather_metrics(Episodes.join(finished), self.env_steps - first, seconds)
