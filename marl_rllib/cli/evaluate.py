@@ -15,6 +15,7 @@ from marl_rllib.cli.players import (
     modes_in_words,
     open_trial,
     playing,
+    warn_of_cuts,
 )
 from marl_rllib.cli.terminal import (
     CheckpointOption,
@@ -53,6 +54,9 @@ def evaluate(
 
         match = Match(opened, name, checkpoint, team, against, against_trial)
         result = score_run(match, experiment, episodes=episodes, seed=seed, sample=sample)
+    scores = [result, result["against"]] if "against" in result else [result]
+    cut, played = (sum(each[key] for each in scores) for key in ("episodes_cut", "episodes"))
+    warn_of_cuts(cut, played, result["max_episode_steps"])
     if as_json:
         print_json(result)
         return
@@ -71,7 +75,7 @@ def evaluate(
     if result["info"]:
         console().print()
         print_table(("info", "mean", *headers[2:6]), _info_rows(result, against), numbers_from=1)
-    if cut := result["episodes_cut"]:
+    if cut:
         console().print(f"\n{cut:,} episodes were cut at evaluation.max_episode_steps.")
     if trial is None and len(opened.trials) > 1:
         console().print(f"\nThe run has {len(opened.trials)} trials. Pick another with --trial.")

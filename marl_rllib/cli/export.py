@@ -5,7 +5,14 @@ from typing import Annotated
 
 import typer
 
-from marl_rllib.cli.players import EnvChangesOption, OtherEnvOption, open_trial, playing
+from marl_rllib.cli.players import (
+    EnvChangesOption,
+    OtherEnvOption,
+    SampleOption,
+    modes_in_words,
+    open_trial,
+    playing,
+)
 from marl_rllib.cli.terminal import CheckpointOption, RunArgument, TrialOption, console
 
 
@@ -15,6 +22,7 @@ def export(
     onnx: Annotated[
         bool, typer.Option("--onnx", help="Also write an ONNX graph for each team.")
     ] = False,
+    sample: SampleOption = None,
     trial: TrialOption = None,
     checkpoint: CheckpointOption = "best",
     env: OtherEnvOption = None,
@@ -28,7 +36,7 @@ def export(
     out = out.expanduser()
     other = open_trial(run, trial, env, changes)[2].env if env or changes else None
     with playing():
-        export_bundle(run, out, trial, checkpoint, onnx, other)
+        export_bundle(run, out, trial, checkpoint, onnx, other, sample)
     content, files = manifest.read(out)
     origin, teams = content["origin"], content["teams"]
     kinds = dict.fromkeys(kind for team in teams.values() for kind in own_code(team))
@@ -36,8 +44,13 @@ def export(
     source = ", ".join(filter(None, (run, origin["trial"], f"{origin['checkpoint']} policy")))
     screen = console()
     screen.print(f"{source} (step {origin['env_steps']:,})")
+    playing_teams = {name: team for name, team in teams.items() if team["head"] != "random"}
+    modes = {name: "sampled" if it["sample"] else "greedy" for name, it in playing_teams.items()}
+    screen.print(modes_in_words(modes))
     screen.print(f"Wrote {out}: {', '.join([manifest.MANIFEST, *files])}")
     for name, team in teams.items():
         if onnx and "onnx" not in team:
             screen.print(f"The team {name} plays at random, and has no graph.")
     screen.print(f"  Deploy it:  marl_rllib.load_policy({str(out)!r}{own})")
+    if content["wrappers"]:
+        screen.print("  Give your environment its wrappers:  env = policy.wrap(env)")

@@ -1,6 +1,7 @@
 """What `marl evaluate`, `render` and `report` share: the options that say who plays, and where."""
 
 import sys
+import warnings
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, redirect_stdout
 from typing import TYPE_CHECKING, Annotated, Any
@@ -72,6 +73,15 @@ def modes_in_words(modes: Mapping[str, str]) -> str:
         return f"Actions are {next(iter(kinds), 'random')}."
     drawing = [name for name, mode in chosen.items() if mode != "greedy"]
     return f"Actions are sampled for {', '.join(drawing)}, and greedy for the rest."
+
+
+def warn_of_cuts(cut: int, episodes: int, limit: int) -> None:
+    if cut:
+        warnings.warn(
+            f"{cut:,} of {episodes:,} episodes were cut at {limit:,} steps, so the scores lack "
+            "whatever came later. Raise the limit with --set evaluation.max_episode_steps=N.",
+            stacklevel=1,
+        )
 
 
 def playing() -> AbstractContextManager[Any]:

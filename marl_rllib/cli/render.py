@@ -13,8 +13,10 @@ from marl_rllib.cli.players import (
     SampleOption,
     TeamOption,
     against_option,
+    modes_in_words,
     open_trial,
     playing,
+    warn_of_cuts,
 )
 from marl_rllib.cli.terminal import CheckpointOption, RunArgument, TrialOption, console, print_table
 from marl_rllib.cli.trials import exit_on_signals
@@ -49,19 +51,20 @@ def render(
         from marl_rllib.play.players import Match
 
         match = Match(opened, name, checkpoint, team, against, against_trial)
-        lengths, by_team = film(
+        filmed = film(
             video, experiment, match, episodes=episodes, seed=seed, sample=sample, fps=fps
         )
-    console().print(f"{run}, {name}, {checkpoint} policy (step {match.saved.env_steps:,})\n")
-    print_table(
-        ("episode", "steps", *(f"{each} return" for each in by_team)),
-        (
-            [str(number), f"{steps:,}", *(f"{each:.2f}" for each in returns)]
-            for number, (steps, *returns) in enumerate(
-                zip(lengths, *by_team.values(), strict=True), 1
-            )
-        ),
-        numbers_from=0,
+    warn_of_cuts(sum(filmed.cut), episodes, max(filmed.lengths))
+    console().print(
+        f"{run}, {name}, {checkpoint} policy (step {match.saved.env_steps:,})\n"
+        f"{modes_in_words(filmed.modes)}\n"
     )
+    columns = zip(filmed.lengths, filmed.cut, *filmed.returns.values(), strict=True)
+    rows = [
+        [str(number), f"{steps:,} (cut)" if cut else f"{steps:,}", *(f"{it:.2f}" for it in returns)]
+        for number, (steps, cut, *returns) in enumerate(columns, 1)
+    ]
+    headers = ("episode", "steps", *(f"{team} return" for team in filmed.returns))
+    print_table(headers, rows, numbers_from=0)
     width, height = video.size
     console().print(f"\nWrote {out}: {width} by {height}, {video.frames / video.fps:.1f} s.")

@@ -14,6 +14,7 @@ from marl_rllib.cli.players import (
     modes_in_words,
     open_trial,
     playing,
+    warn_of_cuts,
 )
 from marl_rllib.cli.terminal import CheckpointOption, JsonOption, console, print_json, print_table
 from marl_rllib.errors import InputError
@@ -58,6 +59,7 @@ def tournament(
     )
     _, _, experiment = open_trial(str(trials[0][0].path), trials[0][1].name, env, changes)
 
+    from marl_rllib.play.scores import episode_limit
     from marl_rllib.play.tournament import play_tournament
     from marl_rllib.redaction import without_folders
     from marl_rllib.report.tournament import FILES, Results
@@ -73,6 +75,10 @@ def tournament(
     results, where = Results.of(names, games), without_folders(experiment.env.name)
     content = {"env": where, "episodes": episodes, "checkpoint": checkpoint, "seats": games.seats}
     content |= {"modes": games.modes, **results.to_json()}
+    indices, limit = range(len(names)), episode_limit(experiment)
+    cuts = [[games.cut[row, column] for column in indices] for row in indices]
+    content |= {"episodes_cut": cuts, "max_episode_steps": limit}
+    warn_of_cuts(cut := sum(games.cut.values()), episodes * len(games.cut), limit)
     folder.write(results.files(content))
     if as_json:
         print_json(content)
@@ -88,6 +94,8 @@ def tournament(
     for table in tables:
         print_table(table.headers, table.shown(), numbers_from=1)
         screen.print()
+    if cut:
+        screen.print(f"{cut:,} episodes were cut at evaluation.max_episode_steps.")
     screen.print(
         f"Intervals are at 95%. The matrix, its heat map and the JSON are in {folder.path}"
     )

@@ -82,7 +82,10 @@ def _unstated(section: Section) -> set[str]:
     settings = method_class(section["name"]).Settings
     preset = getattr(settings, "paper", {}) if section.get("preset") else {}
     possible = (_INHERITED & settings.model_fields.keys()) | _users_keys(section["name"])
-    return possible - section.keys() - preset.keys()
+    stated = {**preset, **section}
+    if stated.get("normalize_observations") == "auto":
+        del stated["normalize_observations"]
+    return possible - stated.keys()
 
 
 def _users_keys(algorithm: str) -> set[str]:

@@ -1,5 +1,6 @@
 """From a run to a bundle. None of this imports Ray."""
 
+import warnings
 from contextlib import closing
 from dataclasses import replace
 from importlib import metadata
@@ -10,8 +11,7 @@ from marl_rllib.algorithms.registry import short_name
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.stages import read_trial
-from marl_rllib.imports import is_reference
-from marl_rllib.policy import bundle, graphs, manifest
+from marl_rllib.policy import bundle, graphs, manifest, wrappers
 from marl_rllib.policy.fitting import regrouped
 from marl_rllib.policy.store import MissingCode, SavedPolicy
 from marl_rllib.redaction import only_numbers, without_folders, without_secrets
@@ -27,10 +27,12 @@ def export_bundle(
     checkpoint: str = "best",
     onnx: bool = False,
     env: EnvSettings | None = None,
+    sample: bool | None = None,
 ) -> None:
     """Writes one policy of `run`, which is whatever `load_policy` takes, into a new folder.
 
-    With `env`, the policy is fitted to that environment's agents and entities.
+    With `env`, the policy is fitted to that environment's agents and entities. `sample` gives
+    all teams another mode than their own.
     """
     out = out.expanduser()
     manifest.require_room(out)
@@ -38,7 +40,7 @@ def export_bundle(
         graphs.require_extra()
     folder = policy_folder(run, trial)
     try:
-        saved = open_saved(folder, trial, checkpoint)
+        saved = open_saved(folder, trial, checkpoint).in_mode(sample)
     except MissingCode as error:
         advice = "Export from the run, with your code where it was in training, outside the run."
         raise InputError(str(error).partition("Say where it is")[0] + advice) from None
@@ -47,8 +49,9 @@ def export_bundle(
         from marl_rllib.envs.make import make_env  # else PettingZoo need not be installed
 
         with closing(make_env(env, 1)) as other:
+            policies, listed = regrouped(saved.policies, other.spec, env.name), env.wrappers
             saved = replace(
-                saved, spec=other.spec, policies=regrouped(saved.policies, other.spec, env.name)
+                saved, spec=other.spec, policies=policies, wrappers=wrappers.described(listed)
             )
         origin["fitted_to"] = _described(env)
     content, files = bundle.pack(saved)
@@ -58,14 +61,9 @@ def export_bundle(
 
 
 def _described(env: EnvSettings) -> dict[str, Any]:
-    wrappers = [
-        # SuperSuit's own arguments are modes and types.
-        {without_folders(name): only_numbers(kwargs or {}, text=not is_reference(name))}
-        for wrapper in env.wrappers
-        for name, kwargs in (wrapper if isinstance(wrapper, dict) else {wrapper: None}).items()
-    ]
+    listed = wrappers.for_sharing(wrappers.described(env.wrappers))
     name = without_secrets(without_folders(env.name))
-    return {"id": name, "kwargs": only_numbers(env.kwargs), "wrappers": wrappers}
+    return {"id": name, "kwargs": only_numbers(env.kwargs), "wrappers": listed}
 
 
 def _origin(folder: Place, saved: SavedPolicy, checkpoint: str) -> Any:
@@ -75,7 +73,10 @@ def _origin(folder: Place, saved: SavedPolicy, checkpoint: str) -> Any:
     trial, env = runs.Trial(folder.resolve().parent), None
     run = trial.path.parent.parent
     if in_a_run := trial.path.parent.name == "trials" and (run / runs.MANIFEST).exists():
-        env = _described(read_trial(runs.Run(run), trial).env)
+        try:
+            env = _described(read_trial(runs.Run(run), trial).env)
+        except InputError as error:  # acting needs none of it
+            warnings.warn(f"The bundle will not name its environment: {error}", stacklevel=1)
     return {
         "env": env,
         "algorithms": {

@@ -1,6 +1,7 @@
 """Films a saved policy on fresh episodes."""
 
 from contextlib import closing
+from typing import NamedTuple
 
 from PIL import Image
 
@@ -19,6 +20,15 @@ MOST_FPS = 50  # browsers slow down a GIF that is faster
 _PAUSE_SECONDS = 0.5  # at the end of each episode
 
 
+class Filmed(NamedTuple):
+    """With an entry for each episode in each list."""
+
+    lengths: list[int]
+    cut: list[bool]
+    returns: dict[str, list[float]]  # by team
+    modes: dict[str, str]  # by team
+
+
 def film(
     video: Video,
     experiment: Experiment,
@@ -28,8 +38,7 @@ def film(
     seed: int,
     sample: bool | None,
     fps: float | None,
-) -> tuple[list[int], dict[str, list[float]]]:
-    """Returns the episodes' lengths, and each team's returns."""
+) -> Filmed:
     if (match.against or match.against_trial) and len(match.saved.policies) == 1:
         raise InputError("--against: the run has one team, so there is no other side to play.")
 
@@ -51,4 +60,9 @@ def film(
         )
     video.hold(_PAUSE_SECONDS)
     returns = {name: team_returns(played, camera.spec, it.spec) for name, it in policies.items()}
-    return played.lengths.tolist(), {name: each.tolist() for name, each in returns.items()}
+    return Filmed(
+        played.lengths.tolist(),
+        played.cut.tolist(),
+        {name: each.tolist() for name, each in returns.items()},
+        {name: policy.mode for name, policy in policies.items()},
+    )

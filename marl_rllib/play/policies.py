@@ -12,6 +12,8 @@ from marl_rllib.algorithms.registry import method_class
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.policy.bundle import is_bundle
 from marl_rllib.policy.deployed import Policy
+from marl_rllib.policy.store import came_with
+from marl_rllib.policy.wrappers import Wrapping
 from marl_rllib.runs.policies import open_saved, policy_folder
 from marl_rllib.storage import Source
 from marl_rllib.training import joint_q
@@ -23,6 +25,7 @@ def load_policy(
     trial: str | int | None = None,
     checkpoint: str | int = "best",
     sample: bool | None = None,
+    wrapped: bool = False,
     encoder: str | Mapping[str, str] | None = None,
     algorithm: str | Mapping[str, str] | None = None,
     communication: str | Mapping[str, str] | None = None,
@@ -36,14 +39,20 @@ def load_policy(
         checkpoint: "best", "last", or the step of an evaluation.
         sample: Whether actions are drawn as in training. By default, each team plays as it did
             in the run's evaluations.
+        wrapped: Whether you put the run's wrappers around your environment yourself, and not
+            with the policy's `wrap`.
         encoder: Your own encoder's import path, or one for each team. A bundle that has such an
             encoder needs it, and a run does if the encoder has moved.
         algorithm: The same for your own algorithm, if it has its own network, head or policy.
         communication: The same for your own communication.
     """
     own = {"encoder": encoder, "algorithm": algorithm, "communication": communication}
-    saved = open_saved(source, trial, checkpoint, **own).in_mode(sample)
-    return Policy(saved.spec, saved.policies)
+    folder = policy_folder(source, trial)
+    saved = open_saved(folder, trial, checkpoint, **own).in_mode(sample)
+    # What a bundle names, or a run holds, may be a stranger's code.
+    names = [] if is_bundle(folder) else [name for entry in saved.wrappers for name in entry]
+    importable = [name for name in names if not came_with(folder, name)]
+    return Policy(saved.spec, saved.policies, Wrapping(saved.wrappers, importable, wrapped))
 
 
 def joint_q_table(

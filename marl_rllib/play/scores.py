@@ -29,6 +29,11 @@ from marl_rllib.training.planner import most_copies
 MOST_EPISODE_STEPS = 10_000
 
 
+def episode_limit(experiment: Experiment) -> int:
+    """The step at which a scored episode is cut, if it has not ended."""
+    return experiment.evaluation.max_episode_steps or MOST_EPISODE_STEPS
+
+
 def with_interval(values: Tensor) -> dict[str, Any]:
     """A summary with the 95% Student-t interval of the mean; one episode has none."""
     stats, count = summary(values), len(values)
@@ -44,7 +49,7 @@ def score_run(match: Match, experiment: Experiment, **play: Any) -> dict[str, An
     With several teams, the opponent plays all but one. With one, it is scored side by side.
     """
     env, saved, opponent = experiment.env, match.saved, match.opponent
-    play["max_steps"] = experiment.evaluation.max_episode_steps or MOST_EPISODE_STEPS
+    play["max_steps"] = episode_limit(experiment)
     result = {
         "trial": match.trial,
         "checkpoint": match.checkpoint,
@@ -86,7 +91,8 @@ def score(
     """Returns per team and per agent. A team's is the mean over its agents.
 
     Each policy plays in its own mode, unless `sample` gives one for all.
-    `in_full` adds `by_episode`: the first team's `return`, and each `info/` metric.
+    `in_full` adds `by_episode`: the first team's `return`, each `info/` metric, and `cut`, which is
+    1 where `max_steps` stopped an episode.
     """
     policies = in_mode(policies, sample)
     played = play_episodes(
@@ -115,13 +121,14 @@ def score(
     listed = spec.agents if spec.size <= MOST_AGENTS_LISTED else ()
     first = next(iter(sides.values()))
     info = reported_info(played)
-    series = {"return": team_returns(played, spec, first)}
+    series = {"return": team_returns(played, spec, first), "cut": played.cut}
     series |= {f"info/{name}": values for name, values in info.items()}
     each = {"by_episode": {k: v.double().tolist() for k, v in series.items()}} if in_full else {}
     return each | {
         "episodes": len(played),
         "episode_steps": steps,
-        "episodes_cut": int((played.lengths >= max_steps).sum()),
+        "episodes_cut": int(played.cut.sum()),
+        "max_episode_steps": max_steps,
         "return": next(iter(teams.values()))["return"],
         "teams": teams,
         "info": {name: with_interval(values) for name, values in info.items()},

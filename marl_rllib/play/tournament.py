@@ -14,7 +14,7 @@ from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.play.players import Opponent, Policies, opponents_from
-from marl_rllib.play.scores import MOST_EPISODE_STEPS, scoring_env
+from marl_rllib.play.scores import episode_limit, scoring_env
 from marl_rllib.policy.fitting import playing, regrouped
 from marl_rllib.policy.store import SavedPolicy
 from marl_rllib.policy.team import NetworkPolicy, RandomPolicy
@@ -34,6 +34,7 @@ class Games:
     returns: dict[Pair, Tensor]  # [episodes, 2] each seat's, per agent
     results: dict[Pair, Tensor]  # [episodes] the first seat's: 1, a half or 0; if `opposed`
     modes: dict[str, str] = field(default_factory=dict)  # by player: sampled, greedy or mixed
+    cut: dict[Pair, int] = field(default_factory=dict)  # episodes stopped before their end
 
 
 def play_tournament(
@@ -45,7 +46,6 @@ def play_tournament(
 ) -> Games:
     """In the environment of `experiment`. All pairs meet the same starts."""
     names, first = list(players), next(iter(players.values()))
-    longest = experiment.evaluation.max_episode_steps or MOST_EPISODE_STEPS
     with closing(scoring_env(experiment.env, first.spec, episodes)) as env:
         stand_ins = {name: RandomPolicy(each.spec) for name, each in first.policies.items()}
         teams = {n: each.spec for n, each in regrouped(stand_ins, env.spec, names[0]).items()}
@@ -66,8 +66,9 @@ def play_tournament(
                 policies,
                 episodes,
                 seed=derive(seed, "scoring"),
-                max_steps=longest,
+                max_steps=episode_limit(experiment),
             )
+            games.cut[row, column] = int(played.cut.sum())
             specs = [env.spec.subset(agents) for agents in seats]
             games.returns[row, column] = standings(played, env.spec, specs, by_survival=False)
             if opposed:

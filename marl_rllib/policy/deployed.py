@@ -21,6 +21,7 @@ from marl_rllib.policy.heads import Boltzmann, Categorical, EpsilonGreedy
 from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.policy.resizing import spec_seen_in
 from marl_rllib.policy.team import TeamPolicy
+from marl_rllib.policy.wrappers import Own, Wrapping
 
 MOST_ENVIRONMENTS = 1_000_000
 Scores = dict[Any, NDArray[np.float32]] | tuple[NDArray[np.float32], ...]  # by agent
@@ -29,9 +30,19 @@ Scores = dict[Any, NDArray[np.float32]] | tuple[NDArray[np.float32], ...]  # by 
 class Policy:
     """Acts for one environment at a time. Get one from `load_policy`."""
 
-    def __init__(self, spec: EnvSpec, policies: Mapping[str, TeamPolicy]) -> None:
-        self._trained = spec, policies
-        self._batch = BatchPolicy(spec, policies, 1)
+    def __init__(
+        self, spec: EnvSpec, policies: Mapping[str, TeamPolicy], wrapping: Wrapping | None = None
+    ) -> None:
+        self._trained, self._wrapping = (spec, policies), wrapping or Wrapping([])
+        self._batch = self.batch(1)
+
+    def wrap(self, env: Any, own: Own | None = None) -> Any:
+        """`env` inside the wrappers that the policy was trained behind, if there were any.
+
+        `own` says where your own wrappers are, by name: an import path, or the wrapper itself. A
+        bundle needs it, and a run does if they have moved.
+        """
+        return self._wrapping.apply(env, own or {})
 
     def reset(self, seed: int | None = None, *, env: Any = None) -> None:
         """Forgets the episode so far. Call it after each `env.reset()`; `seed` fixes sampling.
@@ -63,13 +74,16 @@ class Policy:
         """This policy for so many environments at once, each with a memory of its own."""
         if not (isinstance(environments, Integral) and 1 <= environments <= MOST_ENVIRONMENTS):
             raise InputError(f"batch() takes 1 to {MOST_ENVIRONMENTS:,} (got {environments!r:.60})")
-        return BatchPolicy(*self._trained, int(environments))
+        return BatchPolicy(*self._trained, int(environments), self._wrapping)
 
 
 class BatchPolicy:
     """Has Policy's methods, which take and give lists with an entry for each environment."""
 
-    def __init__(self, spec: EnvSpec, policies: Mapping[str, TeamPolicy], copies: int) -> None:
+    def __init__(
+        self, spec: EnvSpec, policies: Mapping[str, TeamPolicy], copies: int, wrapping: Wrapping
+    ) -> None:
+        self._wrapping = wrapping
         self._trained, self._policies, self._copies = spec, policies, copies
         self._wants_masks = spec.masked  # cleared by the one warning
         self._generator = torch.Generator()
@@ -174,6 +188,7 @@ class BatchPolicy:
     def _read(
         self, observations: Any, infos: Any
     ) -> tuple[list[Mapping[Any, Any]], dict[str, TeamObservation]]:
+        self._wrapping.warn_if_overlooked()
         named = list(map(self._named, self._one_each(observations, "observations")))
         infos = self._one_each([None] * self._copies if infos is None else infos, "infos")
         infos = list(map(agents_infos, infos, named))

@@ -1,4 +1,4 @@
-"""Each team's greedy step as an ONNX graph. docs/deploying.md says how to run one."""
+"""Each team's step, in its mode, as an ONNX graph. docs/deploying.md says how to run one."""
 
 import io
 import logging
@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from marl_rllib.errors import InputError
 from marl_rllib.policy.stateless import StatelessStep
 from marl_rllib.policy.team import RandomPolicy, TeamPolicy
 
 OPSET = 18
+_DRAWS = 64  # of each action, to compare a graph that samples with its policy
 _FREE_AXIS = {"position": "coordinates", "neighbors": "listed"}  # these inputs' last
 
 
@@ -116,15 +118,28 @@ def _checked(content: bytes, step: StatelessStep, team: str) -> dict[str, Any]:
     options.intra_op_num_threads = 1
     try:
         session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
-        examples = [step.example(rows) for rows in (1, 8)]
-        results = [session.run(None, {k: v.numpy() for k, v in x.items()}) for x in examples]
+        single, example = step.example(rows=1), step.example(rows=8)
+        session.run(None, {name: each.numpy() for name, each in single.items()})
+        arrays = {name: each.numpy() for name, each in example.items()}
+        results = [session.run(None, arrays) for _ in range(_DRAWS if step.policy.sampled else 1)]
     except Exception as error:  # onnxruntime's errors have no base of their own
         raise _unfit(team, f"onnxruntime says: {error}") from error
-    for found, expected in zip(results[-1], step(examples[-1]), strict=True):
-        # Rounding may tip a close choice.
-        if np.isclose(found, expected.numpy(), rtol=1e-3, atol=1e-3).mean() < 0.85:
+    with torch.random.fork_rng(devices=[]):
+        references = [step(example) for _ in results]
+    by_output = (map(np.stack, zip(*each, strict=True)) for each in (results, references))
+    for found, expected in zip(*by_output, strict=True):
+        if _agreeing(found, expected).mean() < 0.85:  # rounding may tip a close choice
             raise _unfit(team, "the graph does not act as the policy does")
     return {"inputs": _ports(session.get_inputs()), "outputs": _ports(session.get_outputs())}
+
+
+def _agreeing(found: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.bool_]:
+    """Where two sets of draws [draws, ...] have the same mean, within four standard errors."""
+    error = np.sqrt((found.var(0) + expected.var(0)) / len(found))
+    agreeing: NDArray[np.bool_] = np.isclose(
+        found.mean(0), expected.mean(0), rtol=1e-3, atol=1e-3 + 4 * error
+    )
+    return agreeing
 
 
 def _ports(ports: list[Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A team's greedy step as a function of named tensors. It runs the policy's own code."""
+"""A team's step, in its mode, as a function of named tensors. It runs the policy's own code."""
 
 from copy import copy, deepcopy
 from typing import Any
@@ -67,6 +67,7 @@ class StatelessStep(nn.Module):
         obs, legal, acting = inputs["obs"], inputs["legal"] & self._slots, inputs["acting"]
         joint = copy(self._joint)
         joint.copies = obs.shape[0]
+        joint.generator = None  # type: ignore[assignment]  # a graph draws from its runtime's
         memory = vars(self._blank(joint.copies)) | {name: inputs[name] for name in self.carried}
         joint.memories = {_TEAM: Memory(**memory)}
         rest = {n: inputs[n] for n in ("waiting", "position", "neighbors") if n in inputs}

@@ -9,7 +9,7 @@ from marl_rllib.files import UNREADABLE, DamagedFile, unreadable
 from marl_rllib.storage import Place
 
 DESCRIPTION = "policy.json"
-DESCRIPTION_FORMAT = 1
+DESCRIPTION_FORMAT = 2
 UNSEALED = {"crc32": "00000000"}  # in a header, this makes room for the checksum
 
 

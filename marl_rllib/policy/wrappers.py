@@ -1,10 +1,11 @@
 """The wrappers that a policy was trained behind: how its files list them, and applying them.
 
-Each is listed as `{name: arguments}`. Nothing is imported or called before `wrapped`.
+Each is listed as `{name: arguments}`. Nothing is imported or called before `Wrapping.apply`.
 """
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,7 +21,7 @@ _PASSED = "<python>"  # stands for the file of a wrapper that was passed as an o
 def described(wrappers: Iterable[Any]) -> Wrappers:
     """From the `env` section's list. An argument that JSON cannot hold is withheld."""
     return [
-        {_name(wrapper): {key: _in_json(value) for key, value in (arguments or {}).items()}}
+        {_name(wrapper): _arguments(wrapper, arguments or {})}
         for entry in wrappers
         for wrapper, arguments in (entry if isinstance(entry, dict) else {entry: None}).items()
     ]
@@ -31,6 +32,11 @@ def _name(wrapper: Any) -> str:
         return wrapper
     function = wrapper.func if isinstance(wrapper, partial) else wrapper
     return f"{_PASSED}:{getattr(function, '__name__', type(function).__name__)}"
+
+
+def _arguments(wrapper: Any, listed: Mapping[str, Any]) -> dict[str, Any]:
+    bound = wrapper.keywords if isinstance(wrapper, partial) else {}
+    return {key: _in_json(value) for key, value in {**bound, **listed}.items()}
 
 
 def _in_json(value: Any) -> Any:
@@ -62,25 +68,47 @@ def for_sharing(wrappers: Wrappers) -> Wrappers:
     return shared
 
 
-def names(wrappers: Wrappers) -> list[str]:
-    return [name.rpartition(":")[2] for name, _ in _each(wrappers)]
+class Wrapping:
+    """A loaded policy's wrappers, and whether its user has seen to them."""
 
+    def __init__(
+        self, wrappers: Wrappers, importable: Collection[str] = (), applied: bool = False
+    ) -> None:
+        """`importable` names the user's wrappers that may be sought where they are listed."""
+        self._listed, self._importable = _each(wrappers), importable
+        self._names = [_short(name) for name, _ in self._listed]
+        self._overlooked = bool(wrappers) and not applied
 
-def wrapped(env: Any, wrappers: Wrappers, own: Own, may_import: Callable[[str], bool]) -> Any:
-    """`may_import` says which of the user's wrappers may be sought where they are listed."""
-    from marl_rllib.envs.factory import with_wrapper  # else PettingZoo need not be installed
+    def warn_if_overlooked(self) -> None:
+        if self._overlooked:
+            self._overlooked = False
+            warnings.warn(
+                f"This policy was trained behind the wrappers {', '.join(self._names)}, and acts "
+                "wrongly without them. Call env = policy.wrap(env) or, if your environment has "
+                "them already, load_policy(..., wrapped=True).",
+                stacklevel=5,
+            )
 
-    for name in own.keys() - set(names(wrappers)):
-        raise unknown("wrapper", name, names(wrappers), "wrap()")
-    found = []
-    for short, (name, arguments) in zip(names(wrappers), _each(wrappers), strict=True):
-        wrapper = own.get(short, name)
-        trusted = not imports.is_reference(name) or (may_import(name) and _PASSED not in name)
-        if short not in own and not trusted:
+    def apply(self, env: Any, own: Own) -> Any:
+        from marl_rllib.envs.factory import with_wrapper  # else PettingZoo need not be installed
+
+        for name in own.keys() - set(self._names):
+            raise unknown("wrapper", name, self._names, "wrap()")
+        for entry in [self._entry(name, arguments, own) for name, arguments in self._listed]:
+            env = with_wrapper(env, entry, "this environment")
+        self._overlooked = False
+        return env
+
+    def _entry(self, name: str, arguments: Mapping[str, Any], own: Own) -> dict[Any, Any]:
+        """As the `env` section would list it."""
+        short = _short(name)
+        importable = name in self._importable and not name.startswith(_PASSED)
+        if imports.is_reference(name) and short not in own and not importable:
             raise InputError(
                 f"The wrapper {short} is your own code, which this policy does not import unasked. "
                 f"Say where it is with wrap(env, {{{short!r}: 'path/to/file.py:{short}'}})."
             )
+        wrapper = own.get(short, name)
         given = wrapper.keywords if isinstance(wrapper, partial) else {}
         arguments = {key: value for key, value in arguments.items() if key not in given}
         if lacking := [key for key, value in arguments.items() if WITHHELD in str(value)]:
@@ -89,7 +117,8 @@ def wrapped(env: Any, wrappers: Wrappers, own: Own, may_import: Callable[[str], 
                 f"The policy's files withhold {', '.join(lacking)} of the wrapper {short}. Pass "
                 f"wrap(env, {{{short!r}: functools.partial({short}, {keywords})}})."
             )
-        found.append({wrapper: arguments})
-    for entry in found:
-        env = with_wrapper(env, entry, "this environment")
-    return env
+        return {wrapper: arguments}
+
+
+def _short(name: str) -> str:
+    return name.rpartition(":")[2]

@@ -72,8 +72,8 @@ def test_act_answers_for_the_agents_it_is_given_and_names_strangers(run):
 
 @pytest.mark.parametrize("file", ["run.json", "trials/seed-0/policy/policy.json"])
 def test_a_newer_format_asks_for_an_upgrade(run, file):
-    (run / file).write_text((run / file).read_text().replace('"format": 1', '"format": 2'))
-    with pytest.raises(InputError, match="has format 2"):
+    (run / file).write_text((run / file).read_text().replace('"format": 1', '"format": 9'))
+    with pytest.raises(InputError, match="has format 9"):
         load_policy(run)
 
 

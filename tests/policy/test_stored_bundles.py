@@ -49,8 +49,8 @@ def test_other_json_is_no_manifest(bundle, text):
 
 
 def test_a_newer_bundle_asks_for_an_upgrade(bundle):
-    (bundle / "bundle.json").write_text(json.dumps({**described(bundle), "format": 2}))
-    with pytest.raises(InputError, match=r"has format 2.*Upgrade"):
+    (bundle / "bundle.json").write_text(json.dumps({**described(bundle), "format": 3}))
+    with pytest.raises(InputError, match=r"has format 3.*Upgrade"):
         load_policy(bundle)
 
 

@@ -37,7 +37,8 @@ def save(folder, algorithm, env=Skirmish, kwargs=None, trial=None, **settings):
                 policy.network.head.bias.zero_()
                 policy.network.head.weight -= policy.network.head.weight.mean(-1, keepdim=True)
         weights[name] = {f"policy.{key}": each for key, each in policy.state_dict().items()}
-    store.write_description(folder, made.plan.spec, made.plan.describe_teams())
+    wrappers = made.plan.env.wrappers
+    store.write_description(folder, made.plan.spec, made.plan.describe_teams(), wrappers)
     store.write_weights(folder, ["last"], weights, env_steps=120)
     return folder
 
