@@ -15,16 +15,11 @@ from marl_rllib.networks.per_agent import PerAgent
 TINY = 1e-20  # keeps logarithms finite
 
 
-def uniform_like(like: Tensor, generator: Generator | None) -> Tensor:
-    """An ONNX graph has no generator, and no shape that is known before it runs."""
-    if generator is None:
-        return torch.rand_like(like)
+def uniform_like(like: Tensor, generator: Generator) -> Tensor:
     return torch.rand(like.shape, generator=generator, device=like.device)
 
 
-def normal_like(like: Tensor, generator: Generator | None) -> Tensor:
-    if generator is None:
-        return torch.randn_like(like)
+def normal_like(like: Tensor, generator: Generator) -> Tensor:
     return torch.randn(like.shape, generator=generator, device=like.device)
 
 

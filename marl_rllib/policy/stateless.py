@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from marl_rllib.envs.protocol import Observation
 from marl_rllib.policy.decoder import Decoder
@@ -20,6 +21,14 @@ class _InPairs(Neighborhood):
 
     def _count_around(self, action: Tensor, position: Tensor) -> Tensor:
         return self._count_in_pairs(action, torch.where(position.isfinite(), position, 0))
+
+
+class _WithoutGenerators(TorchFunctionMode):
+    """A graph can hold no generator, and draws from its runtime's. This covers users' heads too."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kept = {name: value for name, value in (kwargs or {}).items() if name != "generator"}
+        return func(*args, **kept)
 
 
 class StatelessStep(nn.Module):
@@ -67,11 +76,11 @@ class StatelessStep(nn.Module):
         obs, legal, acting = inputs["obs"], inputs["legal"] & self._slots, inputs["acting"]
         joint = copy(self._joint)
         joint.copies = obs.shape[0]
-        joint.generator = None  # type: ignore[assignment]  # a graph draws from its runtime's
         memory = vars(self._blank(joint.copies)) | {name: inputs[name] for name in self.carried}
         joint.memories = {_TEAM: Memory(**memory)}
         rest = {n: inputs[n] for n in ("waiting", "position", "neighbors") if n in inputs}
         seen = Observation(obs=obs, legal=legal, alive=acting, acting=acting, **rest)
-        action = joint.for_env(joint.act(joint.by_team(seen), explore=False))
+        with _WithoutGenerators():
+            action = joint.for_env(joint.act(joint.by_team(seen), explore=False))
         after = (getattr(joint.memories[_TEAM], name) for name in self.carried)
         return self.decoder(action, legal), *after

@@ -49,7 +49,9 @@ def _as_its_run_says(saved: SavedPolicy, folder: Place) -> SavedPolicy:
     file = trial.path / CONFIG if (trial.path / CONFIG).exists() else run / CONFIG
     try:
         config = yaml.safe_load(file.read_bytes())
-        sample = bool(config.get("evaluation", {}).get("sample"))
+        if "callbacks" not in config:  # its last key
+            raise ValueError("it is cut short")
+        sample = bool(config["evaluation"].get("sample"))
         frozen = [name for name, team in config.get("teams", {}).items() if "frozen" in team]
         stages = config.get("stages", [])
         reached = stages[: int(trial.latest().get("stage", 0))] if stages else []

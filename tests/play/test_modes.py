@@ -106,8 +106,10 @@ def test_each_player_of_a_tournament_keeps_its_mode(marl, tmp_path, sampled, gre
         out = tmp_path / f"out{len(flags)}"
         return json.loads(marl("tournament", sampled, greedy, "--out", out, "--json", *flags)[1])
 
-    assert played()["modes"] == {"sampled": "sampled", "greedy": "greedy"}
-    assert played("--greedy")["modes"] == {"sampled": "greedy", "greedy": "greedy"}
+    own = played()
+    assert own["modes"] == {"sampled": "sampled", "greedy": "greedy"}
+    assert own["matrices"]["win_rate"][0][1]["mean"] > 0.95
+    assert played("--greedy")["matrices"]["win_rate"][0][1]["mean"] == 0  # all are draws
 
 
 def test_a_film_is_in_the_policys_mode(marl, tmp_path, sampled):
@@ -150,9 +152,10 @@ def test_a_run_of_the_first_format_takes_its_mode_from_its_settings(tmp_path):
     for source in (run, run / "trials/seed-0/policy"):
         assert [it.mode for it in open_saved(source, None, "best").policies.values()] == ["sampled"]
     assert not open_saved(SAMPLES / "run-format-1", None, "best").policies["team"].sampled
-    (run / "config.yaml").write_text("")
-    with pytest.warns(UserWarning, match="whether this policy is sampled"):
-        open_saved(run, None, "best")
+    for cut_short in ((run / "config.yaml").read_text().partition("  sample:")[0], ""):
+        (run / "config.yaml").write_text(cut_short)
+        with pytest.warns(UserWarning, match="whether this policy is sampled"):
+            open_saved(run, None, "best")
 
 
 def test_an_empty_config_does_not_block_an_export(marl, tmp_path, sampled):
@@ -201,7 +204,7 @@ def test_every_head_samples_in_a_graph(tmp_path, algorithm, continuous):
 
 
 @pytest.mark.parametrize(("limit", "cut"), [(19, 3), (20, 0)])
-def test_a_cut_score_is_never_silent(marl, tmp_path, sampled, greedy, recwarn, limit, cut):
+def test_a_cut_score_is_never_silent(marl, tmp_path, sampled, greedy, limit, cut):
     options = ["--episodes", 3, "--set", f"evaluation.max_episode_steps={limit}"]
     tournament = ["tournament", sampled, greedy, "--out", tmp_path / "games"]
     assert json.loads(marl("evaluate", sampled, *options, "--json")[1])["episodes_cut"] == cut
