@@ -16,6 +16,7 @@ import yaml
 from marl_rllib.redaction import scrubbed, without_secrets
 from marl_rllib.runs.folder import CONFIG, Row, State, Trial
 from marl_rllib.tracking import wandb_internals
+from marl_rllib.tracking.position import Position, on_server
 from marl_rllib.tracking.tracker import Assignment, Mode, Say
 from marl_rllib.tracking.videos import VideoMaker
 
@@ -65,13 +66,13 @@ class RunFollower(threading.Thread):
         self._run.define_metric("*", step_metric="env_steps")
         self._run.summary.update({"state": "running", "error": ""})
         if self._run.offline:
-            self._sent = wandb_internals.last_step(self._assignment.folder, self._run.id)
+            self._sent = wandb_internals.last_row(self._assignment.folder, self._run.id)
             folder = shlex.quote(str(self._assignment.folder))
             self._say(f"to upload what is saved on this machine:  wandb sync {folder}")
         else:
-            self._sent = max(self._run.step - 1, 0)
+            self._sent = self._position_on_server()
             self._say(f"{self._run.project_url}")
-        self._filmed_step, pause = self._sent, 0.0
+        self._filmed_step, pause = self._sent.env_steps, 0.0
         while not self._ended.wait(pause):
             began = time.thread_time()
             self._send_rows()
@@ -81,6 +82,17 @@ class RunFollower(threading.Thread):
             pause = max(SECONDS_BETWEEN_READS, min(50 * (time.thread_time() - began), 60))
         self._send_rows()
         self._finish()
+
+    def _position_on_server(self) -> Position:
+        if not self._run.resumed:
+            return Position()
+        # wandb gives a resumed run's step only after a log. This one is too old to be kept.
+        self._run.log({}, step=0)
+        last_step, stored, summary = self._run.step - 1, self._run.summary, Position()
+        with suppress(KeyError):  # a resume that sent no row has dropped the summary's `_step`
+            summary = Position(stored.get("_step", last_step), stored["env_steps"])
+        env_steps = [int(row["env_steps"]) for row in self._rows_after(0)]
+        return on_server(last_step, summary, env_steps)
 
     def _connect(self) -> wandb.Run:
         """The metrics file keeps the rows while the server is away, so none is lost by waiting."""
@@ -164,20 +176,21 @@ class RunFollower(threading.Thread):
 
     def _send_rows(self) -> None:
         """W&B's history only grows, so steps that a restored trial repeats are not sent again."""
-        for row in self._rows_after(self._sent):
-            self._sent, self._row_is_open = int(row["env_steps"]), True
-            self._run.log(row, step=self._sent)  # it stays open for a video until the next
+        for row in self._rows_after(self._sent.env_steps):
+            self._sent = Position(self._sent.step + 1, int(row["env_steps"]))
+            self._row_is_open = True
+            self._run.log(row, step=self._sent.step)  # it stays open for a video until the next
 
     def _film_if_due(self) -> None:
         period = self._run.config["steps"] / max(self._videos, 1)
-        due = self._filmed_step // period < self._sent // period < self._videos
+        due = self._filmed_step // period < self._sent.env_steps // period < self._videos
         if due and time.monotonic() - self._filmed_at >= SECONDS_BETWEEN_VIDEOS:
             self._film()
 
     def _film(self) -> None:
         if self._videos and self._row_is_open and not self._filming:
-            self._filmed_step, self._filmed_at = self._sent, time.monotonic()
-            file = self._scratch / f"{self._sent}.mp4"
+            self._filmed_step, self._filmed_at = self._sent.env_steps, time.monotonic()
+            file = self._scratch / f"{self._filmed_step}.mp4"
             self._filming = self._crew.submit(self._camera.film, self._trial, file)
 
     def _send_video(self, wait: bool = False) -> None:
@@ -185,7 +198,7 @@ class RunFollower(threading.Thread):
             filming, self._filming = self._filming, None
             try:
                 video = wandb.Video(str(filming.result()), format="mp4")
-                self._run.log({VIDEO: video}, step=self._sent)
+                self._run.log({VIDEO: video}, step=self._sent.step)
             except Exception as error:
                 self._videos = 0
                 self._say(f"no video: {error}")

@@ -1,5 +1,6 @@
 """The private names and formats of wandb that are used. None has a public equivalent."""
 
+import json
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,6 +12,8 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from wandb.proto.wandb_internal_pb2 import Record  # type: ignore[attr-defined]
 from wandb.sdk import wandb_setup
 from wandb.sdk.lib import wbauth
+
+from marl_rllib.tracking.position import Position
 
 # A run's log is in LevelDB's format: blocks of chunks, each with a checksum, a length and a kind.
 _FILE_HEADER_BYTES, _BLOCK_BYTES = 7, 32_768
@@ -51,7 +54,13 @@ def records(file: Path) -> Iterator[Any]:
                 record = b""
 
 
-def last_step(folder: Path, run_id: str) -> int:
-    """The highest step in a W&B run's logs. Offline, there is no server to ask."""
-    logs = folder.glob(f"*/run-{run_id}.wandb")
-    return max((each.history.step.num for log in logs for each in records(log)), default=0)
+def last_row(folder: Path, run_id: str) -> Position:
+    """The furthest in a W&B run's logs. Offline, there is no server to ask."""
+    last = Position()
+    for log in folder.glob(f"*/run-{run_id}.wandb"):
+        for row in (each.history for each in records(log)):
+            for item in row.item:
+                if "env_steps" in (item.key, "/".join(item.nested_key)):
+                    env_steps = int(json.loads(item.value_json))
+                    last = Position(max(last.step, row.step.num), max(last.env_steps, env_steps))
+    return last

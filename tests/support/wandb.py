@@ -42,7 +42,9 @@ class Log:
 
     @property
     def history(self):
-        return {each.step.num: _values(each.item) for each in self.of("history")}
+        """By environment steps."""
+        rows = (_values(each.item) for each in self.of("history"))
+        return {row["env_steps"]: row for row in rows}
 
     @property
     def exit_code(self):
@@ -61,6 +63,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.lines = defaultdict(dict)  # by run id, then by position
+        self.summaries = {}
         self.exit_codes, self.files, self.deleted = {}, {}, set()
 
     def history(self, run_id):
@@ -70,10 +73,13 @@ class Server(ThreadingHTTPServer):
         """As the web page does. The service then refuses its id."""
         self.deleted.add(run_id)
         self.lines.pop(run_id)
+        self.summaries.pop(run_id)
 
     def stream(self, run_id, body):
         chunk = body.get("files", {}).get("wandb-history.jsonl", {"content": [], "offset": 0})
         self.lines[run_id].update(enumerate(chunk["content"], chunk["offset"]))
+        if summary := body.get("files", {}).get("wandb-summary.json"):
+            self.summaries[run_id] = summary["content"][-1]
         if body.get("complete"):
             self.exit_codes[run_id] = body["exitcode"]
         return {}
@@ -106,7 +112,7 @@ class Server(ThreadingHTTPServer):
                 "logLineCount": 0,
                 "historyTail": json.dumps(lines[-1:]),
                 "eventsTail": "[]",
-                "summaryMetrics": "{}",
+                "summaryMetrics": self.summaries.get(name, "{}"),
                 "config": "{}",
                 "wandbConfig": '{"t": 1}',
             }

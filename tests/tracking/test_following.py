@@ -30,8 +30,10 @@ def run(tmp_path, monkeypatch):
     wandb.teardown()
 
 
-def reach(run, step):
-    rows = [{"env_steps": each, "return/mean": each / 2} for each in range(1, step + 1)]
+def reach(run, step, stride=1):
+    rows = [
+        {"env_steps": each, "return/mean": each / 2} for each in range(stride, step + 1, stride)
+    ]
     run.trial().write_metrics(rows)
 
 
@@ -82,10 +84,55 @@ def test_a_server_that_was_lost_is_caught_up_with_no_row_twice(run, monkeypatch)
         reach(run, 9)
     assert "marl resume" in said[-1]
     with wandb_server(port()) as server:
-        server.lines = before.lines
+        server.lines, server.summaries = before.lines, before.summaries
         with followed(run, "online"):
             pass
     assert [row["env_steps"] for row in server.history(f"{run.id}-seed-0")] == list(range(1, 10))
+
+
+def sent(run, mode, server):
+    """Each row's `_step` and `env_steps`."""
+    if mode == "online":
+        rows = server.history(f"{run.id}-seed-0")
+    else:
+        rows = [row for log in offline_logs(run.path / "wandb") for row in log.history.values()]
+    return sorted((row["_step"], row["env_steps"]) for row in rows)
+
+
+@pytest.mark.parametrize("mode", ["online", "offline"])
+def test_wandbs_step_counts_rows_also_after_a_resume_with_other_collections(run, mode):
+    with wandb_server(port()) as server:
+        for stride, last in ((1_000, 3_000), (400, 4_000), (400, 4_000), (200, 4_400)):
+            reach(run, last, stride)
+            with followed(run, mode):
+                time.sleep(1)  # an offline log's folder is named by the second
+    steps = [1_000, 2_000, 3_000, 3_200, 3_600, 4_000, 4_200, 4_400]
+    assert sent(run, mode, server) == list(enumerate(steps))
+
+
+def test_rows_that_the_servers_summary_lacks_are_not_sent_twice(run):
+    with wandb_server(port()) as server:
+        for last in (200, 400, 500):
+            reach(run, last, 100)
+            with followed(run, "online"):
+                pass
+            server.summaries[f"{run.id}-seed-0"] = '{"_step": 0, "env_steps": 100}'
+    assert sent(run, "online", server) == list(enumerate(range(100, 501, 100)))
+
+
+@pytest.mark.parametrize("mode", ["online", "offline"])
+def test_a_run_that_version_0_2_numbered_by_environment_steps_goes_on(run, mode):
+    with wandb_server(port()) as server:
+        with wandb.init(id=f"{run.id}-seed-0", mode=mode, dir=run.path) as old:
+            for step in (1_000, 2_000):
+                old.log({"env_steps": step}, step=step)
+        for last in (2_000, 4_000, 4_000, 5_000):
+            reach(run, last, 1_000)
+            time.sleep(1)
+            with followed(run, mode):
+                pass
+    numbers = [1_000, 2_000, 2_001, 2_002, 2_003]
+    assert sent(run, mode, server) == list(zip(numbers, range(1_000, 5_001, 1_000), strict=True))
 
 
 def test_rows_that_a_kill_cut_from_an_offline_log_are_sent_again(run):
@@ -94,7 +141,7 @@ def test_rows_that_a_kill_cut_from_an_offline_log_are_sent_again(run):
         pass
     (log,) = offline_logs(run.path / "wandb")
     os.truncate(log.file, 70_000)
-    assert 0 < wandb_internals.last_step(run.path / "wandb", log.run.run_id) < 2_000
+    assert 0 < wandb_internals.last_row(run.path / "wandb", log.run.run_id).env_steps < 2_000
     with followed(run, "offline"):
         pass
     steps = [step for log in offline_logs(run.path / "wandb") for step in log.history]

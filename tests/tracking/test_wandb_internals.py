@@ -48,6 +48,6 @@ def test_a_released_id_can_be_opened_and_its_log_read(tmp_path, monkeypatch):
         wandb.init(mode="online", settings=wandb.Settings(init_timeout=1), **options)
     wandb_internals.release("mine")
     with wandb.init(mode="offline", **options) as run:
-        run.log({"long": "x" * 100_000}, step=3)  # a record of several blocks
-        run.log({"short": 1}, step=7)
-    assert wandb_internals.last_step(tmp_path / "wandb", "mine") == 7
+        run.log({"long": "x" * 100_000, "env_steps": 30}, step=3)  # a record of several blocks
+        run.log({"env_steps": 70}, step=7)
+    assert wandb_internals.last_row(tmp_path / "wandb", "mine") == (7, 70)
