@@ -28,6 +28,21 @@ spec:
   backoffLimit: 2 # each retry gets a new cluster
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 300
+  submitterPodTemplate: # KubeRay's own has no security context, so a restricted namespace refuses it
+    spec:
+      restartPolicy: Never
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: submitter # KubeRay fills in its command and the token
+          image: REGISTRY/marl-rllib:cpu
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          resources:
+            limits: {cpu: "1", memory: 1Gi}
+            requests: {cpu: 500m, memory: 200Mi}
   rayClusterSpec:
     rayVersion: 2.61.0
     authOptions:

@@ -104,6 +104,16 @@ def test_a_kuberay_cluster_is_closed_and_scales_gpus_from_none(ray_cluster):
     assert ray_cluster["enableInTreeAutoscaling"] and gpu["minReplicas"] == 0 < gpu["maxReplicas"]
 
 
+def test_the_pod_that_submits_a_rayjob_is_as_restricted_as_its_head():
+    job = manifests()["RayJob"]["spec"]
+    submitter = job["submitterPodTemplate"]["spec"]
+    head = job["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]
+    assert submitter["securityContext"] == head["securityContext"]
+    for key in ("image", "securityContext"):
+        assert submitter["containers"][0][key] == head["containers"][0][key]
+    assert submitter["restartPolicy"] == "Never"  # a Job refuses a pod's default
+
+
 @pytest.mark.slow
 def test_pods_pass_kubernetes_strict_schema(ray_cluster):
     from kubernetes_validate import ValidationError, validate

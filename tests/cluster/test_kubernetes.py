@@ -63,8 +63,11 @@ def filled(file):
 def test_every_pod_is_admitted_under_the_restricted_standard(kubectl, file):
     *_, resource = yaml.safe_load_all(filled(file))
     spec = resource["spec"].get("rayClusterSpec", resource["spec"])
-    for group in (spec["headGroupSpec"], *spec["workerGroupSpecs"]):
-        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "it"}, **group["template"]}
+    templates = [group["template"] for group in (spec["headGroupSpec"], *spec["workerGroupSpecs"])]
+    if resource["kind"] == "RayJob":
+        templates.append(resource["spec"]["submitterPodTemplate"])
+    for template in templates:
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "it"}, **template}
         done = kubectl("create", "--dry-run=server", "-f", "-", given=json.dumps(pod))
         assert done.returncode == 0, done.stderr
     del pod["spec"]["securityContext"]
