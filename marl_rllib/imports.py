@@ -13,6 +13,7 @@ from typing import Any
 
 from marl_rllib import messages, user_files
 from marl_rllib.errors import InputError, unknown
+from marl_rllib.torch_defaults import kept_from_an_import
 
 
 class NotInstalled(InputError):
@@ -75,7 +76,8 @@ def load_module(source: str) -> ModuleType:
     if str(Path.cwd()) not in sys.path:  # `python -m` looks here, and so should `marl`
         sys.path.append(str(Path.cwd()))
     try:
-        return importlib.import_module(name)
+        with kept_from_an_import():
+            return importlib.import_module(name)
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise NotInstalled(f"{source} needs {error.name!r}, which is not installed") from None

@@ -55,6 +55,9 @@ def _suggestion(found: dict[str, Any]) -> str:
 def _rows(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
     traits = ["taking turns"] * found["turn_based"] + ["some leave early"] * found["agents_die"]
     yield "agents", "; ".join([f"{len(found['agents']):,}", *traits])
+    for pool, count in found["max_agents"].items():
+        whose = "" if pool == "*" else f" with the prefix {pool}"
+        yield "named at run time", f"up to {count:,} at once{whose} (see env.max_agents)"
     for name, team in found["teams"].items():
         yield f"team {name}" if name != "team" else "one team", first_few(team["agents"], 6)
         for group in team["spaces"]:

@@ -15,14 +15,17 @@ from marl_rllib.envs.faults import doubt, no_exit
 from marl_rllib.envs.masks import like_masks
 from marl_rllib.envs.observations import MASK_KEY
 from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
+from marl_rllib.envs.seats import NoSeat
 from marl_rllib.envs.settings import EnvSettings
-from marl_rllib.envs.simulators.base import RESPAWNS, Outcome, Simulator, as_reward
+from marl_rllib.envs.simulators.base import Outcome, Simulator, as_reward
 from marl_rllib.envs.simulators.pettingzoo import Parallel
+from marl_rllib.envs.simulators.seated import Seated
 from marl_rllib.envs.spaces import with_tables
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.envs.states import States
 from marl_rllib.errors import InputError
 from marl_rllib.seeds import derive
+from marl_rllib.torch_defaults import as_the_user_left_them
 
 
 class Copies(BatchedEnv):
@@ -39,13 +42,16 @@ class Copies(BatchedEnv):
         self._closing = ExitStack()
         self._steps = [0] * copies  # within each copy's episode
         try:
-            for copy in range(copies):
-                self.simulators.append(make(copy))
-                self._closing.callback(self.simulators[-1].close)
-            try:
-                self.simulators[0].reset(seed=0)
-            except InputError as error:
-                raise self._with_step(error, 0) from None
+            with as_the_user_left_them():
+                for copy in range(copies):
+                    self.simulators.append(make(copy))
+                    self._closing.callback(self.simulators[-1].close)
+                if settings.max_agents:
+                    self.simulators = [Seated(it, settings.max_agents) for it in self.simulators]
+                try:
+                    self.simulators[0].reset(seed=0)
+                except InputError as error:
+                    raise self._with_step(error, 0) from None
             about = self.simulators[0].about()
             seen, done = tuple(about.observation_spaces), tuple(about.action_spaces)
             if most := settings.max_entities:
@@ -54,11 +60,17 @@ class Copies(BatchedEnv):
                     raise InputError("env.max_entities: no observation space holds a Sequence")
                 seen = tuple(tables[id(space)] for space in seen)
             spec = EnvSpec(
-                tuple(about.agents), seen, done, turn_based=about.turn_based, masks=settings.masks
+                tuple(about.agents),
+                seen,
+                done,
+                turn_based=about.turn_based,
+                masks=settings.masks,
+                pools=tuple(settings.max_agents.items()),
             )
-            self.states = States(
-                self.simulators[0], about.state_space, spec, copies, settings.state
-            )
+            with as_the_user_left_them():
+                self.states = States(
+                    self.simulators[0], about.state_space, spec, copies, settings.state
+                )
         except BaseException:
             self.close()
             raise
@@ -68,7 +80,7 @@ class Copies(BatchedEnv):
         self._seeds: list[int | None] = [None] * copies
         self.numbers_met: dict[str, float] | None = None  # a dict gathers all those in the infos
         self._keys_met: dict[str, None] = {}  # in observations and infos, gathered alongside
-        self._overran = False
+        self._respawns: bool | None = None  # whether it plays on once all were flagged as done
         self._outcomes: dict[int, Outcome] = {}  # each copy's latest
 
     @property
@@ -78,7 +90,13 @@ class Copies(BatchedEnv):
 
     def _with_step(self, error: InputError, copy: int) -> InputError:
         when = f"step {self._steps[copy]} of an episode" if self._steps[copy] else "reset"
-        return InputError(f"env: at {when}, {error}")
+        error.args = (f"env: at {when}, {error}",)
+        return error
+
+    def observe_precisely(self, precise: bool) -> None:
+        kind = np.float64 if precise else np.float32
+        self._dense.obs = self._dense.obs.astype(kind)
+        self.states.values = self.states.values.astype(kind)
 
     def join_observations(self) -> None:
         """For an environment whose state() only repeats them, and takes as long again."""
@@ -102,7 +120,7 @@ class Copies(BatchedEnv):
                 f"played. Put each agent's mask of 0 and 1 under {MASK_KEY!r} in its info."
             )
 
-    def _inspect(self, copy: int, outcome: Outcome, actions: dict[Any, Any]) -> None:
+    def _inspect(self, outcome: Outcome) -> None:
         """What only random play has the time to look for."""
         for holder in (
             outcome.shared_info,
@@ -113,10 +131,6 @@ class Copies(BatchedEnv):
                 self._keys_met |= {str(key): None for key, it in holder.items() if it is not None}
                 inner = (each for each in holder.values() if isinstance(each, Mapping))
                 self._keys_met |= {str(key): None for each in inner for key in each}
-        if outcome.terminated and not (outcome.playing or outcome.truncated or self._overran):
-            self._overran = True
-            if self.simulators[copy].plays_on(actions):
-                doubt(RESPAWNS)
 
     def seed(self, seed: int) -> None:
         # 31 bits, because some environments hand the seed to C or to numpy's legacy generator.
@@ -124,19 +138,24 @@ class Copies(BatchedEnv):
 
     @no_exit
     def reset(self, mask: Tensor | None = None) -> Observation:
-        for copy in range(self.copies) if mask is None else mask.nonzero().flatten().tolist():
-            seed, self._seeds[copy], self._steps[copy] = self._seeds[copy], None, 0
-            if self.reseeds and seed is not None:
-                self._seeds[copy] = derive(seed, "next") % 2**31
-            try:
-                outcome = self.simulators[copy].reset(seed)
-                if not outcome.playing:
-                    raise InputError("no agent is in play")
-                self._dense.obs[copy] = self._dense.acting[copy] = self._dense.waiting[copy] = 0
-                self._take_in(copy, outcome)
-            except InputError as error:
-                raise self._with_step(error, copy) from None
+        copies = range(self.copies) if mask is None else mask.nonzero().flatten().tolist()
+        with as_the_user_left_them():
+            for copy in copies:
+                try:
+                    self._reset(copy)
+                except InputError as error:
+                    raise self._with_step(error, copy) from None
         return self._observe()
+
+    def _reset(self, copy: int) -> None:
+        seed, self._seeds[copy], self._steps[copy] = self._seeds[copy], None, 0
+        if self.reseeds and seed is not None:
+            self._seeds[copy] = derive(seed, "next") % 2**31
+        outcome = self.simulators[copy].reset(seed)
+        if not outcome.playing:
+            raise InputError("no agent is in play")
+        self._dense.obs[copy] = self._dense.acting[copy] = self._dense.waiting[copy] = 0
+        self._take_in(copy, outcome)
 
     def step(self, action: Tensor) -> Step:
         return self._step(action, range(self.copies))
@@ -151,31 +170,32 @@ class Copies(BatchedEnv):
         reward = [[0.0] * self.spec.size for _ in range(self.copies)]
         info = {name: np.full(self.copies, np.nan, np.float32) for name in self.reductions}
         survivors, over = dense.acting | dense.waiting, np.zeros(self.copies, bool)
-        stated: dict[int, NDArray[np.bool_]] = {}  # survivors, where the flags do not tell
+        lost = np.zeros(self.copies, bool)
         chosen = {at: dense.decode_all(at, self._outcomes[at].expected, rows[at]) for at in copies}
-        started = [self.simulators[copy].start_step(chosen[copy]) for copy in copies]
-        for copy, finish in zip(copies, started, strict=True):
-            self._steps[copy] += 1
-            try:
-                self._take_in(copy, outcome := finish())
-                for agent, value in outcome.rewards.items():
-                    reward[copy][dense.index(agent)] = as_reward(value, agent)
-            except InputError as error:
-                raise self._with_step(error, copy) from None
-            over[copy] = not outcome.playing
-            if outcome.survivors is not None:
-                stated[copy] = self._mask(outcome.survivors)
-            if info or self.numbers_met is not None:
-                numbers = _numbers_in(outcome, self.spec.index)
-                if self.numbers_met is not None:
-                    self.numbers_met |= numbers
-                    self._inspect(copy, outcome, chosen[copy])
-                for name in info.keys() & numbers.keys():
-                    info[name][copy] = numbers[name]
+        with as_the_user_left_them():
+            started = [self.simulators[copy].start_step(chosen[copy]) for copy in copies]
+            for copy, finish in zip(copies, started, strict=True):
+                self._steps[copy] += 1
+                try:
+                    outcome = finish()
+                    if outcome.if_respawning and self._respawns:
+                        outcome = outcome.if_respawning
+                    self._take_in(copy, outcome)
+                    for agent, value in outcome.rewards.items():
+                        reward[copy][dense.index(agent)] = as_reward(value, agent)
+                except InputError as error:
+                    raise self._with_step(error, copy) from None
+                over[copy] = not outcome.playing
+                if info or self.numbers_met is not None:
+                    self._read_numbers(copy, outcome, info)
+                if outcome.if_respawning and self._respawns is None:  # finding out spoils this one
+                    simulator, steps = self.simulators[copy], self._steps[copy]
+                    lost[copy] = self._respawns = simulator.plays_on(chosen[copy], steps)
         goes_on = dense.alive.any(1)
         survivors[goes_on] = dense.alive[goes_on]
-        for copy, mask in stated.items():
-            survivors[copy] = mask
+        for copy in copies:
+            if (stated := self._outcomes[copy].survivors) is not None:
+                survivors[copy] = self._mask(stated)
         return Step(
             observation=self._observe(),
             reward=torch.tensor(reward, dtype=torch.float32),
@@ -183,7 +203,21 @@ class Copies(BatchedEnv):
             truncated=torch.from_numpy(over & goes_on),
             survivors=torch.from_numpy(survivors),
             info={name: torch.from_numpy(values) for name, values in info.items()},
+            lost=torch.from_numpy(lost) if lost.any() else None,
+            occupants=self._occupants() if self.spec.pools else None,
         )
+
+    def _occupants(self) -> Tensor:
+        counts = (self._outcomes[copy].occupants for copy in range(self.copies))
+        return torch.tensor([[each.get(seat, 0) for seat in self.spec.agents] for each in counts])
+
+    def _read_numbers(self, copy: int, outcome: Outcome, info: Mapping[str, NDArray[Any]]) -> None:
+        numbers = _numbers_in(outcome, self.spec.index)
+        if self.numbers_met is not None:
+            self.numbers_met |= numbers
+            self._inspect(outcome)
+        for name in info.keys() & numbers.keys():
+            info[name][copy] = numbers[name]
 
     def _mask(self, agents: Iterable[Any]) -> NDArray[np.bool_]:
         mask = np.zeros(self.spec.size, bool)
@@ -193,12 +227,17 @@ class Copies(BatchedEnv):
 
     def _take_in(self, copy: int, outcome: Outcome) -> None:
         dense, self._outcomes[copy] = self._dense, outcome
-        if not (outcome.truncated or self.spec.turn_based) and outcome.playing == [
-            *outcome.observations
-        ]:
-            dense.write(copy, outcome.observations, outcome.infos)  # those observed all act
-        else:
-            self._write_with_care(copy, outcome)
+        usual = not (outcome.truncated or self.spec.turn_based)
+        try:
+            if usual and outcome.playing == [*outcome.observations]:  # those observed all act
+                dense.write(copy, outcome.observations, outcome.infos)
+            else:
+                self._write_with_care(copy, outcome)
+        except InputError as error:
+            if unlisted := [it for it in outcome.playing if str(it) not in self.spec.index]:
+                advice = "If it is named at run time, set env.max_agents."
+                raise NoSeat(f"{error} {advice}", unlisted[0]) from None
+            raise
         if self.with_places:
             dense.locate(copy, outcome.infos, self.simulators[copy].positions())
         # Nothing reads a terminal state, and MAgent2's raises.

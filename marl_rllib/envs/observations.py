@@ -54,6 +54,8 @@ class ObservationCodec:
             if keys in self._items:
                 self._items[keys].write_items(part, out[span], f"{what}{at(keys)}")
                 continue
+            if getattr(part, "requires_grad", False):
+                part = part.detach()
             try:
                 _write(leaf, np.asarray(part), out[span])
             except (ValueError, TypeError) as error:

@@ -42,6 +42,8 @@ class Step:
     truncated: Tensor  # [E] the episode is over because of a time limit
     survivors: Tensor | None = None  # [E, N] who lived to this step's end; by default the alive
     info: dict[str, Tensor] = field(default_factory=dict)  # [E] each; NaN where there is none
+    lost: Tensor | None = None  # [E] the episode had to be given up, and counts in no score
+    occupants: Tensor | None = None  # [E, N] how many agents have had each seat; if `spec.pools`
 
 
 class BatchedEnv(ABC):
@@ -76,6 +78,9 @@ class BatchedEnv(ABC):
     def step_only(self, action: Tensor, mask: Tensor) -> Step:
         """Steps the copies where `mask` [E] holds. The others look as before, and pay nothing."""
         raise NotImplementedError
+
+    def observe_precisely(self, precise: bool) -> None:  # noqa: B027 - most have only 32 bits
+        """From the next reset on, observations and states come in 64 bits, if it has them."""
 
     def get_state(self) -> Any:
         """All that its future depends on, as nested tensors and numbers; None if it cannot say."""

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
+from marl_rllib.envs.seats import ANY_NAME
 from marl_rllib.errors import unknown
 from marl_rllib.settings import Count, Natural, OneOrMore, Settings
 
@@ -82,8 +83,8 @@ class EnvSettings(Settings):
     """What central critics and mixers read: state(), or the joined observations. auto is state(),
     unless it is missing, raises, or has over 131,072 values and more than the observations."""
     processes: bool | None = None
-    """Run each copy in a process of its own. By default, this happens only if a second instance
-    cannot start in the same process."""
+    """Run each copy in a process of its own. By default, this happens if two instances in one
+    process fail, hang or change each other's play."""
     reseed: bool | None = None
     """Give every reset a seed, and not only each copy's first. By default, this happens only if
     seeding the first does not make the episodes reproducible."""
@@ -102,6 +103,14 @@ class EnvSettings(Settings):
     """The kind of entity that the last actions point at, with one action for each entity."""
     max_entities: Annotated[Count, Field(le=10_000)] | None = None
     """The most items that a Sequence in an observation may hold."""
+    max_agents: dict[str, Annotated[Count, Field(le=10_000)]] = {}
+    """For agents that are named at run time: the most that are in play at once, as one number or as
+    one for each prefix. By default, it is at least twice what random play needed."""
+
+    @field_validator("max_agents", mode="before", json_schema_input_type=dict[str, int] | int)
+    @classmethod
+    def _may_be_one_number(cls, value: Any) -> Any:
+        return value if isinstance(value, dict) else {} if value is None else {ANY_NAME: value}
 
     @field_validator(
         "entities",
@@ -158,7 +167,9 @@ class EnvSettings(Settings):
         return {} if value is None else value
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
-        super().__setstate__({**state, "__dict__": {**UNSTATED, **state["__dict__"]}})
+        super().__setstate__(
+            {**state, "__dict__": {**UNSTATED, "max_agents": {}, **state["__dict__"]}}
+        )
 
     @property
     def name(self) -> str:

@@ -35,6 +35,7 @@ class EnvSpec:
     masked: bool = False  # whether random play met an illegal action
     marks: tuple[Marks | None, ...] = ()  # each agent's `env.entities`, if any has them
     targets: str | None = None  # `env.targets`
+    pools: tuple[tuple[str, int], ...] = ()  # `env.max_agents`; some agents are then their seats
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "agents", tuple(map(str, self.agents)))
@@ -187,6 +188,7 @@ class EnvSpec:
             "turn_based": self.turn_based,
             "masks": list(self.masks),
             "masked": self.masked,
+            **({"pools": dict(self.pools)} if self.pools else {}),
             **({"entities": entities} if any(marks) or self.targets else {}),
         }
 
@@ -213,4 +215,5 @@ class EnvSpec:
             data.get("masked", False),
             tuple(marks[index] for index in entities.get("agents", ())),
             entities.get("targets"),
+            tuple(data.get("pools", {}).items()),
         )

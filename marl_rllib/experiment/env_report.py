@@ -3,21 +3,26 @@
 import time
 from collections.abc import Mapping
 from contextlib import closing
+from functools import partial
 from typing import Any
 
+import torch
 from gymnasium import spaces
 
 from marl_rllib.envs.copies import Copies
-from marl_rllib.envs.faults import gathered_doubts
-from marl_rllib.envs.make import make_env, refuses_a_second
+from marl_rllib.envs.faults import doubt, gathered_doubts
+from marl_rllib.envs.make import make_env
+from marl_rllib.envs.seats import seats_of
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.envs.suites.base import SuiteEnv
-from marl_rllib.errors import InputError, NonFiniteError
+from marl_rllib.errors import InputError, NonFiniteError, first_few
 from marl_rllib.seeds import seeded_globals
 from marl_rllib.training.metrics import summary, team_returns
 from marl_rllib.training.probe import Probe, probe
+from marl_rllib.training.seating import with_enough_seats
 from marl_rllib.training.settings import DEFAULT_STEPS
+from marl_rllib.training.sharing import with_processes_settled
 from marl_rllib.training.survey import doubt_late_pay, pay_for_teams, survey
 from marl_rllib.training.team_settings import TeamSettings
 from marl_rllib.training.teams import fitting_algorithms, has_winner, members_of
@@ -29,6 +34,11 @@ SECONDS, SECONDS_FOR_ONE_EPISODE = 3, 10
 
 def check(settings: EnvSettings, teams: Mapping[str, TeamSettings]) -> dict[str, Any]:
     """What `marl check --json` prints."""
+    return with_enough_seats(settings, partial(_check, teams=teams))
+
+
+def _check(settings: EnvSettings, teams: Mapping[str, TeamSettings]) -> dict[str, Any]:
+    settings = with_processes_settled(settings)
     with (
         gathered_doubts() as doubts,
         seeded_globals(0, "probe"),
@@ -48,7 +58,7 @@ def check(settings: EnvSettings, teams: Mapping[str, TeamSettings]) -> dict[str,
         pay = pay_for_teams(env, first, DEFAULT_STEPS)
         if played.paid_late.any():
             doubt_late_pay()
-        alone = isinstance(env, Copies) and (settings.processes or refuses_a_second(settings))
+        _doubt_idleness(env.spec, [first, played])
     no_state = env.no_state or (env.states.fault if isinstance(env, Copies) else "")
     spec, episodes = env.spec, played.episodes
     offered = env.offered if isinstance(env, SuiteEnv) else ()
@@ -57,6 +67,7 @@ def check(settings: EnvSettings, teams: Mapping[str, TeamSettings]) -> dict[str,
         "env": settings.name,
         "interface": env.interface,
         "agents": spec.agents,
+        "max_agents": settings.max_agents,
         "turn_based": played.longest_wait > 0,
         "teams": {name: _team(spec, agents, played) for name, agents in members.items()},
         "has_winner": len(members) > 1
@@ -70,11 +81,28 @@ def check(settings: EnvSettings, teams: Mapping[str, TeamSettings]) -> dict[str,
         "time_limit": played.time_limit is not None,
         "agents_die": not episodes.survivors.all(),
         "info_numbers": tuple(dict.fromkeys((*played.numbers, *offered))),
-        "processes": bool(alone),
+        "processes": bool(settings.processes),
         "steps_per_second": rate,
         "algorithms": fitting_algorithms(spec),
         "warnings": list(doubts),
     }
+
+
+def _doubt_idleness(spec: EnvSpec, probes: list[Probe]) -> None:
+    steps = max(len(each.reward) for each in probes)
+    acted = torch.stack([each.acted for each in probes]).any(0).tolist()
+    seats = {seat for pool, count in spec.pools for seat in seats_of(pool, count)}
+    idle = [it for it, did in zip(spec.agents, acted, strict=True) if not (did or it in seats)]
+    if idle:
+        doubt(
+            f"In {steps:,} steps of random play, {first_few(idle, 6)} never acted. An agent acts "
+            "only when it is in play and is given an observation."
+        )
+    if not any(each.reward.any() for each in probes):
+        doubt(
+            f"In {steps:,} steps of random play, all rewards were zero. Unless they are only rare, "
+            "there is nothing to learn."
+        )
 
 
 def _team(spec: EnvSpec, agents: list[str], played: Probe) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """What stands before a network's dense layers, chosen from the spaces of its inputs."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import torch
 from gymnasium import spaces
@@ -14,7 +14,7 @@ from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.networks.entities import EntityEncoder, EntityScaler
 from marl_rllib.networks.images import Image, ImageEncoder, find_images
 from marl_rllib.networks.layers import Activation
-from marl_rllib.networks.normalizers import Standardizer
+from marl_rllib.networks.normalizers import AgentStandardizer, Standardizer
 from marl_rllib.networks.own import OwnEncoder
 from marl_rllib.settings import Natural, Settings, Width, Widths, choice_or_reference
 
@@ -27,13 +27,14 @@ class Part(NamedTuple):
     pieces: int = 1
     own: bool = False  # the team's own observations, which a user's encoder is for
     entities: Entities | None = None  # which attention is for
+    agents: int = 1  # whose observations it stands for
 
     @classmethod
     def observations(cls, spec: EnvSpec, pieces: int = 1, own: bool = False) -> "Part":
         space = spec.observation_space
         if space is None:  # unlike agents' observations are flat and padded
             space = spaces.Box(-torch.inf, torch.inf, (spec.obs_size,))
-        return cls(spec.obs_size, space, pieces, own, spec.entities)
+        return cls(spec.obs_size, space, pieces, own, spec.entities, spec.size)
 
     @classmethod
     def state(cls, spec: EnvSpec) -> "Part":
@@ -69,14 +70,22 @@ class EncoderSettings(Settings):
     """Heads of every attention: over entities, in communication, and in a critic or mixer."""
     activation: Activation = "relu"
     """The function between layers."""
-    normalize_observations: bool = True
-    """Standardise observations and state by their running mean and deviation."""
+    normalize_observations: bool | Literal["auto", "per_agent", "precise"] = "auto"
+    """Standardise observations and state by their running mean and deviation. With true, the team
+    pools these. per_agent keeps each agent's apart, and precise also keeps 64 bits until then. auto
+    is true, unless agents use unlike units or a reading is small beside its offset."""
 
     @model_validator(mode="after")
     def _has_whole_heads(self) -> Self:
         for name, width in self.attending_widths().items():
             if width % self.attention_heads:
                 raise ValueError(f"attention_heads, {self.attention_heads}, should divide {name}")
+        return self
+
+    @model_validator(mode="after")
+    def _pools_entities(self) -> Self:
+        if self.encoder == "attention" and self.normalize_observations in ("per_agent", "precise"):
+            raise ValueError("normalize_observations: with encoder: attention, give true or false")
         return self
 
     def attending_widths(self) -> dict[str, int]:
@@ -104,7 +113,10 @@ class EncoderSettings(Settings):
                 channels = image.unflatten(groups)
                 channels.copy_(channels[:, :1, :1].clone())
             groups = groups.repeat(part.pieces)
-        return Standardizer(part.total, self.normalize_observations, groups)
+        how = self.normalize_observations
+        if part.total and (how == "precise" or (how == "per_agent" and part.agents > 1)):
+            return AgentStandardizer(part.agents, part.total, how == "precise", groups)
+        return Standardizer(part.total, bool(how), groups)
 
 
 class _Convolved(nn.Module):

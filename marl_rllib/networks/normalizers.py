@@ -1,13 +1,17 @@
 """Running statistics. They are buffers, so they travel and are saved with the weights."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from marl_rllib.data import replicas
+from marl_rllib.networks.per_agent import PerAgent
 
 LIMIT = 10.0  # no scaled input or reward is larger than this
+EPSILON = 1e-8  # the least variance, for a feature whose size is 1 or more
+TINY = 1e-37  # about the least variance that 32 bits hold
 UNKNOWN = 1e20  # a reward beyond any
 
 
@@ -30,7 +34,10 @@ class Standardizer(nn.Module):
 
     @property
     def deviation(self) -> Tensor:
-        return (self.variance + 1e-8).sqrt()
+        """Its floor keeps rounding errors small. It shrinks with a feature, so faint ones count."""
+        size = torch.addcmul(self.variance, self.mean, self.mean)
+        floor = (EPSILON * torch.where(size > 0, size, 1)).clamp(TINY, EPSILON)
+        return self.variance.maximum(floor).sqrt()
 
     @torch.no_grad()
     def update(self, values: Tensor, mask: Tensor) -> None:
@@ -43,6 +50,10 @@ class Standardizer(nn.Module):
         shifted = values - self.mean
         delta = replicas.summed(weights @ shifted)
         variance = replicas.summed(weights @ shifted.sub_(delta).square_())
+        self._merge(count, delta, variance)
+
+    def _merge(self, count: Tensor, delta: Tensor, variance: Tensor) -> None:
+        """Of `count` values whose mean is `delta` above the running one."""
         self.count += count
         share = count / self.count.clamp(min=1)
         self.variance.lerp_(variance, share).add_(delta.square() * share * (1 - share))
@@ -55,11 +66,58 @@ class Standardizer(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         if not self.enabled:
             return values.float()
-        return (values - self.mean).div_(self.deviation).clamp_(-LIMIT, LIMIT)
+        return (values.float() - self.mean).div_(self.deviation).clamp_(-LIMIT, LIMIT)
+
+
+class AgentStandardizer(Standardizer, PerAgent):
+    """Has statistics for each agent. If `precise`, it takes an origin off 64-bit values first."""
+
+    origin: Tensor | None
+
+    def __init__(
+        self, agents: int, features: int, precise: bool, groups: Tensor | None = None
+    ) -> None:
+        super().__init__(features, groups=groups)
+        self.count = torch.zeros(agents, 1, dtype=torch.long)
+        self.mean, self.variance = torch.zeros(agents, features), torch.ones(agents, features)
+        self.register_buffer("origin", torch.zeros(agents, features) if precise else None)
+
+    @torch.no_grad()
+    def update(self, values: Tensor, mask: Tensor) -> None:
+        """`values` are [..., N, F] and `mask` is [..., N]. With one agent, N may be left out."""
+        values, mask = values.reshape(-1, *self.mean.shape), mask.reshape(-1, *self.count.shape)
+        count = replicas.summed(mask.sum(0))
+        weights = mask / count.clamp(min=1)
+        if self.origin is not None:
+            first = replicas.summed((mask * values.double()).sum(0)) / count.clamp(min=1)
+            self.origin.copy_(torch.where(self.count > 0, self.origin, first))
+            values = values - self.origin
+        shifted = values.float() - self.mean
+        delta = replicas.summed((weights * shifted).sum(0))
+        variance = replicas.summed((weights * (shifted - delta).square()).sum(0))
+        self._merge(count, delta, variance)
+
+    def forward(self, values: Tensor) -> Tensor:
+        own = self.per_row if len(self.mean) > 1 else Tensor.flatten
+        if self.origin is not None:
+            values = values - own(self.origin)
+        return (values.float() - own(self.mean)).div_(own(self.deviation)).clamp_(-LIMIT, LIMIT)
+
+
+def with_added_epsilon(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Weights of version 0.2 or before, which added EPSILON to every variance, as they played."""
+
+    def is_a_divisor(key: str) -> bool:
+        owner, _, name = key.rpartition(".")
+        read_otherwise = ".kinds." in key or owner.endswith("moments")
+        return name == "variance" and f"{owner}.count" in weights and not read_otherwise
+
+    return {key: each + EPSILON if is_a_divisor(key) else each for key, each in weights.items()}
 
 
 def _pooled(values: Tensor, groups: Tensor) -> Tensor:
-    return values.scatter_reduce(0, groups, values, "mean", include_self=False)[groups]
+    index = groups.expand_as(values)
+    return values.scatter_reduce(-1, index, values, "mean", include_self=False)[..., groups]
 
 
 class ValueScaler(Standardizer):

@@ -41,6 +41,7 @@ from marl_rllib.rllib.stop_request import StopRequest
 from marl_rllib.rllib.workers import Workers
 from marl_rllib.runs.checkpoints import Checkpoint, Damaged
 from marl_rllib.storage import is_uri
+from marl_rllib.torch_defaults import as_we_need_them
 from marl_rllib.training.game import Episodes
 from marl_rllib.training.metrics import mirrors_results, return_metrics
 from marl_rllib.training.plan import Plan
@@ -63,6 +64,7 @@ class MARLAlgorithm(AlgorithmBase):
         start_ray()  # before Tune's Trainable, which would look for this host's outside address
         super().__init__(config, *args, **kwargs)
 
+    @as_we_need_them()
     def setup(self, config: MARLConfig) -> None:
         self.plan = config.prepared_plan or config.make_plan()
         for warning in self.plan.warnings:
@@ -167,6 +169,7 @@ class MARLAlgorithm(AlgorithmBase):
             **{f"system/{work}_seconds": spent for work, spent in seconds.items()},
         }
 
+    @as_we_need_them()
     def step(self) -> dict[str, Any]:
         """RLlib's result, and beside it the metrics file's names as flat keys."""
         with threads(max(int(self.config.num_cpus_for_main_process), 1)):  # as the trial asked
@@ -189,6 +192,7 @@ class MARLAlgorithm(AlgorithmBase):
         interrupted = self.stop_request.made() and not done
         return {**result, **self._report, "done": done or interrupted, "interrupted": interrupted}
 
+    @as_we_need_them()
     def evaluate(self, parallel_train_future: Any = None) -> dict[str, Any]:
         """Scores the greedy policy. RLlib's own evaluation needs episode objects."""
         hooks = Hooks(self.config, self.callbacks)
@@ -217,11 +221,13 @@ class MARLAlgorithm(AlgorithmBase):
         )
         return metrics
 
+    @as_we_need_them()
     def get_module(self, module_id: str | None = None) -> Any:
         """A team's RLModule, the first's by default, with the learner's current weights."""
         self.env_runner.load(self.on_learner(lambda learner: learner.acting_weights()))
         return self.env_runner.module.get(module_id or next(iter(self.plan.teams)))
 
+    @as_we_need_them()
     def save_policy(self, folder: str | os.PathLike[str]) -> None:
         """Writes the current policy into a new or empty folder, for `load_policy`."""
         folder = Path(folder)
@@ -249,6 +255,7 @@ class MARLAlgorithm(AlgorithmBase):
                 fs.copy_files(folder, str(path or saved), destination_filesystem=filesystem)
         return saved
 
+    @as_we_need_them()
     def restore_from_path(self, path: Any, *, filesystem: Any = None, **kwargs: Any) -> None:
         if filesystem is None:
             filesystem, path = fs.FileSystem.from_uri(

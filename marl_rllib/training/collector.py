@@ -21,6 +21,7 @@ from marl_rllib.seeds import derive, generator, restore
 from marl_rllib.training.allocator import keep_freed_memory
 from marl_rllib.training.common_reward import rivalry_checks
 from marl_rllib.training.game import Episodes, Game, Move
+from marl_rllib.training.open_decisions import OpenDecisions
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.rows import Rows
 from marl_rllib.training.stepper import traceable
@@ -78,8 +79,14 @@ class Collector:
         self._memories: list[Memories] = []  # as they were before each of those
         self._graph: Captured[tuple[Any, dict[str, Batch]]] | None = None
         self._clocked = None  # an environment whose clock says when its episodes end
-        if not plan.speedups.graphs_on(env.device):
-            return
+        if plan.speedups.graphs_on(env.device):
+            self._capture(exploring)
+        # A built-in environment's waits, and a captured one's, are those that the prefix is for.
+        may_wait_long = plan.spec.turn_based and not (traceable(env) or self._graph)
+        self._open = OpenDecisions(plan.burn_in) if may_wait_long else None
+
+    def _capture(self, exploring: torch.Generator) -> None:
+        plan, env = self._plan, self._env
         if (built_in := traceable(env)) and not built_in.ends_early:
             self._graph = Captured("A collection", self._alone, [exploring, built_in.generator])
             self._clocked = built_in
@@ -97,13 +104,15 @@ class Collector:
                 "generator": self.policy.generator.get_state(),
                 "prefix": self._prefix,
                 "prefix_carries": self._memories,
+                "open_decisions": self._open and self._open.get_state(),
             }
         )
 
     def load(self, saved: bytes, env_steps: int) -> None:
-        state = unpack(
-            saved, self._env.device, TeamObservation=TeamObservation, Memory=Memory, Move=Move
-        )
+        kinds = {kind.__name__: kind for kind in (TeamObservation, Memory, Move, Batch)}
+        state = unpack(saved, self._env.device, **kinds)
+        if self._open and state.get("open_decisions"):
+            self._open.set_state(state["open_decisions"])
         self.game.set_state(state["game"])
         self._rivalry_checks = rivalry_checks(self._plan, from_the_start=False)
         self.policy.memories, self._prefix = state["carries"], state["prefix"]
@@ -177,7 +186,7 @@ class Collector:
                 history=memory.history,
                 memory=memory.memory,
             )
-        return batches
+        return self._open.extend(batches, moves, memories) if self._open else batches
 
     def _all_ended(self, last: Move) -> bool:
         if self._clocked:
@@ -185,13 +194,13 @@ class Collector:
         return bool((last.terminated | last.truncated).all())
 
     def _play(self, room: int) -> tuple[list[Move], list[Memories]]:
-        """Moves that fill `room` steps, and the memories before the last few.
+        """Moves that fill `room` steps, and the memories before those that are needed.
 
         An episode's end takes up one step more. The first copy to fill its row ends the
         collection, unless the environment can pause it while the others fill theirs.
         """
         moves: list[Move] = []
-        memories: deque[Memories] = deque(maxlen=self._plan.burn_in)
+        memories: deque[Memories] = deque(maxlen=None if self._open else self._plan.burn_in)
 
         def play(steps: int) -> None:
             for _ in range(steps):

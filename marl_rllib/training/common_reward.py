@@ -27,7 +27,9 @@ class RivalsError(InputError):
 
 
 def has_common_reward(team: Team) -> bool:
-    return bool(team.settings and team.settings.reward != "own" and team.spec.size > 1)
+    """One that can be checked. Seats' rewards cannot: they depend on who sat there."""
+    common = team.settings is not None and team.settings.reward != "own"
+    return common and team.spec.size > 1 and not team.spec.pools
 
 
 def with_own_rewards(team: Team) -> Team:
@@ -37,10 +39,11 @@ def with_own_rewards(team: Team) -> Team:
 
 def checked(team: Team, pay: Pay) -> Team:
     """The team after a look at `pay`, its agents' in random play."""
-    if not has_common_reward(team):
-        return team
     turn_based = team.spec.turn_based
-    rivalry = find_rivalry(pay, turn_based=turn_based, prizes=_looks_for_prizes(team))
+    if not has_common_reward(team):
+        compete = not team.spec.pools and find_rivalry(pay, turn_based=turn_based, prizes=True)
+        return replace(team, rivals=bool(compete))
+    rivalry = find_rivalry(pay, turn_based=turn_based, prizes=True)
     if not rivalry and opponents(pay.steps, turn_based) is not None:
         rivalry = Rivalry("their rewards oppose each other")
     try:
@@ -52,11 +55,6 @@ def checked(team: Team, pay: Pay) -> Team:
     return replace(team, untrained=pay.totals())
 
 
-def _looks_for_prizes(team: Team) -> bool:
-    """Paying only the finder looks the same, so a sole winner stops only turn-based games."""
-    return team.spec.turn_based or _may_choose(team)
-
-
 def _may_choose(team: Team) -> bool:
     return bool(team.settings and team.settings.reward == "auto")
 
@@ -65,17 +63,16 @@ def _object(team: Team, rivalry: Rivalry | None) -> None:
     """Agents that the user listed as a team stay one, unless their total is constant."""
     if rivalry is None:
         return
-    found = (
-        f"The agents of team {team.name!r} are rivals: {rivalry.evidence}, and {team.algorithm} "
-        "maximises their total."
-    )
+    found = f"rivals: {rivalry.evidence}, and {team.algorithm} maximises their total."
     remedy = "Put them in teams of their own, or train on each agent's own reward, as ippo does."
-    if team.given.agents and not rivalry.constant_total:
-        doubt(f"{found} {remedy}")
+    # A team in which only the finder is paid looks like a contest, unless turns are taken.
+    unsure = rivalry.sole_winner and not (team.spec.turn_based or _may_choose(team))
+    if unsure or (team.given.agents and not rivalry.constant_total):
+        doubt(f"The agents of team {team.name!r} seem to be {found} {remedy}")
         return
     if not rivalry.constant_total:
         remedy += f" If they do cooperate, list them in teams.{team.name}.agents."
-    error = RivalsError(f"{found} {remedy}")
+    error = RivalsError(f"The agents of team {team.name!r} are {found} {remedy}")
     if _may_choose(team):
         error.team, error.evidence = team.name, rivalry.evidence
     raise error
@@ -109,7 +106,7 @@ class RivalryCheck:
             batch.reward[batch.valid].cpu(), self._returns if comparable else self._returns[:0]
         )
         # Skilled team-mates may take turns at a prize, which only the early episodes would show.
-        prizes = self._has_all_episodes and _looks_for_prizes(team)
+        prizes = self._has_all_episodes
         found = find_rivalry(
             pay, turn_based=team.spec.turn_based, prizes=prizes, untrained=self._untrained
         )

@@ -12,6 +12,7 @@ from marl_rllib.envs.faults import doubt
 from marl_rllib.envs.protocol import BatchedEnv, Observation
 from marl_rllib.errors import NonFiniteError
 from marl_rllib.policy.joint import JointPolicy
+from marl_rllib.policy.team import TeamPolicy
 from marl_rllib.training.stepper import Stepper
 from marl_rllib.training.tally import Tally
 from marl_rllib.trees import map_tensors, tensor_tree
@@ -31,6 +32,9 @@ class Episodes:
     survivors: Tensor  # [episodes, N]
     info: dict[str, Tensor]  # [episodes] each; NaN where the environment did not say
     cut: Tensor  # [episodes] stopped at `max_steps` before the environment ended it
+    occupants: Tensor | None = (
+        None  # [episodes, N] the agents whose returns each seat's is the sum of
+    )
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -63,12 +67,23 @@ class Move:
     only: Tensor | None = None  # [E] the copies that took it, if not all did
 
 
+def reads_64_bits(policy: TeamPolicy) -> bool:
+    blueprint = getattr(policy, "blueprint", None)
+    return blueprint is not None and blueprint.settings.normalize_observations == "precise"
+
+
 class Game:
     """Steps all copies together, and starts a new episode in each one that ends."""
 
     def __init__(
-        self, env: BatchedEnv, policy: JointPolicy, seed: int, max_steps: int | None = None
+        self,
+        env: BatchedEnv,
+        policy: JointPolicy,
+        seed: int,
+        max_steps: int | None = None,
+        precise: bool = False,
     ) -> None:
+        """`precise` asks for observations in 64 bits, even if no policy needs them."""
         self.env, self.policy, self._max_steps = env, policy, max_steps
         # Asking a GPU a question stalls it. There we reset under a mask at every step instead, and
         # ask about non-finite values only in finished().
@@ -82,6 +97,8 @@ class Game:
         self._survivors = torch.ones_like(self._returns, dtype=torch.bool)
         self.info = Tally(env.reductions)
         env.with_places = policy.needs_places
+        self._occupants = torch.zeros_like(self._returns).long() if env.spec.pools else None
+        env.observe_precisely(precise or any(map(reads_64_bits, policy.policies.values())))
         env.seed(seed)
         self.stepper = Stepper(env, policy)
         self._take_in(*self.stepper.reset(None))
@@ -99,13 +116,15 @@ class Game:
         self._take_in(step.observation, after)
         self._returns = self._returns + step.reward
         self._survivors = step.observation.alive if step.survivors is None else step.survivors
+        self._occupants = step.occupants
         self.info.add(step.info)
         truncated = step.truncated
         if self._max_steps is not None:
             truncated = truncated | (self._lengths >= self._max_steps)
         over = step.terminated | truncated
         if not self._on_cpu or over.any():
-            self._ended.append((self._so_far(cut=~(step.terminated | step.truncated)), over))
+            counted = over if step.lost is None else over & ~step.lost
+            self._ended.append((self._so_far(cut=~(step.terminated | step.truncated)), counted))
             self._returns = self._returns.masked_fill(over.unsqueeze(1), 0)
             self._lengths = self._lengths.masked_fill(over, 0)
             self.info.reset(over)
@@ -169,6 +188,7 @@ class Game:
             survivors=self._survivors,
             info=self.info.read(),
             cut=cut,
+            occupants=self._occupants,
         )
 
     def _take_in(self, observation: Observation, observations: dict[str, TeamObservation]) -> None:

@@ -23,17 +23,27 @@ def summary(values: Tensor) -> dict[str, float]:
     }
 
 
+def agents_to_list(spec: EnvSpec) -> tuple[str, ...]:
+    """Those whose own returns are reported. A seat's would be the sum of several agents'."""
+    return () if spec.pools or spec.size > MOST_AGENTS_LISTED else spec.agents
+
+
 def team_returns(episodes: Episodes, spec: EnvSpec, team: EnvSpec) -> Tensor:
     """[episodes] a team's return per agent: the mean over its agents, never their sum."""
-    return episodes.returns[:, columns(spec, team)].mean(1)
+    agents = columns(spec, team)
+    if episodes.occupants is None:
+        return episodes.returns[:, agents].mean(1)
+    return episodes.returns[:, agents].sum(1) / episodes.occupants[:, agents].sum(1).clamp(min=1)
 
 
 def standings(
     episodes: Episodes, spec: EnvSpec, teams: Iterable[EnvSpec], by_survival: bool
 ) -> Tensor:
     """[episodes, teams] what decides who wins."""
-    values = episodes.survivors.double() if by_survival else episodes.returns
-    return torch.stack([values[:, columns(spec, team)].mean(1) for team in teams], 1)
+    if by_survival:
+        living = episodes.survivors.double()
+        return torch.stack([living[:, columns(spec, team)].mean(1) for team in teams], 1)
+    return torch.stack([team_returns(episodes, spec, team) for team in teams], 1)
 
 
 def first_teams_results(scores: Tensor) -> Tensor:
@@ -68,7 +78,7 @@ def contest(
     if len(teams) > 1 and has_winner:
         scores = standings(episodes, spec, teams.values(), by_survival)
         found["win_rate"] = (scores > scores.topk(2).values[:, 1:]).double().mean(0).tolist()
-    if by_survival or not episodes.survivors.all():
+    if by_survival or not (spec.pools or episodes.survivors.all()):
         found["survivors"] = [float(each.sum(1).mean()) for each in living]
     return {name: dict(zip(teams, values, strict=True)) for name, values in found.items()}
 
@@ -90,9 +100,8 @@ def return_metrics(episodes: Episodes, plan: Plan, evaluating: bool = False) -> 
         f"return/teams/{name}": team_returns(episodes, spec, team) for name, team in teams.items()
     }
     series = {"return": next(iter(series.values())), **series}
-    if spec.size <= MOST_AGENTS_LISTED:
-        agents = zip(spec.agents, episodes.returns.unbind(1), strict=True)
-        series |= {f"return/agents/{agent}": returns for agent, returns in agents}
+    for agent in agents_to_list(spec):
+        series[f"return/agents/{agent}"] = episodes.returns[:, spec.index[agent]]
     steps = float(episodes.lengths.double().mean())
     metrics = {"episode_steps": steps}
     if episodes.cut.any():

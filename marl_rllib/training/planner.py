@@ -12,7 +12,7 @@ from marl_rllib.algorithms.settings import FreshSettings
 from marl_rllib.envs.batched.base import FixedLengthEnv
 from marl_rllib.envs.copies import Copies
 from marl_rllib.envs.faults import gathered_doubts
-from marl_rllib.envs.make import is_batched, make_env, refuses_a_second
+from marl_rllib.envs.make import is_batched, make_env
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spec import EnvSpec
@@ -20,13 +20,16 @@ from marl_rllib.errors import InputError, nearest
 from marl_rllib.policy.fitting import regrouped
 from marl_rllib.policy.joint import JointPolicy, columns
 from marl_rllib.seeds import seeded_globals
+from marl_rllib.torch_defaults import as_we_need_them
 from marl_rllib.training.common_reward import checked
 from marl_rllib.training.footprint import require_memory
 from marl_rllib.training.game import Game
 from marl_rllib.training.limits import require_feasible
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.probe import PROBE_STEPS, Probe, probe, same_by_turns
+from marl_rllib.training.seating import with_enough_seats
 from marl_rllib.training.settings import TrialSettings
+from marl_rllib.training.sharing import with_processes_settled
 from marl_rllib.training.speedups import speedups
 from marl_rllib.training.survey import doubt_late_pay, earns_alone, pay_for_teams, survey
 from marl_rllib.training.teams import Team, has_winner, make_teams
@@ -34,6 +37,7 @@ from marl_rllib.training.teams import Team, has_winner, make_teams
 LONGEST_WHOLE_EPISODE = 64
 CUT_ROW_STEPS = 32
 BURN_IN = 8
+USUAL_WAIT = 8
 FEWEST_EPISODES = 8
 SHORTEST_RUN_BY_TURNS = 100 * PROBE_STEPS  # to repay a second probe
 TRAINING_EVALUATION_STEPS = 1_000
@@ -47,6 +51,7 @@ def most_copies(spec: EnvSpec, with_state: bool = False) -> int:
     return max(min(AGENTS_AT_ONCE // spec.size, VALUES_AT_ONCE // max(values, 1)), 1)
 
 
+@as_we_need_them()
 def make_plan(
     trial: TrialSettings, algorithm: Mapping[str, Any], seed: int, own_code: bool = False
 ) -> Plan:
@@ -59,9 +64,14 @@ def make_plan(
         asked = {key: bool(getattr(trial.resources, key)) for key in ("compile", "cuda_graphs")}
         resources = trial.resources.model_copy(update=asked)
         trial = trial.model_copy(update={"resources": resources})
-    with gathered_doubts() as doubts:
-        plan = _probed(trial, algorithm, seed)
-    return replace(plan, warnings=(*doubts, *plan.warnings))
+
+    def planned(env: EnvSettings) -> Plan:
+        with gathered_doubts() as doubts:
+            settled = trial.model_copy(update={"env": with_processes_settled(env)})
+            plan = _probed(settled, algorithm, seed)
+        return replace(plan, warnings=(*doubts, *plan.warnings))
+
+    return with_enough_seats(trial.env, planned)
 
 
 def _probed(trial: TrialSettings, algorithm: Mapping[str, Any], seed: int) -> Plan:
@@ -70,8 +80,6 @@ def _probed(trial: TrialSettings, algorithm: Mapping[str, Any], seed: int) -> Pl
         played = survey(env, trial.env)
         if isinstance(env, Copies) and env.reseeds:
             trial = _with_env(trial, reseed=True)
-        if trial.env.processes is None and isinstance(env, Copies) and refuses_a_second(trial.env):
-            trial = _with_env(trial, processes=True)
         pay = pay_for_teams(env, played, trial.steps)
         teams = make_teams(env.spec, trial.teams, algorithm, played, pay, trial.steps)
         teams = {
@@ -160,10 +168,11 @@ def _settled(
         trial.resources.learners,
     )
     row_steps = min(row_steps, math.ceil(batch / copies)) if batch else row_steps
-    # A decision that is still open at a cut is learnt from in the next row's prefix.
-    overlap = 2 * played.longest_wait
+    # A decision that is open at a cut is learnt from in the next row. The prefix that it repeats
+    # covers the usual waits, and OpenDecisions carries the longer ones.
+    overlap = 2 * (played.longest_wait if batched else min(played.longest_wait, USUAL_WAIT))
     row_steps = rollout.steps or max(row_steps, overlap)
-    if row_steps < played.longest_wait:
+    if batched and row_steps < played.longest_wait:
         raise InputError(
             f"rollout.steps: should be at least {played.longest_wait}, the steps that an agent "
             f"waits for its turn (got {row_steps})"
@@ -193,7 +202,7 @@ def _settled(
         episodes_per_row=row_steps // lengths[0] if fits else 0,
         evaluate_every=every,
         evaluation_episodes=episodes,
-        evaluation_env=trial.evaluation_env if evaluation.env else None,
+        evaluation_env=with_processes_settled(trial.evaluation_env) if evaluation.env else None,
         evaluation_steps=evaluation.steps or 0,
         evaluation_copies=evaluation_copies,
         evaluation_samples=evaluation.sample,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.policy.team import RandomPolicy
 from marl_rllib.training.game import Episodes, Game
 from marl_rllib.training.rivalry import Pay
+from marl_rllib.training.units import Ranges
 
 PROBE_STEPS = 200
 MANY_VALUES = 2**19  # in one step's observations
@@ -29,6 +31,8 @@ class Probe:
     masked: bool  # whether an action was ever illegal
     numbers: tuple[str, ...]  # the keys of those in the infos
     paid_late: Tensor  # [N] whether each was paid while out of play
+    acted: Tensor  # [N] whether each ever had to
+    ranges: Ranges
 
     @property
     def pay(self) -> Pay:
@@ -44,10 +48,20 @@ def same_by_turns(env: BatchedEnv, played: Probe) -> bool:
     return again.seen.equal(played.seen) and again.reward.equal(played.reward)
 
 
+def checksum(obs: Tensor) -> Tensor:
+    """[N] from observations [N, O]."""
+    return obs.double() @ _weights(obs.shape[-1])
+
+
+@cache
+def _weights(size: int) -> Tensor:
+    return torch.rand(size, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+
+
 def random_game(env: BatchedEnv, seed: int, max_steps: int | None = None) -> Game:
     generator = torch.Generator().manual_seed(0)
     policy = JointPolicy(env.spec, {"all": RandomPolicy(env.spec)}, 1, generator)
-    return Game(env, policy, seed, max_steps)
+    return Game(env, policy, seed, max_steps, precise=True)
 
 
 def probe(
@@ -63,19 +77,21 @@ def probe(
     paid_late = torch.zeros(env.spec.size, dtype=torch.bool)
     rewards: list[Tensor] = []
     seen: list[Tensor] = []
-    weights = torch.rand(env.spec.obs_size, generator=torch.Generator().manual_seed(0))
     truncated, masked, ended = False, False, 0
     waited, longest_wait = torch.zeros(env.spec.size, dtype=torch.long), 0
+    acted, ranges = torch.zeros(env.spec.size, dtype=torch.bool), Ranges(env.spec)
     slots = env.spec.action_slots()
     if isinstance(env, Copies):
         env.numbers_met = {}
     while len(rewards) < steps and not enough(ended, rewards):
         move = game.step(explore=True)
         rewards.append(move.reward[0])
-        seen.append(move.after["all"].obs[0] @ weights)
+        seen.append(checksum(move.after["all"].obs[0]))
         truncated |= bool(move.truncated)
         ended += bool(move.terminated | move.truncated)
         before = move.before["all"]
+        acted |= before.acting[0]
+        ranges.add(before.obs[0], before.acting[0])
         paid_late |= (move.reward[0] != 0) & ~(before.in_play | move.after["all"].in_play)[0]
         masked |= bool((before.legal[0] != slots)[before.acting[0]].any())
         if (waiting := move.after["all"].waiting) is not None:
@@ -96,4 +112,6 @@ def probe(
         masked,
         numbers,
         paid_late,
+        acted,
+        ranges,
     )

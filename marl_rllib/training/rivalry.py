@@ -48,6 +48,7 @@ class Totals:
 class Rivalry:
     evidence: str
     constant_total: bool = False
+    sole_winner: bool = False
 
 
 def find_rivalry(
@@ -67,7 +68,7 @@ def find_rivalry(
     if left < CANCELLED:
         return Rivalry("what one of them gains, the others lose")
     if prizes and _have_one_winner(pay.episodes):
-        return Rivalry("only one of them can win an episode")
+        return Rivalry("only one of them can win an episode", sole_winner=True)
     return None
 
 

@@ -20,6 +20,8 @@ def stored_types(spec: EnvSpec, settings: ReplaySettings) -> dict[str, torch.dty
     halve = settings.replay_half_images
     obs = _narrowest((codec.space for codec in dict.fromkeys(spec.observation_codecs)), halve)
     state = torch.float32 if spec.state_space is None else _narrowest([spec.state_space], halve)
+    if settings.normalize_observations == "precise":
+        obs = state = torch.float64
     types = {"obs": obs, "history": obs, "state": state}
     if spec.continuous:
         return types | {"action": torch.float32, "last_action": torch.float32}

@@ -13,7 +13,7 @@ from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.simulators.base import RESPAWNS
 from marl_rllib.seeds import seeded_globals
-from marl_rllib.training.probe import Probe, probe, random_game
+from marl_rllib.training.probe import Probe, checksum, probe, random_game
 from marl_rllib.training.rivalry import Pay
 from marl_rllib.training.team_inference import groups_by_name, tells_enough
 from marl_rllib.training.teams import Team
@@ -107,12 +107,11 @@ def _alike(first: _Glimpse, second: _Glimpse) -> bool:
 
 def _glimpse(env: BatchedEnv, seed: int) -> _Glimpse:
     """The starts of a few episodes, with the same draws of actions whatever the seed."""
-    weights = torch.rand(env.spec.obs_size, generator=torch.Generator().manual_seed(0))
     with seeded_globals(seed, "glimpse"):
         game, seen, ended = random_game(env, seed, GLIMPSED_STEPS), [], 0
         while ended < GLIMPSED_EPISODES:
             move = game.step(explore=True)
-            seen += [move.before["all"].obs[0] @ weights, move.reward[0]]
+            seen += [checksum(move.before["all"].obs[0]), move.reward[0]]
             ended += bool(move.terminated | move.truncated)
         chance = env.simulators[0].chance() if isinstance(env, Copies) else []
     return _Glimpse(torch.stack(seen), chance)

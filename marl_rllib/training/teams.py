@@ -103,7 +103,7 @@ def make_teams(
     for name, agents in members_of(spec, given, pay).items():
         team = Team(name, spec.subset(agents), given.get(name, TeamSettings()))
         if team.learns:
-            team = _learning(team, default, steps, played.time_limit)
+            team = _learning(team, default, steps, played)
         elif team.given.frozen:
             team = _frozen(team, team.given.frozen)
         teams[name] = team
@@ -131,6 +131,8 @@ def watched_by(teams: Mapping[str, Team], name: str) -> list[str]:
 
 
 def members_of(spec: EnvSpec, given: Mapping[str, TeamSettings], pay: Pay) -> dict[str, list[str]]:
+    if spec.pools:  # a seat's rewards say nothing of any one agent's
+        pay = Pay(torch.zeros_like(pay.steps), torch.zeros_like(pay.episodes))
     inferred = infer_teams(spec.agents, pay, spec.turn_based)
     if len(inferred) == 1:
         inferred = {ONLY_TEAM: list(spec.agents)}
@@ -182,7 +184,7 @@ def _named(
     return filter(found.__contains__, spec.agents)
 
 
-def _learning(team: Team, default: Mapping[str, Any], steps: int, time_limit: int | None) -> Team:
+def _learning(team: Team, default: Mapping[str, Any], steps: int, played: Probe) -> Team:
     section = dict(team.given.algorithm or {})
     if section.setdefault("name", default["name"]) == default["name"]:
         for key, value in default.items():
@@ -200,8 +202,11 @@ def _learning(team: Team, default: Mapping[str, Any], steps: int, time_limit: in
         )
     method = method_class(algorithm)
     settings = method.Settings.parse(section, f"teams.{team.name}.algorithm").for_run(
-        steps, time_limit, team.spec
+        steps, played.time_limit, team.spec
     )
+    if settings.normalize_observations == "auto":
+        chosen = played.ranges.normalization(team.spec, settings)
+        settings = settings.model_copy(update={"normalize_observations": chosen})
     if settings.encoder == "conv" and not settings.images(team.spec.observation_space):
         raise InputError(
             f"algorithm.encoder: conv needs a Box of 2 or 3 axes, alike for all of "

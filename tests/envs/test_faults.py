@@ -127,13 +127,6 @@ def paid_late(self, seen, paid, ended):
     paid |= {"p_1": -1.0} if self.time == 3 else {}
 
 
-def respawning(*agents):
-    def bend(self, seen, paid, ended):
-        ended |= dict.fromkeys(agents, self.time == 2)
-
-    return bend
-
-
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [
@@ -141,8 +134,6 @@ def respawning(*agents):
         ({"start": lambda self, seed: new_generator(self, None)}, "ignore the seed"),
         ({"start": lambda self, seed: new_generator(self, 42)}, "ignore the seed"),
         ({"bend": paid_late}, "pays agents that have left"),
-        ({"bend": respawning("p_0")}, "a new life"),
-        ({"bend": respawning("p_0", "p_1")}, "a new life"),
         ({"close": lambda self: self.window}, "close() raised AttributeError"),
         ({"close": lambda self: sys.exit()}, "close() raised SystemExit"),
         ({"done": spaces.Box(0, 1e10, (1,))}, "make it infinite"),

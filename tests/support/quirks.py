@@ -1,6 +1,5 @@
 """A small parallel game to hang quirks on, and ways to look at it."""
 
-from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -65,7 +64,11 @@ def settings(env, **section):
     return EnvSettings(id=env, **section)
 
 
+def briefly(env, steps=16, *rest, **options):
+    return probe(env, min(steps, 16), *rest, **options)
+
+
 def planned(env, algorithm="iql", **section):
     trial = TrialSettings.parse({"env": {"id": env, **section}, "steps": 1_000})
-    with mock.patch("marl_rllib.training.survey.probe", partial(probe, steps=16)):  # for speed
+    with mock.patch("marl_rllib.training.survey.probe", briefly):  # for speed
         return make_plan(trial, {"name": algorithm, "hidden": [4]}, 0)

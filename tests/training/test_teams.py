@@ -13,6 +13,7 @@ from marl_rllib.envs.names import prefix
 from marl_rllib.policy.store import SavedPolicy
 from marl_rllib.training.game import Episodes
 from marl_rllib.training.metrics import return_metrics
+from marl_rllib.training.rivalry import Pay
 from marl_rllib.training.team_inference import infer_teams
 from tests.support.making import config, finish, rig, same, weights
 from tests.support.tuning import tuned
@@ -41,6 +42,10 @@ class Duel(ParallelEnv):
         everyone, self.agents = self.agents, []
         rewards = {"player_1": first - second, "player_2": second - first}
         return dict.fromkeys(everyone, 0), rewards, dict.fromkeys(everyone, True), {}, {}
+
+
+def inferred(agents, reward):
+    return infer_teams(agents, Pay(reward, reward[:0]), turn_based=False)
 
 
 def members(made):
@@ -74,17 +79,17 @@ def test_teams_are_inferred(env, teams):
 @pytest.mark.parametrize(("paid", "teams"), [([0, 0, 0], 2), ([1, 1, 1], 2), ([0, 1, 0], 1)])
 def test_only_identical_varying_rewards_merge_groups(paid, teams):
     reward = torch.tensor(paid).float()[:, None].expand(-1, 2)
-    assert len(infer_teams(["cat_0", "dog_0"], reward)) == teams
+    assert len(inferred(["cat_0", "dog_0"], reward)) == teams
 
 
 def test_unrelated_rewards_do_not_split_a_group_and_opposed_ones_do():
     reward, agents = torch.randn(200, 4, generator=torch.Generator().manual_seed(0)), list("abcd")
-    assert infer_teams(agents, reward) == {"team": agents}
+    assert inferred(agents, reward) == {"team": agents}
     opposed = reward[:, :1] * torch.tensor([1, -1, -2, 1]) + 50  # constant-sum, and all positive
-    assert infer_teams(agents, opposed) == {"a": ["a", "d"], "b": ["b", "c"]}
+    assert inferred(agents, opposed) == {"a": ["a", "d"], "b": ["b", "c"]}
 
 
-def test_a_common_reward_for_opposed_agents_is_warned_about(marl):
+def test_a_common_reward_for_opposed_agents_is_refused(marl):
     arguments = [
         "train",
         "--env",
@@ -93,7 +98,8 @@ def test_a_common_reward_for_opposed_agents_is_warned_about(marl):
         "teams.both.agents=player_*",
         "--dry-run",
     ]
-    assert "rewards oppose each other" in marl(*arguments, "--algo", "qmix")[2]
+    status, _, errors = marl(*arguments, "--algo", "qmix")
+    assert status == 2 and "team 'both' are rivals" in errors
     assert marl(*arguments, "--algo", "iql")[2] == ""
 
 

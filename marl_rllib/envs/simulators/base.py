@@ -53,6 +53,9 @@ class Outcome:
     truncated: Collection[Any] = ()
     next_in_turn: Collection[Any] | None = None  # at a time limit; None for all who are observed
     survivors: Collection[Any] | None = None  # where the flags do not tell
+    # Where the flags end an episode that `agents` does not: the outcome if `agents` is right.
+    if_respawning: "Outcome | None" = None
+    occupants: Mapping[str, int] = field(default_factory=dict)  # of each seat, so far
 
 
 class Simulator(ABC):
@@ -116,9 +119,13 @@ class Simulator(ABC):
             return []
         return like_masks(name for it in (self.env, inner) for name in dir(it) if name[0] != "_")
 
-    def plays_on(self, actions: dict[Any, Any]) -> bool:
-        """Whether the environment's own loop goes on, after an episode that has ended here."""
+    def plays_on(self, actions: dict[Any, Any], steps: int) -> bool:
+        """Whether the environment's own loop goes on, after flags that ended `steps` steps."""
         return False
+
+    def spaces(self, agent: Any) -> tuple[Space, Space]:
+        """Those of an agent that is named at run time: what it observes, and its actions."""
+        raise InputError(f"env.max_agents: a {self.interface} environment's agents are fixed")
 
     def close(self) -> None:
         close_safely(self.env)

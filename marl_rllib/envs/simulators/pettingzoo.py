@@ -3,15 +3,14 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from pettingzoo.utils.conversions import aec_to_parallel_wrapper
 
-from marl_rllib.envs.faults import doubt
 from marl_rllib.envs.magent import MAgent
 from marl_rllib.envs.simulators.base import (
     ALL,
-    RESPAWNS,
     About,
     Outcome,
     Simulator,
@@ -24,10 +23,13 @@ from marl_rllib.envs.simulators.base import (
     unpacked,
     without,
 )
+from marl_rllib.envs.spaces import Space
 from marl_rllib.errors import InputError
 
 STEP = ("observations", "rewards", "terminations", "truncations", "infos")
-MOST_STEPS_ON = 200
+# To see whether an episode goes on, it is played on for this many times its steps, or at least:
+TIMES_AS_LONG, LEAST_STEPS_ON = 10, 1_000
+LONGEST_DEATH = 10  # after so many more steps with every flag raised, it is over
 _DICTS = {dict, defaultdict}
 
 
@@ -48,6 +50,10 @@ class PettingZoo(Simulator):
             turn_based=self.turn_based,
         )
 
+    def spaces(self, agent: Any) -> tuple[Space, Space]:
+        (seen,), (done,) = (spaces_of(self.env, it, [agent]) for it in ("observation", "action"))
+        return seen, done
+
 
 class Parallel(PettingZoo):
     interface = "PettingZoo parallel"
@@ -55,7 +61,8 @@ class Parallel(PettingZoo):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self._magent = MAgent.inside(env)
-        self._gone: set[Any] = set()
+        self._gone: set[Any] = set()  # flagged as done, and still in `agents`
+        self._flagged: set[Any] = set()  # those, and the ones whose flags have been lowered since
         self.converted = type(env) is aec_to_parallel_wrapper
         self.by_turns = False  # whether to take a converted environment's turns here
 
@@ -70,14 +77,14 @@ class Parallel(PettingZoo):
     def reset(self, seed: int | None) -> Outcome:
         result = reset_seeded(self.env, seed)
         observations, infos = unpacked(result, "reset", "observations", "infos")
-        self._gone = set()
+        self._gone, self._flagged = set(), set()
         self._possible = list(getattr(self.env, "possible_agents", ()))
         return self._outcome(observations, infos, {}, (), ())
 
     def step(self, actions: dict[Any, Any]) -> Outcome:
         result = unpacked(self._step(actions), "step", *STEP)
         observations, rewards, ended, out, infos = result
-        if not self._gone and set(map(type, result)) <= _DICTS and none_raised(ended, out):
+        if not self._flagged and set(map(type, result)) <= _DICTS and none_raised(ended, out):
             listed = [*observations]  # most steps are like this, and need none of what follows
             if listed == [*getattr(self.env, "agents", listed)] == [*infos]:
                 return Outcome(
@@ -101,10 +108,9 @@ class Parallel(PettingZoo):
             terminated = [
                 agent for agent in terminated if ended.get(agent) or agent not in truncated
             ]
-        if self._gone and isinstance(ended, Mapping):
+        if self._gone and isinstance(ended, Mapping):  # a flag that is lowered gives a new life
             lowered = without(self._gone & ended.keys(), terminated, truncated)
-            if set(lowered) & set(getattr(self.env, "agents", ())):
-                doubt(RESPAWNS)
+            self._gone -= {agent for agent in lowered if observations.get(agent) is not None}
         rewards = by_agent(rewards, "rewards", *orders[:2], acted)
         outcome = self._outcome(observations, infos, rewards, terminated, truncated)
         if self._magent and not outcome.playing:
@@ -122,13 +128,14 @@ class Parallel(PettingZoo):
         """Some environments observe agents that are not in play, or leave them in `agents`."""
         observations = by_agent(observations, "observations")
         listed = list(getattr(self.env, "agents", observations))
-        if self._gone or terminated or truncated:  # one that was taken off the list may come back
+        if self._flagged or terminated or truncated:  # one taken off the list may come back
             self._gone = {*self._gone, *terminated, *truncated} & set(listed)
+            self._flagged = (self._flagged | self._gone) & set(listed)
         playing = without(listed, self._gone)
         for agent in playing:
             if agent not in observations:
                 raise InputError(f"agent {agent!r} is in `agents`, and has no observation")
-        return Outcome(
+        outcome = Outcome(
             observations=observations,
             playing=playing,
             expected=listed,
@@ -138,16 +145,26 @@ class Parallel(PettingZoo):
             terminated=terminated,
             truncated=truncated,
         )
+        if not listed or without(listed, self._flagged) or (truncated and not playing):
+            return outcome
+        # Every agent has died once. Many environments end like this, and leave `agents` as it is.
+        observed = playing or [agent for agent in listed if observations.get(agent) is not None]
+        if not observed or not hasattr(self.env, "agents"):
+            return replace(outcome, playing=[])
+        going_on = replace(outcome, playing=observed, terminated=without(terminated, observed))
+        return replace(outcome, playing=[], if_respawning=going_on)
 
-    def plays_on(self, actions: dict[Any, Any]) -> bool:
-        """Many leave `agents` as it is at the end. One that empties it later had not ended."""
+    def plays_on(self, actions: dict[Any, Any], steps: int) -> bool:
+        """It does if it brings an agent back to life, and empties `agents` later."""
+        revived = False
         with suppress(Exception, SystemExit):
-            for step in range(MOST_STEPS_ON):
-                if not self.env.agents:
-                    return step > 0
-                _, _, ended, *_ = self.env.step({a: actions[a] for a in self.env.agents})
-                if not step and flagged(ended, "terminations", actions):
-                    break
+            for step in range(max(TIMES_AS_LONG * steps, LEAST_STEPS_ON)):
+                if not (agents := list(self.env.agents)):
+                    return revived
+                if step >= LONGEST_DEATH and not revived:
+                    return False
+                _, _, ended, *_ = self.env.step({agent: actions[agent] for agent in agents})
+                revived |= bool(without(self.env.agents, flagged(ended, "terminations", agents)))
         return False
 
     def positions(self) -> Mapping[Any, Any]:

@@ -18,6 +18,7 @@ import numpy as np
 
 from marl_rllib.envs.faults import EnvExit, doubt, gathered_doubts, no_exit
 from marl_rllib.envs.simulators.base import About, Outcome, Simulator
+from marl_rllib.envs.spaces import Space
 from marl_rllib.errors import InputError
 
 SECONDS_TO_CLOSE = 10
@@ -89,8 +90,12 @@ class InProcess(Simulator):
     def mask_sources(self) -> list[str]:
         return list(self._ask("mask_sources")())
 
-    def plays_on(self, actions: dict[Any, Any]) -> bool:
-        return bool(self._ask("plays_on", actions)())
+    def plays_on(self, actions: dict[Any, Any], steps: int) -> bool:
+        return bool(self._ask("plays_on", actions, steps)())
+
+    def spaces(self, agent: Any) -> tuple[Space, Space]:
+        seen, done = self._ask("spaces", agent)()
+        return seen, done
 
     def close(self) -> None:
         deadline = time.monotonic() + SECONDS_TO_CLOSE

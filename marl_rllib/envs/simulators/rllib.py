@@ -19,6 +19,7 @@ from marl_rllib.envs.simulators.base import (
     without,
 )
 from marl_rllib.envs.simulators.pettingzoo import STEP
+from marl_rllib.envs.spaces import Space
 from marl_rllib.errors import InputError
 
 COMMON = "__common__"
@@ -50,6 +51,9 @@ class MultiAgent(Simulator):
             )
         except KeyError as error:
             raise InputError(f"agent {error} has no observation or action space") from None
+
+    def spaces(self, agent: Any) -> tuple[Space, Space]:
+        return self.env.get_observation_space(agent), self.env.get_action_space(agent)
 
     def reset(self, seed: int | None) -> Outcome:
         observations, infos = unpacked(
