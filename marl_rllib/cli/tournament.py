@@ -66,16 +66,22 @@ def tournament(
     from marl_rllib.runs.policies import open_saved
 
     folder.claim(FILES)
+    limit = episode_limit(experiment, [trial for _, trial in trials])
     with playing(), console(stderr=True).status("Reading") as status:
         saved = [open_saved(run.path, trial.name, checkpoint) for run, trial in trials]
         players = {name: each.in_mode(sample) for name, each in zip(names, saved, strict=True)}
         games = play_tournament(
-            players, experiment, episodes, seed, lambda text: status.update(Text(plain(text)))
+            players,
+            experiment,
+            episodes,
+            seed,
+            limit,
+            lambda text: status.update(Text(plain(text))),
         )
     results, where = Results.of(names, games), without_folders(experiment.env.name)
     content = {"env": where, "episodes": episodes, "checkpoint": checkpoint, "seats": games.seats}
     content |= {"modes": games.modes, **results.to_json()}
-    indices, limit = range(len(names)), episode_limit(experiment)
+    indices = range(len(names))
     cuts = [[games.cut[row, column] for column in indices] for row in indices]
     content |= {"episodes_cut": cuts, "max_episode_steps": limit}
     warn_of_cuts(cut := sum(games.cut.values()), episodes * len(games.cut), limit)

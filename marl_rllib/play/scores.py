@@ -1,7 +1,7 @@
 """Scores a saved policy on fresh episodes."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from typing import Any
 
@@ -15,6 +15,7 @@ from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.play.players import Match
 from marl_rllib.policy.team import TeamPolicy, in_mode
+from marl_rllib.runs.folder import Trial
 from marl_rllib.seeds import derive
 from marl_rllib.training.evaluation import play_episodes
 from marl_rllib.training.metrics import (
@@ -29,9 +30,17 @@ from marl_rllib.training.planner import most_copies
 MOST_EPISODE_STEPS = 10_000
 
 
-def episode_limit(experiment: Experiment) -> int:
-    """The step at which a scored episode is cut, if it has not ended."""
-    return experiment.evaluation.max_episode_steps or MOST_EPISODE_STEPS
+def episode_limit(experiment: Experiment, trials: Iterable[Trial] = ()) -> int:
+    """The step at which a scored episode is cut, if it has not ended.
+
+    By default, it leaves room for the episodes that the `trials` played whole in training.
+    """
+    if experiment.evaluation.max_episode_steps:
+        return experiment.evaluation.max_episode_steps
+    rows = (row for trial in trials for row in trial.metrics())
+    whole = (row for row in rows if not row.get("evaluation/cut_fraction"))
+    longest = max((row.get("evaluation/episode_steps", 0) for row in whole), default=0)
+    return max(MOST_EPISODE_STEPS, math.ceil(2 * longest))
 
 
 def with_interval(values: Tensor) -> dict[str, Any]:
@@ -49,7 +58,7 @@ def score_run(match: Match, experiment: Experiment, **play: Any) -> dict[str, An
     With several teams, the opponent plays all but one. With one, it is scored side by side.
     """
     env, saved, opponent = experiment.env, match.saved, match.opponent
-    play["max_steps"] = episode_limit(experiment)
+    play["max_steps"] = episode_limit(experiment, [match.run.trial(match.trial)])
     result = {
         "trial": match.trial,
         "checkpoint": match.checkpoint,

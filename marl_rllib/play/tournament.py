@@ -14,7 +14,7 @@ from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.play.players import Opponent, Policies, opponents_from
-from marl_rllib.play.scores import episode_limit, scoring_env
+from marl_rllib.play.scores import scoring_env
 from marl_rllib.policy.fitting import playing, regrouped
 from marl_rllib.policy.store import SavedPolicy
 from marl_rllib.policy.team import NetworkPolicy, RandomPolicy
@@ -42,6 +42,7 @@ def play_tournament(
     experiment: Experiment,
     episodes: int,
     seed: int,
+    max_steps: int,
     tell: Callable[[str], None],
 ) -> Games:
     """In the environment of `experiment`. All pairs meet the same starts."""
@@ -66,7 +67,7 @@ def play_tournament(
                 policies,
                 episodes,
                 seed=derive(seed, "scoring"),
-                max_steps=episode_limit(experiment),
+                max_steps=max_steps,
             )
             games.cut[row, column] = int(played.cut.sum())
             specs = [env.spec.subset(agents) for agents in seats]

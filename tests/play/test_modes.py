@@ -212,3 +212,15 @@ def test_a_cut_score_is_never_silent(marl, tmp_path, sampled, greedy, limit, cut
     for command in (["evaluate", sampled], tournament):
         assert ("episodes were cut" in marl(*command, *options)[1]) == bool(cut)
     assert marl("render", sampled, "--out", tmp_path / "it.gif", *options)[1].count("(cut)") == cut
+
+
+@pytest.mark.parametrize(("in_training", "cut"), [({}, 0), ({"evaluation/cut_fraction": 1}, 2)])
+def test_episodes_that_training_played_whole_are_scored_whole(
+    marl, monkeypatch, sampled, in_training, cut
+):
+    monkeypatch.setattr("marl_rllib.play.scores.MOST_EPISODE_STEPS", 10)
+    row = {"env_steps": 100, "evaluation/episode_steps": 20, **in_training}
+    Run(sampled).trial().write_metrics([row])
+    assert (
+        json.loads(marl("evaluate", sampled, "--episodes", 2, "--json")[1])["episodes_cut"] == cut
+    )
