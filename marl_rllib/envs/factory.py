@@ -3,26 +3,44 @@
 import importlib
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from marl_rllib import imports
-from marl_rllib.envs.arguments import blaming_kwargs, call, parameters
+from marl_rllib.envs.arguments import blaming_kwargs, call, parameters, takes_any_keyword
 from marl_rllib.envs.faults import close_safely, doubt, no_exit
-from marl_rllib.envs.lookup import SEAT, EnvConfig, Factory, Seat, find_factory, makers_of
+from marl_rllib.envs.kinds import OfASuite, require_one_game, suite_of
+from marl_rllib.envs.lookup import (
+    SEAT,
+    EnvConfig,
+    Factory,
+    Registered,
+    Seat,
+    find_factory,
+    makers_of,
+)
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.simulators.base import Simulator
 from marl_rllib.envs.simulators.lists import SMAC, Gymnasium
 from marl_rllib.envs.simulators.pettingzoo import Parallel, Restorable
 from marl_rllib.envs.simulators.rllib import MultiAgent
 from marl_rllib.envs.simulators.turns import AEC
+from marl_rllib.envs.suites.importing import ready_for_jax
 from marl_rllib.envs.values import as_typed, doubt_python_text, own_copy
 from marl_rllib.errors import InputError, unknown
 
 
 @no_exit
 def build_simulator(settings: EnvSettings, seat: Seat | None = None) -> Simulator:
+    """Raises OfASuite for an object that a suite's adapter runs instead."""
     SEAT.set(seat or Seat())
-    env = _construct(find_factory(settings), settings)
+    factory = find_factory(settings)
+    try:
+        env = construct(settings)
+    except InputError:
+        if not hasattr(factory, "step") and _is_a_scenario(settings):
+            raise OfASuite(settings.name, "vmas") from None
+        raise
     try:
         for wrapper in settings.wrappers:
             env = with_wrapper(env, wrapper, settings.name)
@@ -32,12 +50,38 @@ def build_simulator(settings: EnvSettings, seat: Seat | None = None) -> Simulato
         raise
 
 
-def _construct(factory: Factory, settings: EnvSettings) -> Any:
-    with blaming_kwargs(settings.name, settings.kwargs, (AssertionError, TypeError, ValueError)):
+def construct(settings: EnvSettings) -> Any:
+    """The user's object, with no wrappers."""
+    factory, errors = find_factory(settings), (AssertionError, TypeError, ValueError)
+    with blaming_kwargs(settings.name, settings.kwargs, errors), ready_for_jax():
         if _takes_a_config(factory, settings.kwargs):
             doubt_python_text("env.kwargs", settings.kwargs)
             return factory(EnvConfig(own_copy(settings.kwargs)))
         return call(factory, settings.kwargs, "env.kwargs", makers=makers_of(factory, settings))
+
+
+def own_arguments(settings: EnvSettings) -> dict[str, Any]:
+    """Those of `env.kwargs` that the factory takes."""
+    factory, kwargs = find_factory(settings), settings.kwargs
+    if takes_any_keyword(factory) or _takes_a_config(factory, kwargs):
+        return dict(kwargs)
+    return {key: value for key, value in kwargs.items() if key in parameters(factory)}
+
+
+def _is_a_scenario(settings: EnvSettings) -> bool:
+    """Whether it refused arguments only because they are for VMAS, which passes them on itself."""
+    taken = own_arguments(settings)
+    if len(taken) < len(settings.kwargs):
+        with suppress(Exception):
+            close_safely(made := construct(settings.model_copy(update={"kwargs": taken})))
+            return suite_of(made) == "vmas"
+    return False
+
+
+def is_told_its_seat(settings: EnvSettings) -> bool:
+    factory = find_factory(settings)
+    from_tune = isinstance(factory, Registered) and factory.is_tunes
+    return from_tune or _takes_a_config(factory, settings.kwargs)
 
 
 def _takes_a_config(factory: Factory, kwargs: Mapping[str, Any]) -> bool:
@@ -57,6 +101,7 @@ def with_wrapper(env: Any, wrapper: Any, env_name: str) -> Any:
         label = f"env.wrappers.{getattr(name, '__name__', name)}"
         kwargs = kwargs or {}
         if not (callable(name) or imports.is_reference(name)):  # SuperSuit takes no lists
+            require_one_game(env, env_name)
             kwargs = {
                 key: as_typed(it, {tuple}) if _is_sequence(it) else it for key, it in kwargs.items()
             }
@@ -88,6 +133,7 @@ def _find_wrapper(name: str) -> Any:
 
 def _simulator(env: Any, name: str) -> Simulator:
     """The interface is told by what the object has, so it need not inherit from anything."""
+    require_one_game(env, name)
     kinds = {kind.__name__ for kind in type(env).__mro__}
     if missing := [each for each in ("reset", "step") if not callable(getattr(env, each, None))]:
         raise InputError(

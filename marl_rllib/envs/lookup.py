@@ -16,8 +16,10 @@ from marl_rllib import imports
 from marl_rllib.envs import catalog
 from marl_rllib.envs.arguments import makers_in, takes_any_keyword
 from marl_rllib.envs.faults import no_exit
+from marl_rllib.envs.pinned import Pinned
 from marl_rllib.envs.settings import BUILT_IN, EnvSettings
 from marl_rllib.envs.suites.ids import find_in_suite
+from marl_rllib.envs.suites.importing import ready_for_jax
 from marl_rllib.errors import InputError, nearest, unknown
 
 Factory = Callable[..., Any]
@@ -36,6 +38,11 @@ class Registered:
 
     def __call__(self, **kwargs: Any) -> Any:
         return self.make(**kwargs)
+
+    @property
+    def is_tunes(self) -> bool:
+        """Whether it came from Ray Tune's registry, and so takes an EnvConfig."""
+        return isinstance(self.make, partial) and self.make.func is _with_config
 
 
 class Seat(NamedTuple):
@@ -64,11 +71,13 @@ class EnvConfig(dict[str, Any]):
 def find_factory(settings: EnvSettings) -> Factory:
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), ready_for_jax():
             warnings.filterwarnings("ignore", "The old environment creation API")
             for source in settings.imports:
                 _load(source)
             factory: Factory = settings.id if callable(settings.id) else _find(settings.id)
+        if isinstance(factory, Pinned):
+            factory = factory.function
     except InputError as error:
         raise InputError(f"env.id: {error}") from None
     if not callable(factory):

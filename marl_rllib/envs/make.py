@@ -1,23 +1,29 @@
 """From an `env` section to a batched environment."""
 
-from contextlib import closing
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from functools import partial
+from typing import Any
 
 import torch
 
+from marl_rllib import imports
 from marl_rllib.envs.arguments import call, parameters
 from marl_rllib.envs.batched.base import FixedLengthEnv
 from marl_rllib.envs.copies import Copies
-from marl_rllib.envs.factory import build_simulator
+from marl_rllib.envs.factory import build_simulator, is_told_its_seat
 from marl_rllib.envs.faults import no_exit
 from marl_rllib.envs.guard import Guarded
+from marl_rllib.envs.kinds import OfASuite
 from marl_rllib.envs.lookup import Seat, find_factory, registered
 from marl_rllib.envs.marking import marked
 from marl_rllib.envs.protocol import BatchedEnv
+from marl_rllib.envs.reservations import reserved
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.simulators.base import Simulator
 from marl_rllib.envs.simulators.process import InProcess
 from marl_rllib.envs.suites.base import SuiteEnv
+from marl_rllib.envs.suites.ids import load_adapter
+from marl_rllib.envs.suites.importing import ready_for_jax
 from marl_rllib.errors import InputError
 
 
@@ -26,11 +32,9 @@ def make_env(
     settings: EnvSettings, copies: int, device: torch.device | str = "cpu", seat: Seat | None = None
 ) -> BatchedEnv:
     """Builds `copies` copies for the runner in `seat`. Only a batched one can live on a GPU."""
-    env: BatchedEnv
-    if is_batched(settings):
-        env = _batched(settings, copies, torch.device(device))
-    else:
-        env = Copies(partial(_copy, settings, seat or Seat()), copies, settings)
+    device = torch.device(device)
+    with ready_for_jax(gpu=True) if device.type != "cpu" else nullcontext():
+        env = _built(settings, copies, device, seat or Seat())
     try:
         env.spec = marked(env.spec, settings)
     except InputError:
@@ -40,6 +44,41 @@ def make_env(
     if settings.win_by != "auto":
         env.won_by_survival = settings.win_by == "survivors"
     return env
+
+
+def _built(settings: EnvSettings, copies: int, device: torch.device, seat: Seat) -> BatchedEnv:
+    if is_batched(settings):
+        _require_no_options(settings)
+        factory = find_factory(settings)
+        with ready_for_jax():
+            env = call(factory, settings.kwargs, "env.kwargs", copies=copies, device=device)
+        return _completed(env, settings, copies, device)
+    try:
+        return _SeatedCopies(settings, copies, seat)
+    except OfASuite as found:
+        suite = found.suite
+    _require_no_options(settings)
+    env = load_adapter(f"{suite}.own").make(settings, copies, device)
+    return _completed(env, settings, copies, device)
+
+
+class _SeatedCopies(Copies):
+    """Their worker_index is theirs alone until they are closed."""
+
+    def __init__(self, settings: EnvSettings, copies: int, seat: Seat) -> None:
+        self._reservation = ExitStack()
+        seat = self._reservation.enter_context(_reserved(settings, seat))
+        super().__init__(partial(_copy, settings, seat), copies, settings)
+
+    def close(self) -> None:
+        with self._reservation:
+            super().close()
+
+
+def _reserved(settings: EnvSettings, seat: Seat) -> AbstractContextManager[Seat]:
+    if not is_told_its_seat(settings):
+        return nullcontext(seat)
+    return reserved(seat, imports.split(settings.name)[0])
 
 
 def _copy(settings: EnvSettings, seat: Seat, index: int) -> Simulator:
@@ -53,16 +92,19 @@ def _copy(settings: EnvSettings, seat: Seat, index: int) -> Simulator:
 
 
 def is_batched(settings: EnvSettings) -> bool:
+    """Whether its factory shows that it is. A user's jaxmarl or VMAS object shows it once built."""
     factory = find_factory(settings)
     inherits = isinstance(factory, type) and issubclass(factory, BatchedEnv)
     return inherits or {"copies", "device"} <= parameters(factory).keys()
 
 
-def _batched(settings: EnvSettings, copies: int, device: torch.device) -> BatchedEnv:
+def _require_no_options(settings: EnvSettings) -> None:
     for key in ("wrappers", "processes", "reseed", "max_entities"):
         if getattr(settings, key):
             raise InputError(f"env.{key}: {settings.name} is batched, and takes no {key}")
-    env = call(find_factory(settings), settings.kwargs, "env.kwargs", copies=copies, device=device)
+
+
+def _completed(env: Any, settings: EnvSettings, copies: int, device: torch.device) -> BatchedEnv:
     if isinstance(env, FixedLengthEnv) and settings.state != "observations":
         return env
     if isinstance(env, SuiteEnv):
@@ -77,7 +119,10 @@ def _batched(settings: EnvSettings, copies: int, device: torch.device) -> Batche
 def refuses_a_second(settings: EnvSettings) -> bool:
     """Whether another instance fails to start in this process, while a first is open."""
     try:
-        with closing(build_simulator(settings, Seat(vector_index=1))) as second:
+        with (
+            _reserved(settings, Seat(vector_index=1)) as seat,
+            closing(build_simulator(settings, seat)) as second,
+        ):
             no_exit(second.reset)(seed=0)
     except Exception:
         return True

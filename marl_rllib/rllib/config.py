@@ -5,9 +5,11 @@ import inspect
 import secrets
 import warnings
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+from ray import cloudpickle
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
@@ -19,7 +21,9 @@ from marl_rllib import imports
 from marl_rllib.algorithms.registry import method_class
 from marl_rllib.algorithms.settings import MethodSettings
 from marl_rllib.envs.lookup import Registered, registered
+from marl_rllib.envs.pinned import Pinned
 from marl_rllib.envs.settings import EnvSettings
+from marl_rllib.envs.suites.importing import ready_for_jax
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.rllib.learner import UNCALLED, JointLearner
 from marl_rllib.rllib.module import TeamModule, given_specs, module_spec
@@ -34,6 +38,29 @@ from marl_rllib.training.settings import EvaluationSettings, TrialSettings
 _OTHER_KEYS = {"callbacks", "create_env_on_driver", "custom_eval_function", "framework", "input"}
 _EVALUATED = {"env": "id", "env_config": "kwargs", "explore": "sample"}  # of evaluation_config
 OWN_RESOURCES = {"memory_gib", "compile", "cuda_graphs", "bf16"}
+
+
+def _why_unpicklable(value: Any) -> str:
+    try:
+        cloudpickle.dumps(value)
+    except Exception as error:
+        return str(error) or type(error).__name__
+    return ""
+
+
+def _pinned(value: Any) -> Any:
+    """Even with no workers, RLlib pickles its config."""
+    if callable(value) and (cause := _why_unpicklable(value)):
+        return Pinned(value, getattr(value, "__name__", type(value).__name__), cause)
+    return value
+
+
+def _pinned_wrappers(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(map(_pinned_wrappers, value))
+    if isinstance(value, dict):
+        return {_pinned(wrapper): kwargs for wrapper, kwargs in value.items()}
+    return _pinned(value)
 
 
 class MARLConfig(AlgorithmConfig):
@@ -82,11 +109,13 @@ class MARLConfig(AlgorithmConfig):
         The other keys of an experiment's `env` section, such as `wrappers`, go by their own names.
         """
         names = EnvSettings.model_fields.keys() - {"id", "kwargs"}
+        if "wrappers" in kwargs:
+            kwargs["wrappers"] = _pinned_wrappers(kwargs["wrappers"])
         self.env_options = self.env_options | {n: kwargs.pop(n) for n in names if n in kwargs}
         if env is not NotProvided:  # workers have not run the script that registered it
             unimported = isinstance(env, str) and not self.env_options.get("imports")
             self.env_entry = registered(env) if unimported else None
-        super().environment(env, **kwargs)
+        super().environment(_pinned(env), **kwargs)
         return self
 
     def resources(self, **kwargs: Any) -> Self:
@@ -176,11 +205,30 @@ class MARLConfig(AlgorithmConfig):
             config.__dict__.update(ignored)
         return config
 
+    def build_algo(self, *args: Any, **kwargs: Any) -> Any:
+        self._validate_pickling()  # before RLlib copies the config
+        return super().build_algo(*args, **kwargs)
+
+    def _validate_pickling(self) -> None:
+        for name, value in vars(self).items():
+            if cause := _why_unpicklable(value):
+                raise InputError(
+                    f"{name.lstrip('_')}: RLlib pickles its config, and this fails ({cause}). "
+                    "Create that object in the function or class that uses it."
+                )
+
+    def _validate_pinned(self, env: EnvSettings) -> None:
+        wrappers = (name for it in env.wrappers for name in (it if isinstance(it, dict) else [it]))
+        for each in (env.id, *wrappers):
+            if isinstance(each, Pinned) and (self.num_env_runners or env.processes):
+                raise InputError(f"env: {each.refusal}")
+
     def validate(self) -> None:
         if self.in_evaluation:  # RLlib's copy, which nothing here reads
             return
         self.settings()
-        self.trial()
+        self._validate_pinned(self.trial().env)
+        self._validate_pickling()
         if self.is_multi_agent:
             raise InputError("multi_agent(): agents train as teams here. Use teams().")
         if names := unsupported(self, self._settings_class().model_fields):
@@ -278,7 +326,9 @@ class MARLConfig(AlgorithmConfig):
             or self.learner_class is not JointLearner
             or any(each.module_class is not TeamModule for each in self._module_specs().values())
         )
-        return make_plan(self.trial(), section, seed, own_code)
+        gpu_here = self.num_gpus_per_learner and not (self.num_env_runners or self.num_learners)
+        with ready_for_jax(gpu=True) if gpu_here else nullcontext():
+            return make_plan(self.trial(), section, seed, own_code)
 
     def get_default_learner_class(self) -> type[JointLearner]:
         return JointLearner

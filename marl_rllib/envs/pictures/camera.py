@@ -105,9 +105,9 @@ def _make_drawable(settings: EnvSettings) -> BatchedEnv:
         with suppress(InputError):  # what the arguments are passed on to may not take it
             return make_env(_with_mode(settings), 1)
     env = make_env(settings, 1)
-    assert isinstance(env, Copies)
-    with suppress(AttributeError):
-        getattr(env.envs[0], "unwrapped", env.envs[0]).render_mode = MODE
+    if isinstance(env, Copies):
+        with suppress(AttributeError):
+            getattr(env.envs[0], "unwrapped", env.envs[0]).render_mode = MODE
     return env
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from marl_rllib import imports
 from marl_rllib.envs.catalog import SUITES, install_extra
+from marl_rllib.envs.suites.importing import ready_for_jax
 from marl_rllib.errors import unknown
 
 
@@ -33,12 +34,16 @@ def _adapter(prefix: str) -> Any:
             f"{prefix}/ needs {suite.package!r}, which is not installed.{install_extra(prefix)}"
         )
     try:
-        with _silence(), imports.quickly():
-            return importlib.import_module(f"{__package__}.{suite.adapter}")
+        return load_adapter(suite.adapter)
     except ImportError as error:
         raise imports.NotInstalled(
             f"{prefix}/ cannot be imported: {error}.{install_extra(prefix)}"
         ) from None
+
+
+def load_adapter(module: str) -> Any:
+    with ready_for_jax(), _silence(), imports.quickly():
+        return importlib.import_module(f"{__package__}.{module}")
 
 
 @contextmanager

@@ -212,5 +212,5 @@ _FAMILIES: dict[type, type[Rules]] = {
 }
 
 
-def rules_for(env: Any) -> Rules:
-    return next(_FAMILIES[kind] for kind in type(env).__mro__ if kind in _FAMILIES)(env)
+def family_of(env: Any) -> type[Rules] | None:
+    return next((_FAMILIES[kind] for kind in type(env).__mro__ if kind in _FAMILIES), None)

@@ -14,8 +14,9 @@ from jaxmarl.environments.smax.smax_env import MAP_NAME_TO_SCENARIO
 from marl_rllib.envs.arguments import blaming_kwargs, call, makers_in, parameters
 from marl_rllib.envs.batched.base import whole
 from marl_rllib.envs.suites.jax.env import JaxEnv
-from marl_rllib.envs.suites.jax.families import rules_for
+from marl_rllib.envs.suites.jax.families import family_of
 from marl_rllib.envs.suites.jax.gpu import JaxEnvOnGpu
+from marl_rllib.envs.suites.jax.own import Own
 from marl_rllib.envs.suites.jax.simulation import Simulation
 from marl_rllib.errors import InputError, unknown
 
@@ -49,7 +50,8 @@ def make(name: str, /, copies: int, device: torch.device, **kwargs: Any) -> JaxE
         raise InputError(f"env.id: jaxmarl/{name} is not supported: {cause}")
     if (key := repr((name, kwargs))) not in _simulations:
         with blaming_kwargs(name, kwargs), warnings.catch_warnings(action="ignore"):
-            _simulations[key] = Simulation(rules_for(_build(name, kwargs)))
+            env = _build(name, kwargs)
+            _simulations[key] = Simulation((family_of(env) or Own)(env))
     kind = JaxEnv if device.type == "cpu" else JaxEnvOnGpu
     return kind(_simulations[key], copies, device)
 

@@ -21,6 +21,10 @@ class Rules(ABC):
     def by_agent(self, values: Any) -> list[Any]:
         return [values[agent] for agent in self.agents]
 
+    def reset(self, key: Array) -> tuple[Any, Any]:
+        obs, state = self.env.reset(key)
+        return obs, state
+
     def step(self, key: Array, state: Any, actions: list[Array]) -> tuple[Any, ...]:
         """Unlike jaxmarl's `step`, it does not reset, so the final observation survives."""
         return tuple(self.env.step_env(key, state, dict(zip(self.agents, actions, strict=True))))

@@ -16,6 +16,7 @@ from torch import Tensor
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.envs.suites.jax import spaces
 from marl_rllib.envs.suites.jax.rules import Rules
+from marl_rllib.errors import InputError
 
 GENERATOR = "philox4x32"  # JAX's default takes twice as long to compile for a CPU
 # For XLA on a CPU. YNNPACK's kernels are slow on small axes: without them SMAX is twice as fast.
@@ -47,7 +48,7 @@ class Simulation:
     def __init__(self, rules: Rules) -> None:
         self.rules, env = rules, rules.env
         key = jax.eval_shape(lambda: jax.random.key(0, impl=GENERATOR))
-        obs, state = jax.eval_shape(env.reset, key)
+        obs, state = jax.eval_shape(rules.reset, key)
         bits = jax.eval_shape(jax.random.key_data, key)
         examples = zip(rules.agents, jax.eval_shape(rules.by_agent, obs), strict=True)
         self.spec = EnvSpec(
@@ -56,6 +57,10 @@ class Simulation:
             tuple(spaces.action_space(env.action_space(agent)) for agent in rules.agents),
             turn_based=rules.turn_based,
         )
+        if self.spec.continuous and not all(isinstance(it, Box) for it in self.spec.action_spaces):
+            raise InputError(
+                "its actions must be all Box, or all discrete with at most 1,024 combinations"
+            )
         world = jax.eval_shape(rules.world_state, state, jax.eval_shape(self._flattened, obs))
         if world is not None:
             space = Box(-np.inf, np.inf, world.shape)
@@ -96,7 +101,7 @@ class Simulation:
 
     def _start_one(self, key: Array) -> Frame:
         key, later = jax.random.split(key)
-        obs, state = self.rules.env.reset(key)
+        obs, state = self.rules.reset(key)
         frame = self._frame(later, state, obs, jnp.array(False))
         return self._shown(frame._replace(state=self._world_state(frame.rows, frame.obs)))
 
@@ -126,9 +131,7 @@ class Simulation:
         rules, (key, before) = self.rules, self.unpack(row)
         key, later = jax.random.split(key)
         actions = [
-            action[index, : space.low.size].reshape(space.shape)
-            if isinstance(space, Box)
-            else action[index]
+            spaces.action_value(space, action[index])
             for index, space in enumerate(self.spec.action_spaces)
         ]
         obs, after, rewards, dones, infos = rules.step(key, before, actions)
@@ -178,12 +181,13 @@ class RowCodec:
         """`like` is a tree with the shapes and types, none of them wider than 32 bits."""
         self._leaves = jax.tree.leaves(like)
         self._tree: Any = jax.tree.structure(like)
-        self.sizes = [math.prod(each.shape) for each in self._leaves]
+        self._bits = [jax.eval_shape(_bits, it) if _is_key(it) else it for it in self._leaves]
+        self.sizes = [math.prod(each.shape) for each in self._bits]
 
     def pack(self, tree: Any) -> jax.Array:
         parts = []
-        for leaf, like in zip(self._tree.flatten_up_to(tree), self._leaves, strict=True):
-            flat = jnp.asarray(leaf).astype(like.dtype).ravel()
+        for leaf, like in zip(self._tree.flatten_up_to(tree), self._bits, strict=True):
+            flat = _bits(jnp.asarray(leaf)).astype(like.dtype).ravel()
             if jnp.issubdtype(like.dtype, jnp.floating):
                 flat = flat.astype(jnp.float32).view(jnp.int32)
             parts.append(flat.astype(jnp.int32))
@@ -200,9 +204,21 @@ class RowCodec:
 
     def unpack(self, row: jax.Array) -> Any:
         leaves, start = [], 0
-        for size, like in zip(self.sizes, self._leaves, strict=True):
+        for size, like, own in zip(self.sizes, self._bits, self._leaves, strict=True):
             flat = row[start : (start := start + size)]
             if jnp.issubdtype(like.dtype, jnp.floating):
                 flat = flat.view(jnp.float32)
-            leaves.append(flat.astype(like.dtype).reshape(like.shape))
+            leaf = flat.astype(like.dtype).reshape(like.shape)
+            if _is_key(own):
+                leaf = jax.random.wrap_key_data(leaf, dtype=own.dtype)
+            leaves.append(leaf)
         return self._tree.unflatten(leaves)
+
+
+def _is_key(leaf: Any) -> bool:
+    return bool(jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key))
+
+
+def _bits(leaf: Array) -> Array:
+    """A state may hold a random key, which is no plain array."""
+    return jax.random.key_data(leaf) if _is_key(leaf) else leaf

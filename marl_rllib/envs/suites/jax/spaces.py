@@ -9,16 +9,32 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
+from marl_rllib.envs.masks import options_of
 from marl_rllib.envs.spaces import Space, keyed_leaves
 from marl_rllib.errors import InputError
 
 
 def action_space(declared: Any) -> Space:
+    if isinstance(declared, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        return declared
+    if hasattr(declared, "num_categories"):
+        return spaces.MultiDiscrete(np.asarray(declared.num_categories))
     if hasattr(declared, "n"):
         return spaces.Discrete(int(declared.n))
     if hasattr(declared, "low"):
         return _box(declared.low, declared.high, tuple(declared.shape))
-    raise InputError(f"its actions are a {type(declared).__name__}, and not Discrete or Box")
+    kind = type(declared).__name__
+    raise InputError(f"its actions are a {kind}, and not Discrete, MultiDiscrete or Box")
+
+
+def action_value(space: Any, action: Array) -> Array:
+    """As an ActionCodec decodes a choice's index, or a padded vector."""
+    if isinstance(space, spaces.Box):
+        return action[: space.low.size].reshape(space.shape)
+    picks = action
+    if space.shape:
+        picks = jnp.stack(jnp.unravel_index(action, options_of(space))).reshape(space.shape)
+    return picks + np.int32(getattr(space, "start", 0))
 
 
 def observation_space(declared: Any, example: Any) -> Space:
@@ -26,12 +42,15 @@ def observation_space(declared: Any, example: Any) -> Space:
     if isinstance(example, Mapping):
         parts = getattr(declared, "spaces", declared)
         return spaces.Dict({key: observation_space(parts[key], example[key]) for key in example})
-    if hasattr(declared, "num_categories"):
-        return spaces.MultiDiscrete(np.asarray(declared.num_categories))
-    if hasattr(declared, "n"):
+    if isinstance(example, tuple):
+        pairs = zip(getattr(declared, "spaces", declared), example, strict=True)
+        return spaces.Tuple([observation_space(*pair) for pair in pairs])
+    if np.size(counts := getattr(declared, "num_categories", ())) == example.size:
+        return spaces.MultiDiscrete(np.asarray(counts))
+    if hasattr(declared, "n") and example.size == 1:
         return spaces.Discrete(int(declared.n))
     # Overcooked declares 0 to 255 for its flags, which would be scaled as if they were pixels.
-    if example.ndim > 1:
+    if example.ndim > 1 or not hasattr(declared, "low"):
         return _box(-np.inf, np.inf, example.shape)
     return _box(np.min(declared.low), np.max(declared.high), example.shape)
 

@@ -30,11 +30,13 @@ class Vmas(SuiteEnv):
     interface = "VMAS"
 
     def __init__(
-        self, scenario: str, copies: int, device: torch.device, kwargs: Mapping[str, Any]
+        self, scenario: Any, copies: int, device: torch.device, kwargs: Mapping[str, Any]
     ) -> None:
+        """`scenario` is the name of one of VMAS's, or an instance of a user's."""
         build = partial(VMASSimulator, scenario, device=device, kwargs=kwargs)
         self.simulator, self.copies, self.device = build(copies), copies, device
-        self._regular = scenario not in IRREGULAR
+        # A user's scenario may keep its state anywhere.
+        self._regular = isinstance(scenario, str) and scenario not in IRREGULAR
         self._spares = Spares(build, copies) if self._regular and copies > 1 else None
         self.spec = self.simulator.spec
         self.join_observations("VMAS has none")
@@ -133,11 +135,16 @@ def names() -> list[str]:
     return [*vmas.scenarios, *vmas.mpe_scenarios, *vmas.debug_scenarios]
 
 
-def make(
-    scenario: str,
-    /,
+def make(scenario: str, /, copies: int, device: torch.device, **kwargs: Any) -> Vmas:
+    return make_vmas(scenario, f"vmas/{scenario}", copies, device, **kwargs)
+
+
+def make_vmas(
+    scenario: Any,
+    env_name: str,
     copies: int,
     device: torch.device,
+    /,
     continuous_actions: bool = True,
     max_steps: int | None = 100,
     **kwargs: Any,
@@ -149,6 +156,6 @@ def make(
             f"env.kwargs.continuous_actions: should be true or false (got {continuous_actions!r})"
         )
     limit = None if max_steps is None else whole("max_steps", max_steps, 1, 10**7)
-    with blaming_kwargs(f"vmas/{scenario}", kwargs):
+    with blaming_kwargs(env_name, kwargs):
         given = {"continuous_actions": continuous_actions, "max_steps": limit, **kwargs}
         return Vmas(scenario, copies, device, given)
