@@ -2,7 +2,7 @@
 
 import hashlib
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -32,14 +32,33 @@ def seed_globals(seed: int, *stream: str | int) -> None:
     value = derive(seed, *stream)
     random.seed(value)
     np.random.seed(value % 2**32)  # noqa: NPY002
-    torch.default_generator.manual_seed(value)
+    for each in _torch_globals():
+        each.manual_seed(value)
+
+
+def _torch_globals() -> list[torch.Generator]:
+    """The GPUs have none until this process uses one."""
+    return [torch.default_generator, *torch.cuda.default_generators]
+
+
+@contextmanager
+def seeded(generators: Sequence[torch.Generator], seed: int) -> Iterator[None]:
+    """Seeds them for a while, after which they go on as before."""
+    states = [each.get_state() for each in generators]
+    for each in generators:
+        each.manual_seed(seed)
+    try:
+        yield
+    finally:
+        for each, state in zip(generators, states, strict=True):
+            each.set_state(state)
 
 
 @contextmanager
 def seeded_globals(seed: int, *stream: str | int) -> Iterator[None]:
     """seed_globals() for a while, after which the caller's streams go on as before."""
     python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
-    with torch.random.fork_rng(devices=[]):
+    with seeded(_torch_globals(), seed):
         seed_globals(seed, *stream)
         try:
             yield

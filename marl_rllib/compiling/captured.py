@@ -56,8 +56,9 @@ class _Pieces:
 
     def begin(self) -> None:
         self._graph = torch.cuda.CUDAGraph()
-        for generator in self._generators:
-            self._graph.register_generator_state(generator)
+        if torch.__version__ < "2.14.dev":  # later ones register a generator as it first draws
+            for generator in self._generators:
+                self._graph.register_generator_state(generator)
         # Other threads, such as JAX's, may use the GPU meanwhile.
         self._graph.capture_begin(self._pool, capture_error_mode="thread_local")
 

@@ -25,6 +25,8 @@ READS |= {"nonzero", "argwhere", "unique", "unique_consecutive", "bincount", "ma
 READS |= {"equal", "allclose", "__format__"}
 UNSEEN = {"__set__", "untyped_storage", "_has_compatible_shallow_copy_type", "_parse_to"}
 SHAPED_BY_OTHERS = {"view_as", "expand_as", "reshape_as"}
+DRAWS = {"rand", "randn", "randint", "randperm", "normal", "multinomial", "bernoulli"}
+DRAWS |= {"rand_like", "randn_like", "randint_like", "uniform_", "normal_", "random_"}
 MIXED = "Expected all tensors to be on the same device, but found cuda:0 and cpu"
 
 
@@ -65,6 +67,7 @@ class Device(TorchFunctionMode):
         super().__init__()
         self.waits = Counter()  # by the product's line that caused them
         self.launches = 0  # of graphs
+        self.generator = Generator(GPU)  # for the draws that name none
         self.graph, self.warns = None, False
         self.call, self.working = None, True  # outside any call, it is autograd that works
 
@@ -140,8 +143,10 @@ class Device(TorchFunctionMode):
         if (generator := kwargs.get("generator")) is not None:
             if (generator.device == GPU) != there:
                 raise RuntimeError(f"{name}: the generator is on {generator.device}")
-            if there and self.graph and generator not in self.graph.generators:
-                raise RuntimeError(f"{name}: the generator is not registered with the graph")
+            if there and self.graph:
+                self.graph.draws_from(generator)
+        elif there and name in DRAWS:
+            kwargs["generator"] = self.generator
         return partial(work, *args, **kwargs), there
 
     def _checked(self, name, args, tensors):
@@ -232,6 +237,8 @@ def pretend_cuda():
     cuda = {
         "is_available": lambda: True,
         "init": lambda: None,
+        "default_generators": (device.generator,),
+        "manual_seed_all": device.generator.manual_seed,
         "device_count": lambda: 1,
         "current_device": lambda: 0,
         "get_device_name": lambda _=None: NAME,

@@ -14,11 +14,19 @@ _READS = {torch.ops.aten._local_scalar_dense.default, torch.ops.aten.nonzero.def
 
 class Graph:
     def __init__(self, device):
-        self.device, self.generators, self.operations = device, [], []
+        self.device, self.operations = device, []
+        self.generators = {device.generator: device.generator.get_state()}
+        self._registers_itself = torch.__version__ >= "2.14.dev"
 
     def register_generator_state(self, generator):
         assert generator.device.type == "cuda"
-        self.generators.append(generator)
+        assert not self._registers_itself, "deprecated since torch 2.14"
+        self.generators[generator] = generator.get_state()
+
+    def draws_from(self, generator):
+        if generator not in self.generators and not self._registers_itself:
+            raise RuntimeError("the generator is not registered with the graph")
+        self.generators.setdefault(generator, generator.get_state())
 
     def capture_begin(self, pool, capture_error_mode):
         assert self.device.graph is None, "one graph is captured at a time"
@@ -42,7 +50,6 @@ class Recording(TorchDispatchMode):
     def __init__(self, graph, device):
         super().__init__()
         self._graph, self._device, self._written = graph, device, []
-        self._streams = [each.get_state() for each in graph.generators]
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         with torch._C.DisableTorchFunction():
@@ -72,5 +79,5 @@ class Recording(TorchDispatchMode):
         with torch._C.DisableTorchFunction():
             for tensor, value in reversed(self._written):
                 tensor.data.copy_(value)
-        for generator, state in zip(self._graph.generators, self._streams, strict=True):
+        for generator, state in self._graph.generators.items():
             generator.set_state(state)

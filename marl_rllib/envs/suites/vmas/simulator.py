@@ -1,13 +1,13 @@
 """One VMAS simulator, with a random stream of its own and all agents in one tensor."""
 
+import linecache
 import random
 import re
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import reduce
 from operator import getitem
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,14 @@ from vmas.simulator.environment import Environment
 from marl_rllib.envs.spaces import keyed_leaves
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import unknown
+from marl_rllib.seeds import seeded
 
 
 class VMASSimulator:
     def __init__(
-        self, scenario: str, copies: int, device: torch.device, kwargs: Mapping[str, Any]
+        self, scenario: Any, copies: int, device: torch.device, kwargs: Mapping[str, Any]
     ) -> None:
+        self._device = device
         self.seed(0)  # some scenarios draw as they are built, and all instances should be alike
         with self.running(), warnings.catch_warnings(record=True) as warned:
             warnings.simplefilter("always")
@@ -49,13 +51,24 @@ class VMASSimulator:
     @contextmanager
     def running(self) -> Iterator[None]:
         """For every call into VMAS, whose instances would otherwise share one random stream."""
-        shared = Environment.vmas_random_state
+        shared, on_gpu = Environment.vmas_random_state, self._gpu_stream()
         others, shared[:] = shared[:], self.stream
         try:
-            with torch.inference_mode():  # which trims each of its thousands of small operations
+            # Inference mode trims each of its thousands of small operations.
+            with on_gpu, torch.inference_mode():
                 yield
         finally:
             self.stream, shared[:] = shared[:], others
+
+    def _gpu_stream(self) -> AbstractContextManager[None]:
+        """VMAS's stream covers only the CPU. It seeds the GPU's, which so needs no saving."""
+        if self._device.type == "cpu":
+            return nullcontext()
+        seeds = random.Random(0)
+        seeds.setstate(self.stream[2])
+        seed, self.stream[2] = seeds.getrandbits(63), seeds.getstate()
+        torch.cuda.init()
+        return seeded(torch.cuda.default_generators, seed)
 
     def saved_stream(self) -> list[Any]:
         of_torch, (kind, words, *rest), of_python = self.stream
@@ -78,6 +91,6 @@ class VMASSimulator:
 
 def _arguments(scenario: Any) -> list[str]:
     """Scenarios take **kwargs, so only their source names what they read."""
-    source = Path(scenario.make_world.__code__.co_filename).read_text(encoding="utf-8")
-    own = re.findall(r"kwargs\.(?:pop|get)\(\s*\"(\w+)\"", source)
+    source = "".join(linecache.getlines(scenario.make_world.__code__.co_filename))
+    own = re.findall(r"kwargs\.(?:pop|get)\(\s*[\"'](\w+)", source)
     return [*own, "continuous_actions", "max_steps"]
