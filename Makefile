@@ -1,14 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOWEST := .venv/lowest
+NEWEST := .venv/newest
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: install demo test test-all test-ci test-cluster test-gpu test-lowest lint reference site
+.PHONY: install demo test test-all test-ci test-cluster test-gpu test-lowest test-newest lint reference site
 
 install: .venv/installed
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 15) else "Python 3.11 to 3.14 is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
@@ -48,6 +49,14 @@ test-lowest:
 	  | sed -E 's/(\[.*\])?>=/==/$(if $(TORCH),; s/^torch==.*/torch==$(TORCH)/)' > $(LOWEST)/floors.txt
 	$(LOWEST)/bin/pip install --quiet --constraint $(LOWEST)/floors.txt --editable '.[test]'
 	$(LOWEST)/bin/pytest -m 'not slow' -k 'not (jaxmarl or mamujoco or vmas)'
+
+# With the newest versions that pyproject.toml admits, which is what a plain `pip install .` gets.
+# TORCH=2.13.0 takes that torch instead.
+test-newest:
+	$(PYTHON) -m venv --clear $(NEWEST)
+	$(NEWEST)/bin/pip install --quiet $(if $(TORCH),torch==$(TORCH)) --editable '.[jaxmarl,mamujoco,test,vmas]'
+	$(NEWEST)/bin/pip list | grep -E '^(jax|ray|torch) '
+	$(NEWEST)/bin/pytest -m 'not slow'
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """Whether this process can use a GPU, and what a device is called."""
 
+import platform
 import warnings
 from dataclasses import dataclass
 
@@ -13,10 +14,13 @@ class Gpu:
     name: str = "GPU"
     free_bytes: int = 0
     fault: str = ""  # why torch cannot use it
+    cuda: bool = True  # Ray also counts Apple's as a GPU
 
 
 def try_gpu(device: torch.device | str = "cuda") -> Gpu:
     """Runs a kernel. On too old a card, torch.cuda.is_available() holds and every kernel fails."""
+    if platform.system() == "Darwin":
+        return Gpu(fault="training uses only CUDA's GPUs, and a Mac has none.", cuda=False)
     try:
         with warnings.catch_warnings(action="ignore"):
             torch.cuda.init()
@@ -30,7 +34,8 @@ def try_gpu(device: torch.device | str = "cuda") -> Gpu:
 
 def require_usable(gpu: Gpu) -> None:
     if gpu.fault:
-        raise InputError(f"resources.gpus: {gpu.fault} Set it to 0, or install another torch.")
+        cure = "Set it to 0, or install another torch." if gpu.cuda else "Set it to 0."
+        raise InputError(f"resources.gpus: {gpu.fault} {cure}")
 
 
 def device_name(device: torch.device) -> str:
