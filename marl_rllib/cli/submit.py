@@ -73,7 +73,9 @@ def submit(
 
     with tempfile.TemporaryDirectory() as scratch:
         runtime_env = working_dir.runtime_env(root, Path(scratch))
+        console().print(working_dir.describe(runtime_env))
         if text:
+            console().print("  and the experiment's settings, with any secret in them")
             staged = Path(runtime_env["working_dir"]) / _EXPERIMENT
             staged.parent.mkdir()
             staged.write_text(text, encoding="utf-8")

@@ -16,6 +16,7 @@ from pathspec import GitIgnoreSpec
 from marl_rllib.errors import InputError, unknown
 
 MOST_BYTES = 100 << 20  # the largest upload that Ray's job server takes
+MOST_LISTED = 40  # files; of more, the folders at the top are listed instead
 _COUNTING_SECONDS = 1  # once a folder is known to be too large, how long to seek its largest items
 _LONGEST_KEY_FILE = 64 << 10
 
@@ -55,6 +56,35 @@ def runtime_env(root: Path, scratch: Path) -> dict[str, Any]:
             raise InputError(f"{folder.root / name} cannot be uploaded: {error.strerror}") from None
     variables = {"MARL_CODE_ROOT": str(folder.root), "RAY_CHDIR_TO_TRIAL_DIR": "0"}
     return {"working_dir": str(staging), "env_vars": variables}
+
+
+def describe(made: Mapping[str, Any]) -> str:
+    """What a `runtime_env` would upload, for the user to read before it goes."""
+    staging = Path(made["working_dir"])
+    files = sorted(each for each in staging.rglob("*") if each.is_file())
+    counts, sizes = Counter[str](), Counter[str]()
+    for file in files:
+        name = file.relative_to(staging)
+        in_a_folder = len(files) > MOST_LISTED and len(name.parts) > 1
+        entry = f"{name.parts[0]}/" if in_a_folder else str(name)
+        counts[entry] += 1
+        sizes[entry] += file.stat().st_size
+    root = made["env_vars"]["MARL_CODE_ROOT"]
+    lines = [f"Uploading {_files(len(files))} ({_size(sizes.total())}) from {root}"]
+    for entry, count in counts.items():
+        inside = f"{_files(count)}, " if entry.endswith("/") else ""
+        lines.append(f"  {entry} ({inside}{_size(sizes[entry])})")
+    return "\n".join(lines)
+
+
+def _files(count: int) -> str:
+    return "1 file" if count == 1 else f"{count:,} files"
+
+
+def _size(size: int) -> str:
+    if size < 2**10:
+        return f"{size} B"
+    return f"{size / 2**10:.1f} KiB" if size < 2**20 else f"{size / 2**20:,.1f} MiB"
 
 
 def require_inside(experiment: Mapping[str, Any], root: Path) -> None:
@@ -102,7 +132,7 @@ def _within_limit(folder: "_Folder") -> list[Path]:
         if total > MOST_BYTES and time.monotonic() > deadline:
             break
     if total > MOST_BYTES:
-        largest = ", ".join(f"{name} ({n / 2**20:,.1f} MiB)" for name, n in sizes.most_common(3))
+        largest = ", ".join(f"{name} ({_size(n)})" for name, n in sizes.most_common(3))
         raise InputError(
             f"{folder.root} holds more than the {MOST_BYTES >> 20} MiB that Ray uploads. Largest: "
             f"{largest}. List what the cluster does not need in a .gitignore or .rayignore there."

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from marl_rllib import InputError
-from marl_rllib.launch.working_dir import MOST_BYTES, require_inside, runtime_env
+from marl_rllib.launch.working_dir import MOST_BYTES, describe, require_inside, runtime_env
 
 
 @pytest.fixture
@@ -38,6 +38,15 @@ def test_code_and_data_go_and_the_rest_stays(root, tmp_path):
     write(root, "project-1a2b.json", text='{"private_key": "-----BEGIN PRIVATE KEY-----"}')
     os.mkfifo(root / "pipe")
     assert shipped(root, tmp_path) == going
+
+
+def test_many_files_are_listed_by_their_folders(root, tmp_path):
+    write(root, "env.py", "token.txt", *(f"maps/{n}/a.txt" for n in range(50)))
+    assert describe(runtime_env(root, tmp_path / "scratch")).splitlines() == [
+        f"Uploading 51 files (51 B) from {root}",
+        "  env.py (1 B)",
+        "  maps/ (50 files, 50 B)",
+    ]
 
 
 def test_the_runtime_env_takes_nothing_from_the_environment(root, tmp_path, monkeypatch):

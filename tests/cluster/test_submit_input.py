@@ -42,6 +42,27 @@ def test_bad_input_is_refused(marl, nowhere, arguments, message):
     assert status == 2 and message in errors and "secret@" not in errors, errors
 
 
+def test_the_upload_is_listed_before_it_is_sent(marl, nowhere, tmp_path, monkeypatch, capsys):
+    said = []
+
+    class Client:
+        def submit_job(self, **job):
+            said.extend(capsys.readouterr().out.splitlines())
+            return job["submission_id"]
+
+    monkeypatch.setattr("marl_rllib.launch.ray_jobs._client", lambda url: Client())
+    (tmp_path / "project" / "maps").mkdir()
+    (tmp_path / "project" / "maps" / "a.txt").write_bytes(bytes(2048))
+    (tmp_path / "project" / ".env").write_text("KEY=made-up")
+    assert marl("submit", EXPERIMENT, "--out", "/a", "--address", nowhere, "--detach")[0] == 0
+    assert said == [
+        f"Uploading 2 files (2.0 KiB) from {tmp_path / 'project'}",
+        "  exp.yaml (38 B)",
+        "  maps/a.txt (2.0 KiB)",
+        "  and the experiment's settings, with any secret in them",
+    ]
+
+
 def test_a_mistake_is_found_without_ray(nowhere):
     arguments = ["-m", "marl_rllib", "submit", EXPERIMENT, "--address", nowhere]
     done = subprocess.run([sys.executable, "-Ximporttime", *arguments], capture_output=True)
