@@ -34,7 +34,7 @@ def report(
             show_default="random, where opponents learnt",
         ),
     ] = None,
-    sample: SampleOption = False,
+    sample: SampleOption = None,
     metric: Annotated[
         str | None,
         typer.Option(
@@ -64,10 +64,6 @@ def report(
     for run in given or runs:
         place = locate(run)
         if found := [] if (place / MANIFEST).exists() else find_results(place):
-            if found[0].parent.resolve() == (folder.path / "results").resolve():
-                raise InputError(
-                    f"A new report in {out} would replace {run}. Choose another --out."
-                )
             files |= {str(file.resolve()): file for file in found}
             continue
         try:
@@ -90,7 +86,7 @@ def report(
     if not opened and not stored:
         raise InputError("\n".join(skipped))
     rules = Terms(episodes, checkpoint, sample, env, against)
-    given_terms = vars(rules).items() - vars(Terms(100, "best", False, None, None)).items()
+    given_terms = vars(rules).items() - vars(Terms(100, "best", None, None, None)).items()
     if not opened and any(given_terms - vars(each.stored).items() for each in stored):
         raise InputError("Result files hold no policy, so they cannot be scored in another way.")
     with playing(), console(stderr=True).status("Reading") as status:

@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from marl_rllib import imports
+from marl_rllib.runs.folder import MANIFEST
 
 MOST_FILES = 1_000
 
@@ -40,7 +41,9 @@ def _parts(path: Path, seen: set[Path]) -> Iterator[bytes]:
     if path.resolve() in seen:
         return
     seen.add(path.resolve())
-    if path.is_dir():
+    if path.is_dir() and (path / MANIFEST).is_file():  # a run, whose manifest has its id
+        yield from _parts(path / MANIFEST, seen)
+    elif path.is_dir():
         for each in sorted(path.iterdir()):
             if not each.name.startswith((".", "__pycache__")):
                 yield from (each.name.encode(errors="replace") + it for it in _parts(each, seen))

@@ -1,5 +1,6 @@
 """The experiment file's keys."""
 
+import copy
 import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -16,7 +17,7 @@ from marl_rllib.experiment.tune_settings import MOST_TRIALS, TuneSettings
 from marl_rllib.settings import Count, Natural, Numbers, OneOrMore, Positive, Settings
 from marl_rllib.tracking.settings import WandbSettings
 from marl_rllib.training.settings import TrialSettings
-from marl_rllib.training.team_settings import Frozen, TeamSettings, algorithm_section
+from marl_rllib.training.team_settings import SavedSource, TeamSettings, algorithm_section
 
 if TYPE_CHECKING:
     from marl_rllib.algorithms.settings import MethodSettings
@@ -55,7 +56,7 @@ class Experiment(TrialSettings):
     seed: Annotated[tuple[Natural, ...], Field(min_length=1, max_length=1_000), Numbers] = (0,)
     """A seed, or a list of them for one trial each."""
     checkpoint: CheckpointSettings = CheckpointSettings()
-    init_from: Frozen | None = None
+    init_from: SavedSource | None = None
     """Start from another run's weights, and not from random ones."""
     stages: Annotated[tuple[Stage, ...], Field(max_length=MOST_STAGES), OneOrMore] = ()
     """A curriculum: a list of changes, each with the step or the score that starts it."""
@@ -105,7 +106,13 @@ class Experiment(TrialSettings):
     @classmethod
     def _keeps_a_stored_runs_defaults(cls, data: Any) -> Any:
         stored = isinstance(data, Mapping) and data.keys() >= IN_FULL
-        return {"defaults": 1, **data} if stored else data
+        if not stored:
+            return data
+        data = {"defaults": 1, **copy.deepcopy(dict(data))}
+        for team in data["teams"].values() if isinstance(data.get("teams"), dict) else ():
+            if isinstance(team, dict) and isinstance(team.get("frozen"), dict):
+                team["frozen"].setdefault("sample", False)  # as all were before there was a choice
+        return data
 
     @field_validator("seed")
     @classmethod
@@ -161,7 +168,8 @@ class Experiment(TrialSettings):
                 catalog.precheck({"name": self.algorithm_name, **own}, f"teams.{name}.algorithm")
 
     def to_yaml(self, in_full: bool = True) -> str:
-        data = self.model_dump(exclude_defaults=not in_full) | {"format": self.format}
+        data: dict[str, Any] = self.model_dump(exclude_defaults=not in_full)
+        data |= {"format": self.format}
         data |= {"steps": self.steps, "seed": self.seed, "name": self.name}
         if tune := self.tune.model_dump(exclude_defaults=True):
             data["tune"] = tune
@@ -174,6 +182,9 @@ class Experiment(TrialSettings):
         data["teams"] = {
             name: team.model_dump(exclude_defaults=True) for name, team in self.teams.items()
         }
+        for name, team in self.teams.items():
+            if team.frozen:  # a stored run that lacks the key is from before it
+                data["teams"][name]["frozen"]["sample"] = team.frozen.sample
         first = {key: data[key] for key in ("format", "name", "env", "algorithm", "steps", "seed")}
         # The last key takes one line, so a file that is cut anywhere lacks it, or is not YAML.
         last = "callbacks" if in_full else "teams"

@@ -97,7 +97,7 @@ def build(
     if len(runs) == sources == 1:
         title = runs[0].manifest.get("name", "Report")
     texts[PAGE] = _page(title, parts, rules if runs else None, sorted(texts))
-    texts |= result_files.of_tasks(tasks, rules)
+    texts |= result_files.of_tasks(tasks, rules, folder.results)
     folder.write({name: text.encode() for name, text in texts.items()} | _figure_files(parts))
     return parts
 

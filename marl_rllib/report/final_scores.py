@@ -13,7 +13,7 @@ from marl_rllib.policy.store import SavedPolicy
 from marl_rllib.policy.team import TeamPolicy
 from marl_rllib.redaction import scrubbed
 from marl_rllib.report.curves import points
-from marl_rllib.report.metrics import RETURN
+from marl_rllib.report.metrics import CUT, RETURN
 from marl_rllib.report.records import Record, Terms
 from marl_rllib.report.referee import Referee
 from marl_rllib.report.tasks import Task
@@ -28,6 +28,7 @@ class CrossPlay:
     names: list[str]
     returns: list[list[float]]
     win_rates: list[list[float]]
+    cut: list[list[float]]  # the share of episodes
     by_seed: bool  # or else by method
 
 
@@ -84,11 +85,14 @@ def _score(task: Task, record: Record, referee: Referee) -> None:
     own, (name, stand_ins) = _lineup(task, saved), _stand_ins(task, saved, referee)
     if stand_ins.keys() == own.keys():  # with nobody to play against, they are scored beside it
         if task.baseline is None:
-            values = referee.play(record, own | stand_ins).get(task.metric)
-            task.baseline = (name, statistics.fmean(values)) if values else None
+            played = referee.play(record, own | stand_ins)
+            if values := played.get(task.metric):
+                cut = " (cut)" if any(played[CUT]) else ""
+                task.baseline = (name + cut, statistics.fmean(values))
     else:
         own, task.against = own | stand_ins, name
     record.episodes, record.policy_steps = referee.play(record, own), saved.env_steps
+    record.sampled = next(iter(own.values())).in_mode(referee.rules.sample).sampled
     if task.metric not in record.episodes:  # such as a loss, which playing does not give
         logged = points(record, task.logged(task.metric))[2].tolist()
         record.episodes[task.metric] = logged[-1:]
@@ -122,13 +126,13 @@ def cross_play(task: Task, referee: Referee) -> CrossPlay | None:
         players = {f"seed {record.seed}": [record] for record in methods[0].scored}
     names = list(players)[:MOST_PLAYERS]
     cells = [[_match(task, players[a], players[b], referee) for b in names] for a in names]
-    returns, win_rates = ([[cell[index] for cell in row] for row in cells] for index in (0, 1))
-    return CrossPlay(names, returns, win_rates, by_seed)
+    returns, win_rates, cut = ([[cell[n] for cell in row] for row in cells] for n in range(3))
+    return CrossPlay(names, returns, win_rates, cut, by_seed)
 
 
 def _match(
     task: Task, ours: Sequence[Record], theirs: Sequence[Record], referee: Referee
-) -> tuple[float, float]:
+) -> tuple[float, float, float]:
     """Each seed meets the other side's next, and so not the opponent that it trained with."""
     pairs, results = max(len(ours), len(theirs)), []
     for index in range(pairs):
@@ -139,4 +143,5 @@ def _match(
     return (
         statistics.fmean(value for result in results for value in result[RETURN]),
         statistics.fmean(result[f"win_rate/{task.side[0]}"][0] for result in results),
+        statistics.fmean(value for result in results for value in result[CUT]),
     )

@@ -12,15 +12,20 @@ from marl_rllib.storage import Place, Source, locate
 
 FORMAT = 1
 RESULT = ".result.json"
-_PLAIN = re.compile(r"(figures/|results/)?\w[\w.-]*")
+_PLAIN = re.compile(r"(figures/)?\w[\w.-]*")
 
 
 class Folder:
-    """Keeps a list of what it wrote, and replaces or removes nothing else."""
+    """Keeps a list of what it wrote, and replaces or removes nothing else.
+
+    Result files are not on the list. They are never removed, and their names are chosen so that
+    none replaces another trial's.
+    """
 
     def __init__(self, path: Source, kind: str = "report") -> None:
         self.path, self._kind = locate(path), kind
         self._own = self.path / f".marl-{kind}"
+        self.results = self.path / "results"
         self.cache, self._list = self._own / "scores", self._own / "files.json"
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"--out: {path} is a file, and a {kind} is a folder.")
@@ -45,7 +50,7 @@ class Folder:
                     "Move it, or choose another --out."
                 )
         try:
-            inner = (self.cache, self.path / "figures", self.path / "results")
+            inner = (self.cache, self.path / "figures", self.results)
             for folder in inner if self._kind == "report" else (self._own,):
                 folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -53,12 +58,13 @@ class Folder:
 
     def write(self, files: Mapping[str, bytes]) -> None:
         """Also removes what an earlier report wrote and this one lacks, unless it was edited."""
-        self.claim(files)
+        listed = {name: each for name, each in files.items() if not name.endswith(RESULT)}
+        self.claim(listed)
         for name in self._written.keys() - files.keys():
             with suppress(FileNotFoundError):
                 if digest((self.path / name).read_bytes()) == self._written[name]:
                     (self.path / name).unlink()
-        self._written = {name: digest(content) for name, content in files.items()}
+        self._written = {name: digest(content) for name, content in listed.items()}
         # The list comes first, so that files from an interrupted report count as ours.
         write_json(self._list, {"format": FORMAT, "files": self._written})
         for name, content in files.items():

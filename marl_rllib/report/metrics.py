@@ -6,7 +6,9 @@ from typing import Any
 
 RETURN, WINS = "return", "info/won"
 EVALUATION = "evaluation/"
-COUNTERS = ("env_steps", "seconds", "stage")
+CUT = "cut"  # 1 for an episode that was stopped before its end, and else 0
+CUT_FRACTION = "cut_fraction"
+COUNTERS = ("env_steps", "seconds", "stage", CUT_FRACTION)
 
 
 def canonical(name: str) -> str:

@@ -1,28 +1,37 @@
 """Short names that tell tasks and methods apart, and file names made from them."""
 
-import json
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from itertools import chain, count
 from typing import Any
 
-from marl_rllib.redaction import without_folders, without_secrets
+from marl_rllib.redaction import without_folders
+from marl_rllib.report.hidden import Flat, as_shown, identity
 from marl_rllib.tracking.progress import describe, short
 
 MOST_KEYS = 3
-Flat = dict[str, Any]  # by dotted key
 
 
-def flat(section: Mapping[Any, Any], path: str = "") -> Flat:
-    found: Flat = {}
-    for key, value in section.items():
-        name = f"{path}{key}"
-        found |= flat(value, f"{name}.") if isinstance(value, dict) else {name: value}
-    return found
+class Names:
+    """Gives one name to each thing, though what is shown of two may be the same."""
 
+    def __init__(self, suffix: str = " #{}") -> None:
+        self._suffix = suffix
+        self._given: dict[object, str] = {}
+        self._taken: set[str] = set()
 
-def identity(value: Any) -> str:
-    return json.dumps(value, sort_keys=True, default=str)
+    def keep(self, thing: object, name: str) -> None:
+        self._given.setdefault(thing, name)
+        self._taken.add(name.lower())
+
+    def of(self, thing: object, text: str) -> str:
+        """A text that came before, in any letter case, gets a number."""
+        if thing not in self._given:
+            text = one_line(text)
+            numbered = chain([text], (text + self._suffix.format(number) for number in count(2)))
+            self.keep(thing, next(it for it in numbered if it.lower() not in self._taken))
+        return self._given[thing]
 
 
 def within(key: str, sections: Iterable[str]) -> bool:
@@ -34,7 +43,9 @@ def differing(settings: Sequence[Flat]) -> list[str]:
     return [key for key in keys if len({identity(each.get(key)) for each in settings}) > 1]
 
 
-def labels(bases: Sequence[str], settings: Sequence[Flat], swept: Collection[str]) -> list[str]:
+def labels(
+    bases: Sequence[str], settings: Sequence[Flat], swept: Collection[str], names: Names
+) -> list[str]:
     """Each base, followed by what sets it apart from the others of that base."""
     keys = {
         base: _telling(
@@ -42,10 +53,12 @@ def labels(bases: Sequence[str], settings: Sequence[Flat], swept: Collection[str
         )
         for base in set(bases)
     }
-    return distinct(
-        f"{base} {in_words({key: each[key] for key in keys[base] if key in each})}"
-        for base, each in zip(bases, settings, strict=True)
-    )
+    found, seen = [], Counter[str]()
+    for base, each in zip(bases, settings, strict=True):
+        telling = {key: each[key] for key in keys[base] if key in each}
+        seen[thing := identity([base, telling])] += 1
+        found.append(names.of((thing, seen[thing]), f"{base} {in_words(telling)}"))
+    return found
 
 
 def _telling(settings: Sequence[Flat], swept: Collection[str]) -> list[str]:
@@ -72,7 +85,7 @@ def in_words(settings: Flat) -> str:
             return len(value)
         return short(value) if key in ("steps", "extended_to") and isinstance(value, int) else value
 
-    shown = without_folders(without_secrets(settings)).items()
+    shown = without_folders(as_shown(settings)).items()
     return describe({k.removeprefix("env.").removeprefix("kwargs."): brief(k, v) for k, v in shown})
 
 
@@ -81,16 +94,14 @@ def one_line(text: str) -> str:
 
 
 def distinct(names: Iterable[str], suffix: str = " #{}") -> list[str]:
-    """A name that came before, in any letter case, gets a number."""
-    taken: dict[str, str] = {}
-    for name in map(one_line, names):
-        numbered = chain([name], (name + suffix.format(number) for number in count(2)))
-        free = next(each for each in numbered if each.lower() not in taken)
-        taken[free.lower()] = free
-    return list(taken.values())
+    given = Names(suffix)
+    return [given.of(index, name) for index, name in enumerate(names)]
+
+
+def slug(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]+", "-", name)[:100].strip("-")
 
 
 def slugs(names: Iterable[str]) -> list[str]:
     """Parts of file names. `all` is kept for the figures across tasks."""
-    plain = (re.sub(r"[^A-Za-z0-9_]+", "-", name)[:100].strip("-") or "task" for name in names)
-    return distinct(["all", *plain], "-{}")[1:]
+    return distinct(["all", *(slug(name) or "task" for name in names)], "-{}")[1:]

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from marl_rllib.envs.settings import EnvSettings
@@ -12,7 +12,9 @@ from marl_rllib.experiment.schema import Experiment
 from marl_rllib.experiment.stages import at_stage
 from marl_rllib.experiment.tune_settings import TuneSettings
 from marl_rllib.redaction import scrubbed
-from marl_rllib.report.metrics import RETURN, is_reported
+from marl_rllib.report.hidden import Flat
+from marl_rllib.report.metrics import CUT, RETURN, is_reported
+from marl_rllib.report.settings import as_received, flat, given_defaults
 from marl_rllib.runs.folder import CONFIG, Row, Run
 from marl_rllib.storage import Place
 
@@ -23,7 +25,7 @@ class Terms:
 
     episodes: int
     checkpoint: str
-    sample: bool
+    sample: bool | None  # with None, each policy plays in its own mode
     env: str | None
     against: str | None
 
@@ -45,13 +47,17 @@ class Record:
     extended_to: int | None = None
     setting: str = ""
     params: dict[str, Any] = field(default_factory=dict)
-    experiment: Experiment | None = None
+    run_id: str = ""
+    experiment: Experiment | None = None  # with the environment of its last stage
+    settings: Flat = field(default_factory=dict)  # the same, to compare
+    defaults: list[str] = field(default_factory=list)  # the keys of those that repeat a default
     policy_folder: Place | None = None  # if it has a policy
     stored: Terms | None = None  # how a result file was scored
     metric: str = RETURN  # its task's
     episodes: dict[str, list[float]] = field(default_factory=dict)  # fresh ones' values, by metric
     from_logs: list[str] = field(default_factory=list)  # metrics that have only their last value
     policy_steps: int | None = None
+    sampled: bool = False  # the mode that it was scored in
     problem: str = ""  # why it has no score
 
     @property
@@ -70,6 +76,17 @@ class Record:
     @property
     def score(self) -> float | None:
         return self.mean(self.metric)
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether its score comes from episodes that were stopped before their end."""
+        return bool(self.mean(CUT)) and self.metric not in self.from_logs
+
+    @property
+    def stages_left(self) -> int:
+        """The stages of its curriculum that it has not reached."""
+        reached = max((int(row.get("stage", 0)) for row in self.rows), default=0)
+        return len(self.config.stages) - reached
 
     def mean(self, metric: str) -> float | None:
         return statistics.fmean(values) if (values := self.episodes.get(metric)) else None
@@ -98,7 +115,7 @@ def _records(run: Run, tell: Callable[[str], None], metric: str | None) -> Itera
         return
     for fault in filter(None, (run.fault, *(it for each in run.trials for it in each.faults()))):
         tell(fault)
-    configs = {"": whole}
+    described: dict[str, dict[str, Any]] = {}  # by setting
     for trial, status in zip(run.trials, run.status(), strict=True):
         rows = [{k: v for k, v in row.items() if is_reported(k, metric)} for row in trial.metrics()]
         record = Record(
@@ -110,6 +127,7 @@ def _records(run: Run, tell: Callable[[str], None], metric: str | None) -> Itera
             made_with={key: run.manifest.get(key) for key in ("git", "versions")}
             | {"device": status["device"]},
             extended_to=run.manifest.get("last_step"),
+            run_id=run.id,
             setting=trial.setting,
             params=trial.params or {},
             policy_folder=trial.policy_folder if trial.has_policy() else None,
@@ -121,11 +139,20 @@ def _records(run: Run, tell: Callable[[str], None], metric: str | None) -> Itera
             )
         else:
             try:
-                if trial.setting not in configs:
-                    configs[trial.setting] = read_stored(run.config_of(trial))
-                stage = int(rows[-1].get("stage", 0)) if rows else 0
-                config = configs[trial.setting]  # seeds in any stage are of one method
-                record.experiment = config.model_copy(update={"env": at_stage(config, stage).env})
+                if trial.setting not in described:
+                    config = read_stored(run.config_of(trial)) if trial.setting else whole
+                    described[trial.setting] = _described(config)
+                record = replace(record, **described[trial.setting])
             except InputError as error:
                 record.problem = scrubbed(str(error))
         yield record
+
+
+def _described(config: Experiment) -> dict[str, Any]:
+    """A curriculum is a way to learn its last stage, so every seed is scored there."""
+    last = config.model_copy(update={"env": at_stage(config, len(config.stages)).env})
+    settings = flat(as_received(last))
+    if config.stages:  # where it starts is part of the method
+        first = as_received(config)["env"]
+        settings |= flat({key: first[key] for key in ("id", "kwargs", "wrappers")}, "first_stage.")
+    return {"experiment": last, "settings": settings, "defaults": given_defaults(last.env)}

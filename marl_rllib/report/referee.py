@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from contextlib import closing, suppress
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
@@ -11,25 +12,25 @@ import safetensors.torch
 from marl_rllib import imports
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.experiment.named_files import named_path
 from marl_rllib.files import write_atomically
 from marl_rllib.play.players import open_opponent, opponents_from
-from marl_rllib.play.scores import MOST_EPISODE_STEPS, score, scoring_env
+from marl_rllib.play.scores import episode_limit, score, scoring_env
 from marl_rllib.policy.fitting import regrouped
 from marl_rllib.policy.store import SavedPolicy
-from marl_rllib.policy.team import RandomPolicy, TeamPolicy
+from marl_rllib.policy.team import RandomPolicy, TeamPolicy, in_mode
 from marl_rllib.report import metrics
 from marl_rllib.report.folder import digest
-from marl_rllib.report.names import identity
+from marl_rllib.report.hidden import identity, shared, texts_in
 from marl_rllib.report.records import Record, Terms
+from marl_rllib.report.settings import is_from_a_suite, plain
+from marl_rllib.runs.policies import open_saved
 from marl_rllib.storage import Place
-
-_CACHE_FORMAT = 2
 
 
 class Referee:
     def __init__(self, rules: Terms, cache: Place) -> None:
         self.rules, self._cache = rules, cache
-        self._version = metadata.version("marl-rllib")
         self._opened: dict[Record, SavedPolicy] = {}
         self._opponents: dict[str, dict[str, TeamPolicy]] = {}
 
@@ -37,7 +38,7 @@ class Referee:
         """Once, since a trial that is running replaces its files."""
         if record not in self._opened:
             assert record.policy_folder
-            self._opened[record] = SavedPolicy.open(record.policy_folder, self.rules.checkpoint)
+            self._opened[record] = open_saved(record.policy_folder, None, self.rules.checkpoint)
         return self._opened[record]
 
     def opponents(self, against: str, teams: Mapping[str, EnvSpec]) -> dict[str, TeamPolicy]:
@@ -57,14 +58,14 @@ class Referee:
     ) -> dict[str, list[float]]:
         """Each metric's values in `record`'s environment, from starts that follow from its seed."""
         env, seed = self.rules.env_of(record.config), record.seed
-        episodes, sample = episodes or self.rules.episodes, self.rules.sample
-        longest = record.config.evaluation.max_episode_steps or MOST_EPISODE_STEPS
-        players = list(map(_fingerprint, policies.values()))
-        facts = [self._version, _CACHE_FORMAT, env.model_dump(), _code(env), players]
-        key = digest(identity([*facts, episodes, seed, longest, sample]).encode())
-        file = self._cache / f"{key}.json"
-        with suppress(FileNotFoundError, ValueError, TypeError):
-            return dict(json.loads(file.read_bytes()))
+        episodes, longest = episodes or self.rules.episodes, episode_limit(record.config)
+        policies, file = in_mode(policies, self.rules.sample), None
+        if _needs_only_packages(env, policies):
+            players = [[name, _fingerprint(policy)] for name, policy in policies.items()]
+            facts = [_installed(), env.model_dump(), players, episodes, seed, longest]
+            file = self._cache / f"{digest(repr(facts).encode())}.json"
+            with suppress(FileNotFoundError, ValueError, TypeError):
+                return dict(json.loads(file.read_bytes()))
         with closing(scoring_env(env, self.open(record).spec, episodes)) as instance:
             scores = score(
                 instance,
@@ -72,21 +73,38 @@ class Referee:
                 episodes=episodes,
                 seed=seed,
                 max_steps=longest,
-                sample=sample,
                 in_full=True,
             )
-        write_atomically(file, json.dumps(result := metrics.of_scores(scores)))
+        result = metrics.of_scores(scores)
+        if file:
+            write_atomically(file, json.dumps(result))
         return result
+
+
+def _needs_only_packages(env: EnvSettings, policies: Mapping[str, TeamPolicy]) -> bool:
+    """A user's code may read any file, variable or server, so its scores are never remembered."""
+    given = [env.kwargs, env.wrappers, env.imports]
+    points_outside = any(imports.is_reference(it) or named_path(it) for it in texts_in(given))
+    own_network = any(
+        not isinstance(policy, RandomPolicy) and policy.blueprint.has_own_code
+        for policy in policies.values()
+    )
+    private = shared("env.kwargs", plain(env.kwargs)) != plain(env.kwargs)
+    return is_from_a_suite(env.name) and not (
+        env.imports or points_outside or own_network or private
+    )
+
+
+@cache
+def _installed() -> list[str]:
+    """Every package's version, and this one's code, which a checkout changes within a version."""
+    versions = sorted(f"{each.name} {each.version}" for each in metadata.distributions())
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return [*versions, digest(b"".join(map(Path.read_bytes, sources)))]
 
 
 def _fingerprint(policy: TeamPolicy) -> object:
     if isinstance(policy, RandomPolicy):
         return policy.spec.agents
     weights = {name: each.contiguous().clone() for name, each in policy.state_dict().items()}
-    return [policy.blueprint.to_json(), digest(safetensors.torch.save(weights))]
-
-
-def _code(env: EnvSettings) -> str | None:
-    """An environment in a file is another one once that is edited."""
-    file = Path(imports.split(env.name)[0])
-    return digest(file.read_bytes()) if file.suffix == ".py" and file.is_file() else None
+    return [policy.blueprint.to_json(), policy.mode, digest(safetensors.torch.save(weights))]

@@ -1,28 +1,34 @@
 """Result files: a trial's scores, curves and settings, which a report can take for the trial."""
 
+import copy
 import json
+import re
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
+from contextlib import suppress
+from dataclasses import asdict, replace
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.experiment.schema import Experiment
-from marl_rllib.files import DamagedFile, read_versioned
-from marl_rllib.redaction import scrubbed, without_folders, without_secrets
+from marl_rllib.files import UNREADABLE, DamagedFile, read_versioned
+from marl_rllib.redaction import WITHHELD, scrubbed, without_folders, without_secrets
 from marl_rllib.report import metrics
 from marl_rllib.report.curves import points, spaced
-from marl_rllib.report.folder import RESULT
-from marl_rllib.report.names import slugs
+from marl_rllib.report.folder import RESULT, digest, find_results
+from marl_rllib.report.hidden import Flat, Hidden, Unsigned, hidden, identity, texts_in
+from marl_rllib.report.names import Names, slug, slugs, within
 from marl_rllib.report.records import Record, Terms
+from marl_rllib.report.settings import as_received, as_written, flat
 from marl_rllib.report.tasks import Task
 from marl_rllib.runs.folder import Row
 from marl_rllib.storage import Place
 
-FORMAT = 1
+FORMAT = 2
 MOST_POINTS = 50
 _Steps = Annotated[int, Field(ge=0, le=10**15)]
+_FACTS = ("seed", "state", "env_steps", "seconds", "extended_to", "policy_steps", "from_logs")
 
 
 class _Result(BaseModel):
@@ -38,21 +44,38 @@ class _Result(BaseModel):
     episodes: dict[str, list[FiniteFloat]]
     curves: dict[str, list[tuple[_Steps, FiniteFloat, FiniteFloat]]]  # steps, seconds and the value
     experiment: dict[str, Any]
+    # From format 2 on:
+    hidden: dict[str, Hidden] = {}  # by dotted key
+    first_stage: Flat = {}
+    defaults: list[str] = []
 
 
 def read(file: Place) -> Record:
     """Runs none of the code that the file names."""
+    content = read_versioned(file, FORMAT)
     try:
-        result = _Result.model_validate(read_versioned(file, FORMAT))
+        result = _Result.model_validate(content)
     except ValidationError as error:
         raise DamagedFile(f"{file} is damaged, at `{error.errors()[0]['loc'][0]}`.") from None
+    first_format = int(content["format"]) == 1
     try:
-        experiment = Experiment.parse(result.experiment)
+        experiment = Experiment.parse(
+            _from_first_format(result.experiment) if first_format else result.experiment
+        )
+        _ = experiment.evaluation_env  # which is checked when it is first asked for
         for name, team in experiment.teams.items():
             if team.same_as and team.same_as not in experiment.teams:
                 raise unknown("team", team.same_as, experiment.teams, f"teams.{name}.same_as")
     except InputError as error:
         raise DamagedFile(scrubbed(f"{file} is left out. {error}")) from None
+    settings = flat(as_written(experiment)) | flat(asdict(result.scored), "scored.")
+    if first_format:
+        settings |= flat({"env": {"metrics": result.experiment.get("env", {}).get("metrics", {})}})
+        settings = {key: _unsigned(key, value, file) for key, value in settings.items()}
+    else:
+        settings |= result.first_stage
+        settings = {k: v for k, v in settings.items() if not within(k, result.hidden)}
+        settings |= result.hidden
     rows: dict[int, Row] = {}
     for name, curve in result.curves.items():
         for steps, seconds, value in curve:
@@ -63,47 +86,107 @@ def read(file: Place) -> Record:
         tune=experiment.tune,
         rows=[rows[steps] for steps in sorted(rows)],
         experiment=experiment,
+        settings=settings,
         stored=result.scored,
-        **result.model_dump(exclude={"scored", "curves", "experiment"}),
+        sampled=bool(result.scored.sample),
+        **result.model_dump(include={*_FACTS, "made_with", "episodes", "defaults"}),
     )
 
 
-def of_tasks(tasks: Iterable[Task], terms: Terms) -> Iterator[tuple[str, str]]:
-    """The name and the text of a file for each trial that this report scored."""
+def _from_first_format(experiment: dict[str, Any]) -> dict[str, Any]:
+    """It took what stood under a name such as keys_collected for a secret.
+
+    Its frozen teams were greedy.
+    """
+    experiment = copy.deepcopy(experiment)
+    with suppress(*UNREADABLE):  # the parser names the fault
+        for env in (experiment["env"], experiment["evaluation"].get("env", {})):
+            for key in ("metrics", "entities"):
+                if WITHHELD in identity(env.get(key)):
+                    del env[key]
+        for team in experiment["teams"].values():
+            if team.get("frozen"):
+                team["frozen"]["sample"] = False
+    return experiment
+
+
+def _unsigned(key: str, value: Any, file: Place) -> Any:
+    """In format 1, only the number in a file's name tells settings that look the same apart."""
+    label = slug(f"{key.rpartition('.')[2]} {value}")
+    numbered = re.search(rf"{re.escape(label)}-(\d+)-", file.name)
+    number, texts = numbered[1] if numbered else "", list(texts_in(value))
+    names_file = "kwargs" in key and any(re.fullmatch(r"[^/]+\.[A-Za-z]\w*", it) for it in texts)
+    if names_file or key.endswith("frozen.run") or WITHHELD in identity(value):
+        return Unsigned(value, f"{file.parent.resolve()} {number}")  # another report's may differ
+    return Unsigned(value, number) if number or any(".py" in it for it in texts) else value
+
+
+def of_tasks(tasks: Iterable[Task], terms: Terms, folder: Place) -> Iterator[tuple[str, str]]:
+    """The name and the text of a file for each trial that this report scored.
+
+    A file in `folder` may be all that is left of its trial, so only that trial's replaces it.
+    """
+    names, known = Names("-{}"), dict[str, Hidden]()
+    for file in find_results(folder):
+        trial, stem = None, file.name.removesuffix(RESULT)
+        with suppress(InputError):
+            trial = read_versioned(file, FORMAT).get("trial")
+        names.keep(trial if isinstance(trial, str) else file, stem)
     for task in tasks:
-        for method, slug in zip(task.methods, slugs(it.name for it in task.methods), strict=True):
-            for record in (each for each in method.scored if not each.stored):
-                name = f"results/{task.slug}-{slug}-seed-{record.seed}{RESULT}"
-                yield name, _text(record, task, terms)
+        for method, part in zip(task.methods, slugs(it.name for it in task.methods), strict=True):
+            scored = [record for record in method.scored if not record.stored]
+            described: dict[tuple[str, str], dict[str, Any]] = {}
+            for record in scored:
+                if (setting := (record.source, record.setting)) not in described:
+                    described[setting] = _described(record, terms, known)
+                content = _content(record, task, terms, described[setting])
+                name = names.of(content["trial"], f"{task.slug}-{part}-seed-{record.seed}")
+                lines = (
+                    f'"{k}": {json.dumps(v, separators=(",", ":"))}' for k, v in content.items()
+                )
+                yield f"{folder.name}/{name}{RESULT}", "{\n" + ",\n".join(lines) + "\n}\n"
 
 
-def _text(record: Record, task: Task, terms: Terms) -> str:
-    kept = dict.fromkeys([metrics.RETURN, task.metric, *task.info])
-    names = [task.logged(metric) for metric in kept] + ["stage"]
+def _described(record: Record, terms: Terms, known: dict[str, Hidden]) -> dict[str, Any]:
+    """Its settings as they may be shared, and what it takes to compare the rest.
+
+    `known` saves reading the same files for each setting of a sweep.
+    """
+    settings = record.settings | {"scored.env": terms.env, "scored.against": terms.against}
+    found = {}
+    for key, value in settings.items():
+        if (pair := identity([key, value])) not in known:
+            known[pair] = hidden(key, value)
+        found[key] = known[pair]
+    return {
+        "experiment": without_folders(without_secrets(as_received(record.config)))
+        | {"tune": record.tune.model_dump(include={"metric", "mode", "target"})},
+        "first_stage": {key: it.shown for key, it in found.items() if within(key, ["first_stage"])},
+        "hidden": {key: asdict(it) for key, it in found.items() if it.signature or it.contents},
+        "defaults": record.defaults,
+    }
+
+
+def _content(record: Record, task: Task, terms: Terms, described: dict[str, Any]) -> dict[str, Any]:
+    kept = dict.fromkeys([metrics.RETURN, task.metric, *task.all_info])
+    names = [task.logged(metric) for metric in kept]
+    names += ["stage", metrics.EVALUATION + metrics.CUT_FRACTION]
     names.append(metrics.logged(task.metric, task.side))  # for beside a run without evaluations
     names += [metrics.logged(metrics.RETURN, [team]) for team in task.teams]  # to tell allies
-    curves = {name: each for name in names if (each := _curve(record, name))}
-    experiment = record.config.model_dump(mode="json", exclude={"wandb", "tune"})
-    facts: tuple[str, ...] = (
-        "seed",
-        "state",
-        "env_steps",
-        "seconds",
-        "extended_to",
-        "policy_steps",
-    )
-    facts += ("from_logs", "made_with")
-    content = {
+    if record.mean(metrics.CUT):
+        kept[metrics.CUT] = None
+    # A run may have been copied and then changed, or extended.
+    trial = [record.run_id, record.trial, record.extended_to, described["experiment"]]
+    trial.append([it["signature"] for k, it in described["hidden"].items() if "scored." not in k])
+    return {
         "format": FORMAT,
-        **{name: getattr(record, name) for name in facts},
-        "scored": without_folders(without_secrets(asdict(terms))),
+        "trial": digest(identity(trial).encode())[:16],
+        **{name: getattr(record, name) for name in (*_FACTS, "made_with")},
+        "scored": without_folders(without_secrets(asdict(replace(terms, sample=record.sampled)))),
         "episodes": {k: list(map(_rounded, v)) for k, v in record.episodes.items() if k in kept},
-        "curves": curves,
-        "experiment": without_folders(without_secrets(experiment))
-        | {"tune": record.tune.model_dump(include={"metric", "mode", "target"})},
+        "curves": {name: each for name in names if (each := _curve(record, name))},
+        **described,
     }
-    lines = (f'"{key}": {json.dumps(it, separators=(",", ":"))}' for key, it in content.items())
-    return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
 def _curve(record: Record, name: str) -> list[list[float]]:

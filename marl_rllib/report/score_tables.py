@@ -14,8 +14,9 @@ from marl_rllib.redaction import without_secrets
 from marl_rllib.report.comparison import Comparison
 from marl_rllib.report.curves import Curve, curve_of
 from marl_rllib.report.final_scores import CrossPlay
-from marl_rllib.report.metrics import RETURN
-from marl_rllib.report.names import differing, identity
+from marl_rllib.report.hidden import as_shown, identity
+from marl_rllib.report.metrics import CUT, RETURN
+from marl_rllib.report.names import differing
 from marl_rllib.report.records import Record
 from marl_rllib.report.stats import Array, Estimate
 from marl_rllib.report.tables import Cell, Table
@@ -28,22 +29,38 @@ def scores(comparisons: Mapping[Task, Comparison]) -> Table:
     rows: Rows = []
     for task, comparison in comparisons.items():
         where = [task.name, task.scored_on, task.against]
-        for method in task.ranked:
+        for method in task.scored:
             trials, name = method.scored, method.name
             unfinished = sum(record.state != "done" for record in trials)
             steps = round(statistics.fmean(record.env_steps for record in trials))
             seconds = statistics.fmean(record.seconds for record in trials)
-            estimates = comparison.means[name], comparison.iqms[name]
+            within = comparison
+            if name not in comparison.scores:  # it is cut, and compared with no other
+                within = Comparison(task.name, {name: [method.scores]})
+            estimates = within.means[name], within.iqms[name]
             counts = len(trials), unfinished or None
             own = where
             if terms := trials[0].stored:
                 own = [task.name, terms.env or "", terms.against or "random" * bool(task.against)]
-            rows.append([*own, name, *counts, *estimates, steps, seconds, task.metric])
+            how = [task.metric, _actions(trials), _cut(trials)]
+            rows.append([*own, name, *counts, *estimates, steps, seconds, *how])
         if task.baseline:
             name, value = task.baseline
-            rows.append([*where, name, None, None, Estimate(value), None, None, None, task.metric])
+            cells = [Estimate(value), None, None, None, task.metric, None, None]
+            rows.append([*where, name, None, None, *cells])
     columns = "task scored_on against method seeds unfinished mean iqm env_steps seconds metric"
-    return Table(columns.split(), rows, ("mean", "iqm"))
+    return Table([*columns.split(), "actions", "cut_fraction"], rows, ("mean", "iqm"))
+
+
+def _actions(records: Sequence[Record]) -> str:
+    modes = {"sampled" if it.sampled else "greedy" for it in records if it.score is not None}
+    return " and ".join(sorted(modes))
+
+
+def _cut(records: Sequence[Record]) -> float | None:
+    if not any(record.is_cut for record in records):
+        return None
+    return statistics.fmean(record.mean(CUT) or 0 for record in records)
 
 
 def aggregate(comparison: Comparison) -> Table:
@@ -65,18 +82,22 @@ def improvements(comparisons: Iterable[Comparison]) -> Table:
 
 def cross_plays(matrices: Mapping[Task, CrossPlay]) -> Table:
     rows: Rows = [
-        [task.name, player, opponent, matrix.returns[row][column], matrix.win_rates[row][column]]
+        [
+            *(task.name, player, opponent),
+            *(matrix.returns[row][column], matrix.win_rates[row][column]),
+            matrix.cut[row][column] or None,
+        ]
         for task, matrix in matrices.items()
         for row, player in enumerate(matrix.names)
         for column, opponent in enumerate(matrix.names)
     ]
-    return Table(["task", "player", "opponent", "return", "win_rate"], rows)
+    return Table(["task", "player", "opponent", "return", "win_rate", "cut_fraction"], rows)
 
 
 def trials(records: Iterable[Record], tasks: Sequence[Task]) -> Table:
     """Also those that have no score."""
     names = {r: [t.name, m.name] for t in tasks for m in t.methods for r in m.records}
-    others = [RETURN, *_info(tasks)]
+    others = [RETURN, *sorted({name for task in tasks for name in task.all_info})]
     rows: Rows = [
         [
             *names.get(it, ["", ""]),
@@ -84,20 +105,18 @@ def trials(records: Iterable[Record], tasks: Sequence[Task]) -> Table:
             *(it.policy_steps, len(it.returns), it.score),
             _deviation(it.episodes.get(it.metric, [])),
             json.dumps(without_secrets(it.params), ensure_ascii=False) if it.params else "",
-            *(it.problem, it.metric, *map(it.mean, others)),
+            *(it.problem, it.metric, *map(it.mean, others), _actions([it]), _cut([it])),
         ]
         for it in records
     ]
     columns = "task method run trial seed state env_steps seconds policy_steps episodes score std"
-    return Table([*columns.split(), "params", "note", "metric", *others], rows)
+    return Table(
+        [*columns.split(), "params", "note", "metric", *others, "actions", "cut_fraction"], rows
+    )
 
 
 def _deviation(values: Sequence[float]) -> float | None:
     return statistics.stdev(values) if len(values) > 1 else None
-
-
-def _info(tasks: Iterable[Task]) -> list[str]:
-    return sorted({name for task in tasks for name in task.info})
 
 
 def differences(task: Task) -> Table:
@@ -112,14 +131,15 @@ def differences(task: Task) -> Table:
 
 
 def listed(settings: Mapping[str, Any]) -> str:
-    shown = without_secrets(settings).items()
+    shown = as_shown(dict(settings)).items()
     return ", ".join(f"{k}={v if isinstance(v, str) else identity(v)}" for k, v in shown)
 
 
 def curves(by_task: Mapping[Task, Mapping[str, Curve]]) -> Table:
     rows: Rows = []
-    others = [RETURN, *_info(by_task)]
+    others = [RETURN, *sorted({name for task in by_task for name in task.info})]
     for task, by_method in by_task.items():
+        comparable = [RETURN, *task.info]
         for method in (each for each in task.methods if each.name in by_method):
             curve, where = (
                 by_method[method.name],
@@ -127,7 +147,8 @@ def curves(by_task: Mapping[Task, Mapping[str, Curve]]) -> Table:
             )
             counts = np.isfinite(curve.seeds).sum(0).tolist()
             parts = zip(*(each.tolist() for each in curve.band if each is not None), strict=True)
-            means = [_at(curve.steps, curve_of(method, task.logged(name))) for name in others]
+            own = {name: curve_of(method, task.logged(name)) for name in comparable}
+            means = [_at(curve.steps, own.get(name)) for name in others]
             for steps, seconds, count, part, *rest in zip(
                 curve.steps, curve.seconds, counts, parts, *means, strict=True
             ):
@@ -148,7 +169,9 @@ def marl_eval(tasks: Sequence[Task]) -> dict[str, Any]:
     """marl-eval looks names up in lower case, and expects the same run names everywhere."""
     found: dict[str, Any] = {}
     for task in tasks:
-        suite = re.split(r"[./]", task.settings["env.id"].removeprefix("gym:").split(":")[0])[0]
+        suite = re.split(
+            r"[./]", task.records[0].config.env.name.removeprefix("gym:").split(":")[0]
+        )[0]
         names = {each: task.logged(each) for each in (RETURN, task.metric, *task.info)}
         for method in task.ranked:
             runs = {f"run_{n}": _run(each, names) for n, each in enumerate(method.scored, 1)}

@@ -13,12 +13,13 @@ from marl_rllib.report import figures, metrics, score_tables
 from marl_rllib.report.comparison import Comparison
 from marl_rllib.report.curves import Curve
 from marl_rllib.report.final_scores import CrossPlay
+from marl_rllib.report.hidden import Flat, as_shown, identity, revealed
 from marl_rllib.report.records import Record, Terms
 from marl_rllib.report.stats import FEWEST_SEEDS
 from marl_rllib.report.style import Look, Picture
 from marl_rllib.report.sweeps import score_by_key
 from marl_rllib.report.tables import Table
-from marl_rllib.report.tasks import Task
+from marl_rllib.report.tasks import Task, Variant
 from marl_rllib.tracking.progress import unequal_budgets
 
 MOST_FAULTS = 10
@@ -45,7 +46,11 @@ def of_task(
     looks: Looks,
     rules: Terms,
 ) -> Section:
-    given = {k: v for k, v in task.settings.items() if v not in (None, []) and ".agents" not in k}
+    given = {
+        k: v
+        for k, v in as_shown(task.settings).items()
+        if v not in (None, []) and ".agents" not in k
+    }
     text = f"Trained on {given.pop('env.id')}"
     text += f", with {score_tables.listed(given)}." if given else "."
     text += f" Scored on {task.scored_on}." * bool(task.scored_on)
@@ -58,6 +63,7 @@ def of_task(
     section.pictures += _curves(task, curves, looks) if curves else ()
     if len(task.ranked) > 1 or any(len(method.scored) > 1 for method in task.ranked):
         label = measure if measure == task.metric else measure.capitalize()
+        label += ", in cut episodes" if task.ranked[0].is_cut else ""
         label += f" against {without_folders(task.against)}" * bool(task.against)
         label += f" on {without_folders(task.scored_on)}" * bool(task.scored_on)
         figure = figures.final_scores(comparison, label, looks, task.baseline)
@@ -73,6 +79,8 @@ def of_task(
             else "Each seed meets the other side's next seed."
         )
         section.pictures.append(Picture.of(figure, f"{task.slug}-cross-play", caption))
+        if any(map(any, matrix.cut)):
+            section.notes.append("Some episodes of cross-play were cut. cross-play.csv has which.")
     return section
 
 
@@ -124,23 +132,23 @@ def _notes(task: Task, rules: Terms) -> Iterator[str]:
         yield warning
     if any(task.metric in it.from_logs for it in task.records):
         yield f"Playing does not give {task.metric}, so scores are its last value in training."
+    yield from _cut_notes(task)
+    if short := [it for it in task.records if it.score is not None and it.stages_left > 0]:
+        yield (f"Never trained in the curriculum's last stage: {_some([it.name for it in short])}.")
+    if task.has_lookalike:
+        yield "A task of the same name differs in a secret, a folder, or what a file holds."
+    for name in sorted(set(task.all_info) - set(task.info)):
+        how = " and ".join(sorted(task.reductions(name)))
+        yield f"{name} is not compared, since env.metrics takes it as {how} in different trials."
     terms = {it.name: it.records[0].stored or rules for it in task.ranked}
-    if unlike := len({replace(each, episodes=0) for each in terms.values()}) > 1:
-        ways = {_options(each): name for name, each in terms.items()}
-        listed = "; ".join(f"{name} with {options}" for options, name in ways.items())
+    ways = revealed([_way(method, rules) for method in task.ranked])
+    if unlike := len(set(map(identity, ways))) > 1:
+        names = {identity(way): name for way, name in zip(ways, terms, strict=True)}.values()
+        listed = "; ".join(f"{name} with {_options(terms[name])}" for name in names)
         yield f"Not all were scored in the same way: {listed}."
     elif task.ranked and all(it.stored for it in task.records):
-        yield f"These are result files, scored with {_options(next(iter(terms.values())))}."
-    drawn = [
-        it.name
-        for it in task.ranked
-        if it.records[0].config.evaluation.sample and not terms[it.name].sample
-    ]
-    if drawn:
-        yield (
-            f"Scored greedily, though evaluations in training drew their actions: {_some(drawn)}. "
-            "Add --sample to score like those."
-        )
+        options = dict.fromkeys(map(_options, terms.values()))
+        yield f"These are result files, scored with {', or '.join(options)}."
     if task.learning_opponents and task.against and not unlike:
         yield (
             "Opponents learnt too, so each curve is against a different and changing opponent, "
@@ -148,11 +156,31 @@ def _notes(task: Task, rules: Terms) -> Iterator[str]:
         )
 
 
+def _cut_notes(task: Task) -> Iterator[str]:
+    if cut := [method.name for method in task.scored if method.is_cut]:
+        what = "Scores count only the steps before that"
+        if not task.ranked[0].is_cut:
+            what = "Those scores are listed last, and ranked against no whole one"
+        yield f"Episodes of {_some(cut)} were cut at evaluation.max_episode_steps. {what}."
+    if metrics.EVALUATION + metrics.CUT_FRACTION in task.columns:
+        yield "Evaluations during training cut some episodes, which the curves count in part."
+
+
+def _way(method: Variant, rules: Terms) -> Flat:
+    """How it was scored, bar the number of episodes. Each policy's own mode is one way."""
+    first = method.scored[0]
+    terms = {f"scored.{key}": it for key, it in asdict(rules).items()}
+    terms |= {key: method.settings[key] for key in terms.keys() & method.settings.keys()}
+    in_own_mode = rules.sample is None and first.sampled == first.config.evaluation.sample
+    return terms | {"scored.episodes": 0, "scored.sample": None if in_own_mode else first.sampled}
+
+
 def _options(terms: Terms) -> str:
-    given = {name: value for name, value in asdict(terms).items() if value}
-    return " ".join(
-        f"--{name}" + f" {value}" * (value is not True) for name, value in given.items()
-    )
+    given = asdict(replace(terms, sample=None)).items()
+    options = [f"--{name} {value}" for name, value in given if value]
+    if terms.sample is not None:
+        options.append("--sample" if terms.sample else "--greedy")
+    return " ".join(options)
 
 
 def across(tasks: Sequence[Task], comparison: Comparison, looks: Looks) -> Section:
@@ -161,9 +189,11 @@ def across(tasks: Sequence[Task], comparison: Comparison, looks: Looks) -> Secti
         "best has 1. Tasks weigh the same, and seeds are resampled within each."
     )
     section = Section("Across tasks", text, score_tables.aggregate(comparison))
-    names = dict.fromkeys(method.name for task in tasks for method in task.ranked)
+    names = dict.fromkeys(method.name for task in tasks for method in task.scored)
     if missing := [name for name in names if name not in comparison.scores]:
-        section.notes.append(f"Left out for lack of a score on some task: {_some(missing)}.")
+        section.notes.append(f"Left out for lack of a whole score on some task: {_some(missing)}.")
+    if cut := [task.name for task in tasks if task.ranked[0].is_cut]:
+        section.notes.append(f"Every method's episodes were cut on {_some(cut)}.")
     if few := [name for name, each in comparison.means.items() if each.low is None]:
         section.notes.append(f"Too few seeds on some task for an interval: {_some(few)}.")
     if comparison.scores:
@@ -191,10 +221,14 @@ def of_sweep(records: Sequence[Record], slug: str, tasks: Sequence[Task]) -> Sec
         len(records[0].params) > 1
     )
     one_task = sum(not set(records).isdisjoint(task.records) for task in tasks) == 1
-    picture = Picture.of(score_by_key(records, one_task, tasks[0].sign), f"{slug}-sweep", caption)
+    cut = sum(record.is_cut for record in records)
+    figure = score_by_key(records, one_task and cut in (0, len(records)), tasks[0].sign)
+    picture = Picture.of(figure, f"{slug}-sweep", caption)
     section = Section(f"Sweep {records[0].source}", text, pictures=[picture])
     if not one_task:
         section.notes.append("The sweep changes the task, so its scores are not on one scale.")
+    if cut:
+        section.notes.append(f"{cut:,} of the scores are from episodes that were cut.")
     if early := sum(record.state != "done" for record in records):
         section.notes.append(
             f"{early:,} of the trials did not train to the end, and may score too low."
@@ -209,7 +243,7 @@ def of_trials(
 ) -> Section:
     scored = sum(record.score is not None for record in records)
     section = Section("Trials", f"{scored:,} of {len(records):,} have a score.")
-    extra = table.columns[table.columns.index("metric") :]
+    extra = table.columns[table.columns.index("metric") : table.columns.index("actions")]
     section.details["Every trial"] = table.without("params", "seed", "episodes", "std", *extra)
     placed = {record for task in tasks for record in task.records}
     if strays := [f"{it.name} ({it.problem})" for it in records if it not in placed]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
 
@@ -11,9 +11,10 @@ import numpy as np
 from marl_rllib import imports
 from marl_rllib.algorithms.registry import short_name
 from marl_rllib.experiment.schema import Experiment
-from marl_rllib.redaction import without_folders, without_secrets
+from marl_rllib.redaction import without_secrets
 from marl_rllib.report import metrics
-from marl_rllib.report.names import Flat, flat, identity, labels, slugs, within
+from marl_rllib.report.hidden import Flat, Unsigned, identity, revealed
+from marl_rllib.report.names import Names, labels, slugs, within
 from marl_rllib.report.records import Record
 from marl_rllib.report.stats import Array
 from marl_rllib.training.team_settings import TeamSettings
@@ -52,6 +53,10 @@ class Variant:
     def scores(self) -> Array:
         return np.array([record.score for record in self.scored], dtype=float)
 
+    @property
+    def is_cut(self) -> bool:
+        return any(record.is_cut for record in self.scored)
+
 
 @dataclass(eq=False)
 class Task:
@@ -66,16 +71,23 @@ class Task:
     scored_on: str = ""
     against: str = ""  # who played the other teams, if not those of training
     baseline: tuple[str, float] | None = None  # a name and its score
+    has_lookalike: bool = False  # another task differs only in what is not shown
 
     @property
     def records(self) -> list[Record]:
         return [record for method in self.methods for record in method.records]
 
     @property
-    def ranked(self) -> list[Variant]:
-        """The methods that have a score, the best first."""
+    def scored(self) -> list[Variant]:
+        """The methods that have a score, the best first, and those with cut episodes last."""
         scored = [method for method in self.methods if method.scored]
-        return sorted(scored, key=lambda method: -self.sign * method.scores.mean())
+        return sorted(scored, key=lambda it: (it.is_cut, -self.sign * it.scores.mean()))
+
+    @property
+    def ranked(self) -> list[Variant]:
+        """Cut scores are compared with each other only if no score is whole."""
+        scored = self.scored
+        return [method for method in scored if not method.is_cut] or scored
 
     @property
     def teams(self) -> list[str]:
@@ -86,12 +98,20 @@ class Task:
         """The names in its trials' metrics files."""
         return {name for record in self.records for row in record.rows for name in row}
 
-    @property
-    def info(self) -> list[str]:
-        """The environment's own metrics."""
+    @cached_property
+    def all_info(self) -> list[str]:
+        """The environment's own metrics. Ask once the trials are scored."""
         played = (name for record in self.records for name in record.episodes)
         names = {*map(metrics.canonical, self.columns), *played}
         return sorted(name for name in names if name.startswith("info/"))
+
+    @cached_property
+    def info(self) -> list[str]:
+        """Those that mean the same in all of its trials."""
+        return [name for name in self.all_info if len(self.reductions(name)) == 1]
+
+    def reductions(self, metric: str) -> set[str]:
+        return {_reduction(record, metric) for record in self.records}
 
     def logged(self, metric: str) -> str:
         """The evaluation's, unless some trial trains without evaluations or none has had one."""
@@ -102,22 +122,41 @@ class Task:
 
 
 def tasks_of(records: Sequence[Record], metric: str | None = None, sign: int = 1) -> list[Task]:
-    pairs = [(_conditions(each.config), each) for each in records if each.experiment]
-    if any(each.stored for each in records):  # which have neither
-        pairs = [(without_folders(without_secrets(found)), each) for found, each in pairs]
-    groups, mixed = _grouped(pairs), len({not each.stored for each in records}) > 1
+    begun = [record for record in records if record.experiment]
+    for record in begun:
+        battle = record.config.env.name.startswith("smax/")
+        record.metric = metric or (metrics.WINS if battle else metrics.RETURN)
+    settings = _comparable(begun)
+    groups = _grouped((_conditions(record, settings[record]), record) for record in begun)
     bases = [_env_name(members[0].config) for _, members in groups]
-    names = labels(bases, [settings for settings, _ in groups], ())
-    tasks = [
-        _task(name, slug, settings, members, mixed)
-        for name, slug, (settings, members) in zip(names, slugs(names), groups, strict=True)
-    ]
-    for task in tasks:
-        battle = task.settings["env.id"].startswith("smax/")
-        task.metric, task.sign = metric or (metrics.WINS if battle else metrics.RETURN), sign
-        for record in task.records:
-            record.metric = task.metric
+    names = labels(bases, [conditions for conditions, _ in groups], (), Names())
+    looks = [name.partition(" #")[0] for name in names]
+    # Methods are matched across tasks by name, so a name means the same in each.
+    method_names, mixed = Names(), len({not each.stored for each in records}) > 1
+    tasks = []
+    for name, slug, look, (conditions, members) in zip(
+        names, slugs(names), looks, groups, strict=True
+    ):
+        side, opponents = _sides(members)
+        task = Task(name, slug, conditions, [], side, opponents, members[0].metric, sign)
+        task.methods = _methods(task, {it: settings[it] for it in members}, method_names, mixed)
+        task.has_lookalike = looks.count(look) > 1
+        tasks.append(task)
     return tasks
+
+
+def _comparable(records: Sequence[Record]) -> dict[Record, Flat]:
+    """An argument that one trial leaves out gets the default that another spells out."""
+    settings = dict(zip(records, revealed([it.settings for it in records]), strict=True))
+    defaults: dict[str, Flat] = {}  # by environment
+    for record, each in settings.items():
+        given = {key: each[key] for key in record.defaults if key in each}
+        defaults.setdefault(identity(each["env.id"]), {}).update(given)
+    for each in settings.values():
+        for key, value in defaults[identity(each["env.id"])].items():
+            if not any(within(other, [key]) or within(key, [other]) for other in each):
+                each[key] = value
+    return settings
 
 
 def _grouped(pairs: Iterable[tuple[Flat, Record]]) -> list[tuple[Flat, list[Record]]]:
@@ -127,49 +166,64 @@ def _grouped(pairs: Iterable[tuple[Flat, Record]]) -> list[tuple[Flat, list[Reco
     return list(groups.values())
 
 
-def _task(name: str, slug: str, conditions: Flat, records: Sequence[Record], mixed: bool) -> Task:
+def _sides(records: Sequence[Record]) -> tuple[list[str], list[str]]:
+    """The teams that are scored, and their opponents that learn."""
     teams = records[0].config.teams
     learning = [key for key, team in teams.items() if _player(team) == "learns" and len(teams) > 1]
     side = learning[:1] + [key for key in learning[1:] if _are_allies(records, learning[0], key)]
-    opponents = [key for key in learning if key not in side]
-    groups = _grouped((_settings(record), record) for record in records)
+    return side, [key for key in learning if key not in side]
+
+
+def _methods(task: Task, settings: dict[Record, Flat], names: Names, mixed: bool) -> list[Variant]:
+    groups = _grouped((_of_method(record, each), record) for record, each in settings.items())
     bases = [
-        _algorithms(first.config, side, opponents) + " (stored)" * bool(mixed and first.stored)
+        _algorithms(first.config, task.side, task.learning_opponents)
+        + (" (stored)" if mixed and first.stored else "")
         for _, (first, *_) in groups
     ]
-    swept = {key for record in records for key in record.params}
-    names = labels(bases, [settings for settings, _ in groups], swept)
-    methods = [
-        Variant(label, settings, _one_per_seed(members))
-        for label, (settings, members) in zip(names, groups, strict=True)
+    swept = {key for record in settings for key in record.params}
+    found = labels(bases, [each for each, _ in groups], swept, names)
+    return [
+        Variant(label, each, _one_per_seed(members))
+        for label, (each, members) in zip(found, groups, strict=True)
     ]
-    return Task(name, slug, conditions, methods, side, opponents)
 
 
-def _conditions(experiment: Experiment) -> Flat:
-    """What a policy is up against."""
-    dumped = flat(experiment.model_dump(mode="json"))
-    found = {k: v for k, v in dumped.items() if within(k, _OF_THE_TASK)}
-    for name, team in experiment.teams.items() if len(experiment.teams) > 1 else ():
+def _conditions(record: Record, settings: Flat) -> Flat:
+    """What a policy is up against, and what its score measures."""
+    found = {k: v for k, v in settings.items() if within(k, _OF_THE_TASK)}
+    teams = record.config.teams
+    for name, team in teams.items() if len(teams) > 1 else ():
         found |= {f"teams.{name}": _player(team), f"teams.{name}.agents": list(team.agents)}
         if team.frozen:
-            found |= flat(team.frozen.model_dump(), f"teams.{name}.frozen.")
+            found |= {k: v for k, v in settings.items() if within(k, [f"teams.{name}.frozen"])}
+    if record.metric.startswith("info/"):
+        name = record.metric.removeprefix("info/")
+        found[f"env.metrics.{name}"] = _reduction(record, record.metric)
+    elif record.metric.startswith("win_rate/"):
+        found["env.win_by"] = record.config.evaluation_env.win_by
     return found
+
+
+def _reduction(record: Record, metric: str) -> str:
+    """How an episode's values of an info become one."""
+    name = metric.removeprefix("info/")
+    if isinstance(record.settings.get(f"env.metrics.{name}"), Unsigned):
+        return "unknown"
+    return record.config.evaluation_env.metrics.get(name, "last")
 
 
 def _player(team: TeamSettings) -> str:
     return "random" if team.random else "frozen" if team.frozen else "learns"
 
 
-def _settings(record: Record) -> Flat:
-    dumped = flat(record.config.model_dump(mode="json"))
-    found = {k: v for k, v in dumped.items() if not within(k, _OF_THE_TASK + _INCIDENTAL)}
+def _of_method(record: Record, settings: Flat) -> Flat:
+    """A result file's also say how it was scored, so it is never pooled with a run."""
+    found = {k: v for k, v in settings.items() if not within(k, _OF_THE_TASK + _INCIDENTAL)}
     ends = {"extended_to": record.extended_to, "target": record.tune.target}
     found |= {key: value for key, value in ends.items() if value is not None}
     if record.tune.scheduler == "pbt":  # its config holds only the last of its values
         found["pbt"] = record.setting
-    if record.stored:  # it is never pooled with a run, nor with one that was scored in another way
-        found |= flat(asdict(record.stored), "scored.")
     return found
 
 

@@ -17,13 +17,13 @@ _RESOLVED = {}
 
 
 class Dial(FixedLengthEnv):
-    """One step, in which each agent earns `scale` times its action, from 0 to 9."""
+    """One step by default, in which each agent earns `scale` times its action, from 0 to 9."""
 
     agents = ("a_0", "a_1")
 
-    def __init__(self, *, copies, device, scale=1, noise=0, tag=""):
+    def __init__(self, *, copies, device, scale=1, noise=0, tag="", steps=1):
         spec = EnvSpec(self.agents, (spaces.Box(0, 1, (1,)),) * 2, (spaces.Discrete(10),) * 2, 2)
-        super().__init__(spec, 1, copies, device)
+        super().__init__(spec, steps, copies, device)
         self.scale, self.noise = scale, noise
 
     def restart(self, mask):

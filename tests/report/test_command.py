@@ -45,8 +45,8 @@ def test_an_unfinished_run_gives_a_page_tables_and_figures(marl, tmp_path):
     assert status == 0 and "6.00 [2.00, 12.00]" in printed and "no policy yet" in printed
     assert (out / "scores.csv").read_text().splitlines() == [
         "task,scored_on,against,method,seeds,unfinished,mean,mean_low,mean_high,"
-        "iqm,iqm_low,iqm_high,env_steps,seconds,metric",
-        f"{env()['id']},{doubled},,iql,3,1,6,2,12,6,2,12,300,6,return",
+        "iqm,iqm_low,iqm_high,env_steps,seconds,metric,actions,cut_fraction",
+        f"{env()['id']},{doubled},,iql,3,1,6,2,12,6,2,12,300,6,return,greedy,",
     ]
     assert [row["score"] for row in read_csv(out / "trials.csv")] == ["2", "4", "12", ""]
     assert [row["mean"] for row in read_csv(out / "curves.csv")] == ["103"] * 3

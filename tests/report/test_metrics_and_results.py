@@ -3,11 +3,9 @@
 import json
 import shutil
 import subprocess
-from types import SimpleNamespace
 
 import pytest
 
-from marl_rllib.report import style
 from marl_rllib.report.records import read_records
 from marl_rllib.report.tasks import tasks_of
 from marl_rllib.runs.folder import Run
@@ -15,24 +13,6 @@ from tests.report.making import env, made_run, read_csv
 from tests.support.paths import SAMPLES
 
 COUNTED = env("Counted")
-
-
-@pytest.fixture
-def report(marl, tmp_path, monkeypatch):
-    """Gives the folder and what was printed. Figures are drawn, and not saved: that is slow."""
-    monkeypatch.setattr(style.Picture, "of", lambda _, name, caption: picture(name, caption))
-    folders = (tmp_path / f"report-{number}" for number in range(9))
-
-    def report(*arguments):
-        status, printed, errors = marl("report", *arguments, "--out", out := next(folders))
-        assert status == 0, errors
-        return out, " ".join(printed.split())
-
-    return report
-
-
-def picture(name, caption):
-    return SimpleNamespace(name=name, caption=caption, png=b"", pdf=b"", inches=1)
 
 
 def means(out):
@@ -122,23 +102,20 @@ def test_a_result_file_holds_no_secret_or_folder_and_none_of_its_code_is_run(rep
     assert means(report(file)[0]) == [("Method", 4)]
 
 
-def test_a_damaged_result_file_loses_only_itself_and_others_are_never_replaced(marl, report, two):
+def test_a_damaged_result_file_loses_only_itself_and_none_is_scored_again(marl, report, two):
     stored = report(two[0])[0] / "results"
     first, second, _ = sorted(stored.iterdir())
     first.write_text(first.read_text()[:99])
     second.write_text(json.dumps(json.loads(second.read_text()) | {"episodes": {"return": "x"}}))
     out, printed = report(stored)
     assert means(out) == [("iql", 3)] and "not JSON" in printed and "at `episodes`" in printed
-    for arguments, message in (
-        (["--out", stored.parent], "would replace"),
-        (["--out", out, "--sample"], "hold no policy"),
-    ):
-        status, _, errors = marl("report", stored, *arguments)
-        assert status == 2 and message in errors
+    status, _, errors = marl("report", stored, "--out", out, "--sample")
+    assert status == 2 and "hold no policy" in errors
 
 
-def test_a_result_file_of_the_first_format_opens(report):
-    out, _ = report(SAMPLES / "format-1.result.json")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_result_file_of_each_format_opens(report, version):
+    out, _ = report(SAMPLES / f"format-{version}.result.json")
     assert means(out) == [("qmix", 8)]
 
 

@@ -1,7 +1,5 @@
 """What is pooled, what is scored against whom, and the curves."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -29,7 +27,7 @@ def judge(tmp_path):
     """Scores runs, and gives their tasks and the referee."""
 
     def judge(*runs, **options):
-        rules = {"episodes": 4, "checkpoint": "best", "sample": False, "env": None, "against": None}
+        rules = {"episodes": 4, "checkpoint": "best", "sample": None, "env": None, "against": None}
         made = referee.Referee(referee.Terms(**rules | options), tmp_path)
         tasks = tasks_of(read_records(runs))
         for task in tasks:
@@ -92,7 +90,7 @@ def test_another_environment_must_fit(run, judge):
         judge(made, env=env("Duel")["id"])
 
 
-def test_only_new_policies_and_new_rules_are_played(run, judge, monkeypatch):
+def test_on_a_suite_only_new_policies_and_new_rules_are_played(run, judge, monkeypatch):
     played = []
     monkeypatch.setattr(referee, "score", lambda *a, **k: played.append(1) or score(*a, **k))
 
@@ -101,10 +99,15 @@ def test_only_new_policies_and_new_rules_are_played(run, judge, monkeypatch):
         judge(*runs, **options)
         return len(played)
 
-    first, second = run([1, 2]), run([3], algorithm="vdn")
+    def game(actions, best=1, **keys):
+        kwargs = {"payoff": [[best] * 10] * 10}
+        return run(actions, env={"id": "batched/matrix", "kwargs": kwargs}, **keys)
+
+    first, second = game([1, 2]), game([3], algorithm="vdn")
     assert [plays(first), plays(first), plays(first, second)] == [2, 0, 1]
-    assert plays(run([1, 9])) == plays(run([1], env=env(scale=2))) == 1
+    assert plays(game([1, 9])) == plays(game([1], best=2)) == 1
     assert plays(second, episodes=5) == plays(second, sample=True) == 1
+    assert plays(second, sample=False) == 0
 
 
 def test_a_score_is_what_evaluate_gives_with_the_trials_seed(run, judge):
@@ -181,15 +184,12 @@ def test_an_opponent_that_is_still_training_is_the_same_for_every_trial(run, jud
     assert [it.score for it in task.records] == [4, 2]
 
 
-def test_notes_tell_of_a_failure_and_of_greedy_scores_for_a_sampled_policy(run, judge):
-    made = run([1, None], evaluation={"sample": True})
+def test_notes_tell_of_a_failure(run, judge):
+    made = run([1, None])
     made.trials[1].set_state("failed")
     (task,), judged = judge(made)
-    greedy, sampled = (
-        " ".join(sections.of_task(task, Comparison.within(task), {}, None, {}, terms).notes)
-        for terms in (judged.rules, replace(judged.rules, sample=True))
-    )
-    assert "it failed before" in greedy and "--sample" in greedy and "--sample" not in sampled
+    notes = sections.of_task(task, Comparison.within(task), {}, None, {}, judged.rules).notes
+    assert "it failed before" in " ".join(notes)
 
 
 def test_a_config_that_cannot_be_read_names_its_run(run):
