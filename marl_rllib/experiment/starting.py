@@ -157,7 +157,7 @@ def _as_if_trained(plan: Plan, name: str) -> Method[Any]:
     """A new policy's outputs are near zero, where most settings make no difference."""
     method, generator = plan.build_method(name), torch.Generator().manual_seed(0)
     for parameter in method.policy.parameters():
-        parameter += 0.3 * torch.randn(parameter.shape, generator=generator)
+        parameter.add_(0.3 * torch.randn(parameter.shape, generator=generator))
     return method
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from scipy import special
 from torch import Tensor
 
+from marl_rllib.envs.copies import Copies
 from marl_rllib.envs.make import is_batched, make_env
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.envs.settings import EnvSettings
@@ -81,10 +82,12 @@ def score_run(match: Match, experiment: Experiment, **play: Any) -> dict[str, An
 def scoring_env(env: EnvSettings, trained: EnvSpec, episodes: int) -> BatchedEnv:
     copies = min(most_copies(trained), episodes, episodes if is_batched(env) else 8)
     instance = make_env(env, copies)
-    if most_copies(instance.spec) >= copies:
+    # It may be larger than the one in training, or turn out to be batched.
+    most = copies if isinstance(instance, Copies) else min(most_copies(trained), episodes)
+    if (wanted := min(most, most_copies(instance.spec))) == copies:
         return instance
-    instance.close()  # it is larger than the one in training
-    return make_env(env, most_copies(instance.spec))
+    instance.close()
+    return make_env(env, wanted)
 
 
 def score(

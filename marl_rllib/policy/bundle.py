@@ -14,6 +14,7 @@ from torch import Tensor
 from marl_rllib import imports, redaction
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError
+from marl_rllib.networks.normalizers import with_added_epsilon
 from marl_rllib.policy import bundle_checks, manifest, wrappers
 from marl_rllib.policy.store import (
     MissingCode,
@@ -132,6 +133,8 @@ def _unpacked(
     for key, tensor in tensors.items():
         team, _, name = key.rpartition("/")
         held[team][name] = tensor
+    if content["format"] == 1:
+        held = {team: with_added_epsilon(each) for team, each in held.items()}
     teams, weights, policies = {}, {}, {}
     for team, described in content["teams"].items():
         own_spec = spec.subset(described["agents"])

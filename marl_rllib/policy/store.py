@@ -20,6 +20,7 @@ from marl_rllib import imports
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.files import DamagedFile, read_versioned, write_atomically, write_json
+from marl_rllib.networks.normalizers import with_added_epsilon
 from marl_rllib.policy.fitting import playing, team_of
 from marl_rllib.policy.subteam import built
 from marl_rllib.policy.team import EXTRA, Blueprint, RandomPolicy, TeamPolicy, in_mode
@@ -37,7 +38,7 @@ from marl_rllib.policy.weight_files import (
 from marl_rllib.policy.wrappers import Wrappers, described
 from marl_rllib.storage import Place
 
-WEIGHTS_FORMAT = 1
+WEIGHTS_FORMAT = 2
 _IN_A_RUN = ("trials", "set-aside")
 Weights = Mapping[str, Mapping[str, Tensor]]  # by team, then by name within its method
 Reference = str | Mapping[str, str] | None  # where a class of the user's is: for all, or by team
@@ -173,7 +174,10 @@ class SavedPolicy:
             for key, tensor in safetensors.torch.load(content).items():
                 team, _, name = key.rpartition("/")
                 weights[team][name] = tensor
-            env_steps = int(header_of(content)["env_steps"])
+            header = header_of(content)
+            if header.get("format", "1") == "1":  # a resumed run has files of both formats
+                weights = {team: with_added_epsilon(each) for team, each in weights.items()}
+            env_steps = int(header["env_steps"])
             teams = description["teams"]
             policies = {team: build(teams[team], weights[team]) for team in teams}
             spec, version = EnvSpec.from_json(description["spec"]), int(description["format"])
