@@ -4,6 +4,7 @@ import importlib
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from importlib.util import find_spec
 from typing import Any
 
 from marl_rllib import imports
@@ -119,6 +120,12 @@ def _is_sequence(value: Any) -> bool:
 def _find_wrapper(name: str) -> Any:
     if imports.is_reference(name):
         return imports.load(name, "env.wrappers")
+    if not find_spec("supersuit"):
+        raise InputError(
+            f"env.wrappers: {name} is looked up in SuperSuit, which is not installed. Run "
+            "`pip install supersuit`, which needs a C compiler on Python 3.13 and later and on "
+            "Arm Linux. A wrapper of your own is named as path/to/file.py:name."
+        )
     wrappers = vars(importlib.import_module("supersuit"))
     names = [key for key in wrappers if re.search(r"_v\d+$", key)]
     if name.lower() not in names:
