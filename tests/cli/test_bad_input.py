@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 
@@ -22,7 +23,11 @@ SPREAD = ["--env", "mpe2.simple_spread_v4"]
         (["--env", "json"], "json has no parallel_env"),
         (["--env", "builtins:dict"], "which is not an environment"),
         ([*SPREAD, "--set", "env.kwargs.max_cycle=5"], "Did you mean 'max_cycles'?"),
-        ([*SPREAD, "--set", "env.wrappers=[frame_stack]"], "Did you mean 'frame_stack_v"),
+        pytest.param(
+            [*SPREAD, "--set", "env.wrappers=[frame_stack]"],
+            "Did you mean 'frame_stack_v",
+            marks=pytest.mark.skipif(not find_spec("supersuit"), reason="needs SuperSuit"),
+        ),
         ([*SPREAD, "--set", "env.kwargs.continuous_actions=true"], "actions are continuous"),
         (["--set", "env.kwargs.payof=1"], "Did you mean 'payoff'?"),
         (["--set", "algorithm.gama=0.9"], "Did you mean 'gamma'?"),

@@ -77,11 +77,13 @@ def test_a_number_in_quotes(env):
 
 
 def test_supersuit_gets_a_tuple_for_a_list():
+    pytest.importorskip("supersuit")
     env = make_env(settings(Dice, wrappers=[{"reshape_v0": {"shape": [1, 1]}}]), 1)
     assert env.spec.observation_spaces[0].shape == (1, 1)
 
 
 def test_black_death_is_advised_against():
+    pytest.importorskip("supersuit")
     (warning,) = planned(Dice, wrappers="black_death_v3").warnings
     assert "black_death_v3 is not needed" in warning
 

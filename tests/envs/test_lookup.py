@@ -148,6 +148,7 @@ def test_text_becomes_a_number_for_whatever_takes_it_in_the_end(tmp_path, name):
 
 
 def test_a_users_wrapper_applies_by_import_path_after_supersuits(tmp_path):
+    pytest.importorskip("supersuit")
     (tmp_path / "my wräppers.py").write_text(WRAPPER)
     wrappers = "[{frame_stack_v1: {stack_size: 2}}, {my wräppers.py:Paying: {wage: 7}}]"
     env = made(tmp_path, f"{{id: mpe2.simple_spread_v4, wrappers: {wrappers}}}")

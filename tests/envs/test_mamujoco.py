@@ -43,6 +43,7 @@ def test_pushers_joints_are_observed_in_one_order_in_every_copy():
 
 @pytest.mark.filterwarnings("ignore:The base environment")
 def test_a_wrapped_robot_is_not_saved():
+    pytest.importorskip("supersuit")
     assert made("mamujoco/Hopper-3x1", 1, wrappers="clip_reward_v0").get_state() is None
 
 

@@ -112,6 +112,7 @@ def test_each_copy_of_each_run_has_its_own_seed_and_is_closed():
 
 
 def test_supersuit_wrappers_apply_by_name():
+    pytest.importorskip("supersuit")
     wrappers = [{"frame_stack_v1": {"stack_size": 2}}, "flatten_v0"]
     env = make_env(EnvSettings(id="mpe2.simple_spread_v4", wrappers=wrappers), copies=1)
     assert env.reset().obs.shape == (1, 3, 36)

@@ -119,6 +119,8 @@ def test_an_environment_file_is_found_beside_the_experiment_file(tmp_path):
     ids=lambda file: file.stem,
 )
 def test_a_shipped_experiment_resolves_and_its_resolved_form_reads_back(file, tmp_path):
+    if file.stem == "pistonball":
+        pytest.importorskip("supersuit")
     resolved, _ = resolve(read_experiment(file))
     again, _ = resolve(read(tmp_path, resolved.to_yaml())[0])
     assert again == resolved
