@@ -61,6 +61,9 @@ def _resolved(experiment: Experiment, settings: MethodSettings) -> tuple[Experim
     )
     settings = settings.for_run(plan.steps, plan.time_limit, users[0].spec)
     data["algorithm"] |= settings.model_dump(mode="json")
+    for key in ("reward", "normalize_observations"):  # which random play may have settled
+        if data["algorithm"][key] == "auto" and key not in (users[0].given.algorithm or {}):
+            data["algorithm"][key] = getattr(users[0].settings, key)
     # One plain team is left implicit, so that the file also suits another number of agents.
     if experiment.teams or len(plan.teams) > 1:
         data["teams"] = {
