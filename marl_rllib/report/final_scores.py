@@ -63,6 +63,7 @@ def score_task(task: Task, referee: Referee, report: Callable[[Record], None]) -
     task.scored_on = (first or referee.rules).env or ""
     if first and task.learning_opponents:
         task.against = first.against or "random"
+    referee.admit(task.records)
     for record in task.records:
         report(record)
         if record.stored:

@@ -1,7 +1,7 @@
 """Plays fresh episodes, and remembers their results."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from functools import cache
 from importlib import metadata
@@ -24,6 +24,7 @@ from marl_rllib.report.folder import digest
 from marl_rllib.report.hidden import identity, shared, texts_in
 from marl_rllib.report.records import Record, Terms
 from marl_rllib.report.settings import is_from_a_suite, plain
+from marl_rllib.runs.folder import Trial
 from marl_rllib.runs.policies import open_saved
 from marl_rllib.storage import Place
 
@@ -32,6 +33,7 @@ class Referee:
     def __init__(self, rules: Terms, cache: Place) -> None:
         self.rules, self._cache = rules, cache
         self._opened: dict[Record, SavedPolicy] = {}
+        self._longest: dict[Record, int] = {}
         self._opponents: dict[str, dict[str, TeamPolicy]] = {}
 
     def open(self, record: Record) -> SavedPolicy:
@@ -50,6 +52,11 @@ class Referee:
             )
         return self._opponents[key]
 
+    def admit(self, records: Sequence[Record]) -> None:
+        """The trials of one task, whose episodes are all cut at the same step."""
+        trials = [Trial(each.policy_folder.parent) for each in records if each.policy_folder]
+        self._longest |= dict.fromkeys(records, episode_limit(records[0].config, trials))
+
     def forget(self) -> None:
         self._opened.clear()
 
@@ -58,7 +65,7 @@ class Referee:
     ) -> dict[str, list[float]]:
         """Each metric's values in `record`'s environment, from starts that follow from its seed."""
         env, seed = self.rules.env_of(record.config), record.seed
-        episodes, longest = episodes or self.rules.episodes, episode_limit(record.config)
+        episodes, longest = episodes or self.rules.episodes, self._longest[record]
         policies, file = in_mode(policies, self.rules.sample), None
         if _needs_only_packages(env, policies):
             players = [[name, _fingerprint(policy)] for name, policy in policies.items()]

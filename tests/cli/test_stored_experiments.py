@@ -116,3 +116,15 @@ def test_the_same_code_continues_a_run_from_another_folder(marl, tmp_path):
     assert resumes(marl, run, project(tmp_path / "copy"))
     shutil.rmtree(tmp_path / "first")
     assert resumes(marl, run, tmp_path / "copy")
+
+
+def test_a_stored_runs_frozen_team_keeps_its_mode(tmp_path):
+    source = made_run(tmp_path / "source", [(1, 1)], env=env("Duel"), evaluation={"sample": True})
+    teams = {"red": None, "blue": {"frozen": str(source.path)}}
+    config = made_run(tmp_path / "run", [(1, 1)], env=env("Duel"), teams=teams).path / "config.yaml"
+    assert read_stored(config).teams["blue"].frozen.sample is True
+    config.write_text(config.read_text().replace("      sample: true\n", ""))  # as 0.2 wrote it
+    assert read_stored(config).teams["blue"].frozen.sample is False
+    unresolved = read_experiment(None, {"env": env(), "algorithm": "iql", "teams": teams}.items())
+    config.write_text(unresolved.to_yaml())
+    assert read_stored(config).teams["blue"].frozen.sample is None

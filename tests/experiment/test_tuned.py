@@ -1,11 +1,11 @@
 import pytest
 import yaml
 
-from marl_rllib.cli.train import _fingerprint
 from marl_rllib.errors import InputError
 from marl_rllib.experiment import tuned
 from marl_rllib.experiment.reader import parse_change, read_experiment
 from marl_rllib.experiment.resolution import resolve
+from marl_rllib.experiment.resuming import checksum
 
 TASKS = {
     "lbf": "batched/lbf-8x8-2p-2f",
@@ -110,8 +110,8 @@ def test_a_given_key_removes_the_tuned_one_that_would_overrule_it(within):
 
 
 def test_resume_knows_its_run_after_the_tuned_settings_have_changed(monkeypatch, tmp_path):
-    before = _fingerprint(read(*FORAGING), tmp_path)
+    before = checksum(read(*FORAGING), tmp_path)
     monkeypatch.setitem(tuned.FILES, "lbf_ippo", tuned.FILES["rware_ippo"])
     assert read(*FORAGING).settings().memory == "none"
-    assert _fingerprint(read(*FORAGING), tmp_path) == before
-    assert _fingerprint(read(*FORAGING, "steps=5"), tmp_path) != before
+    assert checksum(read(*FORAGING), tmp_path) == before
+    assert checksum(read(*FORAGING, "steps=5"), tmp_path) != before
