@@ -1,6 +1,6 @@
 """From an `env` section to a batched environment."""
 
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from typing import Any
 
@@ -54,7 +54,7 @@ def _built(settings: EnvSettings, copies: int, device: torch.device, seat: Seat)
             env = call(factory, settings.kwargs, "env.kwargs", copies=copies, device=device)
         return _completed(env, settings, copies, device)
     try:
-        return _SeatedCopies(settings, copies, seat)
+        return _IndexedCopies(settings, copies, seat)
     except OfASuite as found:
         suite = found.suite
     _require_no_options(settings)
@@ -62,23 +62,19 @@ def _built(settings: EnvSettings, copies: int, device: torch.device, seat: Seat)
     return _completed(env, settings, copies, device)
 
 
-class _SeatedCopies(Copies):
+class _IndexedCopies(Copies):
     """Their worker_index is theirs alone until they are closed."""
 
     def __init__(self, settings: EnvSettings, copies: int, seat: Seat) -> None:
         self._reservation = ExitStack()
-        seat = self._reservation.enter_context(_reserved(settings, seat))
+        if is_told_its_seat(settings):
+            source = imports.split(settings.name)[0]
+            seat = self._reservation.enter_context(reserved(seat, source))
         super().__init__(partial(_copy, settings, seat), copies, settings)
 
     def close(self) -> None:
         with self._reservation:
             super().close()
-
-
-def _reserved(settings: EnvSettings, seat: Seat) -> AbstractContextManager[Seat]:
-    if not is_told_its_seat(settings):
-        return nullcontext(seat)
-    return reserved(seat, imports.split(settings.name)[0])
 
 
 def _copy(settings: EnvSettings, seat: Seat, index: int) -> Simulator:
@@ -99,7 +95,7 @@ def is_batched(settings: EnvSettings) -> bool:
 
 
 def _require_no_options(settings: EnvSettings) -> None:
-    for key in ("wrappers", "processes", "reseed", "max_entities"):
+    for key in ("wrappers", "processes", "reseed", "max_entities", "max_agents"):
         if getattr(settings, key):
             raise InputError(f"env.{key}: {settings.name} is batched, and takes no {key}")
 
@@ -114,16 +110,3 @@ def _completed(env: Any, settings: EnvSettings, copies: int, device: torch.devic
             env.join_observations("env.state asks for it")
         return env
     return Guarded(env, copies, device, settings)
-
-
-def refuses_a_second(settings: EnvSettings) -> bool:
-    """Whether another instance fails to start in this process, while a first is open."""
-    try:
-        with (
-            _reserved(settings, Seat(vector_index=1)) as seat,
-            closing(build_simulator(settings, seat)) as second,
-        ):
-            no_exit(second.reset)(seed=0)
-    except Exception:
-        return True
-    return False
