@@ -60,7 +60,8 @@ class JointEnvRunner(EnvRunner, Checkpointable):
         seed_globals(self.plan.seed, "process", self.worker_index)
         if self.worker_index or not config.num_env_runners:
             runners, index = max(config.num_env_runners, 1), max(self.worker_index - 1, 0)
-            self.env = self._make_env(self.plan.env, len(range(index, self.plan.copies, runners)))
+            copies = len(range(index, self.plan.copies, runners))
+            self.env = self._make_env(self.plan.env, copies, self.worker_index)
             try:
                 self.collector = Collector(self.plan, self.env, self._policies, index, self._acts)
             except BaseException:
@@ -75,8 +76,8 @@ class JointEnvRunner(EnvRunner, Checkpointable):
             gpus = config.num_gpus_per_learner
         return usable_device(config, gpus if self.plan.batched else 0)
 
-    def _make_env(self, settings: EnvSettings, copies: int) -> BatchedEnv:
-        seat = Seat(self.worker_index, self.config.num_env_runners or 0)
+    def _make_env(self, settings: EnvSettings, copies: int, worker_index: int) -> BatchedEnv:
+        seat = Seat(worker_index, self.config.num_env_runners or 0)
         env = make_env(settings, copies, self._device, seat)
         context = EnvContext(settings.kwargs, self.worker_index, num_workers=self.num_workers)
         self._hooks.call("on_environment_created", **self._context, env=env, env_context=context)
@@ -133,7 +134,8 @@ class JointEnvRunner(EnvRunner, Checkpointable):
         plan = self.plan
         if self._evaluation_env is None:
             settings = plan.evaluation_env or plan.env
-            self._evaluation_env = self._make_env(settings, plan.evaluation_copies)
+            unused = 0 if self.config.num_env_runners else 1  # the index that no sampler has
+            self._evaluation_env = self._make_env(settings, plan.evaluation_copies, unused)
         policies = regrouped(self._policies, self._evaluation_env.spec, "evaluation.env")
         # An RLModule is for one size of team.
         acts = {

@@ -12,7 +12,7 @@ from marl_rllib.algorithms.settings import FreshSettings
 from marl_rllib.envs.batched.base import FixedLengthEnv
 from marl_rllib.envs.copies import Copies
 from marl_rllib.envs.faults import gathered_doubts
-from marl_rllib.envs.make import is_batched, make_env
+from marl_rllib.envs.make import make_env
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spec import EnvSpec
@@ -136,7 +136,7 @@ def _settled(
     trial: TrialSettings, env: BatchedEnv, played: Probe, teams: Mapping[str, Team], seed: int
 ) -> Plan:
     spec, steps, rollout, evaluation = env.spec, trial.steps, trial.rollout, trial.evaluation
-    batched = is_batched(trial.env)
+    batched = not isinstance(env, Copies)
     with_state = any(team.uses_state for team in teams.values())
     max_episode_steps = evaluation.max_episode_steps or TRAINING_EVALUATION_STEPS
     episode_steps = played.episode_steps or max(max_episode_steps, PROBE_STEPS)

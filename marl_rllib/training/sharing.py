@@ -18,6 +18,7 @@ from marl_rllib.envs.copies import Copies
 from marl_rllib.envs.faults import gathered_doubts
 from marl_rllib.envs.lookup import Seat
 from marl_rllib.envs.make import is_batched, make_env
+from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.envs.seats import NoSeat
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.seeds import seeded_globals
@@ -44,6 +45,8 @@ def _disturb_each_other(settings: EnvSettings) -> bool:
     """Whether one instance fails, hangs or plays otherwise, once a second plays beside it."""
     began = time.monotonic()
     with gathered_doubts(), seeded_globals(0, "sharing"), closing(_instance(settings, 0)) as first:
+        if not isinstance(first, Copies):  # a user's jaxmarl class or VMAS scenario
+            return False
         alone = _play(first)
         try:
             with (
@@ -60,14 +63,15 @@ def _disturb_each_other(settings: EnvSettings) -> bool:
             return True
 
 
-def _instance(settings: EnvSettings, index: int) -> Copies:
+def _instance(settings: EnvSettings, index: int) -> BatchedEnv:
     env = make_env(settings, copies=1, seat=Seat(vector_index=index))
-    assert isinstance(env, Copies)
-    env.with_state, env.reseeds = False, True
+    env.with_state = False
+    if isinstance(env, Copies):
+        env.reseeds = True
     return env
 
 
-def _play(env: Copies, beside: Copies | None = None) -> Tensor:
+def _play(env: Copies, beside: BatchedEnv | None = None) -> Tensor:
     """Checksums of some steps. The other instance leaves the global generators as they were."""
     seen = []
     with seeded_globals(0, "first"):
