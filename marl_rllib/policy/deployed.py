@@ -1,7 +1,7 @@
 """A trained policy behind PettingZoo's dicts."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from numbers import Integral
 from typing import Any, Literal
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from marl_rllib.data.batch import TeamObservation
 from marl_rllib.envs.dicts import DenseObservations
 from marl_rllib.envs.magent import MAgent
+from marl_rllib.envs.seats import Seats
 from marl_rllib.envs.simulators.base import agents_infos
 from marl_rllib.envs.simulators.lists import agent_names, listed
 from marl_rllib.envs.spec import EnvSpec
@@ -90,11 +91,14 @@ class BatchPolicy:
         self._generator.seed()
         self._envs: list[Any] = [None] * copies
         self._magents: list[MAgent | None] = [None] * copies
+        self._seats: dict[int, Seats] = {}  # by environment, if agents are named at run time
         self._play_in(spec, policies)
 
     def _play_in(self, spec: EnvSpec, policies: Mapping[str, TeamPolicy]) -> None:
         self._spec, self._joint = spec, JointPolicy(spec, policies, self._copies, self._generator)
         self._dense = DenseObservations(spec, self._copies)
+        if any(policy.precise for policy in policies.values()):
+            self._dense.obs = self._dense.obs.astype(np.float64)
 
     def reset(
         self,
@@ -107,6 +111,7 @@ class BatchPolicy:
         mask = torch.zeros(self._copies, dtype=torch.bool)
         mask[_indices(which, self._copies)] = True
         self._joint.reset(mask)
+        self._seats = {copy: seats for copy, seats in self._seats.items() if not mask[copy]}
         self._dense.places.forget(mask.numpy())
         self._dense.met_a_mask = False
         if envs is not None:
@@ -116,9 +121,12 @@ class BatchPolicy:
             self._generator.manual_seed(seed)
 
     def act(self, observations: Any, infos: Any = None, *, sample: bool | None = None) -> list[Any]:
-        named, seen = self._read(observations, infos)
+        seated, seen = self._read(observations, infos)
         actions = self._joint.for_env(self._joint.act(seen, explore=False, sample=sample)).numpy()
-        found = (self._dense.decode_all(at, each, actions[at]) for at, each in enumerate(named))
+        found = []
+        for copy, seats in enumerate(seated):
+            by_seat = self._dense.decode_all(copy, seats.values(), actions[copy])
+            found.append({agent: by_seat[seat] for agent, seat in seats.items()})
         return list(map(_as_given, found, observations))
 
     def probabilities(self, observations: Any, infos: Any = None) -> list[Scores]:
@@ -132,7 +140,7 @@ class BatchPolicy:
         self, kind: Literal["probabilities", "values"], observations: Any, infos: Any
     ) -> list[Scores]:
         """Memory stays as it is."""
-        (named, seen), joint, spec = self._read(observations, infos), self._joint, self._spec
+        (seated, seen), joint, spec = self._read(observations, infos), self._joint, self._spec
         if spec.continuous:
             raise InputError(f"{kind}() is for discrete actions, and this policy's are continuous.")
         scores = torch.zeros(self._copies, spec.size, spec.action_size)
@@ -153,11 +161,14 @@ class BatchPolicy:
                     found = head.probabilities(output, legal)
             scores[:, joint.columns[team], : legal.shape[-1]] = found
 
-        def of(copy: int, agent: Any) -> NDArray[np.float32]:
-            index = self._dense.index(agent)
+        def of(copy: int, seat: Any) -> NDArray[np.float32]:
+            index = self._dense.index(seat)
             return scores[copy, index, : spec.action_codecs[index].size].numpy()
 
-        by_agent = ({agent: of(at, agent) for agent in each} for at, each in enumerate(named))
+        by_agent = [
+            {agent: of(at, seat) for agent, seat in seats.items()}
+            for at, seats in enumerate(seated)
+        ]
         return list(map(_as_given, by_agent, observations))
 
     def _one_each(self, values: Any, what: str) -> Sequence[Any]:
@@ -188,13 +199,19 @@ class BatchPolicy:
     def _read(
         self, observations: Any, infos: Any
     ) -> tuple[list[Mapping[Any, Any]], dict[str, TeamObservation]]:
+        """Gives what the spec calls each agent, for each environment, and the teams' inputs."""
         self._wrapping.warn_if_overlooked()
         named = list(map(self._named, self._one_each(observations, "observations")))
         infos = self._one_each([None] * self._copies if infos is None else infos, "infos")
         infos = list(map(agents_infos, infos, named))
+        seated = [self._seated(copy, each) for copy, each in enumerate(named)]
+        if self._spec.pools:
+            named, infos = (list(map(_by_seat, each, seated)) for each in (named, infos))
         try:
             self._write(named, infos)
         except InputError as error:
+            if self._spec.pools:  # whose number is fixed
+                raise
             roster = getattr(self._envs[0], "possible_agents", ())
             spec = spec_seen_in(named, roster, self._trained, self._resizes())
             if spec is None or not (
@@ -219,7 +236,17 @@ class BatchPolicy:
         for _, index in np.argwhere(~np.isfinite(self._dense.obs).all(2)):
             raise InputError(f"the observation of agent {self._spec.agents[index]!r} is not finite")
         state = np.zeros((self._copies, 0), np.float32)
-        return named, self._joint.by_team(self._dense.read(state))
+        return seated, self._joint.by_team(self._dense.read(state))
+
+    def _seated(self, copy: int, agents: Collection[Any]) -> Mapping[Any, Any]:
+        """Each agent's seat, which is its own name unless agents are named at run time."""
+        if not self._spec.pools:
+            return {agent: agent for agent in agents}
+        if copy not in self._seats:
+            self._seats[copy] = Seats(dict(self._spec.pools), self._spec.agents)
+        seats = self._seats[copy]
+        seats.make_room({*agents, *getattr(self._envs[copy], "agents", ())})
+        return {agent: seats.seat(agent) for agent in agents}
 
     def _write(self, named: list[Mapping[Any, Any]], infos: list[Any]) -> None:
         dense = self._dense
@@ -230,7 +257,7 @@ class BatchPolicy:
             present = np.ones(self._spec.size, bool)
             if hasattr(env, "agents"):
                 present[:] = False
-                present[list(map(dense.index, env.agents))] = True
+                present[list(map(dense.index, self._seated(copy, env.agents).values()))] = True
             dense.acting[copy] &= present
             dense.waiting[copy] = present & ~dense.acting[copy]
             if self._joint.needs_places:
@@ -245,6 +272,10 @@ def _indices(which: Any, count: int) -> list[int]:
     if given.size and not (given.dtype.kind in "iu" and 0 <= given.min() <= given.max() < count):
         raise InputError(f"reset() takes indices from 0 to {count - 1} (got {which!r:.60})")
     return list(map(int, given))
+
+
+def _by_seat(by_agent: Mapping[Any, Any], seats: Mapping[Any, Any]) -> dict[Any, Any]:
+    return {seat: by_agent[agent] for agent, seat in seats.items() if agent in by_agent}
 
 
 def _as_given(by_agent: dict[Any, Any], observations: Any) -> Any:

@@ -153,6 +153,7 @@ def _ties(new: Blueprint, trained: EnvSpec, had: Shapes, needs: Shapes) -> Itera
         (agents, "network.identity", "agent_id: false"),
         (agents and not settings.share_weights, "network.head.bias", "share_weights: true"),
         (agents and new.joint_observation, "network.first", "another algorithm than madqn"),
+        (agents and not flat, "normalizer", "normalize_observations: true"),
         (flat, "network.first", "encoder: attention"),
         (flat, "normalizer", "encoder: attention"),
         (actions, "network.head", "encoder: attention and env.targets"),

@@ -143,7 +143,12 @@ def _agreeing(found: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 def _ports(ports: list[Any]) -> dict[str, Any]:
-    types = {"tensor(float)": "float32", "tensor(bool)": "bool", "tensor(int64)": "int64"}
+    types = {
+        "tensor(float)": "float32",
+        "tensor(double)": "float64",
+        "tensor(bool)": "bool",
+        "tensor(int64)": "int64",
+    }
     return {port.name: {"dtype": types[port.type], "shape": port.shape} for port in ports}
 
 

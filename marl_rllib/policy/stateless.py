@@ -1,6 +1,7 @@
 """A team's step, in its mode, as a function of named tensors. It runs the policy's own code."""
 
 from copy import copy, deepcopy
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -44,7 +45,8 @@ class StatelessStep(nn.Module):
         self.carried = [name for name, each in vars(self._blank(1)).items() if each.numel()]
 
     def _blank(self, rows: int) -> Memory:
-        return self.policy.start(rows, self._joint.device)
+        blank = self.policy.start(rows, self._joint.device)
+        return replace(blank, history=blank.history.double()) if self.policy.precise else blank
 
     def example(self, rows: int) -> dict[str, Tensor]:
         """Random inputs, of about the size that training saw."""
@@ -57,7 +59,12 @@ class StatelessStep(nn.Module):
 
         obs = draw(spec.obs_size)
         if len(normalizer.mean):
-            obs = normalizer.mean[: spec.obs_size] + normalizer.deviation[: spec.obs_size] * obs
+            mean, deviation = (
+                it[..., : spec.obs_size] for it in (normalizer.mean, normalizer.deviation)
+            )
+            obs = mean + deviation * obs
+        if self.policy.precise:
+            obs = obs.double() + normalizer.origin
         inputs = {
             "obs": obs,
             "legal": draw(spec.action_size) < 1,

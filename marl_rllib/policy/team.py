@@ -126,6 +126,12 @@ class TeamPolicy(nn.Module, ABC):
     def mode(self) -> str:
         return "sampled" if self.sampled else "greedy"
 
+    @property
+    def precise(self) -> bool:
+        """Whether it needs its observations in 64 bits."""
+        blueprint = getattr(self, "blueprint", None)
+        return blueprint is not None and blueprint.settings.normalize_observations == "precise"
+
     def in_mode(self, sample: bool | None) -> Self:
         """The same weights, sampled or greedy. With None, it keeps its own mode."""
         if sample is None:

@@ -20,6 +20,7 @@ from marl_rllib.envs.spaces import keyed_leaves
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.play.export import export_bundle
 from marl_rllib.policy.decoder import Decoder
+from tests.support.cues import CUES, cues
 from tests.support.deploying import BUNDLE, CROWDED_BATTLE, assert_same_play, save
 from tests.support.envs import Skirmish
 from tests.support.manual import write_files
@@ -191,6 +192,15 @@ def test_onnxruntime_acts_as_load_policy(algorithm, make, teams, settings, team,
     for file in out.iterdir():
         for path in (tmp_path.name, ROOT, sys.prefix):
             assert str(path).encode() not in file.read_bytes()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "offset"), [("per_agent", 500), ("precise", 1.7e9)])
+def test_a_graph_keeps_each_agents_statistics_and_all_64_bits(kind, offset, team, tmp_path):
+    env = cues(show=lambda self, agent, cue: CUES[cue].astype(float) + offset * (agent == "bot_1"))
+    saved = save(tmp_path / "saved", "iql", env, window=2, normalize_observations=kind)
+    export_bundle(str(saved), out := tmp_path / "bundle", onnx=True)
+    assert_same_play(env(), load_policy(out), Graphs(out, team))
 
 
 @pytest.mark.slow

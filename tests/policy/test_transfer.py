@@ -16,6 +16,7 @@ from marl_rllib.policy.deployed import Policy
 from marl_rllib.policy.fitting import fitted, regrouped
 from marl_rllib.policy.store import SavedPolicy
 from tests.support.crowds import FREE, Market, market
+from tests.support.cues import Taxis
 from tests.support.deploying import assert_same_play, save
 from tests.support.envs import Skirmish
 from tests.support.making import losses, rig
@@ -231,3 +232,23 @@ def test_a_batch_resets_the_environments_in_any_iterable(tmp_path, given):
     pairs = zip(fresh, batch.values([seen] * 3, [infos] * 3), strict=True)
     agent = next(iter(seen))
     assert [np.allclose(a[agent], b[agent]) for a, b in pairs] == [True, False, True]
+
+
+def test_statistics_for_each_agent_are_named_as_what_ties_a_policy(tmp_path):
+    saved = save(
+        tmp_path, "iql", "batched/ising", agent_id=False, normalize_observations="per_agent"
+    )
+    larger = spec_of({"id": "batched/ising", "kwargs": {"size": 5}})
+    with pytest.raises(InputError, match="train with normalize_observations: true"):
+        regrouped(SavedPolicy.open(saved).policies, larger, "env")
+
+
+def test_a_bundle_seats_new_names_in_each_environment_and_says_when_it_is_full(tmp_path):
+    export_bundle(str(save(tmp_path / "saved", "iql", Taxis)), tmp_path / "bundle")
+    batch, cue = load_policy(tmp_path / "bundle").batch(2), [1, 0, 0]
+    for trip in range(20):
+        seen = [{f"taxi_{trip}{copy}": cue} for copy in ("00", "11")]
+        for answers in (batch.probabilities(seen), batch.act(seen)):
+            assert [each.keys() for each in answers] == [each.keys() for each in seen]
+    with pytest.raises(InputError, match=r"one more than the 8 that env\.max_agents"):
+        batch.act([{f"taxi_{number}": cue for number in range(9)}] * 2)
