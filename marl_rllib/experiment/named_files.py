@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from marl_rllib import imports
+from marl_rllib.redaction import WITHHELD, without_secrets
 from marl_rllib.runs.folder import MANIFEST
 
 MOST_FILES = 1_000
@@ -26,19 +27,19 @@ def named_path(text: str) -> Path | None:
 
 
 def contents_checksum(path: Path) -> str | None:
-    """Of a file or a folder. None if it cannot be read, or holds too many files.
+    """Of a file or a folder. None if it cannot be read, or holds no file or too many.
 
     A Python file counts without its comments, and with the neighbours that it imports or names.
     """
     with suppress(OSError):
         parts = list(islice(_parts(path, set()), MOST_FILES + 1))
-        if len(parts) <= MOST_FILES:
+        if 0 < len(parts) <= MOST_FILES:
             return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
     return None
 
 
 def _parts(path: Path, seen: set[Path]) -> Iterator[bytes]:
-    if path.resolve() in seen:
+    if path.resolve() in seen or _may_be_a_secret(path):
         return
     seen.add(path.resolve())
     if path.is_dir() and (path / MANIFEST).is_file():  # a run, whose manifest has its id
@@ -56,6 +57,11 @@ def _parts(path: Path, seen: set[Path]) -> Iterator[bytes]:
     elif path.is_file():
         with path.open("rb") as file:
             yield hashlib.file_digest(file, "sha256").digest()
+
+
+def _may_be_a_secret(path: Path) -> bool:
+    """A checksum of password.txt would let anyone test a guess."""
+    return path.suffix != ".py" and without_secrets("text", path.stem) == WITHHELD
 
 
 def _parsed(file: Path) -> ast.Module | None:

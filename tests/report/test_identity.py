@@ -85,6 +85,13 @@ def test_another_user_can_match_files_by_their_contents_and_cannot_test_a_secret
     assert by_task(report(moved, secret, stored)[0]) == [[(1, 2), (1, 1)], [(1, 1)], [(1, 1)]]
 
 
+def test_a_file_that_is_named_like_a_secret_gets_no_checksum(tmp_path):
+    for name in ("password.txt", "table.txt"):
+        (tmp_path / name).write_text("1234")
+    assert hidden.hidden("env.kwargs.file", str(tmp_path / "table.txt")).contents
+    assert not hidden.hidden("env.kwargs.file", str(tmp_path / "password.txt")).contents
+
+
 def test_an_edited_data_file_is_played_again_and_is_another_task(report, run, tables, tmp_path):
     made = run([2], env=tables())
     out, _ = report(made)
