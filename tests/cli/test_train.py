@@ -208,16 +208,24 @@ def test_an_interrupt_exits_130_and_keeps_the_policy(tmp_path, stop):
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 @pytest.mark.parametrize(
-    "python", [("-m", "marl_rllib"), ("script.py",)], ids=["command", "python"]
+    ("python", "workers"),
+    [
+        (("-m", "marl_rllib"), "{}"),
+        (("-m", "marl_rllib"), "{env_runners: 1, learners: 2}"),
+        (("script.py",), "{}"),
+    ],
+    ids=["command", "workers", "python"],
 )
-def test_no_process_binds_or_calls_anything_but_loopback(tmp_path, python):
+def test_no_process_binds_or_calls_anything_but_loopback(tmp_path, python, workers):
     (tmp_path / "script.py").write_text(
         "import ray, marl_rllib\n"
-        "marl_rllib.VDNConfig().environment('batched/two_step').build_algo().train()\n"
+        "config = marl_rllib.VDNConfig().environment('batched/two_step')\n"
+        "config.learners(num_learners=1).build_algo().train()\n"
     )
     trace = ["strace", "-fqq", "--seccomp-bpf", "-e", "connect,bind,sendto,sendmmsg", "-o", "trace"]
     options = {"python": python, "prefix": trace, "env": {"HOME": str(tmp_path)}}
-    with running(*ENDLESS, "--steps", "1k", cwd=tmp_path, **options) as marl:
+    changes = ["--steps", "1k", "--set", f"resources={workers}"]
+    with running(*ENDLESS, *changes, cwd=tmp_path, **options) as marl:
         status, _, errors = marl.finish()
     # With only loopback, Ray's search for its outside address warns before it opens a socket.
     assert status == 0 and "external connectivity" not in errors
