@@ -57,12 +57,12 @@ def main() -> None:
     for _ in range(1_000):
         drawn = replay.sample_steps(128)
     show(f"1,000 draws (last: {zlib.crc32(drawn.obs.numpy().tobytes()):08x})")
-    saved = pack(replay.get_state())
+    starts = range(0, replay.added, ROWS)
+    saved = [pack(replay.numbered(range(start, start + ROWS))) for start in starts]
     show("Saving")
-    del replay
-    replay = Replay.from_state(
-        unpack(saved, torch.device("cpu"), Batch=Batch), STEPS, torch.Generator()
-    )
+    replay = Replay(first, CAPACITY, STEPS, torch.Generator())
+    for piece in saved:
+        replay.put_back(unpack(piece, torch.device("cpu"), Batch=Batch))
     show(f"Restoring {replay.steps:,} steps")
 
 

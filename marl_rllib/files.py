@@ -14,6 +14,7 @@ from marl_rllib.storage import Place, RemotePath, StorageError, Unreachable
 
 # What reading a file can raise, or using JSON of the wrong form.
 UNREADABLE = (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError)
+files_written = 0  # by this process, which shows that a long save is getting on
 
 
 class DamagedFile(InputError):
@@ -51,10 +52,16 @@ def naming(path: Place) -> Iterator[None]:
 
 def write_atomically(path: Place, content: bytes | str) -> None:
     """A reader sees the old file or the new one, even if the writer is killed."""
+    global files_written
     content = content.encode() if isinstance(content, str) else content
     if isinstance(path, RemotePath):
         path.write_bytes(content)
-        return
+    else:
+        _write_and_rename(path, content)
+    files_written += 1
+
+
+def _write_and_rename(path: Path, content: bytes) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with naming(path), partial.open("wb") as file:

@@ -1,9 +1,13 @@
 """What the commands share: consoles, tables, and the options that pick a policy."""
 
+import errno
 import json
+import os
 import sys
-from collections.abc import Iterable
-from typing import Annotated, Any, TextIO
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any, TextIO, cast
 
 import typer
 from rich.console import Console
@@ -61,6 +65,50 @@ class PlainStream:
         return getattr(self.unfiltered, name)
 
 
+class _LosableStream:
+    """Once a write has failed, all that follows is discarded."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        with self._losing():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._losing():
+            self._stream.flush()
+
+    @contextmanager
+    def _losing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.EIO, errno.EPIPE):
+                raise
+            with Path(os.devnull).open("wb") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+@contextmanager
+def outliving_the_terminal() -> Iterator[None]:
+    """A terminal that closes, or a `tee` that a signal ends, raises no error meanwhile."""
+
+    def losable(stream: TextIO) -> TextIO:
+        return cast(TextIO, PlainStream(cast(TextIO, _LosableStream(_unfiltered(stream)))))
+
+    with redirect_stdout(losable(sys.stdout)), redirect_stderr(losable(sys.stderr)):
+        yield
+
+
+def _unfiltered(stream: TextIO | PlainStream) -> TextIO:
+    return stream.unfiltered if isinstance(stream, PlainStream) else stream
+
+
 class _PlainConsole(Console):
     """Its own codes, for bars and bold type, are the only ones that it writes."""
 
@@ -70,8 +118,7 @@ class _PlainConsole(Console):
 
 def console(stderr: bool = False) -> Console:
     """Markup is off, so that users' text is shown as they wrote it."""
-    stream: Any = sys.stderr if stderr else sys.stdout
-    file = stream.unfiltered if isinstance(stream, PlainStream) else stream
+    file = _unfiltered(sys.stderr if stderr else sys.stdout)
     width = None if file.isatty() else 120
     return _PlainConsole(
         file=file, markup=False, emoji=False, highlight=False, soft_wrap=True, width=width

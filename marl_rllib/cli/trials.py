@@ -1,7 +1,6 @@
 """What `marl train` and `marl resume` share: running the trials, and saying how they ended."""
 
 import shlex
-import signal
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
@@ -11,10 +10,11 @@ import typer
 
 from marl_rllib import imports
 from marl_rllib.cli.status import print_status
-from marl_rllib.cli.terminal import console, print_table
+from marl_rllib.cli.terminal import console, outliving_the_terminal, print_table
 from marl_rllib.errors import InputError
 from marl_rllib.files import full_disk
 from marl_rllib.redaction import scrubbed
+from marl_rllib.rllib import signals
 
 if TYPE_CHECKING:
     from marl_rllib.experiment.schema import Experiment
@@ -39,8 +39,7 @@ def flag_changes(
 
 
 def exit_on_signals() -> None:
-    for stop in (signal.SIGINT, signal.SIGTERM):  # a background job starts with SIGINT ignored
-        signal.signal(stop, signal.default_int_handler)
+    signals.exit_on_signals()
 
 
 def check_experiment(
@@ -93,6 +92,7 @@ def wandb_tracking(experiment: "Experiment") -> "Callable[[Run], Tracker] | None
     return lambda run: Tracker(Assignment(run, settings, mode, export_bundle), console().print)
 
 
+@outliving_the_terminal()
 def run_trials(
     experiment: "Experiment",
     path: "Place",
@@ -138,7 +138,7 @@ def run_trials(
             screen.print("Interrupted before training began.")
             raise typer.Exit(130)
         ranking = sweeps.conclude(experiment, run)
-    raise typer.Exit(_print_ending(run, ranking, tune.metric, interrupted))
+    raise typer.Exit(_print_ending(run, experiment, ranking, interrupted))
 
 
 def _to_all(*listeners: "Report") -> "Report":
@@ -149,13 +149,15 @@ def _to_all(*listeners: "Report") -> "Report":
     return report
 
 
-def _print_ending(run: "Run", ranking: list[dict[str, Any]], metric: str, interrupted: bool) -> int:
+def _print_ending(
+    run: "Run", experiment: "Experiment", ranking: list[dict[str, Any]], interrupted: bool
+) -> int:
     """Says how it ended, where the run is and what to type next. Returns the exit status."""
     from marl_rllib.launch.monitor import without_ray
     from marl_rllib.launch.sweeps import BEST
     from marl_rllib.runs.folder import OUTPUT
 
-    screen, errors = console(), console(stderr=True)
+    screen, errors, metric = console(), console(stderr=True), experiment.tune.metric
     states = {trial: trial.state for trial in run.trials}
     failed = [trial for trial, state in states.items() if state == "failed"]
     for trial in failed:
@@ -172,11 +174,25 @@ def _print_ending(run: "Run", ranking: list[dict[str, Any]], metric: str, interr
     unfinished = "interrupted" in states.values()
     if unranked := bool(run.trials[0].setting and not ranking and "done" in states.values()):
         errors.print(f"Error: no trial reported {metric}. metrics.jsonl shows the names there are.")
-    outcome = "Failed" if failed else "Out of time" if unfinished else "Done"
-    screen.print(f"\n{'Interrupted' if interrupted else outcome}. The run is in {run.path}")
+    shortfalls = _unreached_stages(experiment, [it for it in states if states[it] == "done"])
+    for shortfall in shortfalls:
+        errors.print(f"Warning: {shortfall}")
+    if interrupted:
+        outcome = "Interrupted"
+    elif failed:
+        outcome = "Failed"
+    elif unfinished:
+        outcome = "Out of time"
+    elif shortfalls:
+        outcome = "Out of steps before the last stage"
+    else:
+        outcome = "Done"
+    screen.print(f"\n{outcome}. The run is in {run.path}")
     quoted = shlex.quote(str(run.path))
     if unfinished or failed:
         screen.print(f"  Resume it:  marl resume {quoted}")
+    elif shortfalls:
+        screen.print(f"  Extend it:  marl resume {quoted} --steps N")
     if any(any(trial.policy_folder.glob("*.safetensors")) for trial in run.trials):
         screen.print(f"  Score it:   marl evaluate {quoted} --against random")
         screen.print(f"  Deploy it:  marl_rllib.load_policy({str(run.path)!r})")
@@ -187,12 +203,31 @@ def _print_ending(run: "Run", ranking: list[dict[str, Any]], metric: str, interr
     return 130 if interrupted else 1 if failed or unranked else 0
 
 
+def _unreached_stages(experiment: "Experiment", trials: "list[Trial]") -> list[str]:
+    """A sentence for each of these trials that ended before the curriculum's last stage."""
+    sentences, last = [], len(experiment.stages)
+    for trial in trials if last else ():
+        if (reached := int(trial.latest().get("stage", 0))) == last:
+            continue
+        stage, starts = experiment.stages[reached], []
+        if stage.score is not None:
+            starts.append(f"when {stage.metric} reaches {stage.score:g}")
+        if stage.step is not None:
+            starts.append(f"at step {stage.step:,}")
+        missed = f"stage {last}" if reached + 1 == last else f"stages {reached + 1} to {last}"
+        sentences.append(
+            f"{trial.name} ended in stage {reached}, and never reached {missed}. "
+            f"Stage {reached + 1} starts {', or '.join(starts)}."
+        )
+    return sentences
+
+
 def _print_ranking(run: "Run", ranking: list[dict[str, Any]], metric: str) -> None:
     from marl_rllib.tracking.progress import describe, unequal_budgets
 
     rows = (
         (
-            row["setting"] + " (unfinished)" * (not row["finished"]),
+            _label(row),
             f"{row['mean']:.4g}",
             ", ".join("-" if score is None else f"{score:.4g}" for score in row["scores"]),
             describe(row["params"]),
@@ -200,6 +235,11 @@ def _print_ranking(run: "Run", ranking: list[dict[str, Any]], metric: str) -> No
         for row in ranking[:MOST_RANKED]
     )
     print_table(("best settings", metric, "by seed", "values"), rows, numbers_from=1)
+    if any(row.get("cut") for row in ranking):
+        console().print(
+            "(cut): its last evaluation cut episodes short. It ranks after the whole scores, "
+            "unless it is a return that is already above the best of them, and that is positive."
+        )
     steps = {
         f"setting {trial.setting}": trial.latest().get("env_steps", 0)
         for trial in run.trials
@@ -207,3 +247,10 @@ def _print_ranking(run: "Run", ranking: list[dict[str, Any]], metric: str) -> No
     }
     if warning := unequal_budgets(steps):
         console(stderr=True).print(f"Warning: {warning}")
+
+
+def _label(row: dict[str, Any]) -> str:
+    marks = [] if row["finished"] else ["unfinished"]
+    if row.get("cut"):
+        marks.append("cut")
+    return f"{row['setting']} ({', '.join(marks)})" if marks else str(row["setting"])

@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -27,9 +26,9 @@ class Replay:
         """Reserves `capacity` rows of `steps` steps, with the types and shapes of `like`."""
         self.capacity = capacity
         self.size = 0  # in rows
+        self.added = 0  # the next row's number. Its slot is that, modulo the capacity
         self._generator = generator
-        self._cursor = 0
-        self._longest = 0  # samples leave out the padding that every row has
+        self.longest = 0  # samples leave out the padding that every row has
         self._rows = map_tensors(
             lambda tensor: tensor.new_empty(capacity, *tensor.shape[1:]), like.resized(steps)
         )
@@ -46,24 +45,21 @@ class Replay:
         map_tensors(lambda tensor: sizes.append(tensor.nbytes), row)
         return sum(sizes)
 
-    def get_state(self) -> dict[str, Any]:
-        rows = map_tensors(lambda tensor: tensor[: self.size], self._rows)
-        return {
-            "rows": rows,
-            "capacity": self.capacity,
-            "cursor": self._cursor,
-            "longest": self._longest,
-        }
+    def numbered(self, rows: range) -> Batch:
+        """A copy of the rows with these numbers, in the types that they are stored in."""
+        slots = torch.arange(rows.start, rows.stop, device=self._device) % self.capacity
+        return self._rows.take(slots).resized(self.longest)
 
-    @classmethod
-    def from_state(cls, state: dict[str, Any], steps: int, generator: torch.Generator) -> "Replay":
-        """With room for rows of `steps` steps."""
-        rows = state["rows"]
-        like = map_tensors(lambda each: each[:1], rows)
-        replay = cls(like, state["capacity"], max(steps, rows.steps), generator)
-        replay.add(rows)
-        replay._cursor, replay._longest = state["cursor"] % replay.capacity, state["longest"]
-        return replay
+    def start_at(self, number: int) -> None:
+        """Before the rows of a buffer that had overwritten so many are put back, which fill it."""
+        if number:
+            self.added, self.size = number, self.capacity
+            self._lengths.zero_()
+
+    def put_back(self, rows: Batch) -> None:
+        """Adds rows from `numbered`. If their buffer had been widened by then, this one is too."""
+        self._rows = map_tensors(partial(_wide_enough, self.size), self._rows, rows)
+        self.add(rows)
 
     @property
     def steps(self) -> int:
@@ -77,21 +73,28 @@ class Replay:
 
     def add(self, batch: Batch) -> None:
         """Stores the rows of `batch` over the oldest ones."""
-        self._longest = max(self._longest, batch.steps)
+        self.longest = max(self.longest, batch.steps)
+        if batch.steps > self._rows.steps:
+            self._lengthen(batch.steps)
         batch = map_tensors(lambda tensor: tensor[-self.capacity :], batch)
-        slots = (self._cursor + torch.arange(batch.rows, device=self._device)) % self.capacity
+        slots = (self.added + torch.arange(batch.rows, device=self._device)) % self.capacity
         batch = batch.resized(self._rows.steps)
         self._rows = map_tensors(partial(_store, self.size, slots), self._rows, batch)
         self._times[slots] = (~batch.valid).argsort(dim=1, stable=True).short()
         self._lengths[slots] = batch.valid.sum(1)
-        self._cursor = (self._cursor + batch.rows) % self.capacity
+        self.added += batch.rows
         self.size = min(self.size + batch.rows, self.capacity)
         self._ends = self._lengths[: self.size].cumsum(0)
+
+    def _lengthen(self, steps: int) -> None:
+        like = map_tensors(lambda tensor: tensor[:1], self._rows).resized(steps)
+        self._rows = map_tensors(partial(_padded, self.size), self._rows, like)
+        self._times = _padded(self.size, self._times, like.valid)
 
     def sample_rows(self, count: int, agents: DrawAgents | None = None) -> Batch:
         rows = torch.randint(self.size, (count,), generator=self._generator, device=self._device)
         taken = self._rows.take_agents(rows, agents(count)) if agents else self._rows.take(rows)
-        return _widened(taken.resized(self._longest))
+        return _widened(taken.resized(self.longest))
 
     def sample_steps(self, count: int, agents: DrawAgents | None = None) -> Batch:
         """`count` rows of one step, uniform over the valid steps."""
@@ -109,18 +112,39 @@ def _store(size: int, slots: Tensor, stored: Tensor, new: Tensor) -> Tensor:
         kept = new.abs() <= LARGEST_HALVED if narrow.is_floating_point() else narrow == new
         if not kept.all():
             warnings.warn("Observations stray from their space, so replay grows.", stacklevel=1)
-            wide = torch.empty_like(stored, dtype=new.dtype)
-            wide[:size] = stored[:size]
-            stored, narrow = wide, new
+            stored = _wide_enough(size, stored, new)
+            narrow = new.to(stored.dtype)
     return stored.index_copy_(0, slots, narrow)
+
+
+def _padded(size: int, stored: Tensor, like: Tensor) -> Tensor:
+    """With rows as long as those of `like`."""
+    if like.shape[1:] == stored.shape[1:]:
+        return stored
+    longer = stored.new_empty(len(stored), *like.shape[1:])
+    longer[:size, : stored.shape[1]] = stored[:size]
+    longer[:size, stored.shape[1] :] = 0
+    return longer
+
+
+def _wide_enough(size: int, stored: Tensor, new: Tensor) -> Tensor:
+    if (kind := torch.promote_types(stored.dtype, new.dtype)) == stored.dtype:
+        return stored
+    wide = torch.empty_like(stored, dtype=kind)
+    wide[:size] = stored[:size]
+    return wide
+
+
+def _floats(stored: Tensor) -> Tensor:
+    return stored if stored.dtype == torch.float64 else stored.float()
 
 
 def _widened(batch: Batch) -> Batch:
     return replace(
         batch,
-        obs=batch.obs.float(),
-        state=batch.state.float(),
-        history=batch.history.float(),
+        obs=_floats(batch.obs),
+        state=_floats(batch.state),
+        history=_floats(batch.history),
         last_action=batch.last_action.float(),
         action=batch.action if batch.action.is_floating_point() else batch.action.long(),
         others=tuple(map(_widened, batch.others)),

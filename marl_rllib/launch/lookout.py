@@ -83,6 +83,9 @@ class Lookout(threading.Thread):
 
     def _pass_on(self) -> None:
         self._output += self._new_output()
+        if ray_internals.take("wrote"):
+            self._watcher.extend_deadline()
+        self._watcher.saved.update(ray_internals.take("saved"))
         for warning in ray_internals.take("warning"):
             messages.warn(warning)
         for place in sorted(set(ray_internals.take("place")) - self._places):

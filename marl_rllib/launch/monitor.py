@@ -22,8 +22,9 @@ from marl_rllib.storage import Place
 
 # A trial's name, and its latest result or only its `state`, `notices` or `idle` seconds.
 Report = Callable[[str, Mapping[str, Any]], None]
-SECONDS_TO_STOP = 50
-_STOPPING = f"Stopping: trials get {SECONDS_TO_STOP} seconds to save. Ctrl-C again stops at once."
+SECONDS_TO_STOP = 50  # from the signal, or from the last file that a trial wrote
+ECHO_SECONDS = 0.5  # `timeout` and `uv run` deliver one signal twice
+_STOPPING = "Stopping: trials save first. Ctrl-C again stops at once."
 _RAY_FRAME = re.compile(
     r'^  File "[^"\n]*(?:[/\\]ray[/\\]|python/ray/)[^\n]*\n(?:    [^\n]*\n)*', re.M
 )
@@ -36,29 +37,41 @@ class Watcher(tune.Callback, tune.Stopper):
         self.stop, self.interrupted = StopRequest(), False
         self.running: set[str] = set()  # those that a stop waits for
         self.at_work: set[str] = set()  # those that have progress to lose
+        self.saved: set[str] = set()  # those that saved amid a collection, for a stop
         self.full: DiskFull | None = None
         self._time_limit = time.monotonic() + 60 * (minutes or math.inf)
-        self._deadline: threading.Timer | None = None
+        self._interrupted_at = self._deadline = math.inf
+        self._closed = threading.Event()
 
     def __getstate__(self) -> dict[str, Any]:
-        """Tune pickles its callbacks, which a terminal and a thread cannot be."""
-        return {**vars(self), "report": None, "_deadline": None}
+        """Tune pickles its callbacks, which a terminal and an event cannot be."""
+        return {**vars(self), "report": None, "_closed": None}
 
-    def interrupt(self, *signal_and_frame: Any) -> None:
-        """The first time, trials may save and close their environments."""
-        if self.interrupted:
+    def interrupt(self, number: int, frame: Any) -> None:
+        """Trials may save and close their environments. Only a second Ctrl-C cuts that short."""
+        now = time.monotonic()
+        if not self.interrupted:
+            self.stop.asked = self.interrupted = True
+            self._interrupted_at = now
+            self.extend_deadline()
+            threading.Thread(target=self._await_deadline, args=[threading.get_ident()]).start()
+        elif number == signal.SIGINT and now - self._interrupted_at >= ECHO_SECONDS:
             raise KeyboardInterrupt
-        self.stop.asked = self.interrupted = True
-        # In a thread, since this handler may have cut into a write to the same stream.
-        threading.Thread(target=print, args=[_STOPPING], kwargs={"flush": True}).start()
-        again = (threading.get_ident(), signal.SIGINT)
-        self._deadline = threading.Timer(SECONDS_TO_STOP, signal.pthread_kill, again)
-        self._deadline.start()
+
+    def extend_deadline(self) -> None:
+        self._deadline = time.monotonic() + SECONDS_TO_STOP
+
+    def _await_deadline(self, main_thread: int) -> None:
+        self._closed.wait(ECHO_SECONDS)
+        print(_STOPPING, flush=True)  # the handler may have cut into a write to the same stream
+        while not self._closed.wait(self._deadline - time.monotonic()):
+            if time.monotonic() >= self._deadline:
+                signal.pthread_kill(main_thread, signal.SIGINT)
+                return
 
     def close(self) -> None:
-        if self._deadline:
-            self._deadline.cancel()
-        for name in sorted(self.at_work) if self.interrupted else ():
+        self._closed.set()
+        for name in sorted(self.at_work - self.saved) if self.interrupted else ():
             warn(f"{name} was not saved. What it learnt since its last checkpoint is lost.")
 
     @contextmanager

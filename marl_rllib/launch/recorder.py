@@ -10,6 +10,7 @@ from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, LEARNER_RESULTS
 from ray.tune.utils import flatten_dict
 
 from marl_rllib.experiment.stage_settings import SCORE
+from marl_rllib.launch.cut_scores import Score, is_cut
 from marl_rllib.policy import store
 from marl_rllib.policy.weight_files import header_of, saved_steps, weights_file
 from marl_rllib.rllib.algorithm import MARLAlgorithm
@@ -57,21 +58,26 @@ class Recorder:
         self.notices = (mending.mend_metrics if algorithm.env_steps else mending.start_afresh)(
             trial
         )
-        store.write_description(folder, plan.spec, plan.describe_teams())
+        store.write_description(folder, plan.spec, plan.describe_teams(), plan.env.wrappers)
         self.rows = [row for row in trial.metrics() if row["env_steps"] <= algorithm.env_steps]
         self._written, self._flushed = 0, -math.inf
         self._events = EventFile(trial.path, algorithm.env_steps)
         self.notices += mending.mend_best(trial, plan.has_fixed_opponents)
-        self._best = mending.score_of(weights_file(folder, "best"))
-        if since and self._best > -math.inf and _step_of(weights_file(folder, "best")) <= since:
-            self._best = -math.inf
+        self._best = self._score_of(weights_file(folder, "best"), since)
         for step in saved_steps(folder):
             if step > algorithm.env_steps:
                 weights_file(folder, f"step-{step}").unlink()
         for partial in folder.glob(".*.partial"):
             partial.unlink()
         if algorithm.env_steps:  # it may have no more to train, and `last` may be damaged
-            self._write(["last"], None)
+            self.write_last()
+
+    def _score_of(self, policy: Place, since: int) -> Score | None:
+        if (score := mending.score_of(policy)) == -math.inf or (step := _step_of(policy)) <= since:
+            return None
+        # It may be from the lost stretch, whose rows are still in the file.
+        rows = (row for row in self._trial.metrics() if row["env_steps"] == step)
+        return Score(score, any(is_cut(row, SCORE) for row in rows))
 
     def add(self, result: dict[str, Any]) -> None:
         self.rows.append(metrics_row(result))
@@ -79,9 +85,11 @@ class Recorder:
         names, score = ["last"], result.get(SCORE)
         if score is not None:
             names.append(f"step-{result['env_steps']}")
+            new = Score(score, is_cut(self.rows[-1], SCORE))
+            is_best = self._best is None or new.beats(self._best)
             # Against an opponent that learns, the highest return may only mark its weakest moment.
-            if score >= self._best or not self._algorithm.plan.has_fixed_opponents:
-                self._best = score
+            if is_best or not self._algorithm.plan.has_fixed_opponents:
+                self._best = new
                 names.append("best")
         wait = SECONDS_BETWEEN_UPLOADS * isinstance(self._trial.path, RemotePath)
         if score is not None or time.monotonic() - self._flushed >= wait:
@@ -92,6 +100,10 @@ class Recorder:
             return
         self._write(names, score)
         self._flushed = time.monotonic()
+
+    def write_last(self) -> None:
+        """Also amid an iteration, when there is no new row."""
+        self._write(["last"], None)
 
     def _write(self, names: Sequence[str], score: float | None) -> None:
         folder, algorithm = self._trial.policy_folder, self._algorithm

@@ -6,13 +6,16 @@ from types import SimpleNamespace
 from typing import Any
 
 from ray import tune
-from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining
+from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining, TrialScheduler
 
 from marl_rllib.experiment.schema import Experiment
-from marl_rllib.experiment.tune_settings import Distribution
+from marl_rllib.experiment.tune_settings import Distribution, TuneSettings
 from marl_rllib.launch import sweeps
+from marl_rllib.launch.cut_scores import Score, is_cut, standing
 from marl_rllib.launch.job import OBJECTIVE
 from marl_rllib.runs.folder import Run, Trial
+
+CUT = "objective_is_cut"  # in a trial's result, whether its episodes were cut short
 
 
 class Proposals:
@@ -55,7 +58,8 @@ class Proposals:
         for trials in begun.values():
             over = all(trial.state in ("done", "stopped") for trial in trials)
             if over and (scored := sweeps.scored(trials, self._tune.metric)):
-                score = self._tune.better(scored["mean"])
+                mean = Score(scored["mean"], "cut" in scored)
+                score = self._tune.better(standing(mean, self._tune.metric, self._tune.mode))
                 params = {
                     key: each.values.index(value)
                     if (each := self._tune.space[key]).values
@@ -101,7 +105,25 @@ class Searcher(tune.search.Searcher):
         """The run is the only record."""
 
 
-class _ASHA(ASHAScheduler):
+class _WholeScoresFirst(TrialScheduler):
+    """Judges a score of episodes that were cut short by its `standing`."""
+
+    def __init__(self, settings: TuneSettings, **options: Any) -> None:
+        super().__init__(**options)
+        self._settings = settings
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: Any) -> Any:
+        if result.get(CUT):
+            score, settings = Score(result[OBJECTIVE], cut=True), self._settings
+            result = {**result, OBJECTIVE: standing(score, settings.metric, settings.mode)}
+        return super().on_trial_result(tune_controller, trial, result)
+
+
+class _PBT(_WholeScoresFirst, PopulationBasedTraining):
+    pass
+
+
+class _ASHA(_WholeScoresFirst, ASHAScheduler):
     """Knows trials by their names, which outlast a resume. So none is judged twice at one rung."""
 
     def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
@@ -124,7 +146,8 @@ def scheduler(experiment: Experiment, run: Run, last_step: int) -> Any:
     common = {"time_attr": "env_steps", "metric": OBJECTIVE, "mode": settings.mode}
     if settings.scheduler == "pbt":
         domains = {key: _for_tune(each) for key, each in settings.space.items()}
-        return PopulationBasedTraining(
+        return _PBT(
+            settings,
             **common,
             perturbation_interval=interval,
             hyperparam_mutations={"trial": {"params": domains}},
@@ -136,6 +159,7 @@ def scheduler(experiment: Experiment, run: Run, last_step: int) -> Any:
     if settings.scheduler == "none" or interval >= last_step:
         return None
     asha = _ASHA(
+        settings,
         **common,
         max_t=last_step - 1,
         grace_period=interval,
@@ -146,7 +170,9 @@ def scheduler(experiment: Experiment, run: Run, last_step: int) -> Any:
         asha.on_trial_add(None, trial.name)
         for row in trial.metrics():
             if settings.metric in row:
-                asha.on_trial_result(None, trial.name, {**row, OBJECTIVE: row[settings.metric]})
+                cut = is_cut(row, settings.metric)
+                result = {**row, OBJECTIVE: row[settings.metric], CUT: cut}
+                asha.on_trial_result(None, trial.name, result)
     return asha
 
 

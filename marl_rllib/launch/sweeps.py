@@ -14,6 +14,7 @@ from marl_rllib.experiment import tuned
 from marl_rllib.experiment.reader import read_stored, with_changes
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.files import write_atomically, write_json
+from marl_rllib.launch.cut_scores import Score, is_cut, standing
 from marl_rllib.redaction import without_secrets
 from marl_rllib.runs.folder import CONFIG, FORMAT, RANKING, Run, Trial, trial_name
 from marl_rllib.tracking.progress import describe
@@ -134,10 +135,13 @@ def _holds(stored: Experiment, key: str, value: Any) -> bool:
 
 
 def scored(trials: list[Trial], metric: str) -> dict[str, Any] | None:
-    """Each trial's last score, and the mean of those that there are. None without any."""
-    scores = [trial.latest().get(metric) for trial in trials]
-    known = [score for score in scores if score is not None]
-    return {"mean": statistics.mean(known), "scores": scores} if known else None
+    """Each trial's last score, the mean of those that there are, and whether any is `cut`."""
+    last = [next((it for it in reversed([*each.metrics()]) if metric in it), {}) for each in trials]
+    scores = [row.get(metric) for row in last]
+    if not (known := [score for score in scores if score is not None]):
+        return None
+    cut = {"cut": True} if any(is_cut(row, metric) for row in last) else {}
+    return {"mean": statistics.mean(known), "scores": scores, **cut}
 
 
 def ranking(experiment: Experiment, run: Run) -> list[dict[str, Any]]:
@@ -153,11 +157,15 @@ def ranking(experiment: Experiment, run: Run) -> list[dict[str, Any]]:
             if experiment.stages:
                 row["stage"] = statistics.mean(each.latest().get("stage", 0) for each in trials)
             rows.append({"setting": setting, **row, "finished": done, "params": params})
-    return sorted(
-        rows,
-        key=lambda row: (row["finished"], row.get("stage"), tune.better(row["mean"])),
-        reverse=True,
-    )
+
+    def rank(row: dict[str, Any]) -> tuple[Any, ...]:
+        level = row["finished"], row.get("stage")
+        peers = (it for it in rows if (it["finished"], it.get("stage")) == level)
+        best_whole = max((it["mean"] for it in peers if "cut" not in it), default=None)
+        score = standing(Score(row["mean"], "cut" in row), tune.metric, tune.mode, best_whole)
+        return *level, tune.better(score), tune.better(row["mean"])
+
+    return sorted(rows, key=rank, reverse=True)
 
 
 def conclude(experiment: Experiment, run: Run) -> list[dict[str, Any]]:

@@ -1,23 +1,32 @@
 """One trial from start to end: restoring, training, recording and saving."""
 
 import secrets
+import threading
 import time
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from marl_rllib.devices import device_name, try_gpu
 from marl_rllib.errors import InputError, nearest
-from marl_rllib.experiment.resolution import initial_weights, resolve
+from marl_rllib.experiment.resolution import resolve
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.experiment.stage_settings import SCORE, Stage
 from marl_rllib.experiment.stages import at_stage
-from marl_rllib.files import write_atomically
+from marl_rllib.experiment.starting import initial_weights
+from marl_rllib.files import full_disk, write_atomically
 from marl_rllib.launch import sweeps
+from marl_rllib.launch.cut_scores import is_cut
 from marl_rllib.launch.job import OBJECTIVE, Job
 from marl_rllib.launch.recorder import Recorder
+from marl_rllib.launch.searchers import CUT
+from marl_rllib.rllib import relay
 from marl_rllib.rllib.algorithm import MARLAlgorithm
 from marl_rllib.rllib.callbacks import make_callback
 from marl_rllib.rllib.checkpoint import Carried, capture, restore, start_from
@@ -28,6 +37,9 @@ from marl_rllib.runs.folder import CONFIG, MANIFEST, Trial
 from marl_rllib.tracking.progress import describe
 from marl_rllib.training.plan import Plan
 
+SECONDS_TO_FINISH = 4.0  # after a request to stop, a collection has once or twice this
+SECONDS_TO_HEAR = 2.0  # a signal may end a simulator before the request to stop arrives
+
 
 class Training:
     def __init__(self, job: Job, name: str, params: sweeps.Params, storage: Any = None) -> None:
@@ -37,6 +49,7 @@ class Training:
                 f"This node cannot see {job.run}. Use a shared folder, s3:// or gs://."
             )
         self._trial, self._tune = Trial.of(job.run, name), job.experiment.tune
+        self._run = job.run
         self._params, self._checkpoints = params, Checkpoints(self._trial.path)
         self._experiment, plan = resolve(job.experiment_for(params, self._trial.seed))
         self._trial.path.mkdir(parents=True, exist_ok=True)
@@ -47,11 +60,15 @@ class Training:
         self._every = self._experiment.checkpoint.every
         if self._tune.scheduler == "pbt":  # it ends a weak trial's process without a checkpoint
             self._every = self._every or self._tune.interval_of(plan.steps)
+        self._pieces = (
+            None if self._experiment.checkpoint.replay is False else self._checkpoints.pieces
+        )
         self._stage = self._stage_began = 0
         self.algorithm = self._build(self._experiment, plan)
         self._trial.set_device(self.algorithm.on_learner(lambda it: device_name(it.device)))
         self._recorder: Recorder | None = None
         self._objective: float | None = None
+        self._is_cut = False  # the objective's episodes
         self._notices: list[str] = []
 
     def _build(self, experiment: Experiment, plan: Plan) -> MARLAlgorithm:
@@ -72,15 +89,15 @@ class Training:
     def _enter(self, stage: int) -> None:
         """Replaces the Algorithm with an untrained one for that stage."""
         self._stage, stop_request = stage, self.algorithm.stop_request
+        self.algorithm.stop()  # first, since resolving opens the next stage's environment
         experiment, plan = resolve(at_stage(self._experiment, stage))
-        self.algorithm.stop()
         self.algorithm = self._build(experiment, plan)
         self.algorithm.stop_request = stop_request
 
     def _advance(self) -> None:
         """To the next stage, with all that still holds there."""
         (self._recorder or self.begin()).flush()
-        carried = Carried.of(self.algorithm)
+        carried = Carried.of(self.algorithm, self._pieces)
         self._enter(self._stage + 1)
         self._stage_began, self._objective = carried.checkpoint.facts["env_steps"], None
         self._notices.append(f"Stage {self._stage} starts at step {self._stage_began:,}.")
@@ -107,7 +124,11 @@ class Training:
             and offered.facts["id"] != self._inherited
         ):
             self._inherited = offered.facts["inherited"] = offered.facts["id"]
-            self._checkpoints.add(checkpoint := offered, self._experiment.checkpoint.retain)
+            lender = Checkpoints(Trial.of(self._run, offered.facts["trial"]).path)
+            checkpoint = replace(offered, pieces=lender.pieces)
+            checkpoint = checkpoint.without(checkpoint.lost_pieces())
+            self._checkpoints.add(checkpoint, self._experiment.checkpoint.retain)
+            checkpoint = replace(checkpoint, pieces=self._checkpoints.pieces)
         elif checkpoint and (self._notices or not offered):
             self._notices.append(f"It goes on from step {checkpoint.facts['env_steps']:,}.")
         facts = checkpoint.facts if checkpoint else {}
@@ -119,13 +140,24 @@ class Training:
         elif weights := initial_weights(self._experiment, self.algorithm.plan):
             self._notices += start_from(self.algorithm, weights)
         self._seconds, self._objective = facts.get("seconds", 0.0), facts.get(OBJECTIVE)
+        self._is_cut = facts.get(CUT, False)
+        if facts.get("amid_iteration"):  # if that was the last, its evaluation is still to come
+            self.algorithm.last_step = max(self._last_step, facts["env_steps"] + 1)
         self._saved_at = time.monotonic()
         return self._record()
 
-    def save(self) -> Checkpoint:
-        (self._recorder or self.begin()).flush()
-        settings = self._experiment.checkpoint
-        checkpoint = capture(self.algorithm, settings.replay)
+    def save(self, amid_iteration: bool = False) -> Checkpoint:
+        recorder = self._recorder or self.begin()
+        if amid_iteration:
+            recorder.write_last()
+        else:
+            recorder.flush()
+        try:
+            checkpoint = capture(self.algorithm, self._pieces or False, not amid_iteration)
+        except OSError as error:
+            if full_disk(error):  # the other trials need the room, to save
+                self._checkpoints.drop_unused_pieces()
+            raise
         checkpoint.facts.update(
             {
                 "trial": self._trial.name,
@@ -133,33 +165,60 @@ class Training:
                 "inherited": self._inherited,
                 "seconds": self._seconds,
                 OBJECTIVE: self._objective,
+                CUT: self._is_cut,
+                "amid_iteration": amid_iteration,
                 **({"stage": self._stage, "stage_began": self._stage_began} if self._stage else {}),
             }
         )
-        self._checkpoints.add(checkpoint, settings.retain)
+        self._checkpoints.add(checkpoint, self._experiment.checkpoint.retain)
         self._saved_at = time.monotonic()
         return checkpoint
 
+    def lend(self, folder: Path) -> None:
+        """Saves, and gives PBT the checkpoint. Whoever takes it copies replay from this trial."""
+        self._checkpoints.lend(checkpoint := self.save())
+        checkpoint.write(folder, checkpoint.pieces)
+
+    def _save_amid_iteration(self) -> bool:
+        """All but the episodes under way. It cannot during an update, or after one has failed."""
+        if not self.algorithm.learning.acquire(blocking=False):
+            return False
+        try:
+            self.save(amid_iteration=True)
+        finally:
+            self.algorithm.learning.release()
+        relay.post("saved", self._trial.name)
+        return True
+
+    @contextmanager
+    def _saving_if_slow_to_stop(self) -> Iterator[None]:
+        """A collection or an evaluation may outlast the time that a stopped job is given."""
+
+        def watch() -> None:
+            asked = False
+            while not over.wait(SECONDS_TO_FINISH):
+                if asked and self._save_amid_iteration():
+                    return
+                asked = self.algorithm.stop_request.made()
+
+        over, watcher = threading.Event(), threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            over.set()
+            watcher.join()
+
     def step(self) -> dict[str, Any]:
         """An iteration's flat metrics. `ending` is the state that the trial ends in, if it does."""
-        recorder, algorithm = self._recorder or self.begin(), self.algorithm
-        ending = "done"
-        if (before := algorithm.env_steps) < algorithm.last_step:
-            result = algorithm.train()
-            result["time_total_s"] = self._seconds = self._seconds + result["time_this_iter_s"]
-            recorder.add(result | ({"stage": self._stage} if self._experiment.stages else {}))
-            ending = self._judge(recorder.rows[-1], result)
-            due = self._every and before // self._every < algorithm.env_steps // self._every
-            late = time.monotonic() - self._saved_at >= 60 * self._experiment.checkpoint.minutes
-            if self._is_over(recorder.rows[-1]):
-                self._advance()
-                due = True
-            if ending or due or late:
-                self.save()
+        recorder, ending = self._recorder or self.begin(), "done"
+        algorithm = self.algorithm
+        if algorithm.env_steps < algorithm.last_step:
+            ending = self._iterate(recorder)
         notices, self._notices = self._notices, []
         return {
             **(recorder.rows[-1] if recorder.rows else {}),
-            **({} if self._objective is None else {OBJECTIVE: self._objective}),
+            **({} if self._objective is None else {OBJECTIVE: self._objective, CUT: self._is_cut}),
             "env_steps": algorithm.env_steps,
             "last_step": algorithm.last_step,
             "done": bool(ending),
@@ -167,6 +226,29 @@ class Training:
             "notices": " ".join(notices),
             "params": describe(self._params),
         }
+
+    def _iterate(self, recorder: Recorder) -> str:
+        algorithm, before = self.algorithm, self.algorithm.env_steps
+        try:
+            with self._saving_if_slow_to_stop():
+                result = algorithm.train()
+        except Exception:  # the signal that stops the run may have reached a simulator too
+            if algorithm.stop_request.comes_within(SECONDS_TO_HEAR) and self._save_amid_iteration():
+                return "interrupted"
+            raise
+        result["time_total_s"] = self._seconds = self._seconds + result["time_this_iter_s"]
+        recorder.add(result | ({"stage": self._stage} if self._experiment.stages else {}))
+        ending = self._judge(recorder.rows[-1], result)
+        due = self._every and before // self._every < algorithm.env_steps // self._every
+        late = time.monotonic() - self._saved_at >= 60 * self._experiment.checkpoint.minutes
+        if self._is_over(recorder.rows[-1]):
+            if ending:  # the next stage may be slow to start
+                self.save()
+            self._advance()
+            due = True
+        if ending or due or late:
+            self.save()
+        return ending
 
     def _is_over(self, row: dict[str, float]) -> bool:
         """Whether the stage is. A run that has ended stays in its last, bar being extended."""
@@ -180,12 +262,15 @@ class Training:
 
     def _judge(self, row: dict[str, float], result: dict[str, Any]) -> str:
         tune = self._tune
-        self._objective = row.get(tune.metric, self._objective)
+        if tune.metric in row:
+            self._objective, self._is_cut = row[tune.metric], is_cut(row, tune.metric)
         score, target = self._objective, tune.target
         met = score is not None and target is not None and tune.better(score) >= tune.better(target)
         if met and not self._next_stage:
             return "done"
-        return "interrupted" if result["interrupted"] else "done" * result["done"]
+        if result["interrupted"]:
+            return "interrupted"
+        return "done" if result["done"] else ""
 
 
 def _whole_gpu_if_usable() -> float:

@@ -26,9 +26,10 @@ from marl_rllib.launch import gpus, placement, searchers, sweeps, working_dir
 from marl_rllib.launch.job import Job
 from marl_rllib.launch.lookout import Lookout
 from marl_rllib.launch.monitor import Report, Watcher
+from marl_rllib.rllib import signals
 from marl_rllib.rllib.local import LocalRay, environment
 from marl_rllib.rllib.relay import Relay
-from marl_rllib.runs.checkpoints import Checkpoint, Damaged
+from marl_rllib.runs.checkpoints import Checkpoint, Checkpoints, Damaged
 from marl_rllib.runs.folder import Run, Trial
 from marl_rllib.storage import Place, RemotePath, StorageError, remove_tree
 from marl_rllib.training.settings import Resources
@@ -67,7 +68,8 @@ class Cluster:
             job = replace(job, sharing=gpus.sharing(nodes, trials, largest, size))
         needs = {job.experiment_for(each, 0).resources for each in cases}
         waits = [placement.require_room(each, not self.local) for each in needs]
-        return job, [_devices(nodes, needs), *filter(None, waits)]
+        cuda = [node for node in nodes if node.gpu.cuda]
+        return job, [_devices(cuda, needs), *filter(None, waits)]
 
 
 def _devices(nodes: list[gpus.Node], needs: set[Resources]) -> str:
@@ -90,13 +92,17 @@ def opened(
             if address:
                 shipped = "MARL_CODE_ROOT" in os.environ  # this is a job, whose folder came with it
                 files = working_dir.runtime_env(code, scratch) if code and not shipped else None
+                if files:
+                    print(working_dir.describe(files), flush=True)
                 placement.join(address, files)
             else:
-                local = LocalRay(cpus=_local_cpus(experiment), quiet=not debug)
-            signal.signal(signal.SIGTERM, signal.default_int_handler)  # after Ray has set its own
+                local = LocalRay(cpus=_local_cpus(experiment), quiet=not debug, deaf=True)
+            signals.exit_on_signals()  # after Ray has set its own
             yield Cluster(local, scratch)
         finally:
-            with _handled(signal.SIG_IGN):  # a second Ctrl-C must not leave Ray's processes behind
+            with signals.handled(
+                signal.SIG_IGN
+            ):  # a second Ctrl-C must not leave Ray's processes behind
                 local.stop() if local else ray.shutdown()
 
 
@@ -118,13 +124,13 @@ def train(cluster: Cluster, job: Job, run: Run, trials: list[Trial], report: Rep
             trial.set_state("pending")
     lookout = Lookout(job.run, watcher, cluster.local.worker_output if cluster.local else str)
     try:
-        with _handled(watcher.interrupt), lookout, watcher.minding_the_disk():
+        with signals.handled(watcher.interrupt), lookout, watcher.minding_the_disk():
             if job.one_process:
                 _train_in_process(job, run, trials, watcher)
             else:
                 _train_on_tune(job, run, trials, watcher, cluster.scratch)
     finally:
-        with _handled(signal.SIG_IGN), watcher.minding_the_disk():
+        with signals.handled(signal.SIG_IGN), watcher.minding_the_disk():
             watcher.close()
             for trial in trials:
                 if trial.state in ("pending", "running"):
@@ -175,6 +181,8 @@ def _train_on_tune(
             tuner.fit()
     finally:
         remove_tree(storage)
+        for trial in trials if experiment.tune.scheduler == "pbt" else ():
+            Checkpoints(trial.path).end_lending()
 
 
 def _storage(place: Place) -> dict[str, Any]:
@@ -221,7 +229,7 @@ class Trainable(tune.Trainable):
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
         """Only PBT asks for this. Otherwise a trial finds its own newest checkpoint."""
-        self._started().save().write(Path(checkpoint_dir))
+        self._started().lend(Path(checkpoint_dir))
 
     def restore(self, checkpoint_path: Any) -> None:
         with suppress(ValueError, Damaged):  # Tune has since deleted it; the trial has its own
@@ -294,13 +302,3 @@ def _quiet() -> Iterator[None]:
     finally:
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)
-
-
-@contextmanager
-def _handled(by: Any) -> Iterator[None]:
-    before = {each: signal.signal(each, by) for each in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for each, handler in before.items():
-            signal.signal(each, handler or signal.SIG_DFL)

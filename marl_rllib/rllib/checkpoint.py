@@ -3,51 +3,60 @@
 import json
 import warnings
 import zlib
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from marl_rllib.policy.store import Weights
+from marl_rllib.rllib import replay_pieces
 from marl_rllib.rllib.learner import JointLearner
 from marl_rllib.rllib.runner import JointEnvRunner
 from marl_rllib.runs.checkpoints import Checkpoint
+from marl_rllib.runs.pieces import PieceFolder, PiecesInMemory
 from marl_rllib.training.plan import Plan
 
 if TYPE_CHECKING:
     from marl_rllib.rllib.algorithm import MARLAlgorithm
 
-LARGEST_UNASKED_REPLAY = 256 * 2**20
 
+def capture(
+    algorithm: "MARLAlgorithm", replay: bool | PieceFolder, episodes: bool = True
+) -> Checkpoint:
+    """`replay` is copied into memory if it is True. A folder gets only the rows that it lacks.
 
-def capture(algorithm: "MARLAlgorithm", replay: bool | None) -> Checkpoint:
-    """With None for `replay`, it is included while it is small."""
+    Without `episodes`, the runners are left alone, and so may be busy or broken.
+    """
     learners = algorithm.learners
     parts: dict[str, list[bytes | None]] = {
-        "runner": algorithm.samplers.each(JointEnvRunner.save_episodes)
+        "runner": algorithm.samplers.each(JointEnvRunner.save_episodes) if episodes else [],
+        "learner": [*learners.each(lambda learner: learner.league.save())],
     }
-    parts["learner"] = [*learners.each(lambda learner: learner.league.save())]
-    size = sum(learners.each(lambda learner: learner.league.replay_bytes()))
-    if size and (replay or (replay is None and size <= LARGEST_UNASKED_REPLAY)):
-        parts["replay"] = [*learners.each(lambda learner: learner.league.save_replay())]
     files = {
         f"{kind}-{index}": content
         for kind, contents in parts.items()
         for index, content in enumerate(contents)
         if content and all(contents)
     }
+    pieces = replay if isinstance(replay, PieceFolder) else PiecesInMemory()
+    shards = replay_pieces.save(learners, pieces) if replay else []
+    if isinstance(replay, PieceFolder):
+        replay_pieces.remember(learners, shards)
     facts = {"env_steps": algorithm.env_steps, "episodes": algorithm.episodes}
-    return Checkpoint({**facts, "layout": _layout(algorithm)}, files)
+    return Checkpoint({**facts, "layout": _layout(algorithm)}, files, shards, pieces)
 
 
 def restore(algorithm: "MARLAlgorithm", checkpoint: Checkpoint) -> None:
     steps = algorithm.env_steps = checkpoint.facts["env_steps"]
     algorithm.episodes, algorithm.sampling = checkpoint.facts["episodes"], None
-    saved, replays = checkpoint.numbered("learner"), checkpoint.numbered("replay")
-    loads = [partial(_load, saved[0], replays, steps, False)] * len(algorithm.learners)
-    if len(saved) == len(loads):
-        loads = [
-            partial(_load, each, replays[n : n + 1], steps, True) for n, each in enumerate(saved)
-        ]
-    algorithm.learners.start(loads)()
+    saved, learners = checkpoint.numbered("learner"), algorithm.learners
+    if len(saved) == len(learners):
+        learners.start([partial(_load, each, steps, True) for each in saved])()
+    else:
+        learners.each(partial(_load, saved[0], steps, False))
+    if checkpoint.format <= 2:
+        replay_pieces.load(learners, *replay_pieces.from_format_2(checkpoint.numbered("replay")))
+    else:
+        replay_pieces.load(learners, checkpoint.replay, checkpoint.pieces)
     episodes: list[bytes | None] = [*checkpoint.numbered("runner")]
     if not episodes or checkpoint.facts["layout"] != _layout(algorithm):
         episodes = [None] * len(algorithm.samplers)
@@ -80,10 +89,10 @@ def without_stale(checkpoint: Checkpoint, plan: Plan) -> Checkpoint:
     """An Algorithm in Python may be restored with other settings than it was saved with."""
     saved = checkpoint.facts["conditions"]
     stale = tuple(kind for kind, now in conditions(plan).items() if saved[kind] != now)
-    if "replay" in stale and checkpoint.numbered("replay"):
+    if "replay" in stale and (any(checkpoint.replay) or checkpoint.numbered("replay")):
         warnings.warn("Replay starts afresh: its size or the environment differs.", stacklevel=1)
     files = {name: each for name, each in checkpoint.files.items() if not name.startswith(stale)}
-    return Checkpoint(checkpoint.facts, files)
+    return replace(checkpoint, files=files, replay=[] if "replay" in stale else checkpoint.replay)
 
 
 def start_from(algorithm: "MARLAlgorithm", weights: Weights) -> list[str]:
@@ -99,8 +108,9 @@ class Carried(NamedTuple):
     weights: Weights
 
     @classmethod
-    def of(cls, algorithm: "MARLAlgorithm") -> "Carried":
-        checkpoint, plan = capture(algorithm, replay=True), algorithm.plan
+    def of(cls, algorithm: "MARLAlgorithm", pieces: PieceFolder | None) -> "Carried":
+        """Replay waits among the `pieces`, or else in memory."""
+        checkpoint, plan = capture(algorithm, replay=pieces or True), algorithm.plan
         checkpoint.facts["conditions"] = conditions(plan)
         weights = algorithm.on_learner(JointLearner.weights)
         return cls(plan, checkpoint, {name: weights[name] for name in plan.learning})
@@ -121,5 +131,5 @@ class Carried(NamedTuple):
         return notices
 
 
-def _load(saved: bytes, replays: list[bytes], steps: int, own: bool, learner: JointLearner) -> None:
-    learner.league.load(saved, replays, steps, own)
+def _load(saved: bytes, steps: int, own: bool, learner: JointLearner) -> None:
+    learner.league.load(saved, steps, own)

@@ -8,14 +8,13 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
-import psutil
 import ray
 
 from marl_rllib.files import require_room
-from marl_rllib.rllib import ray_internals
+from marl_rllib.rllib import janitor, ray_internals, signals
 
 OBJECT_STORE_BYTES = 1 << 30  # only samples and weights pass through it
 _LEAST_ROOM_BYTES = 4 << 20
@@ -45,15 +44,16 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
 class LocalRay:
     """Starts Ray in a folder of its own, so that another Ray on the machine is left alone."""
 
-    def __init__(self, cpus: int | None = None, quiet: bool = False) -> None:
+    def __init__(self, cpus: int | None = None, quiet: bool = False, deaf: bool = False) -> None:
+        """If it is `deaf`, its processes outlive the signals that stop a run."""
         short = len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH - len("/marl12345678")
         parent = Path(tempfile.gettempdir() if short else "/tmp")
         # Without room for its logs, or under a limit on a file's size, Ray would hang as it starts.
         require_room(parent, _LEAST_ROOM_BYTES, sparse_size=_object_store_bytes() or 0)
         self.folder = Path(tempfile.mkdtemp(prefix="marl", dir=parent))
-        self._services: set[psutil.Process] = set()
         self._read: dict[Path, tuple[int, int]] = {}  # of each log, the bytes given and seen
-        not_ours = set(psutil.Process().children())
+        with signals.blocked_in_children():
+            self._janitor = janitor.start(self.folder)
         atexit.register(self.stop)
         # Ray's head asks cloud metadata addresses where it runs, unless its home holds this file.
         (self.folder / "ray_bootstrap_config.yaml").write_text("{}")
@@ -67,9 +67,11 @@ class LocalRay:
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_enable_metrics_collection": "false",  # there is no dashboard to show them
             "RAY_CHDIR_TO_TRIAL_DIR": "0",  # users' relative paths stay valid
+            **janitor.marks(self.folder),
         }
+        blocking = signals.blocked_in_children() if deaf else nullcontext()
         try:
-            with environment(variables), ray_internals.on_loopback():
+            with environment(variables), ray_internals.on_loopback(), blocking:
                 ray.init(
                     address="local",
                     num_cpus=cpus,
@@ -82,7 +84,6 @@ class LocalRay:
         except BaseException:
             self.stop()
             raise
-        self._services = set(psutil.Process().children()) - not_ours
 
     def worker_output(self) -> str:
         """What the workers have printed since the last call. A line's end is awaited for one."""
@@ -99,16 +100,11 @@ class LocalRay:
 
     def stop(self) -> None:
         atexit.unregister(self.stop)
-        workers = []
-        for service in self._services:
-            with suppress(psutil.Error):
-                workers += service.children(recursive=True)
-        ray.shutdown(wait_for_processes=True)
-        for worker in workers:  # a busy one can outlive the services that started it
-            with suppress(psutil.Error):
-                worker.kill()
-        psutil.wait_procs(workers, timeout=3)
-        shutil.rmtree(self.folder, ignore_errors=True)
+        known = janitor.processes(self.folder)  # while Ray's services still link them all
+        ray_internals.shutdown_at_once()
+        janitor.clear(self.folder, known)
+        self._janitor.kill()
+        self._janitor.communicate()
 
 
 def _object_store_bytes() -> int | None:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, worker
 from ray.experimental import internal_kv
 
 
@@ -17,6 +17,14 @@ def on_loopback() -> Iterator[None]:
         yield
     finally:
         ray_constants.ENABLE_RAY_CLUSTER = before
+
+
+def shutdown_at_once() -> None:
+    """`ray.shutdown` alone would give each local service a second to answer a SIGTERM."""
+    if node := worker._global_node:
+        kill = node.kill_all_processes
+        node.kill_all_processes = lambda **_: kill(check_alive=False, wait=True)
+    ray.shutdown()
 
 
 def _namespace() -> str:

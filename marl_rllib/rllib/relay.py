@@ -11,8 +11,8 @@ from pathlib import Path
 
 import ray
 
-from marl_rllib import messages
-from marl_rllib.rllib import ray_internals
+from marl_rllib import files, messages
+from marl_rllib.rllib import ray_internals, signals
 
 STALL_SECONDS = 60
 SECONDS_BETWEEN_LOOKS = 1.0
@@ -42,6 +42,7 @@ class Relay(threading.Thread):
     def in_worker(self) -> None:
         """For the rest of this process's life."""
         messages.route_warnings(lambda text: post("warning", text))
+        signals.unblock_for_children()
         self.start()
 
     @contextmanager
@@ -56,11 +57,14 @@ class Relay(threading.Thread):
 
     def run(self) -> None:
         answered, published = ray_internals.get(f"where/{self._trial}"), None
+        written = files.files_written
         while not self._over.wait(SECONDS_BETWEEN_LOOKS):
             # This fires only if native code keeps the interpreter, and so this thread, for as long.
             faulthandler.dump_traceback_later(STALL_SECONDS, file=2)
             if self._steps and (steps := self._steps()) != published:
                 ray_internals.put(f"steps/{self._trial}", str(published := steps))
+            if written != (written := files.files_written):
+                ray_internals.put(f"wrote/{self._trial}", "")
             if (asked := ray_internals.get(f"where/{self._trial}")) != answered:
                 answered = asked
                 if place := self._place():

@@ -22,3 +22,9 @@ class StopRequest:
             self.asked = bool(ray_internals.get("stop"))
             self._looked = time.monotonic()
         return self.asked
+
+    def comes_within(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while not self.made() and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return self.asked

@@ -5,7 +5,7 @@ RLlib's own calls skip a worker that is slow or dead, and hand errors back inste
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import ray
 
@@ -52,7 +52,13 @@ class Workers(Generic[Worker]):
         return self.start([call] * len(self))()
 
     def first(self, call: Callable[[Worker], Result]) -> Result:
-        return self.start([call])()[0]
+        return self.one(0, call)
+
+    def one(self, index: int, call: Callable[[Worker], Result]) -> Result:
+        if not self._remote:
+            return call(self._local)
+        apply = self._remote[index].apply.options(max_task_retries=self._retries)
+        return cast(Result, ray.get(apply.remote(call)))
 
 
 def _results(started: list[Any]) -> list[Any]:

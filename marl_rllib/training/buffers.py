@@ -17,6 +17,7 @@ from marl_rllib.algorithms.settings import (
 from marl_rllib.data import replicas
 from marl_rllib.data.batch import Batch, join
 from marl_rllib.data.replay import Replay
+from marl_rllib.runs.pieces import Piece, Shard
 from marl_rllib.seeds import restore
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.storage import narrowed
@@ -73,6 +74,7 @@ class ReplayBuffer(Buffer):
         recurrent = any(each and each.settings.memory != "none" for each in watched)
         self._whole_rows = settings.needs_sequences or recurrent or plan.spec.turn_based
         self.replay: Replay | None = None
+        self.pieces: list[Piece] = []  # those that it was last saved in
         # After a resume without replay, updates wait for a new warm-up.
         self._refilled_at = self._saved_refill = 0
 
@@ -81,24 +83,23 @@ class ReplayBuffer(Buffer):
 
     def set_state(self, state: dict[str, Any], env_steps: int) -> None:
         super().set_state(state, env_steps)
-        self.replay, self._saved_refill = None, state.get("refilled_at", 0)
+        self.replay, self.pieces, self._saved_refill = None, [], state.get("refilled_at", 0)
         self._refilled_at = env_steps + self._warmup
 
-    def load_replay(self, shards: list[dict[str, Any]], own: bool) -> None:
-        """Takes this learner's `own` shard, or else its share of all the `shards`."""
-        self._refilled_at = self._saved_refill
-        if own:
-            self.replay = Replay.from_state(shards[0], self._plan.row_length, self._generator)
+    def put_back(self, rows: Batch, shard: Shard) -> None:
+        """After `set_state`, takes the next of the saved rows of `shard`."""
+        if not rows.rows:
             return
-        rows = join([shard["rows"] for shard in shards])
-        share = torch.arange(rows.rows, device=rows.valid.device)[replicas.rank :: replicas.count]
-        state = {
-            "rows": rows.take(share),
-            "capacity": math.ceil(sum(shard["capacity"] for shard in shards) / replicas.count),
-            "cursor": len(share),
-            "longest": max(shard["longest"] for shard in shards),
-        }
-        self.replay = Replay.from_state(state, self._plan.row_length, self._generator)
+        if not self.replay:
+            like = map_tensors(lambda tensor: tensor[:1], rows)
+            steps = max(self._plan.row_length, shard.longest)
+            self.replay = Replay(like, shard.capacity, steps, self._generator)
+            self.replay.start_at(shard.oldest)
+        self.replay.put_back(rows)
+
+    def skip_warmup(self) -> None:
+        """All its rows are back."""
+        self._refilled_at = self._saved_refill
 
     def _rows_for(self, steps: int) -> int:
         return math.ceil(steps / self._plan.row_steps)

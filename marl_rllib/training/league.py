@@ -9,7 +9,6 @@ from torch import Tensor
 
 from marl_rllib.algorithms.method import Method, Opponent
 from marl_rllib.data.batch import Batch, join
-from marl_rllib.data.replay import Replay
 from marl_rllib.policy.team import TeamPolicy
 from marl_rllib.runs.packing import pack, unpack
 from marl_rllib.training.allocator import keep_freed_memory
@@ -108,32 +107,24 @@ class League:
             pool.snapshots[0] = copied(self._policy_state(name))
         return notices
 
-    def _replays(self) -> dict[str, Replay]:
+    def replay_buffers(self) -> dict[str, ReplayBuffer]:
         buffers = {name: updater.buffer for name, updater in self.updaters.items()}
-        return {n: f.replay for n, f in buffers.items() if isinstance(f, ReplayBuffer) and f.replay}
-
-    def replay_bytes(self) -> int:
-        return sum(replay.bytes for replay in self._replays().values())
+        return {name: each for name, each in buffers.items() if isinstance(each, ReplayBuffer)}
 
     def save(self) -> bytes:
         teams = {name: updater.get_state() for name, updater in self.updaters.items()}
         return pack({"teams": teams, "pools": {n: p.get_state() for n, p in self._pools.items()}})
 
-    def save_replay(self) -> bytes:
-        return pack({name: replay.get_state() for name, replay in self._replays().items()})
-
-    def load(self, saved: bytes, replays: list[bytes], env_steps: int, own: bool) -> None:
-        """Unless the files are this learner's `own`, `replays` are all the learners' shards."""
-        state, *shards = (unpack(each, self._device, Batch=_stored) for each in (saved, *replays))
+    def load(self, saved: bytes, env_steps: int, own: bool) -> None:
+        """`own` says whether this learner saved it. Replay is left empty."""
+        state = unpack(saved, self._device, Batch=stored_batch)
         for name, updater in self.updaters.items():
             updater.set_state(state["teams"][name], env_steps, own)
-            if shards and name in shards[0] and isinstance(updater.buffer, ReplayBuffer):
-                updater.buffer.load_replay([shard[name] for shard in shards], own)
         for name, pool in self._pools.items():
             pool.set_state(state["pools"][name])
 
 
-def _stored(valid: Tensor, **fields: Any) -> Batch:
+def stored_batch(valid: Tensor, **fields: Any) -> Batch:
     """In a row of format 1, all steps up to the last valid one were played."""
     fields.setdefault("played", valid.flip(1).cumsum(1).flip(1) > 0)
     return Batch(valid=valid, **fields)

@@ -7,6 +7,7 @@ import signal
 import pytest
 from safetensors.torch import load_file
 
+from marl_rllib.runs.checkpoints import Checkpoint
 from marl_rllib.runs.folder import Run
 from tests.support.command import running, succeeds
 from tests.support.making import same
@@ -75,12 +76,13 @@ def test_stopped_moved_damaged_and_resumed_it_ends_as_an_unbroken_run(tmp_path, 
         assert command.finish()[0] == 130
     run = (tmp_path / "run").rename(tmp_path / "moved hére")
     assert 2_000 < saved_step(run) == steps_done(run) < 12_000
-    (file,) = run.glob(f"trials/*/checkpoints/step-{saved_step(run)}/replay-0.safetensors")
+    newest = run / f"trials/seed-0/checkpoints/step-{saved_step(run)}"
+    file = newest.parent / "replay" / Checkpoint.read(newest).all_pieces()[-1].name
     file.write_bytes(file.read_bytes()[:-9])
-    assert "is damaged: replay-0.safetensors" in succeeds("resume", run, cwd=ROOT)
+    assert f"is damaged: replay/{file.name}" in succeeds("resume", run, cwd=ROOT)
     assert same(last_weights(run), last_weights(tmp_path / "unbroken"))
     steps = [row["env_steps"] for row in Run(run).trial().metrics()]
-    assert steps == sorted(set(steps)) and len(list(run.glob("trials/*/checkpoints/*"))) == 2
+    assert steps == sorted(set(steps)) and len(list(run.glob("trials/*/checkpoints/step-*"))) == 2
 
     assert "has finished" in marl("resume", run)[1]
     assert f"above the {steps[-1]:,} steps done" in marl("resume", run, "--steps", "5k")[2]

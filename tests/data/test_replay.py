@@ -67,6 +67,7 @@ def test_memory_follows_the_rows_that_are_held_also_when_widened_and_restored():
     replay = Replay(narrow, capacity, batch.steps, torch.Generator())
     with pytest.warns(UserWarning, match="replay grows"):
         replay.add(batch)
-    restored = Replay.from_state(replay.get_state(), batch.steps, torch.Generator())
+    restored = Replay(narrow, capacity, batch.steps, torch.Generator())
+    restored.put_back(replay.numbered(range(replay.added)))
     assert psutil.Process().memory_info().rss - before < 2**26
     assert restored.sample_steps(50).obs.unique().tolist() == [0.5]

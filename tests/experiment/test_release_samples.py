@@ -39,7 +39,7 @@ class Watch(MARLCallback):
 
     def on_before_update(self, *, update, learner, **kwargs):
         if not self.seen.minibatches:  # nothing public says how much replay holds
-            replays = learner.league._replays().values()
+            replays = [each.replay for each in learner.league.replay_buffers().values()]
             self.seen.first_replay_steps = sum(replay.steps for replay in replays)
         self.seen.minibatches.append(update.batch)
 
@@ -94,7 +94,7 @@ def due(before, after, steps_per_update):
     return before["loss/team/updates"] + more
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_recurrent_replay_comes_back_and_episodes_go_on(resume, version):
     seen, before, after = resume(f"recurrent-replay-format-{version}", 320)
     first, last = (each["env_steps"] // COPIES for each in (before, after))

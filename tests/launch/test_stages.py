@@ -60,6 +60,19 @@ def test_a_curriculum_resumes_exactly_from_any_step(build, tmp_path, algorithm):
     assert [stage for _, stage, _ in whole[1]] == [0] * 3 + [1] * 4 + [2] * 4
 
 
+def test_the_command_names_the_stages_that_were_not_reached(marl_on_shared_ray, tmp_path):
+    stages = [
+        STAGES[0],
+        {"score": 7, "algorithm": {"lr": 0.02}},
+        {"score": 8, "algorithm": {"lr": 0.03}},
+    ]
+    file = file_of(tmp_path, keys(stages=stages, steps=120))
+    status, said, errors = marl_on_shared_ray("train", file, "--debug", "--out", tmp_path / "run")
+    assert status == 0 and "Done" not in said and "Out of steps before the last stage" in said
+    assert "seed-0 ended in stage 1, and never reached stages 2 to 3." in errors
+    assert "Stage 2 starts when evaluation/return/mean reaches 7." in errors
+
+
 def test_through_the_command(marl_on_shared_ray, tmp_path):
     marl, run = marl_on_shared_ray, tmp_path / "run"
     stages = [{"score": -100, "env": {"kwargs": {"N": 3}}}, {"score": 1, **STAGES[1]}]
@@ -67,6 +80,7 @@ def test_through_the_command(marl_on_shared_ray, tmp_path):
     file = file_of(tmp_path, keys(stages=stages, evaluation=held_out))
     status, said, errors = marl("train", file, "--debug", "--out", run)
     assert status == 0, errors
+    assert "never reached" not in errors and "\nDone. " in said
     assert "Stage 1 starts at step 60" in said and "start afresh: mixer, state norm" in said
     scores = json.loads(marl("evaluate", run, "--episodes", 2, "--json")[1])
     assert len(scores["agents"]) == 4 and scores["env_steps"] > 210
@@ -95,7 +109,7 @@ def test_a_change_of_settings_keeps_replay_and_takes_effect(build, tmp_path):
             pass
         updater = training.algorithm.on_learner(lambda learner: learner.updaters["team"])
         training.algorithm.stop()
-    assert updater.buffer.replay.get_state()["rows"].valid.sum() == 90 and updater.updates
+    assert updater.buffer.replay.steps == 90 and updater.updates
     assert updater.optimizers["q"].param_groups[0]["lr"] == pytest.approx(
         0.01 * (1 - 0.9 * 90 / 330)
     )

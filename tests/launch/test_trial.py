@@ -1,7 +1,11 @@
 """Which checkpoint a trial goes on from."""
 
+import pytest
+
 from marl_rllib.launch.job import Job
 from marl_rllib.launch.trial import Training
+from marl_rllib.runs.checkpoints import Checkpoint
+from tests.support.paths import ENVS
 from tests.support.tuning import created, experiment_of
 
 
@@ -13,6 +17,7 @@ def test_an_offer_from_pbt_is_taken_once_and_never_over_the_trials_own_progress(
         algorithm="vdn",
         steps=1_000,
         resources={"envs": 5},
+        checkpoint={"retain": 1},
         tune=tune,
     )
 
@@ -21,14 +26,64 @@ def test_an_offer_from_pbt_is_taken_once_and_never_over_the_trials_own_progress(
         training.begin(offered)
         for _ in range(iterations):
             training.step()
-        checkpoint = training.save()
+        training.lend(folder := tmp_path / f"tune-{len(list(tmp_path.iterdir()))}")
+        checkpoint = Checkpoint.read(folder)
+        held = training.algorithm.on_learner(lambda it: it.updaters["team"].buffer.replay.steps)
+        assert held == checkpoint.facts["env_steps"] and not (folder / "replay").exists()
         training.algorithm.stop()
         return checkpoint
 
     with created(experiment, tmp_path / "run") as run:
         donated, _ = saved_after(2, trial=0), saved_after(5, trial=1)
+        saved_after(3, trial=0)  # the donor goes on before its checkpoint is taken
         paused = saved_after(1, 1, donated)
         assert paused.facts["env_steps"] == 30
         assert saved_after(1, 1, donated).facts["env_steps"] == 40
         assert saved_after(1, 1, paused).facts["env_steps"] == 50
     assert [row["env_steps"] for row in run.trials[1].metrics()] == [10, 20, 30, 40, 50]
+
+
+def broken(*arguments, **options):
+    raise ConnectionError("the simulator has gone")
+
+
+@pytest.fixture
+def start(build, tmp_path):
+    """Gives a function that starts or resumes one trial, of two iterations."""
+    keys = {"env": f"{ENVS}:Cue", "algorithm": "vdn", "steps": 50, "resources": {"envs": 5}}
+    experiment, started = experiment_of(tmp_path, **keys), []
+
+    def start():
+        started.append(Training(Job(experiment, run.path, None), "seed-0", {}))
+        return started[-1]
+
+    with created(experiment, tmp_path / "run") as run:
+        yield start
+    for training in started:
+        training.algorithm.stop()
+
+
+def test_a_last_evaluation_that_a_stop_broke_off_is_made_after_the_resume(start, monkeypatch):
+    (first := start()).step()
+    first.algorithm.stop_request.asked = True
+    monkeypatch.setattr(first.algorithm, "evaluate", broken)
+    assert first.step()["ending"] == "interrupted"
+    result = start().step()
+    assert (result["ending"], result["env_steps"]) == ("done", 75)
+    assert "evaluation/return/mean" in result
+
+
+@pytest.mark.parametrize("where", ["environment", "update"])
+def test_only_a_stop_saves_after_an_error_and_never_half_an_update(
+    start, tmp_path, monkeypatch, where
+):
+    monkeypatch.setattr("marl_rllib.launch.trial.SECONDS_TO_HEAR", 0)
+    (training := start()).step()
+    if where == "update":
+        training.algorithm.stop_request.asked = True
+        monkeypatch.setattr("marl_rllib.training.updater.Updater.learn", broken)
+    else:
+        monkeypatch.setattr(training.algorithm.env_runner, "sample", broken)
+    with pytest.raises(ConnectionError):
+        training.step()
+    assert not list(tmp_path.rglob("checkpoint.json"))

@@ -16,6 +16,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 import marl_rllib
 from marl_rllib import InputError, JointLearner, MARLCallback, TeamModule, load_policy
 from marl_rllib.runs.folder import Run
+from marl_rllib.runs.packing import pack
 from tests.support.command import succeeds
 from tests.support.envs import Cue, Skirmish
 from tests.support.making import config, finish, same, weights
@@ -183,7 +184,8 @@ def test_a_checkpoint_holds_replay_and_opponents_and_loads_unpickled(build, tmp_
     restored = type(saver).from_checkpoint(str(tmp_path / "relative"))
 
     def held(learner):
-        return learner.league.save(), learner.league.save_replay()
+        replays = [each.replay for each in learner.league.replay_buffers().values()]
+        return learner.league.save(), [pack(it.numbered(range(it.added))) for it in replays]
 
     assert restored.on_learner(held) == saver.on_learner(held)
     assert saver.on_learner(lambda it: len(it.league._pools["blue"].snapshots)) > 2

@@ -136,7 +136,7 @@ def test_a_damaged_one_falls_back_to_the_one_before_and_says_so(tmp_path, file, 
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("{", "To train afresh"), ('{"format": 3}', "Upgrade")]
+    ("text", "message"), [("{", "To train afresh"), ('{"format": 4}', "Upgrade")]
 )
 def test_with_none_to_fall_back_on_nothing_is_overwritten(tmp_path, text, message):
     checkpoints = stored(tmp_path, 10)
