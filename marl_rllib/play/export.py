@@ -18,8 +18,10 @@ from marl_rllib.redaction import only_numbers, without_folders, without_secrets
 from marl_rllib.runs import folder as runs
 from marl_rllib.runs.policies import open_saved, policy_folder
 from marl_rllib.storage import Place
+from marl_rllib.torch_defaults import as_we_need_them
 
 
+@as_we_need_them()
 def export_bundle(
     run: str,
     out: Path,

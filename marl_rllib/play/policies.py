@@ -16,9 +16,11 @@ from marl_rllib.policy.store import came_with
 from marl_rllib.policy.wrappers import Wrapping
 from marl_rllib.runs.policies import open_saved, policy_folder
 from marl_rllib.storage import Source
+from marl_rllib.torch_defaults import as_we_need_them
 from marl_rllib.training import joint_q
 
 
+@as_we_need_them()
 def load_policy(
     source: Source,
     *,
@@ -55,6 +57,7 @@ def load_policy(
     return Policy(saved.spec, saved.policies, Wrapping(saved.wrappers, importable, wrapped))
 
 
+@as_we_need_them()
 def joint_q_table(
     source: Source,
     observations: Mapping[Any, Any],

@@ -20,13 +20,14 @@ from marl_rllib.runs.folder import Trial
 from marl_rllib.seeds import derive
 from marl_rllib.training.evaluation import play_episodes
 from marl_rllib.training.metrics import (
-    MOST_AGENTS_LISTED,
+    agents_to_list,
     contest,
     reported_info,
     summary,
     team_returns,
 )
 from marl_rllib.training.planner import most_copies
+from marl_rllib.training.sharing import with_processes_settled
 
 MOST_EPISODE_STEPS = 10_000
 
@@ -60,6 +61,7 @@ def score_run(match: Match, experiment: Experiment, **play: Any) -> dict[str, An
     """
     env, saved, opponent = experiment.env, match.saved, match.opponent
     play["max_steps"] = episode_limit(experiment, [match.run.trial(match.trial)])
+    play["has_winner"] = env.win_by != "nobody"
     result = {
         "trial": match.trial,
         "checkpoint": match.checkpoint,
@@ -81,6 +83,7 @@ def score_run(match: Match, experiment: Experiment, **play: Any) -> dict[str, An
 
 def scoring_env(env: EnvSettings, trained: EnvSpec, episodes: int) -> BatchedEnv:
     copies = min(most_copies(trained), episodes, episodes if is_batched(env) else 8)
+    env = with_processes_settled(env) if copies > 1 else env
     instance = make_env(env, copies)
     # It may be larger than the one in training, or turn out to be batched.
     most = copies if isinstance(instance, Copies) else min(most_copies(trained), episodes)
@@ -99,6 +102,7 @@ def score(
     max_steps: int,
     sample: bool | None = None,
     in_full: bool = False,
+    has_winner: bool = True,
 ) -> dict[str, Any]:
     """Returns per team and per agent. A team's is the mean over its agents.
 
@@ -127,10 +131,10 @@ def score(
         for name, policy in policies.items()
     }
     sides = {name: policy.spec for name, policy in policies.items()}
-    for key, by_team in contest(played, spec, sides, instance.won_by_survival).items():
+    for key, by_team in contest(played, spec, sides, instance.won_by_survival, has_winner).items():
         for name, value in by_team.items():
             teams[name][key] = value
-    listed = spec.agents if spec.size <= MOST_AGENTS_LISTED else ()
+    listed = agents_to_list(spec)
     first = next(iter(sides.values()))
     info = reported_info(played)
     series = {"return": team_returns(played, spec, first), "cut": played.cut}

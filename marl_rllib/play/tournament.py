@@ -50,9 +50,10 @@ def play_tournament(
     with closing(scoring_env(experiment.env, first.spec, episodes)) as env:
         stand_ins = {name: RandomPolicy(each.spec) for name, each in first.policies.items()}
         teams = {n: each.spec for n, each in regrouped(stand_ins, env.spec, names[0]).items()}
-        opposed = len(teams) > 1
+        has_sides = len(teams) > 1
+        opposed = has_sides and experiment.env.win_by != "nobody"
         lineups = [
-            _sides(name, saved, teams) if opposed else _halves(name, saved, env)
+            _sides(name, saved, teams) if has_sides else _halves(name, saved, env)
             for name, saved in players.items()
         ]
         seats = [[a for each in seat.values() for a in each.spec.agents] for seat in lineups[0][:2]]
@@ -60,7 +61,7 @@ def play_tournament(
         for row, column in product(range(len(names)), repeat=2):
             tell(f"{names[row]} with {names[column]}")
             policies = lineups[row][0] | lineups[column][1]
-            if row == column and not opposed:  # so that all its agents can hear each other
+            if row == column and not has_sides:  # so that all its agents can hear each other
                 policies = lineups[row][2]
             played = play_episodes(
                 env,

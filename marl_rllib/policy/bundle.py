@@ -133,8 +133,6 @@ def _unpacked(
     for key, tensor in tensors.items():
         team, _, name = key.rpartition("/")
         held[team][name] = tensor
-    if content["format"] == 1:
-        held = {team: with_added_epsilon(each) for team, each in held.items()}
     teams, weights, policies = {}, {}, {}
     for team, described in content["teams"].items():
         own_spec = spec.subset(described["agents"])
@@ -150,6 +148,8 @@ def _unpacked(
             bundle_checks.require_modest_inputs(each, blueprint)
         if blueprint and not blueprint.algorithm:  # whose shapes only that code knows
             bundle_checks.require_fit(blueprint, held[team])
+        if content["format"] == 1:
+            held[team] = with_added_epsilon(held[team])
         teams[team] = {"policy": policy}
         weights[team] = {f"policy.{name}": tensor for name, tensor in held[team].items()}
         if blueprint and own_code(policy):

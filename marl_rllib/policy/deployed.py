@@ -23,6 +23,7 @@ from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.policy.resizing import spec_seen_in
 from marl_rllib.policy.team import TeamPolicy
 from marl_rllib.policy.wrappers import Own, Wrapping
+from marl_rllib.torch_defaults import as_we_need_them
 
 MOST_ENVIRONMENTS = 1_000_000
 Scores = dict[Any, NDArray[np.float32]] | tuple[NDArray[np.float32], ...]  # by agent
@@ -81,6 +82,7 @@ class Policy:
 class BatchPolicy:
     """Has Policy's methods, which take and give lists with an entry for each environment."""
 
+    @as_we_need_them()
     def __init__(
         self, spec: EnvSpec, policies: Mapping[str, TeamPolicy], copies: int, wrapping: Wrapping
     ) -> None:
@@ -100,6 +102,7 @@ class BatchPolicy:
         if any(policy.precise for policy in policies.values()):
             self._dense.obs = self._dense.obs.astype(np.float64)
 
+    @as_we_need_them()
     def reset(
         self,
         which: int | Iterable[int] | None = None,
@@ -120,6 +123,7 @@ class BatchPolicy:
         if seed is not None:
             self._generator.manual_seed(seed)
 
+    @as_we_need_them()
     def act(self, observations: Any, infos: Any = None, *, sample: bool | None = None) -> list[Any]:
         seated, seen = self._read(observations, infos)
         actions = self._joint.for_env(self._joint.act(seen, explore=False, sample=sample)).numpy()
@@ -135,6 +139,7 @@ class BatchPolicy:
     def values(self, observations: Any, infos: Any = None) -> list[Scores]:
         return self._scores("values", observations, infos)
 
+    @as_we_need_them()
     @torch.no_grad()
     def _scores(
         self, kind: Literal["probabilities", "values"], observations: Any, infos: Any
@@ -231,7 +236,7 @@ class BatchPolicy:
             warnings.warn(
                 "This policy was trained with action masks, and has been given none, so it may "
                 "choose illegal actions. Call act(observations, infos).",
-                stacklevel=4,
+                stacklevel=5,
             )
         for _, index in np.argwhere(~np.isfinite(self._dense.obs).all(2)):
             raise InputError(f"the observation of agent {self._spec.agents[index]!r} is not finite")

@@ -21,7 +21,6 @@ from marl_rllib.policy.neighbors import links
 from marl_rllib.policy.team import EXTRA, Memory, TeamPolicy
 from marl_rllib.rllib import old_names  # noqa: F401 - every such pickle imports this module first
 from marl_rllib.seeds import seeded_globals
-from marl_rllib.training.game import reads_64_bits
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.teams import Team
 from marl_rllib.trees import map_tensors
@@ -130,7 +129,7 @@ class TeamModule(TorchRLModule, InferenceOnlyAPI):
     def _observation(self, batch: Mapping[str, Any], memory: Memory) -> TeamObservation:
         """With what the batch leaves out filled in."""
         obs, policy = batch[Columns.OBS], self.policy
-        obs = obs if obs.dtype == torch.float64 and reads_64_bits(policy) else obs.float()
+        obs = obs if obs.dtype == torch.float64 and policy.precise else obs.float()
         if (legal := batch.get(ACTION_MASK)) is None:
             legal = policy.spec.action_slots().to(obs.device).expand(len(obs), -1, -1)
         if (acting := batch.get("acting", batch.get("alive"))) is None:

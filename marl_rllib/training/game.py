@@ -12,7 +12,6 @@ from marl_rllib.envs.faults import doubt
 from marl_rllib.envs.protocol import BatchedEnv, Observation
 from marl_rllib.errors import NonFiniteError
 from marl_rllib.policy.joint import JointPolicy
-from marl_rllib.policy.team import TeamPolicy
 from marl_rllib.training.stepper import Stepper
 from marl_rllib.training.tally import Tally
 from marl_rllib.trees import map_tensors, tensor_tree
@@ -67,11 +66,6 @@ class Move:
     only: Tensor | None = None  # [E] the copies that took it, if not all did
 
 
-def reads_64_bits(policy: TeamPolicy) -> bool:
-    blueprint = getattr(policy, "blueprint", None)
-    return blueprint is not None and blueprint.settings.normalize_observations == "precise"
-
-
 class Game:
     """Steps all copies together, and starts a new episode in each one that ends."""
 
@@ -98,7 +92,7 @@ class Game:
         self.info = Tally(env.reductions)
         env.with_places = policy.needs_places
         self._occupants = torch.zeros_like(self._returns).long() if env.spec.pools else None
-        env.observe_precisely(precise or any(map(reads_64_bits, policy.policies.values())))
+        env.observe_precisely(precise or any(each.precise for each in policy.policies.values()))
         env.seed(seed)
         self.stepper = Stepper(env, policy)
         self._take_in(*self.stepper.reset(None))

@@ -224,3 +224,12 @@ def test_episodes_that_training_played_whole_are_scored_whole(
     assert (
         json.loads(marl("evaluate", sampled, "--episodes", 2, "--json")[1])["episodes_cut"] == cut
     )
+
+
+def test_where_nobody_wins_no_score_says_so(marl, tmp_path, sampled, greedy):
+    options = ["--set", "env.win_by=nobody", "--episodes", 1_000, "--json"]
+    assert "win_rate" not in marl("evaluate", sampled, *options)[1]
+    found = json.loads(marl("tournament", sampled, greedy, "--out", tmp_path / "out", *options)[1])
+    ((name, matrix),) = found["matrices"].items()
+    means = [cell["mean"] for row in matrix for cell in row]
+    assert name == "return" and means == pytest.approx([5, 2.5, 2.5, 0], abs=0.2)

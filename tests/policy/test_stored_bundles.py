@@ -11,6 +11,7 @@ from marl_rllib import InputError, load_policy
 from marl_rllib.storage import locate
 from tests.support.cluster import s3_server
 from tests.support.deploying import BUNDLE, WEIGHTS, described, rewrite
+from tests.support.paths import SAMPLES
 
 
 @pytest.fixture
@@ -131,3 +132,16 @@ def test_a_bundle_loads_from_an_object_store():
         (locate(uri("policy")) / WEIGHTS).unlink()
         with pytest.raises(InputError, match="is missing"):
             load_policy(uri("policy"))
+
+
+@pytest.mark.parametrize("name", ["policy", "bundle"])
+def test_format_2_draws_by_its_recorded_odds_and_knows_its_wrappers(name):
+    sample = SAMPLES / "policy-format-2"
+    policy = load_policy(sample / name, wrapped=True)
+    for step in map(json.loads, (sample / "played.jsonl").read_text().splitlines()):
+        for agent, odds in policy.probabilities(step["observations"]).items():
+            assert odds == pytest.approx(step["probabilities"][agent], abs=1e-5)
+    policy.reset(seed=0)
+    assert len({policy.act(step["observations"])["bot_0"] for _ in range(50)}) == 3
+    with pytest.warns(UserWarning, match="behind the wrappers frame_stack_v1"):
+        load_policy(sample / name).act(step["observations"])
