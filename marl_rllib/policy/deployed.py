@@ -279,7 +279,7 @@ def _indices(which: Any, count: int) -> list[int]:
     return list(map(int, given))
 
 
-def _by_seat(by_agent: Mapping[Any, Any], seats: Mapping[Any, Any]) -> dict[Any, Any]:
+def _by_seat(by_agent: Mapping[Any, Any], seats: Mapping[Any, Any]) -> Mapping[Any, Any]:
     return {seat: by_agent[agent] for agent, seat in seats.items() if agent in by_agent}
 
 

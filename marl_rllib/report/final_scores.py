@@ -27,7 +27,7 @@ class CrossPlay:
 
     names: list[str]
     returns: list[list[float]]
-    win_rates: list[list[float]]
+    win_rates: list[list[float | None]]  # None where nobody wins
     cut: list[list[float]]  # the share of episodes
     by_seed: bool  # or else by method
 
@@ -127,13 +127,15 @@ def cross_play(task: Task, referee: Referee) -> CrossPlay | None:
         players = {f"seed {record.seed}": [record] for record in methods[0].scored}
     names = list(players)[:MOST_PLAYERS]
     cells = [[_match(task, players[a], players[b], referee) for b in names] for a in names]
-    returns, win_rates, cut = ([[cell[n] for cell in row] for row in cells] for n in range(3))
+    returns = [[mean for mean, _, _ in row] for row in cells]
+    win_rates = [[wins for _, wins, _ in row] for row in cells]
+    cut = [[share for _, _, share in row] for row in cells]
     return CrossPlay(names, returns, win_rates, cut, by_seed)
 
 
 def _match(
     task: Task, ours: Sequence[Record], theirs: Sequence[Record], referee: Referee
-) -> tuple[float, float, float]:
+) -> tuple[float, float | None, float]:
     """Each seed meets the other side's next, and so not the opponent that it trained with."""
     pairs, results = max(len(ours), len(theirs)), []
     for index in range(pairs):
@@ -141,8 +143,9 @@ def _match(
         opponents = {name: opponent.policies[name] for name in task.learning_opponents}
         policies = _lineup(task, referee.open(record)) | opponents
         results.append(referee.play(record, policies, math.ceil(referee.rules.episodes / pairs)))
+    wins = [value for result in results for value in result.get(f"win_rate/{task.side[0]}", ())]
     return (
         statistics.fmean(value for result in results for value in result[RETURN]),
-        statistics.fmean(result[f"win_rate/{task.side[0]}"][0] for result in results),
+        statistics.fmean(wins) if wins else None,
         statistics.fmean(value for result in results for value in result[CUT]),
     )

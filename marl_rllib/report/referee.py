@@ -81,6 +81,7 @@ class Referee:
                 seed=seed,
                 max_steps=longest,
                 in_full=True,
+                has_winner=env.win_by != "nobody",
             )
         result = metrics.of_scores(scores)
         if file:

@@ -90,7 +90,7 @@ class Results:
     def caption(self) -> str:
         if self.opposed:
             return "The row's wins against the column, in both seats. A draw counts as half a win."
-        return "Return per agent when the row and the column each play half of the team."
+        return "Return per agent when the row and the column each play part of the agents."
 
     def matrix_table(self) -> Table:
         numbers = [f"({number})" for number in range(1, len(self.names) + 1)]

@@ -1,5 +1,6 @@
 """A policy plays in the mode that it was evaluated in, and a cut score says so."""
 
+import csv
 import json
 import runpy
 import shutil
@@ -48,9 +49,10 @@ class Coins(FixedLengthEnv):
         return np.zeros((8, 8, 3), np.uint8)
 
 
-def made_run(folder, sample, algorithm="ippo", **teams):
+def made_run(folder, sample, algorithm="ippo", win_by="auto", **teams):
     """Greedy agents earn 0, and sampled ones 5."""
-    keys = {"env": f"{__name__}:Coins", "algorithm": algorithm, "evaluation": {"sample": sample}}
+    env = {"id": f"{__name__}:Coins", "win_by": win_by}
+    keys = {"env": env, "algorithm": algorithm, "evaluation": {"sample": sample}}
     experiment, plan = resolve(Experiment.parse(keys | {"teams": {"red": {}, "blue": {}} | teams}))
     weights = {}
     for name, team in plan.teams.items():
@@ -233,3 +235,13 @@ def test_where_nobody_wins_no_score_says_so(marl, tmp_path, sampled, greedy):
     ((name, matrix),) = found["matrices"].items()
     means = [cell["mean"] for row in matrix for cell in row]
     assert name == "return" and means == pytest.approx([5, 2.5, 2.5, 0], abs=0.2)
+
+
+def test_a_report_keeps_each_mode_and_names_no_winner_where_there_is_none(marl, tmp_path):
+    runs = [made_run(tmp_path / name, name == "ippo", name, "nobody") for name in ("ippo", "iql")]
+    status, _, errors = marl("report", *runs, "--out", tmp_path / "out", "--episodes", 2_000)
+    assert status == 0, errors
+    with (tmp_path / "out/cross-play.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    found = {(row["player"], round(float(row["return"])), row["win_rate"]) for row in rows}
+    assert found == {("ippo", 5, ""), ("iql", 0, "")}
