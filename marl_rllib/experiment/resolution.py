@@ -11,7 +11,7 @@ from marl_rllib.algorithms.settings import MethodSettings
 from marl_rllib.envs.names import prefix
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.schema import Experiment
-from marl_rllib.experiment.starting import initial_weights, with_inherited_settings  # noqa: F401
+from marl_rllib.experiment.starting import with_inherited_settings
 from marl_rllib.training.plan import Plan
 from marl_rllib.training.planner import burn_in, make_plan
 from marl_rllib.training.teams import Team
