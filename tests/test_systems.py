@@ -9,6 +9,7 @@ from packaging.requirements import Requirement
 
 from marl_rllib import InputError
 from marl_rllib.devices import require_usable, try_gpu
+from marl_rllib.launch import gpus
 from tests.support.paths import ROOT
 
 
@@ -27,6 +28,23 @@ def test_on_windows_the_command_says_one_line(module):
 
 def test_on_windows_a_config_says_the_same():
     assert "use WSL" in on_windows("from marl_rllib import QMIXConfig").stderr.splitlines()[-1]
+
+
+def test_a_mac_trains_on_its_cpu_without_a_warning(marl_on_shared_ray, monkeypatch, tmp_path):
+    with monkeypatch.context() as mac:
+        mac.setattr("platform.system", lambda: "Darwin")
+        apple = gpus.Node(try_gpu(), gpus=1, cpus=6)
+    monkeypatch.setattr(gpus, "gpu_nodes", lambda: [apple])
+    arguments = ["--algo", "iql", "--env", "batched/matrix", "--steps", 100, "--debug"]
+    status, output, errors = marl_on_shared_ray("train", *arguments, "--out", tmp_path / "run")
+    assert status == 0 and "Device: CPU\n" in output and "GPU" not in output + errors
+
+
+def test_a_wrapper_of_supersuits_says_how_to_get_it(marl, monkeypatch):
+    monkeypatch.setitem(sys.modules, "supersuit", None)
+    arguments = ["--algo", "iql", "--env", "mpe2.simple_spread_v4", "--dry-run"]
+    status, _, errors = marl("train", *arguments, "--set", "env.wrappers=[flatten_v0]")
+    assert status == 2 and "pip install supersuit" in errors and "Traceback" not in errors
 
 
 def test_asking_for_a_macs_gpu_is_refused_without_blaming_torch(monkeypatch):
