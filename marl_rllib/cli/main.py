@@ -8,9 +8,10 @@ import traceback
 import warnings
 from contextlib import redirect_stderr, redirect_stdout
 from importlib import metadata
-from typing import Annotated, TextIO, cast
+from typing import Annotated, Any, TextIO, cast
 
 import typer
+from typer.core import TyperGroup
 
 from marl_rllib.cli import (
     algorithms,
@@ -30,9 +31,24 @@ from marl_rllib.cli.terminal import PlainStream
 from marl_rllib.errors import ClusterLost, InputError, NonFiniteError
 from marl_rllib.files import full_disk
 from marl_rllib.messages import plain, route_warnings
-from marl_rllib.redaction import scrubbed
+from marl_rllib.redaction import scrubbed, without_secrets
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """Typer's own errors quote arguments, such as a KEY=VALUE that lacks its --set."""
+        for key, _, value in (argument.partition("=") for argument in sys.argv[1:]):
+            without_secrets({key: value})  # `scrubbed` then knows the value as a secret
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if hasattr(error, "format_message") and hasattr(error, "message"):
+                error.message = scrubbed(error.message)
+            raise
+
 
 app = typer.Typer(
+    cls=_Commands,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

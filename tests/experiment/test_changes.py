@@ -75,3 +75,8 @@ def test_an_error_names_its_cause_and_no_secret(read, change, message):
     with pytest.raises(InputError, match=message) as raised:
         read(change)
     assert "hush" not in str(raised.value)
+
+
+def test_a_setting_that_lacks_its_flag_shows_no_secret(marl):
+    status, _, errors = marl("train", "it.yaml", "env.kwargs.password=hush2")
+    assert status == 2 and "env.kwargs.password" in errors and "hush" not in errors
