@@ -61,6 +61,9 @@ class Camera(BatchedEnv):
     def seed(self, seed: int) -> None:
         self._env.seed(seed)
 
+    def observe_precisely(self, precise: bool) -> None:
+        self._env.observe_precisely(precise)
+
     def reset(self, mask: Tensor | None = None) -> Observation:
         self._env.with_state, self._env.with_places = self.with_state, self.with_places
         self._fresh = True  # drawn at the next step, since the last reset starts no episode
