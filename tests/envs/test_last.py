@@ -114,3 +114,29 @@ def test_last_is_called_once_for_each_turn():
     for _ in range(3):
         env.step(torch.zeros(1, 2, dtype=torch.long))
     assert calls == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("together", [False, True])
+@pytest.mark.parametrize("flags", ["terminations", "truncations"])
+def test_an_episode_goes_on_if_all_agents_get_a_new_life(together, flags):
+    class Reborn(Clock):
+        """Each turn pays its mover 1. All are done after the second, and come back."""
+
+        def step(self, action):
+            mover = self.agent_selection
+            self._cumulative_rewards[mover] = 0
+            if action is None and self.time == 2:
+                getattr(self, flags).update(dict.fromkeys(self.agents if together else [mover], 0))
+                self.agent_selection = "a" if together or mover == "b" else "b"
+                return
+            super().step(action)
+            if action is not None:
+                self._cumulative_rewards[mover] = 1
+            if self.time == 2:
+                getattr(self, flags).update(dict.fromkeys(self.agents, True))
+
+    env = make_env(settings(Reborn), 1)
+    env.reset()
+    steps = [env.step(torch.zeros(1, 2, dtype=torch.long)) for _ in range(TURNS)]
+    assert [bool(it.terminated | it.truncated) for it in steps] == [False] * 4 + [True]
+    assert sum(it.reward for it in steps).tolist() == [[3, 2]]

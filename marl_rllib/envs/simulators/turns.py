@@ -2,8 +2,8 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from pettingzoo import AECEnv
@@ -11,7 +11,6 @@ from pettingzoo import AECEnv
 from marl_rllib.envs.arguments import parameters
 from marl_rllib.envs.faults import doubt
 from marl_rllib.envs.simulators.base import (
-    RESPAWNS,
     Outcome,
     as_reward,
     reset_seeded,
@@ -98,9 +97,8 @@ def _has_own_last(env: Any) -> bool:
     return hasattr(env, "last") and getattr(env.last, "__func__", None) is not AECEnv.last
 
 
-@contextmanager
-def _books_kept(env: Any) -> Iterator[None]:
-    """Puts back the agents that dead steps take away, for render() and for a forgetful reset()."""
+def _books_kept(env: Any) -> Callable[[], None]:
+    """What puts back the agents that dead steps take away, for render() and a forgetful reset()."""
     layers = [env]
     while hasattr(inner := vars(layers[-1]).get("env"), "agent_iter"):
         layers.append(inner)
@@ -111,12 +109,15 @@ def _books_kept(env: Any) -> Iterator[None]:
         if name in vars(layer)
     ]
     contents = [(each, each.copy()) for _, _, each in held if isinstance(each, list | dict)]
-    yield
-    for attributes, name, each in held:
-        attributes[name] = each
-    for each, content in contents:
-        each.clear()
-        (each.extend if isinstance(each, list) else each.update)(content)
+
+    def put_back() -> None:
+        for attributes, name, each in held:
+            attributes[name] = each
+        for each, content in contents:
+            each.clear()
+            (each.extend if isinstance(each, list) else each.update)(content)
+
+    return put_back
 
 
 class AEC(PettingZoo):
@@ -141,14 +142,17 @@ class AEC(PettingZoo):
         self.env.step(actions[self.env.agent_selection])
         self._ledger.follow()
         outcome = self._outcome()
-        if outcome.playing:
-            outcome.rewards = self._ledger.pay()
-            return outcome
-        with suppress(Exception):  # state() meets the same error, if it is needed
-            self._final_state = copy.deepcopy(self.state()) if outcome.truncated else None
-        with _books_kept(self.env):
-            self._play_out(outcome)
-            outcome.rewards = self._ledger.pay()
+        while not outcome.playing:
+            with suppress(Exception):  # state() meets the same error, if it is needed
+                self._final_state = copy.deepcopy(self.state()) if outcome.truncated else None
+            put_back = _books_kept(self.env)
+            if self._played_out(outcome):
+                outcome.rewards = self._ledger.pay()
+                put_back()
+                return outcome
+            self._final_state = None
+            outcome = self._outcome(outcome)
+        outcome.rewards = self._ledger.pay()
         return outcome
 
     def state(self) -> Any:
@@ -174,8 +178,8 @@ class AEC(PettingZoo):
         if self._ledger.has_last:
             _note_final(outcome, agent, self._last(agent, observe))
 
-    def _play_out(self, outcome: Outcome) -> None:
-        """The turns at which last() gives the final rewards. They take the agents away."""
+    def _played_out(self, outcome: Outcome) -> bool:
+        """Takes the turns at which last() gives final rewards. False if one gives a new life."""
         env, left = self.env, set(self.env.agents)
         while env.agents and (agent := env.agent_selection) in left:
             left.remove(agent)
@@ -183,15 +187,18 @@ class AEC(PettingZoo):
             try:
                 env.step(None)
             except Exception:  # it has no such turns, so the totals stand
-                return
+                return True
+            done = (env.terminations.get(a, True) or env.truncations.get(a) for a in env.agents)
+            if not all(done):
+                self._ledger.follow()
+                return False
             if env.agents and env.agent_selection in left:
                 self._ledger.follow()
-        if any(not (env.terminations.get(a, True) or env.truncations.get(a)) for a in env.agents):
-            doubt(RESPAWNS)
+        return True
 
-    def _outcome(self) -> Outcome:
+    def _outcome(self, so_far: Outcome | None = None) -> Outcome:
         env = self.env
-        outcome = Outcome(observations={}, playing=(), expected=())
+        outcome = so_far or Outcome(observations={}, playing=(), expected=())
         for _ in range(len(env.agents) + 1):
             self._note_the_done(outcome)
             outcome.infos = {**env.infos, **outcome.infos}
