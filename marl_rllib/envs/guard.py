@@ -9,18 +9,21 @@ from gymnasium import spaces
 from torch import Tensor
 
 from marl_rllib.envs.faults import close_safely, no_exit
+from marl_rllib.envs.gradients import Gradients
 from marl_rllib.envs.masks import as_flags
 from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import InputError
+from marl_rllib.torch_defaults import as_the_user_left_them
 
 
 class Guarded(BatchedEnv):
     """So the environment may reuse its tensors, and leave out those that it has no use for."""
 
     def __init__(self, env: Any, copies: int, device: torch.device, settings: EnvSettings) -> None:
-        self._masks = settings.masks
+        self._masks, self._gradients = settings.masks, Gradients(env)
+        self._observed = torch.float32
         self.env, self.copies, self.device, self._steps = env, copies, device, 0
         try:
             if not isinstance(getattr(env, "spec", None), EnvSpec):
@@ -38,7 +41,11 @@ class Guarded(BatchedEnv):
         self.won_by_survival = getattr(env, "won_by_survival", False)
         self._slots: Tensor = self.spec.action_slots().to(device)
 
+    def observe_precisely(self, precise: bool) -> None:
+        self._observed = torch.float64 if precise else torch.float32
+
     @no_exit
+    @as_the_user_left_them()
     def seed(self, seed: int) -> None:
         self.env.seed(seed % 2**32)  # the most that NumPy's legacy generator and JAX take
 
@@ -48,14 +55,17 @@ class Guarded(BatchedEnv):
         self.env.with_places = self.with_places
         if mask is None:
             mask = torch.ones(self.copies, dtype=torch.bool, device=self.device)
-        return self._completed(self.env.reset(mask), None)
+        with self._gradients.for_a_call():
+            seen = self.env.reset(mask)
+        return self._completed(seen, None)
 
     @no_exit
     def step(self, action: Tensor) -> Step:
         if self._values is not None:
             action = self._values[torch.arange(self.spec.size, device=self.device), action]
         self._steps += 1
-        step, agents = self.env.step(action), self.spec.size
+        with self._gradients.for_a_call():
+            step, agents = self.env.step(action), self.spec.size
         if not isinstance(step, Step):
             raise InputError("env: step() must return a marl_rllib.Step")
         terminated = self._tensor(step.terminated, "terminated", torch.bool)
@@ -78,10 +88,10 @@ class Guarded(BatchedEnv):
         if not isinstance(seen, Observation):
             raise InputError("env: an observation must be a marl_rllib.Observation")
         spec, agents = self.spec, self.spec.size
-        obs = self._tensor(seen.obs, "obs", torch.float32, agents, spec.obs_size)
+        obs = self._tensor(seen.obs, "obs", self._observed, agents, spec.obs_size)
         state = obs.flatten(1)[:, : spec.state_size * self.with_state]
         if self.with_state and not self.no_state:
-            state = self._tensor(seen.state, "state", torch.float32, spec.state_size)
+            state = self._tensor(seen.state, "state", self._observed, spec.state_size)
         alive = self._given(seen.alive, "alive", torch.bool, agents)
         if terminated is not None:
             alive = alive & ~terminated.unsqueeze(1)
@@ -122,13 +132,17 @@ class Guarded(BatchedEnv):
             raise InputError(
                 f"env: at step {self._steps}, `{name}` should have shape {list(wanted)} (got {got})"
             )
-        return torch.as_tensor(value).detach().to(self.device, kind, copy=True).reshape(wanted)
+        return (
+            torch.as_tensor(value, dtype=kind).detach().to(self.device, copy=True).reshape(wanted)
+        )
 
     @no_exit
+    @as_the_user_left_them()
     def get_state(self) -> Any:
         return self.env.get_state() if hasattr(self.env, "set_state") else None
 
     @no_exit
+    @as_the_user_left_them()
     def set_state(self, state: Any) -> None:
         self.env.set_state(state)
 

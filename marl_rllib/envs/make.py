@@ -25,6 +25,7 @@ from marl_rllib.envs.suites.base import SuiteEnv
 from marl_rllib.envs.suites.ids import load_adapter
 from marl_rllib.envs.suites.importing import ready_for_jax
 from marl_rllib.errors import InputError
+from marl_rllib.torch_defaults import as_the_user_left_them
 
 
 @no_exit
@@ -50,7 +51,8 @@ def _built(settings: EnvSettings, copies: int, device: torch.device, seat: Seat)
     if is_batched(settings):
         _require_no_options(settings)
         factory = find_factory(settings)
-        with ready_for_jax():
+        ours = getattr(factory, "func", factory).__module__.startswith("marl_rllib.envs.")
+        with ready_for_jax(), nullcontext() if ours else as_the_user_left_them():
             env = call(factory, settings.kwargs, "env.kwargs", copies=copies, device=device)
         return _completed(env, settings, copies, device)
     try:

@@ -18,6 +18,7 @@ from marl_rllib.envs.suites.jax.gpu import JaxEnvOnGpu
 from marl_rllib.envs.suites.jax.rules import Rules
 from marl_rllib.envs.suites.jax.simulation import Simulation
 from marl_rllib.errors import InputError
+from marl_rllib.torch_defaults import as_the_user_left_them
 
 _MASKS = ("get_avail_actions", "get_legal_moves")
 
@@ -120,7 +121,8 @@ def _rules_for(env: Any) -> Rules:
 
 
 def make(settings: EnvSettings, copies: int, device: torch.device) -> JaxEnv:
-    env = construct(settings)
+    with as_the_user_left_them():
+        env = construct(settings)
     try:
         simulation = Simulation(_rules_for(env))
     except Exception as error:

@@ -81,7 +81,7 @@ class Vmas(SuiteEnv):
         )
         return Step(
             observation=self._observe(self._obs, self._everyone & ~terminated.unsqueeze(1)),
-            reward=torch.stack([each.reshape(self.copies) for each in rewards], 1).float(),
+            reward=torch.stack([each.reshape(self.copies) for each in rewards], 1).detach().float(),
             terminated=terminated,
             truncated=late & ~terminated,
             survivors=self._everyone,
@@ -128,7 +128,9 @@ class Vmas(SuiteEnv):
 
 def _mean(infos: list[dict[str, Tensor]], name: str) -> Tensor:
     """[E] over the agents that have it."""
-    return torch.stack([info[name].flatten().float() for info in infos if name in info]).mean(0)
+    return torch.stack(
+        [info[name].detach().flatten().float() for info in infos if name in info]
+    ).mean(0)
 
 
 def names() -> list[str]:

@@ -4,7 +4,7 @@ import linecache
 import random
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import reduce
 from operator import getitem
@@ -20,6 +20,7 @@ from marl_rllib.envs.spaces import keyed_leaves
 from marl_rllib.envs.spec import EnvSpec
 from marl_rllib.errors import unknown
 from marl_rllib.seeds import seeded
+from marl_rllib.torch_defaults import as_the_user_left_them
 
 
 class VMASSimulator:
@@ -27,6 +28,10 @@ class VMASSimulator:
         self, scenario: Any, copies: int, device: torch.device, kwargs: Mapping[str, Any]
     ) -> None:
         self._device = device
+        # Inference mode trims each of VMAS's thousands of small operations, and forbids gradients.
+        self._mode: Callable[[], AbstractContextManager[Any]] = (
+            torch.inference_mode if isinstance(scenario, str) else as_the_user_left_them
+        )
         self.seed(0)  # some scenarios draw as they are built, and all instances should be alike
         with self.running(), warnings.catch_warnings(record=True) as warned:
             warnings.simplefilter("always")
@@ -54,8 +59,7 @@ class VMASSimulator:
         shared, on_gpu = Environment.vmas_random_state, self._gpu_stream()
         others, shared[:] = shared[:], self.stream
         try:
-            # Inference mode trims each of its thousands of small operations.
-            with on_gpu, torch.inference_mode():
+            with on_gpu, self._mode():
                 yield
         finally:
             self.stream, shared[:] = shared[:], others
@@ -86,7 +90,7 @@ class VMASSimulator:
             if missing := size - sum(part.shape[1] for part in parts):
                 parts.append(parts[0].new_zeros(copies, missing))
             vectors += parts
-        return torch.cat(vectors, 1).float().view(copies, -1, size)
+        return torch.cat(vectors, 1).detach().float().view(copies, -1, size)
 
 
 def _arguments(scenario: Any) -> list[str]:
