@@ -85,7 +85,7 @@ def test_a_run_keeps_its_settings(here, name):
 @needs_supersuit
 def test_a_run_is_scored_inside_its_wrappers(marl):
     """Random play earns 2. One wrapper flips the signs, so without it the policy earns less."""
-    status, output, errors = marl("evaluate", "sampled-run", "--episodes", 100, "--json")
+    status, output, errors = marl("evaluate", "sampled-run", "--greedy", "--json")
     assert status == 0, errors
     assert json.loads(output)["return"]["mean"] > 2.3
 
