@@ -36,8 +36,7 @@ class CheckpointSettings(Settings):
     retain: Count = 2
     """How many of the latest checkpoints to keep."""
     replay: bool | None = None
-    """Whether checkpoints include the replay buffer. By default, they do while it is at most 256
-    MiB."""
+    """Whether checkpoints include the replay buffer. By default they do, however large it is."""
 
 
 class Experiment(TrialSettings):

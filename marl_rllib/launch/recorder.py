@@ -10,12 +10,12 @@ from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, LEARNER_RESULTS
 from ray.tune.utils import flatten_dict
 
 from marl_rllib.experiment.stage_settings import SCORE
-from marl_rllib.launch.cut_scores import Score, is_cut
 from marl_rllib.policy import store
 from marl_rllib.policy.weight_files import header_of, saved_steps, weights_file
 from marl_rllib.rllib.algorithm import MARLAlgorithm
 from marl_rllib.rllib.learner import JointLearner
 from marl_rllib.runs import mending
+from marl_rllib.runs.cut_scores import Score, is_cut
 from marl_rllib.runs.folder import Trial
 from marl_rllib.storage import Place, RemotePath
 from marl_rllib.tracking.events import EventFile

@@ -14,8 +14,8 @@ from marl_rllib.experiment import tuned
 from marl_rllib.experiment.reader import read_stored, with_changes
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.files import write_atomically, write_json
-from marl_rllib.launch.cut_scores import Score, is_cut, standing
 from marl_rllib.redaction import without_secrets
+from marl_rllib.runs.cut_scores import Score, is_cut, standing
 from marl_rllib.runs.folder import CONFIG, FORMAT, RANKING, Run, Trial, trial_name
 from marl_rllib.tracking.progress import describe
 

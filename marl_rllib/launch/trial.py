@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from ray.exceptions import RayTaskError
 
 from marl_rllib.devices import device_name, try_gpu
 from marl_rllib.errors import InputError, nearest
@@ -22,7 +23,6 @@ from marl_rllib.experiment.stages import at_stage
 from marl_rllib.experiment.starting import initial_weights
 from marl_rllib.files import full_disk, write_atomically
 from marl_rllib.launch import sweeps
-from marl_rllib.launch.cut_scores import is_cut
 from marl_rllib.launch.job import OBJECTIVE, Job
 from marl_rllib.launch.recorder import Recorder
 from marl_rllib.launch.searchers import CUT
@@ -33,8 +33,10 @@ from marl_rllib.rllib.checkpoint import Carried, capture, restore, start_from
 from marl_rllib.rllib.classes import config_class
 from marl_rllib.rllib.config import OWN_RESOURCES, MARLConfig
 from marl_rllib.runs.checkpoints import Checkpoint, Checkpoints
+from marl_rllib.runs.cut_scores import is_cut
 from marl_rllib.runs.folder import CONFIG, MANIFEST, Trial
 from marl_rllib.tracking.progress import describe
+from marl_rllib.training.common_reward import RivalsError, with_own_rewards
 from marl_rllib.training.plan import Plan
 
 SECONDS_TO_FINISH = 4.0  # after a request to stop, a collection has once or twice this
@@ -64,6 +66,7 @@ class Training:
             None if self._experiment.checkpoint.replay is False else self._checkpoints.pieces
         )
         self._stage = self._stage_began = 0
+        self._rivals: list[str] = []  # teams whose common reward proved to mean nothing
         self.algorithm = self._build(self._experiment, plan)
         self._trial.set_device(self.algorithm.on_learner(lambda it: device_name(it.device)))
         self._recorder: Recorder | None = None
@@ -91,6 +94,12 @@ class Training:
         self._stage, stop_request = stage, self.algorithm.stop_request
         self.algorithm.stop()  # first, since resolving opens the next stage's environment
         experiment, plan = resolve(at_stage(self._experiment, stage))
+        rivals = {
+            name: with_own_rewards(it)
+            for name, it in plan.teams.items()
+            if name in self._rivals and it.settings
+        }
+        plan = replace(plan, teams={**plan.teams, **rivals})
         self.algorithm = self._build(experiment, plan)
         self.algorithm.stop_request = stop_request
 
@@ -103,6 +112,20 @@ class Training:
         self._notices.append(f"Stage {self._stage} starts at step {self._stage_began:,}.")
         self._notices += carried.into(self.algorithm)
         self._record()
+
+    def _give_own_rewards(self, found: RivalsError) -> None:
+        """The team keeps its policy, and its other networks start afresh."""
+        (self._recorder or self.begin()).flush()
+        carried = Carried.of(self.algorithm, self._pieces).with_only_the_policy_of(found.team)
+        self._rivals.append(found.team)
+        self._enter(self._stage)
+        carried.into(self.algorithm)
+        self._notices.append(
+            f"The agents of team {found.team!r} are rivals: {found.evidence}. "
+            "Each now learns from its own reward."
+        )
+        self._record()
+        self.save()
 
     def _record(self) -> Recorder:
         keep = self._experiment.checkpoint.keep
@@ -132,9 +155,9 @@ class Training:
         elif checkpoint and (self._notices or not offered):
             self._notices.append(f"It goes on from step {checkpoint.facts['env_steps']:,}.")
         facts = checkpoint.facts if checkpoint else {}
-        if stage := facts.get("stage"):
-            self._stage_began = facts["stage_began"]
-            self._enter(stage)
+        self._stage_began, self._rivals = facts.get("stage_began", 0), facts.get("rivals", [])
+        if facts.get("stage") or self._rivals:
+            self._enter(facts.get("stage", 0))
         if checkpoint:
             restore(self.algorithm, checkpoint)
         elif weights := initial_weights(self._experiment, self.algorithm.plan):
@@ -166,6 +189,7 @@ class Training:
                 "seconds": self._seconds,
                 OBJECTIVE: self._objective,
                 CUT: self._is_cut,
+                "rivals": list(self._rivals),
                 "amid_iteration": amid_iteration,
                 **({"stage": self._stage, "stage_began": self._stage_began} if self._stage else {}),
             }
@@ -232,7 +256,12 @@ class Training:
         try:
             with self._saving_if_slow_to_stop():
                 result = algorithm.train()
-        except Exception:  # the signal that stops the run may have reached a simulator too
+        except Exception as error:
+            cause = error.cause if isinstance(error, RayTaskError) else error
+            if isinstance(cause, RivalsError) and cause.team:
+                self._give_own_rewards(cause)
+                return ""
+            # The signal that stops the run may have reached a simulator too.
             if algorithm.stop_request.comes_within(SECONDS_TO_HEAR) and self._save_amid_iteration():
                 return "interrupted"
             raise

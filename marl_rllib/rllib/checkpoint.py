@@ -13,6 +13,7 @@ from marl_rllib.rllib.learner import JointLearner
 from marl_rllib.rllib.runner import JointEnvRunner
 from marl_rllib.runs.checkpoints import Checkpoint
 from marl_rllib.runs.pieces import PieceFolder, PiecesInMemory
+from marl_rllib.training import league
 from marl_rllib.training.plan import Plan
 
 if TYPE_CHECKING:
@@ -49,14 +50,15 @@ def restore(algorithm: "MARLAlgorithm", checkpoint: Checkpoint) -> None:
     steps = algorithm.env_steps = checkpoint.facts["env_steps"]
     algorithm.episodes, algorithm.sampling = checkpoint.facts["episodes"], None
     saved, learners = checkpoint.numbered("learner"), algorithm.learners
+    shards, pieces = checkpoint.replay, checkpoint.pieces
+    if checkpoint.format <= 2:
+        saved = list(map(league.from_format_2, saved))
+        shards, pieces = replay_pieces.from_format_2(checkpoint.numbered("replay"))
     if len(saved) == len(learners):
         learners.start([partial(_load, each, steps, True) for each in saved])()
     else:
         learners.each(partial(_load, saved[0], steps, False))
-    if checkpoint.format <= 2:
-        replay_pieces.load(learners, *replay_pieces.from_format_2(checkpoint.numbered("replay")))
-    else:
-        replay_pieces.load(learners, checkpoint.replay, checkpoint.pieces)
+    replay_pieces.load(learners, shards, pieces)
     episodes: list[bytes | None] = [*checkpoint.numbered("runner")]
     if not episodes or checkpoint.facts["layout"] != _layout(algorithm):
         episodes = [None] * len(algorithm.samplers)
@@ -114,6 +116,10 @@ class Carried(NamedTuple):
         checkpoint.facts["conditions"] = conditions(plan)
         weights = algorithm.on_learner(JointLearner.weights)
         return cls(plan, checkpoint, {name: weights[name] for name in plan.learning})
+
+    def with_only_the_policy_of(self, team: str) -> "Carried":
+        policy = {key: it for key, it in self.weights[team].items() if key.startswith("policy.")}
+        return self._replace(weights={**self.weights, team: policy})
 
     def into(self, algorithm: "MARLAlgorithm") -> list[str]:
         """All of it if the environment and the networks are the same, and else the weights."""

@@ -12,6 +12,7 @@ from marl_rllib.policy.weight_files import (
     saved_steps,
     weights_file,
 )
+from marl_rllib.runs.cut_scores import CUT_FRACTION, Score
 from marl_rllib.runs.folder import METRICS, Trial
 from marl_rllib.storage import Place, RemotePath
 
@@ -63,13 +64,14 @@ def mend_best(trial: Trial, by_score: bool) -> list[str]:
     folder = trial.policy_folder
     if not (fault := fault_of(best := weights_file(folder, "best"))):
         return []
-    ranks = {}
-    for step in saved_steps(folder):
-        if (score := score_of(weights_file(folder, f"step-{step}"))) > -math.inf:
-            ranks[step] = (score * by_score, step)
+    cut = {row["env_steps"] for row in trial.metrics() if CUT_FRACTION in row}
+    step, top = None, None
+    for each in saved_steps(folder):
+        score = Score(score_of(weights_file(folder, f"step-{each}")), each in cut)
+        if score.value > -math.inf and (top is None or not by_score or score.beats(top)):
+            step, top = each, score
     notices = [f"{fault} It is now in {set_aside(trial, best)}."]
-    if ranks:
-        step = max(ranks, key=ranks.__getitem__)
+    if step is not None:
         write_atomically(best, weights_file(folder, f"step-{step}").read_bytes())
         notices.append(f"The policy of step {step:,} takes its place.")
     return notices

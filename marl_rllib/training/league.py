@@ -9,6 +9,7 @@ from torch import Tensor
 
 from marl_rllib.algorithms.method import Method, Opponent
 from marl_rllib.data.batch import Batch, join
+from marl_rllib.networks.normalizers import with_added_epsilon
 from marl_rllib.policy.team import TeamPolicy
 from marl_rllib.runs.packing import pack, unpack
 from marl_rllib.training.allocator import keep_freed_memory
@@ -122,6 +123,17 @@ class League:
             updater.set_state(state["teams"][name], env_steps, own)
         for name, pool in self._pools.items():
             pool.set_state(state["pools"][name])
+
+
+def from_format_2(saved: bytes) -> bytes:
+    """What `save` gave up to that format, when normalisers added an epsilon to each variance."""
+    state = unpack(saved, torch.device("cpu"), Batch=stored_batch)
+    for team in state["teams"].values():
+        team["weights"] = with_added_epsilon(team["weights"])
+    for pool in state["pools"].values():
+        pool["snapshots"] = list(map(with_added_epsilon, pool["snapshots"]))
+        pool["playing"] = pool["playing"] and with_added_epsilon(pool["playing"])
+    return pack(state)
 
 
 def stored_batch(valid: Tensor, **fields: Any) -> Batch:

@@ -4,10 +4,11 @@ import pytest
 
 from marl_rllib.cli.trials import _print_ranking
 from marl_rllib.launch import searchers, sweeps
-from marl_rllib.launch.cut_scores import CUT_FRACTION
 from marl_rllib.launch.job import Job
 from marl_rllib.launch.trial import Training
 from marl_rllib.policy.store import SavedPolicy
+from marl_rllib.runs.cut_scores import CUT_FRACTION
+from marl_rllib.runs.mending import mend_best
 from tests.support.tuning import created, experiment_of
 
 SCORE = "evaluation/return/mean"
@@ -52,6 +53,9 @@ def test_the_best_policy_also_across_a_resume(build, tmp_path, scores, best):
             recorder.add(training.algorithm.train() | row(10 * (index + 1), score))
             training.save()
             training.algorithm.stop()
+    assert SavedPolicy.open(run.trial().policy_folder, "best").env_steps == 10 * (best + 1)
+    (run.trial().policy_folder / "best.safetensors").write_text("damaged")
+    mend_best(run.trial(), by_score=True)
     assert SavedPolicy.open(run.trial().policy_folder, "best").env_steps == 10 * (best + 1)
 
 

@@ -87,3 +87,25 @@ def test_only_a_stop_saves_after_an_error_and_never_half_an_update(
     with pytest.raises(ConnectionError):
         training.step()
     assert not list(tmp_path.rglob("checkpoint.json"))
+
+
+@pytest.mark.parametrize("runners", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_rivals_found_in_training_keep_their_own_rewards_after_a_resume(build, tmp_path, runners):
+    experiment = experiment_of(
+        tmp_path,
+        env="tests.support.cues:LateContest",
+        algorithm={"name": "mappo", "hidden": [8]},
+        steps="40k",
+        rollout={"steps": 40},
+        resources={"env_runners": runners},
+        evaluation={"episodes": 0},
+    )
+    with created(experiment, tmp_path / "run") as run:
+        first = Training(Job(experiment, run.path, None), "seed-0", {})
+        while "are rivals" not in (result := first.step())["notices"]:
+            assert not result["done"]
+        first.algorithm.stop()
+        second = Training(Job(experiment, run.path, None), "seed-0", {})
+        assert second.step()["env_steps"] > result["env_steps"] > 0
+        second.algorithm.stop()
+    assert second.algorithm.plan.teams["team"].settings.reward == "own"
