@@ -33,7 +33,6 @@ fi
 # Other users can reach a node's ports. The token lives only in this job's environment.
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=
-export RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0 # or Ray would outstay the job by 30 seconds
 export RAY_TMPDIR=/tmp/marl-$SLURM_JOB_ID-$RANDOM
 
 mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
@@ -42,10 +41,11 @@ address=$(sinfo --noheader --nodes="${nodes[0]}" --Format=NodeAddr:256 | awk 'NR
 
 # Runs on each node. Ray's head asks cloud metadata addresses where it runs, unless its home holds
 # ray_bootstrap_config.yaml, so it gets a home of that file and links to the user's own.
+# SLURM's SIGTERM reaches every process. Ray has it blocked, so that the trials can save, and the
+# janitor ends Ray once this script closes the step's input.
 # shellcheck disable=SC2016
 start_ray='
   mkdir -p -m 700 "$RAY_TMPDIR"
-  trap "rm -rf $RAY_TMPDIR" EXIT
   if [[ $1 == --head ]]; then
     mkdir "$RAY_TMPDIR/home"
     find "$HOME/" -mindepth 1 -maxdepth 1 ! -name ray_bootstrap_config.yaml \
@@ -53,14 +53,34 @@ start_ray='
     export HOME=$RAY_TMPDIR/home
     echo "{}" >"$HOME/ray_bootstrap_config.yaml"
   fi
-  ray start "$@" --block --num-cpus="$SLURM_CPUS_PER_TASK" --num-gpus="${SLURM_GPUS_ON_NODE:-0}" \
+  deaf="import os, signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+os.execvp(sys.argv[1], sys.argv[1:])"
+  MARL_LOCAL_RAY=$RAY_TMPDIR SPT_NOENV=1 python -c "$deaf" \
+    ray start "$@" --block --num-cpus="$SLURM_CPUS_PER_TASK" --num-gpus="${SLURM_GPUS_ON_NODE:-0}" \
     --object-store-memory=1000000000 --min-worker-port=0 --max-worker-port=0 \
-    --dashboard-agent-listen-port=0 >/dev/null
+    --dashboard-agent-listen-port=0 >/dev/null &
+  trap "" TERM
+  exec python -m marl_rllib.rllib.janitor "$RAY_TMPDIR"
 '
+inputs=() steps=()
 start_on() {
-  srun --nodes=1 --ntasks=1 --nodelist="$1" --cpus-per-task="$SLURM_CPUS_PER_TASK" \
-    bash -c "$start_ray" start_ray "${@:2}" &
+  local input
+  exec {input}> >(exec srun --nodes=1 --ntasks=1 --nodelist="$1" \
+    --cpus-per-task="$SLURM_CPUS_PER_TASK" bash -c "$start_ray" start_ray "${@:2}")
+  inputs+=("$input") steps+=("$!")
 }
+
+stop_ray() {
+  for input in "${inputs[@]}"; do
+    exec {input}>&-
+  done
+  for step in "${steps[@]}"; do
+    while kill -0 "$step" 2>/dev/null; do sleep 0.2; done
+  done
+  inputs=() steps=()
+}
+trap stop_ray EXIT
 
 wait_for_nodes() {
   python - "$address" "$1" <<'PYTHON'
@@ -80,7 +100,6 @@ while not ray.is_initialized() or len(ray.nodes()) < wanted:
 PYTHON
 }
 
-# SLURM ends the steps when this script exits.
 start_on "${nodes[0]}" --head --port="$port" --ray-client-server-port=$((port + 1)) \
   --include-dashboard=false
 wait_for_nodes 1
@@ -91,15 +110,15 @@ done
 
 "${command[@]}" --address "$address" &
 trainer=$!
-out_of_time=0
-trap 'out_of_time=1; kill -TERM "$trainer" 2>/dev/null || true' USR1
+out_of_time=0 signalled=1
+trap 'signalled=1; kill -TERM "$trainer" 2>/dev/null || true' TERM
+trap 'signalled=1 out_of_time=1; kill -TERM "$trainer" 2>/dev/null || true' USR1
 
-status=0
-wait "$trainer" || status=$?
-if ((out_of_time)); then # the signal cut that wait short
-  status=0
+while ((signalled)); do # a signal cuts a wait short
+  signalled=0 status=0
   wait "$trainer" || status=$?
-fi
+done
+stop_ray
 
 if ((out_of_time && status == 130)); then
   echo "Saved before the time limit. Requeueing job $SLURM_JOB_ID."

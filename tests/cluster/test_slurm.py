@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from marl_rllib.rllib import janitor
 from tests.support.cluster import wait_until
 from tests.support.hosts import ADDRESSES, needs_namespaces, network
 from tests.support.paths import ROOT
@@ -115,3 +116,18 @@ def test_a_job_saves_before_its_time_limit_is_requeued_and_finishes(slurm, tmp_p
     assert state() == "COMPLETED" and trial()["state"] == "done", log()
     steps = [json.loads(line)["env_steps"] for line in metrics.read_text().splitlines()]
     assert metrics.read_text().startswith(before) and steps == sorted(set(steps))
+
+
+def test_a_cancelled_job_saves_first_and_leaves_no_ray(slurm, tmp_path):
+    train = ["--algo", "vdn", "--env", "batched/two_step", "--steps", "1M"]
+    job = slurm(
+        "sbatch", "--parsable", "--output=log", ROOT / "cluster/slurm.sbatch", "run", *train
+    )
+    wait_until((tmp_path / "run/trials/seed-0/metrics.jsonl").exists, 400)
+    (folder,) = Path("/tmp").glob(f"marl-{job}-*")
+    slurm("scancel", job)
+    wait_until(lambda: slurm("squeue", "--noheader", "--states=all", "--format=%T") == "CANCELLED")
+    (trial,) = json.loads(slurm("marl", "status", "run", "--json"))
+    log = (tmp_path / "log").read_text()
+    assert trial["resume_step"] == trial["env_steps"] > 0 and "Interrupted" in log, log
+    assert not folder.exists() and not janitor.processes(folder)

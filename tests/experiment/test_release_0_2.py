@@ -19,6 +19,7 @@ from safetensors.torch import load_file
 
 from marl_rllib import config_class, load_policy
 from marl_rllib.experiment.reader import read_experiment
+from marl_rllib.networks.normalizers import with_added_epsilon
 from marl_rllib.runs.folder import Run
 from tests.support.paths import SAMPLES
 
@@ -147,7 +148,7 @@ def test_an_rllib_checkpoint_goes_on_as_it_did(build, here, request, way, name, 
         algorithm.restore_from_path(str(checkpoint))
     algorithm.save_policy("policy")
     saved, restored = (load_file(each / "policy/last.safetensors") for each in (checkpoint, here))
-    assert all(saved[key].equal(restored[key]) for key in saved)
+    assert all(each.equal(restored[key]) for key, each in with_added_epsilon(saved).items())
     assert_plays_as_recorded(load_policy("policy"), checkpoint.name)
     *_, last = (algorithm.train() for _ in range(4))
     assert (last["env_steps"], last["training_iteration"]) == (220, 11)

@@ -93,11 +93,11 @@ def test_only_a_stop_saves_after_an_error_and_never_half_an_update(
 def test_rivals_found_in_training_keep_their_own_rewards_after_a_resume(build, tmp_path, runners):
     experiment = experiment_of(
         tmp_path,
-        env="tests.support.cues:LateContest",
+        env={"id": "tests.support.cues:LateContest", "kwargs": {"free_episodes": 520}},
         algorithm={"name": "mappo", "hidden": [8]},
         steps="40k",
         rollout={"steps": 40},
-        resources={"env_runners": runners},
+        resources={"env_runners": runners, "envs": 2},
         evaluation={"episodes": 0},
     )
     with created(experiment, tmp_path / "run") as run:

@@ -12,6 +12,7 @@ from marl_rllib.training.rivalry import Pay, Totals, find_rivalry
 from tests.support.cues import Cues, LateContest, contest, cues
 from tests.support.making import rig
 
+LATE = ["env.kwargs.free_episodes=520", "evaluation.env.kwargs.free_episodes=0", "resources.envs=4"]
 THREE = ["bot_0", "bot_1", "bot_2"]
 
 
@@ -128,7 +129,7 @@ def test_kinds_of_agent_that_do_not_oppose_have_no_winner():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "changes"),
-    [("Contest", []), ("LateContest", ["--set", "evaluation.env.kwargs.free_episodes=0"])],
+    [("Contest", []), ("LateContest", [f"--set={each}" for each in LATE])],
 )
 def test_mappo_learns_to_win(marl_on_shared_ray, tmp_path, env, changes):
     status, output, errors = marl_on_shared_ray(
