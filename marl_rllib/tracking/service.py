@@ -21,7 +21,7 @@ from marl_rllib.tracking.videos import VideoMaker
 
 
 def main() -> None:
-    for stop in (signal.SIGINT, signal.SIGTERM):  # a scheduler signals all of a job's processes
+    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # a scheduler signals every process
         signal.signal(stop, lambda *signal_and_frame: None)
     screen = os.dup(1)
     os.dup2(2, 1)  # what libraries print goes to the log
