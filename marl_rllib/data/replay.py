@@ -46,7 +46,10 @@ class Replay:
         return sum(sizes)
 
     def numbered(self, rows: range) -> Batch:
-        """A copy of the rows with these numbers, in the types that they are stored in."""
+        """The rows with these numbers, as they are stored. A view, unless they wrap around."""
+        if (first := rows.start % self.capacity) + len(rows) <= self.capacity:
+            held = map_tensors(lambda tensor: tensor[first : first + len(rows)], self._rows)
+            return held.resized(self.longest)
         slots = torch.arange(rows.start, rows.stop, device=self._device) % self.capacity
         return self._rows.take(slots).resized(self.longest)
 

@@ -17,13 +17,15 @@ _STORED_AS = {"TeamObservation": "Percept", "Memory": "Carry"}  # the format's n
 def pack(state: Any) -> bytes:
     """Nested dicts, lists, tuples and dataclasses of tensors and JSON's plain values."""
     tensors: dict[str, Tensor] = {}
+    addresses: set[int] = set()
 
     def described(value: Any) -> Any:
         if isinstance(value, Tensor):
-            key = str(len(tensors))
-            tensors[key] = value.detach().to(
-                "cpu", copy=True, memory_format=torch.contiguous_format
-            )
+            key, tensor = str(len(tensors)), value.detach().cpu().contiguous()
+            # safetensors refuses tensors that share memory. Copying all would fragment the heap.
+            address = tensor.untyped_storage().data_ptr()
+            tensors[key] = tensor.clone() if address in addresses else tensor
+            addresses.add(address)
             return {"tensor": key}
         if isinstance(value, Mapping):
             return {"dict": [[key, described(each)] for key, each in value.items()]}
