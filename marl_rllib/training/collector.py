@@ -78,7 +78,7 @@ class Collector:
         self._prefix: list[Move] = []  # the last call's final moves, for burn-in
         self._memories: list[Memories] = []  # as they were before each of those
         self._graph: Captured[tuple[Any, dict[str, Batch]]] | None = None
-        self._clocked = None  # an environment whose clock says when its episodes end
+        self._clocked: FixedLengthEnv | None = None  # its clock says when episodes end
         if plan.speedups.graphs_on(env.device):
             self._capture(exploring)
         # A built-in environment's waits, and a captured one's, are those that the prefix is for.

@@ -80,7 +80,7 @@ def _has_content(memory: Memory | Batch) -> bool:
     return bool(memory.memory.numel() or memory.history.numel())
 
 
-def _of_agents(agents: Tensor, theirs: Memory | Batch, others: Memory | Batch) -> dict[str, Tensor]:
+def _of_agents(agents: Tensor, theirs: Memory | Batch, others: Memory | Batch) -> dict[str, Any]:
     """What rows begin with: `theirs` for the `agents` [E, N], and else `others`."""
     return {
         "memory": torch.where(agents[:, :, None], theirs.memory, others.memory),
@@ -117,7 +117,8 @@ def _only(batch: Batch, keep: Tensor, slots: int, cut: Tensor, before_turn: Memo
     """Rows of the steps in `keep` [E, T], padded to `slots` steps and as many frames."""
     times = (~keep).argsort(dim=1, stable=True)[:, :slots]
     kept = keep.gather(1, times)
-    only = replace(batch, **{n: _picked(it, times) for n, it in _timed_fields(batch).items()})
+    fields: dict[str, Any] = {n: _picked(it, times) for n, it in _timed_fields(batch).items()}
+    only = replace(batch, **fields)
     only.played, only.valid = kept, torch.zeros_like(kept)
     only.terminated = only.truncated = only.valid
 
@@ -138,7 +139,7 @@ def _only(batch: Batch, keep: Tensor, slots: int, cut: Tensor, before_turn: Memo
 def _joined(carried: Batch, batch: Batch) -> Batch:
     """Each row of `batch` straight after its carried steps, with the padding at the end."""
     slots, count = carried.steps, carried.played.sum(1, keepdim=True)
-    fields = {}
+    fields: dict[str, Any] = {}
     for name, own in _timed_fields(batch).items():
         both = torch.cat([getattr(carried, name), own, torch.zeros_like(own[:, :1])], 1)
         time = torch.arange(slots + own.shape[1], device=count.device)
