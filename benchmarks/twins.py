@@ -12,11 +12,11 @@ import torch
 from common import Measure, Table
 
 from marl_rllib.compiling.compiled import Speedups
-from marl_rllib.envs.make import make_env
+from marl_rllib.envs.loading.make import make_env
 from marl_rllib.envs.settings import EnvSettings
+from marl_rllib.games.stepper import Stepper
 from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.policy.team import RandomPolicy
-from marl_rllib.training.stepper import Stepper
 
 COPIES, ROUNDS, SECONDS = 256, 5, 0.5
 TASKS = {

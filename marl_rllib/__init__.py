@@ -19,7 +19,7 @@ _NAMES = {
     "rllib.module": "TeamModule",
     # For environments of one's own:
     "envs.protocol": "BatchedEnv Observation Step",
-    "envs.spec": "EnvSpec",
+    "envs.spaces.spec": "EnvSpec",
     # For algorithms of one's own:
     "algorithms.method": "Method Phase Loss",
     "algorithms.registry": "method_class",

@@ -10,7 +10,7 @@ import work
 from configs import configured
 
 from marl_rllib import start_ray
-from marl_rllib.envs.lookup import find_factory
+from marl_rllib.envs.loading.lookup import find_factory
 from marl_rllib.envs.settings import EnvSettings
 
 name, *changes = sys.argv[1:]

@@ -31,7 +31,7 @@ def vmas(given: work.Work) -> Player:
 def ours(given: work.Work) -> Player:
     import torch
 
-    from marl_rllib.envs.make import make_env
+    from marl_rllib.envs.loading.make import make_env
     from marl_rllib.envs.settings import EnvSettings
 
     env = make_env(EnvSettings(id=given.env), given.copies)

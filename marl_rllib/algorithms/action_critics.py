@@ -11,7 +11,7 @@ from marl_rllib.algorithms.critics import Critic, CriticSettings
 from marl_rllib.algorithms.method import Method
 from marl_rllib.algorithms.settings import UpdateInterval
 from marl_rllib.data.batch import Batch
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.networks.encoders import Part
 from marl_rllib.settings import LearningRate, Rate, Widths
 

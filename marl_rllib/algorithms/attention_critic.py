@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from marl_rllib.algorithms.critics import Critic, CriticSettings
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.networks.attention import AcrossAgents, attend
 from marl_rllib.networks.encoders import Encoder, Part

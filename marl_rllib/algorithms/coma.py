@@ -17,7 +17,7 @@ from marl_rllib.algorithms.method import Steps
 from marl_rllib.algorithms.policy_gradient import PolicyGradient, PolicyGradientSettings
 from marl_rllib.algorithms.presets import UNCLIPPED, Preset
 from marl_rllib.data.batch import Batch
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.networks.encoders import Part
 

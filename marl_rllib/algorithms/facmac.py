@@ -14,7 +14,7 @@ from marl_rllib.algorithms.method import Loss, Phase
 from marl_rllib.algorithms.mixing import MixerSettings, monotonic_mixer
 from marl_rllib.data.batch import Batch
 from marl_rllib.data.returns import lambda_returns
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.settings import Fraction
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from marl_rllib.algorithms.q_learning import IndependentQSettings, QLearning
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.policy.team import Blueprint
 
 

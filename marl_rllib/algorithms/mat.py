@@ -11,7 +11,7 @@ from pydantic import Field
 
 from marl_rllib.algorithms.actor_critic import ValueBaseline
 from marl_rllib.algorithms.policy_gradient import PolicyGradient, PolicyGradientSettings
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.networks.encoders import Part
 from marl_rllib.policy.team import Blueprint
 from marl_rllib.policy.transformer import MOST_BLOCKS, TransformerPolicy

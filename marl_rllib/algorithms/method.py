@@ -14,7 +14,7 @@ from marl_rllib.data import replicas
 from marl_rllib.data.batch import Batch
 from marl_rllib.data.masked import masked_mean
 from marl_rllib.data.returns import Transitions, by_turns
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.networks.encoders import Part
 from marl_rllib.networks.normalizers import RewardRange, RewardScaler

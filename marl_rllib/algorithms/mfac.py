@@ -11,7 +11,7 @@ from marl_rllib.algorithms.counterfactual import ActionValues, CounterfactualBas
 from marl_rllib.algorithms.policy_gradient import PolicyGradient, PolicyGradientSettings
 from marl_rllib.algorithms.presets import UNCLIPPED, Preset
 from marl_rllib.algorithms.settings import Reward, SampledAgents
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.policy.mean_field import Neighborhood
 from marl_rllib.policy.team import Blueprint
 

@@ -18,7 +18,7 @@ from marl_rllib.algorithms.settings import FreshSettings
 from marl_rllib.data.batch import Batch
 from marl_rllib.data.losses import clipped_surrogate, explained_variance, standardized
 from marl_rllib.data.returns import lambda_returns, n_step_returns
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.networks.encoders import Part
 from marl_rllib.networks.normalizers import ValueScaler

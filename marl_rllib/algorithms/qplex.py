@@ -12,7 +12,7 @@ from marl_rllib.algorithms.method import Loss
 from marl_rllib.algorithms.q_learning import MixedQSettings, QLearning
 from marl_rllib.data.batch import Batch
 from marl_rllib.data.masked import chosen, greedy
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.networks.encoders import Encoder
 from marl_rllib.networks.layers import mlp
 from marl_rllib.settings import Width, Widths

@@ -17,7 +17,7 @@ from marl_rllib.algorithms.method import Loss, Method, Phase
 from marl_rllib.algorithms.settings import ReplaySettings
 from marl_rllib.data.batch import Batch
 from marl_rllib.data.returns import lambda_returns
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.networks.per_agent import PerAgent
 from marl_rllib.policy.heads import TINY, Categorical, SquashedGaussian

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.networks.layers import MemoryKind
 from marl_rllib.policy.settings import PolicySettings
 from marl_rllib.settings import Count, Fraction, LearningRate, Natural, Positive, Rate, Settings

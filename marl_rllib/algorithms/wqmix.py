@@ -15,7 +15,7 @@ from marl_rllib.algorithms.mixing import MixerSettings, monotonic_mixer
 from marl_rllib.algorithms.q_learning import QLearning, QSettings
 from marl_rllib.data.batch import Batch
 from marl_rllib.data.masked import chosen, greedy
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.networks.encoders import Encoder
 from marl_rllib.networks.layers import mlp
 from marl_rllib.settings import Rate, Widths, choice_or_reference

@@ -18,7 +18,7 @@ def list_(
     ] = False,
 ) -> None:
     """Show algorithms, settings, built-in environments and suites."""
-    from marl_rllib.envs.catalog import SUITES
+    from marl_rllib.envs.loading.catalog import SUITES
     from marl_rllib.envs.settings import BUILT_IN
     from marl_rllib.experiment.catalog import entry, rows
     from marl_rllib.experiment.json_schema import file_schema

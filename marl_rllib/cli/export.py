@@ -29,8 +29,8 @@ def export(
     changes: EnvChangesOption = None,
 ) -> None:
     """Write a trained policy as a bundle, to deploy or to share."""
+    from marl_rllib.deploy import manifest
     from marl_rllib.play.export import export_bundle
-    from marl_rllib.policy import manifest
     from marl_rllib.policy.store import own_code
 
     out = out.expanduser()

@@ -33,7 +33,7 @@ from marl_rllib.redaction import without_secrets
 
 if TYPE_CHECKING:
     from marl_rllib.experiment.schema import Experiment
-    from marl_rllib.training.plan import Plan
+    from marl_rllib.planning.plan import Plan
 
 
 def train(

@@ -19,10 +19,10 @@ from marl_rllib.rllib import signals
 if TYPE_CHECKING:
     from marl_rllib.experiment.schema import Experiment
     from marl_rllib.launch.monitor import Report
+    from marl_rllib.planning.plan import Plan
     from marl_rllib.runs.folder import Run, Trial
     from marl_rllib.storage import Place
     from marl_rllib.tracking.tracker import Tracker
-    from marl_rllib.training.plan import Plan
 
 MOST_RANKED = 10
 WandbOption = Annotated[
@@ -53,7 +53,7 @@ def check_experiment(
         from marl_rllib.experiment.resolution import resolve
         from marl_rllib.experiment.stages import check_stages
         from marl_rllib.launch import sweeps
-        from marl_rllib.training.limits import require_local_room
+        from marl_rllib.planning.limits import require_local_room
 
     def resolved(example: "Experiment") -> "tuple[Experiment, Plan]":
         check_stages(*(found := resolve(example)))

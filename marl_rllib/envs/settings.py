@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from marl_rllib.envs.seats import ANY_NAME
+from marl_rllib.envs.python.seats import ANY_NAME
 from marl_rllib.errors import unknown
 from marl_rllib.settings import Count, Natural, OneOrMore, Settings
 

@@ -9,23 +9,23 @@ from typing import Any
 import torch
 from gymnasium import spaces
 
-from marl_rllib.envs.copies import Copies
 from marl_rllib.envs.faults import doubt, gathered_doubts
-from marl_rllib.envs.make import make_env
-from marl_rllib.envs.seats import seats_of
+from marl_rllib.envs.loading.make import make_env
+from marl_rllib.envs.python.copies import Copies
+from marl_rllib.envs.python.seats import seats_of
 from marl_rllib.envs.settings import EnvSettings
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.envs.suites.base import SuiteEnv
 from marl_rllib.errors import InputError, NonFiniteError, first_few
+from marl_rllib.planning.probe import Probe, probe
+from marl_rllib.planning.seating import with_enough_seats
+from marl_rllib.planning.settings import DEFAULT_STEPS
+from marl_rllib.planning.sharing import with_processes_settled
+from marl_rllib.planning.survey import doubt_late_pay, pay_for_teams, survey
+from marl_rllib.planning.team_settings import TeamSettings
+from marl_rllib.planning.teams import fitting_algorithms, has_winner, members_of
 from marl_rllib.seeds import seeded_globals
 from marl_rllib.training.metrics import summary, team_returns
-from marl_rllib.training.probe import Probe, probe
-from marl_rllib.training.seating import with_enough_seats
-from marl_rllib.training.settings import DEFAULT_STEPS
-from marl_rllib.training.sharing import with_processes_settled
-from marl_rllib.training.survey import doubt_late_pay, pay_for_teams, survey
-from marl_rllib.training.team_settings import TeamSettings
-from marl_rllib.training.teams import fitting_algorithms, has_winner, members_of
 
 MOST_STEPS = 20_000
 ENOUGH_EPISODES = 100

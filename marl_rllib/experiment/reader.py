@@ -15,10 +15,10 @@ from marl_rllib.experiment.paths import anchored, found_from
 from marl_rllib.experiment.schema import IN_FULL, Experiment
 from marl_rllib.experiment.tune_settings import flattened
 from marl_rllib.files import DamagedFile
+from marl_rllib.planning.team_settings import PLAYERS, TeamSettings
 from marl_rllib.redaction import without_secrets
 from marl_rllib.runs.folder import config_fault
 from marl_rllib.storage import Place
-from marl_rllib.training.team_settings import PLAYERS, TeamSettings
 
 MOST_FILES = 16
 # Sections that may be written as a bare value, and the key that such a value is for.

@@ -8,13 +8,13 @@ from typing import Any
 from marl_rllib import imports
 from marl_rllib.algorithms.registry import method_class, short_name
 from marl_rllib.algorithms.settings import MethodSettings
-from marl_rllib.envs.names import prefix
+from marl_rllib.envs.spaces.names import prefix
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.experiment.starting import with_inherited_settings
-from marl_rllib.training.plan import Plan
-from marl_rllib.training.planner import burn_in, make_plan
-from marl_rllib.training.teams import Team
+from marl_rllib.planning.plan import Plan
+from marl_rllib.planning.planner import burn_in, make_plan
+from marl_rllib.planning.teams import Team
 
 
 def resolve(experiment: Experiment) -> tuple[Experiment, Plan]:

@@ -14,10 +14,10 @@ from marl_rllib.experiment import catalog
 from marl_rllib.experiment.origins import Origins
 from marl_rllib.experiment.stage_settings import MOST_STAGES, Stage
 from marl_rllib.experiment.tune_settings import MOST_TRIALS, TuneSettings
+from marl_rllib.planning.settings import TrialSettings
+from marl_rllib.planning.team_settings import SavedSource, TeamSettings, algorithm_section
 from marl_rllib.settings import Count, Natural, Numbers, OneOrMore, Positive, Settings
 from marl_rllib.tracking.settings import WandbSettings
-from marl_rllib.training.settings import TrialSettings
-from marl_rllib.training.team_settings import SavedSource, TeamSettings, algorithm_section
 
 if TYPE_CHECKING:
     from marl_rllib.algorithms.settings import MethodSettings

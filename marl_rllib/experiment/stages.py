@@ -8,7 +8,7 @@ from marl_rllib.experiment.schema import Experiment
 from marl_rllib.runs.folder import Run, Trial
 
 if TYPE_CHECKING:
-    from marl_rllib.training.plan import Plan
+    from marl_rllib.planning.plan import Plan
 
 
 def at_stage(experiment: Experiment, number: int) -> Experiment:

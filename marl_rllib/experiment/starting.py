@@ -10,6 +10,9 @@ from marl_rllib.algorithms.method import Method
 from marl_rllib.algorithms.registry import method_class
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.schema import Experiment
+from marl_rllib.planning.plan import Plan
+from marl_rllib.planning.planner import make_plan
+from marl_rllib.planning.team_settings import TeamSettings
 from marl_rllib.policy.fitting import fitted
 from marl_rllib.policy.likeness import acts_alike, differing, network_settings, unlike_settings
 from marl_rllib.policy.mean_field import Neighborhood
@@ -18,9 +21,6 @@ from marl_rllib.policy.store import SavedPolicy, Weights
 from marl_rllib.policy.team import RandomPolicy, TeamPolicy
 from marl_rllib.redaction import without_folders, without_secrets
 from marl_rllib.runs.policies import open_saved
-from marl_rllib.training.plan import Plan
-from marl_rllib.training.planner import make_plan
-from marl_rllib.training.team_settings import TeamSettings
 
 Section = Mapping[str, Any]  # an `algorithm` section
 _NETWORK = ("settings", "head", "neighborhood", "transformer_blocks")

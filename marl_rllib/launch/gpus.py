@@ -15,8 +15,8 @@ from marl_rllib.experiment.schema import Experiment
 from marl_rllib.experiment.stages import at_stage
 from marl_rllib.launch import sweeps
 from marl_rllib.messages import warn
-from marl_rllib.training.footprint import estimate
-from marl_rllib.training.settings import Resources
+from marl_rllib.planning.footprint import estimate
+from marl_rllib.planning.settings import Resources
 
 SECONDS_TO_TRY = 20
 MOST_CASES = 16  # of a sweep to estimate. With more, each trial takes a whole GPU

@@ -14,8 +14,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from marl_rllib.errors import InputError
 from marl_rllib.launch import autoscaler
 from marl_rllib.launch.autoscaler import Bundle
+from marl_rllib.planning.settings import Resources
 from marl_rllib.storage import Place, RemotePath
-from marl_rllib.training.settings import Resources
 
 SECONDS_TO_CONNECT = 5
 SECONDS_TO_ASK_NODES = 120

@@ -26,6 +26,8 @@ from marl_rllib.launch import sweeps
 from marl_rllib.launch.job import OBJECTIVE, Job
 from marl_rllib.launch.recorder import Recorder
 from marl_rllib.launch.searchers import CUT
+from marl_rllib.planning.common_reward import RivalsError, with_own_rewards
+from marl_rllib.planning.plan import Plan
 from marl_rllib.rllib import relay
 from marl_rllib.rllib.algorithm import MARLAlgorithm
 from marl_rllib.rllib.callbacks import make_callback
@@ -36,8 +38,6 @@ from marl_rllib.runs.checkpoints import Checkpoint, Checkpoints
 from marl_rllib.runs.cut_scores import is_cut
 from marl_rllib.runs.folder import CONFIG, MANIFEST, Trial
 from marl_rllib.tracking.progress import describe
-from marl_rllib.training.common_reward import RivalsError, with_own_rewards
-from marl_rllib.training.plan import Plan
 
 SECONDS_TO_FINISH = 4.0  # after a request to stop, a collection has once or twice this
 SECONDS_TO_HEAR = 2.0  # a signal may end a simulator before the request to stop arrives

@@ -26,13 +26,13 @@ from marl_rllib.launch import gpus, placement, searchers, sweeps, working_dir
 from marl_rllib.launch.job import Job
 from marl_rllib.launch.lookout import Lookout
 from marl_rllib.launch.monitor import Report, Watcher
+from marl_rllib.planning.settings import Resources
 from marl_rllib.rllib import signals
 from marl_rllib.rllib.local import LocalRay, environment
 from marl_rllib.rllib.relay import Relay
 from marl_rllib.runs.checkpoints import Checkpoint, Checkpoints, Damaged
 from marl_rllib.runs.folder import Run, Trial
 from marl_rllib.storage import Place, RemotePath, StorageError, remove_tree
-from marl_rllib.training.settings import Resources
 
 if TYPE_CHECKING:
     from marl_rllib.launch.trial import Training

@@ -8,9 +8,9 @@ from gymnasium import spaces
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from marl_rllib.envs.entities import Entities
-from marl_rllib.envs.spaces import Space
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.entities import Entities
+from marl_rllib.envs.spaces.gymnasium_spaces import Space
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.networks.entities import EntityEncoder, EntityScaler
 from marl_rllib.networks.images import Image, ImageEncoder, find_images
 from marl_rllib.networks.layers import Activation

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from marl_rllib.envs.entities import Entities, present
+from marl_rllib.envs.spaces.entities import Entities, present
 from marl_rllib.networks.attention import attend
 from marl_rllib.networks.layers import Activation, Linear, activation
 from marl_rllib.networks.normalizers import LIMIT, Standardizer

@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from marl_rllib.envs.spaces import Space, leaves
+from marl_rllib.envs.spaces.gymnasium_spaces import Space, leaves
 from marl_rllib.networks.layers import Activation, activation
 from marl_rllib.networks.per_agent import PerAgent
 

@@ -8,8 +8,8 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from marl_rllib import imports
-from marl_rllib.envs.arguments import call, parameters
-from marl_rllib.envs.spaces import Space
+from marl_rllib.envs.loading.arguments import call, parameters
+from marl_rllib.envs.spaces.gymnasium_spaces import Space
 from marl_rllib.errors import InputError
 from marl_rllib.networks.per_agent import PerAgent
 

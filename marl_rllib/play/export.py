@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from marl_rllib.algorithms.registry import short_name
+from marl_rllib.deploy import bundle, graphs, manifest
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.stages import read_trial
-from marl_rllib.policy import bundle, graphs, manifest, wrappers
+from marl_rllib.policy import wrappers
 from marl_rllib.policy.fitting import regrouped
 from marl_rllib.policy.store import MissingCode, SavedPolicy
 from marl_rllib.redaction import only_numbers, without_folders, without_secrets
@@ -48,7 +49,7 @@ def export_bundle(
         raise InputError(str(error).partition("Say where it is")[0] + advice) from None
     origin = _origin(folder, saved, checkpoint)
     if env:
-        from marl_rllib.envs.make import make_env  # else PettingZoo need not be installed
+        from marl_rllib.envs.loading.make import make_env  # else PettingZoo need not be installed
 
         with closing(make_env(env, 1)) as other:
             policies, listed = regrouped(saved.policies, other.spec, env.name), env.wrappers

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from marl_rllib.algorithms.q_learning import QLearning
 from marl_rllib.algorithms.registry import method_class
+from marl_rllib.deploy.bundle import is_bundle
+from marl_rllib.deploy.deployed import Policy
 from marl_rllib.errors import InputError, unknown
-from marl_rllib.policy.bundle import is_bundle
-from marl_rllib.policy.deployed import Policy
 from marl_rllib.policy.store import came_with
 from marl_rllib.policy.wrappers import Wrapping
 from marl_rllib.runs.policies import open_saved, policy_folder

@@ -8,12 +8,14 @@ from typing import Any
 from scipy import special
 from torch import Tensor
 
-from marl_rllib.envs.copies import Copies
-from marl_rllib.envs.make import is_batched, make_env
+from marl_rllib.envs.loading.make import is_batched, make_env
 from marl_rllib.envs.protocol import BatchedEnv
+from marl_rllib.envs.python.copies import Copies
 from marl_rllib.envs.settings import EnvSettings
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.experiment.schema import Experiment
+from marl_rllib.planning.planner import most_copies
+from marl_rllib.planning.sharing import with_processes_settled
 from marl_rllib.play.players import Match
 from marl_rllib.policy.team import TeamPolicy, in_mode
 from marl_rllib.runs.folder import Trial
@@ -26,8 +28,6 @@ from marl_rllib.training.metrics import (
     summary,
     team_returns,
 )
-from marl_rllib.training.planner import most_copies
-from marl_rllib.training.sharing import with_processes_settled
 
 MOST_EPISODE_STEPS = 10_000
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from marl_rllib.envs.protocol import BatchedEnv
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.play.players import Opponent, Policies, opponents_from

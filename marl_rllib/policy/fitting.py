@@ -6,8 +6,8 @@ from dataclasses import replace
 import torch
 from gymnasium import spaces
 
-from marl_rllib.envs.names import prefix
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.names import prefix
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError, first_few
 from marl_rllib.policy.subteam import built
 from marl_rllib.policy.team import EXTRA, Blueprint, RandomPolicy, TeamPolicy

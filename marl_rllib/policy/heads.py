@@ -8,7 +8,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from marl_rllib.data.masked import chosen, greedy, softmax
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.networks.per_agent import PerAgent
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from marl_rllib.data.batch import TeamObservation
 from marl_rllib.envs.protocol import Observation
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.policy.neighbors import links
 from marl_rllib.policy.team import Act, TeamPolicy
 from marl_rllib.trees import Tree, map_tensors

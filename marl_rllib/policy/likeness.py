@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from marl_rllib.envs.protocol import Observation
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.policy.team import Blueprint, TeamPolicy
 from marl_rllib.redaction import without_folders

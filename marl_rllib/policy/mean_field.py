@@ -7,7 +7,7 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from marl_rllib.envs.places import MOST_NEIGHBORS
+from marl_rllib.envs.python.places import MOST_NEIGHBORS
 from marl_rllib.errors import InputError
 from marl_rllib.policy.neighbors import (
     MOST_COMPARED_IN_PAIRS,

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from pydantic import Field
 from torch import nn
 
-from marl_rllib.envs.places import MOST_NEIGHBORS
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.python.places import MOST_NEIGHBORS
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.networks.communication import Broadcast, Graph
 from marl_rllib.networks.encoders import EncoderSettings
 from marl_rllib.networks.entities import Pointer

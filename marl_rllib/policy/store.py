@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from marl_rllib import imports
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.files import DamagedFile, read_versioned, write_atomically, write_json
 from marl_rllib.networks.normalizers import with_added_epsilon

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from marl_rllib import imports
 from marl_rllib.data.batch import Batch, TeamObservation
 from marl_rllib.data.masked import greedy
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.networks.agent import AgentNetwork
 from marl_rllib.networks.encoders import Encoder, Part

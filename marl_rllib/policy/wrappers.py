@@ -90,7 +90,9 @@ class Wrapping:
             )
 
     def apply(self, env: Any, own: Own) -> Any:
-        from marl_rllib.envs.factory import with_wrapper  # else PettingZoo need not be installed
+        from marl_rllib.envs.loading.factory import (
+            with_wrapper,  # else PettingZoo need not be installed
+        )
 
         for name in own.keys() - set(self._names):
             raise unknown("wrapper", name, self._names, "wrap()")

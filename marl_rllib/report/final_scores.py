@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
-from marl_rllib.envs.make import make_env
+from marl_rllib.envs.loading.make import make_env
 from marl_rllib.errors import InputError, NonFiniteError
 from marl_rllib.policy.fitting import regrouped
 from marl_rllib.policy.store import SavedPolicy

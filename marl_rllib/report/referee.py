@@ -11,7 +11,7 @@ import safetensors.torch
 
 from marl_rllib import imports
 from marl_rllib.envs.settings import EnvSettings
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.experiment.named_files import named_path
 from marl_rllib.files import write_atomically
 from marl_rllib.play.players import open_opponent, opponents_from

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from marl_rllib import imports
-from marl_rllib.envs import catalog
-from marl_rllib.envs.arguments import keywords, parameters, typed_arguments
-from marl_rllib.envs.lookup import find_factory, makers_of
+from marl_rllib.envs.loading import catalog
+from marl_rllib.envs.loading.arguments import keywords, parameters, typed_arguments
+from marl_rllib.envs.loading.lookup import find_factory, makers_of
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.schema import Experiment

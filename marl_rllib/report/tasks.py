@@ -11,13 +11,13 @@ import numpy as np
 from marl_rllib import imports
 from marl_rllib.algorithms.registry import short_name
 from marl_rllib.experiment.schema import Experiment
+from marl_rllib.planning.team_settings import TeamSettings
 from marl_rllib.redaction import without_secrets
 from marl_rllib.report import metrics
 from marl_rllib.report.hidden import Flat, Unsigned, identity, revealed
 from marl_rllib.report.names import Names, labels, slugs, within
 from marl_rllib.report.records import Record
 from marl_rllib.report.stats import Array
-from marl_rllib.training.team_settings import TeamSettings
 
 _OF_THE_TASK = (
     "env.id",

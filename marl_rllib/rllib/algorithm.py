@@ -27,6 +27,8 @@ from ray.tune.utils import flatten_dict
 from marl_rllib.compiling.products import threads
 from marl_rllib.envs.faults import doubt
 from marl_rllib.errors import InputError
+from marl_rllib.games.game import Episodes
+from marl_rllib.planning.plan import Plan
 from marl_rllib.policy import store
 from marl_rllib.rllib.callbacks import UNSUPPORTED_HOOKS, Hooks
 from marl_rllib.rllib.checkpoint import capture, conditions, restore, without_stale
@@ -42,9 +44,7 @@ from marl_rllib.rllib.workers import Workers
 from marl_rllib.runs.checkpoints import Checkpoint, Damaged
 from marl_rllib.storage import is_uri
 from marl_rllib.torch_defaults import as_we_need_them
-from marl_rllib.training.game import Episodes
 from marl_rllib.training.metrics import mirrors_results, return_metrics
-from marl_rllib.training.plan import Plan
 
 Result = TypeVar("Result")
 LONGEST_ITERATION_STEPS = 10_000

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from marl_rllib.planning.plan import Plan
 from marl_rllib.policy.store import Weights
 from marl_rllib.rllib import replay_pieces
 from marl_rllib.rllib.learner import JointLearner
@@ -14,7 +15,6 @@ from marl_rllib.rllib.runner import JointEnvRunner
 from marl_rllib.runs.checkpoints import Checkpoint
 from marl_rllib.runs.pieces import PieceFolder, PiecesInMemory
 from marl_rllib.training import league
-from marl_rllib.training.plan import Plan
 
 if TYPE_CHECKING:
     from marl_rllib.rllib.algorithm import MARLAlgorithm

@@ -20,19 +20,19 @@ from ray.util.debug import log_once
 from marl_rllib import imports
 from marl_rllib.algorithms.registry import method_class
 from marl_rllib.algorithms.settings import MethodSettings
-from marl_rllib.envs.lookup import Registered, registered
-from marl_rllib.envs.pinned import Pinned
+from marl_rllib.envs.loading.lookup import Registered, registered
+from marl_rllib.envs.loading.pinned import Pinned
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.suites.importing import ready_for_jax
 from marl_rllib.errors import InputError, unknown
+from marl_rllib.planning.plan import Plan
+from marl_rllib.planning.planner import make_plan
+from marl_rllib.planning.settings import EvaluationSettings, TrialSettings
 from marl_rllib.rllib.learner import UNCALLED, JointLearner
 from marl_rllib.rllib.module import TeamModule, given_specs, module_spec
 from marl_rllib.rllib.rllib_internals import MODEL_CONFIG, MODULE_SPEC
 from marl_rllib.rllib.runner import JointEnvRunner
 from marl_rllib.rllib.supported import FIXED, refusal, unsupported
-from marl_rllib.training.plan import Plan
-from marl_rllib.training.planner import make_plan
-from marl_rllib.training.settings import EvaluationSettings, TrialSettings
 
 # Keys that Tune adds, and RLlib's second names for its own attributes.
 _OTHER_KEYS = {"callbacks", "create_env_on_driver", "custom_eval_function", "framework", "input"}

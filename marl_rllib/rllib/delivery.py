@@ -9,10 +9,10 @@ import ray
 import torch
 
 from marl_rllib.data.batch import Batch, join
+from marl_rllib.games.game import Episodes
 from marl_rllib.policy.store import Weights
 from marl_rllib.rllib.runner import JointEnvRunner
 from marl_rllib.rllib.workers import Workers
-from marl_rllib.training.game import Episodes
 
 
 @dataclass(eq=False)

@@ -17,12 +17,12 @@ from torch import Tensor, nn
 from marl_rllib.algorithms.method import Loss, Method
 from marl_rllib.data.batch import TeamObservation
 from marl_rllib.errors import InputError, unknown
+from marl_rllib.planning.plan import Plan
+from marl_rllib.planning.teams import Team
 from marl_rllib.policy.neighbors import links
 from marl_rllib.policy.team import EXTRA, Memory, TeamPolicy
 from marl_rllib.rllib import old_names  # noqa: F401 - every such pickle imports this module first
 from marl_rllib.seeds import seeded_globals
-from marl_rllib.training.plan import Plan
-from marl_rllib.training.teams import Team
 from marl_rllib.trees import map_tensors
 
 ACTION_MASK = "action_mask"

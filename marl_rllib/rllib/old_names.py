@@ -4,7 +4,7 @@ import sys
 from types import ModuleType
 
 from marl_rllib.algorithms import coma, counterfactual
-from marl_rllib.envs import lookup
+from marl_rllib.envs.loading import lookup
 from marl_rllib.rllib.callbacks import make_callback
 
 _configuring = ModuleType("marl_rllib.experiment.configuring")

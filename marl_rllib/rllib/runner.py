@@ -15,10 +15,12 @@ from ray.rllib.utils.framework import get_device
 
 from marl_rllib.devices import require_usable, try_gpu
 from marl_rllib.envs.faults import already_told
-from marl_rllib.envs.lookup import Seat
-from marl_rllib.envs.make import make_env
+from marl_rllib.envs.loading.lookup import Seat
+from marl_rllib.envs.loading.make import make_env
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.envs.settings import EnvSettings
+from marl_rllib.games.game import Episodes
+from marl_rllib.planning.plan import Plan
 from marl_rllib.policy.fitting import regrouped
 from marl_rllib.policy.store import Weights
 from marl_rllib.rllib.callbacks import Episode, Hooks
@@ -27,8 +29,6 @@ from marl_rllib.rllib.relay import Relay
 from marl_rllib.seeds import seed_globals
 from marl_rllib.training.collector import Collector, Sample
 from marl_rllib.training.evaluation import Evaluator
-from marl_rllib.training.game import Episodes
-from marl_rllib.training.plan import Plan
 
 
 def usable_device(config: AlgorithmConfig, gpus: float) -> torch.device:

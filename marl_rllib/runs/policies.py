@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import yaml
 
+from marl_rllib.deploy.bundle import is_bundle, open_bundle
 from marl_rllib.errors import InputError
 from marl_rllib.files import UNREADABLE
-from marl_rllib.policy.bundle import is_bundle, open_bundle
 from marl_rllib.policy.store import Reference, SavedPolicy, run_around
 from marl_rllib.policy.weight_files import DESCRIPTION
 from marl_rllib.policy.wrappers import described

@@ -7,7 +7,7 @@ from contextlib import suppress
 from importlib import metadata
 from typing import Any
 
-from marl_rllib.envs.catalog import SUITES
+from marl_rllib.envs.loading.catalog import SUITES
 
 _PACKAGES = ("marl-rllib", "ray", "torch", "numpy", "gymnasium", "pettingzoo", "supersuit")
 

@@ -17,10 +17,10 @@ from marl_rllib.algorithms.settings import (
 from marl_rllib.data import replicas
 from marl_rllib.data.batch import Batch, join
 from marl_rllib.data.replay import Replay
+from marl_rllib.planning.plan import Plan
+from marl_rllib.planning.stored_types import narrowed
 from marl_rllib.runs.pieces import Piece, Shard
 from marl_rllib.seeds import restore
-from marl_rllib.training.plan import Plan
-from marl_rllib.training.storage import narrowed
 from marl_rllib.trees import map_tensors
 
 DRAWN_VALUES = 2**19  # observed ones, in the minibatches that replay gives at once

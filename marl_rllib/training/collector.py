@@ -10,22 +10,22 @@ import torch
 from marl_rllib.compiling.captured import Captured
 from marl_rllib.data.batch import Batch, TeamObservation
 from marl_rllib.envs.batched.base import FixedLengthEnv
-from marl_rllib.envs.copies import Copies
 from marl_rllib.envs.protocol import BatchedEnv
+from marl_rllib.envs.python.copies import Copies
 from marl_rllib.envs.suites.base import SuiteEnv
 from marl_rllib.errors import InputError
+from marl_rllib.games.game import Episodes, Game, Move
+from marl_rllib.games.stepper import traceable
+from marl_rllib.planning.common_reward import rivalry_checks
+from marl_rllib.planning.plan import Plan
+from marl_rllib.planning.survey import doubt_late_pay, earns_alone
 from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.policy.team import Act, Memory, TeamPolicy
 from marl_rllib.runs.packing import pack, unpack
 from marl_rllib.seeds import derive, generator, restore
 from marl_rllib.training.allocator import keep_freed_memory
-from marl_rllib.training.common_reward import rivalry_checks
-from marl_rllib.training.game import Episodes, Game, Move
 from marl_rllib.training.open_decisions import OpenDecisions
-from marl_rllib.training.plan import Plan
 from marl_rllib.training.rows import Rows
-from marl_rllib.training.stepper import traceable
-from marl_rllib.training.survey import doubt_late_pay, earns_alone
 
 Memories = dict[str, Memory]  # by team
 

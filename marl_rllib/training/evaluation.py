@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from marl_rllib.envs.protocol import BatchedEnv
+from marl_rllib.games.game import Episodes, Game
+from marl_rllib.planning.plan import Plan
 from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.policy.team import Act, TeamPolicy
 from marl_rllib.seeds import derive, generator, seeded_globals
-from marl_rllib.training.game import Episodes, Game
-from marl_rllib.training.plan import Plan
 
 LEAST_STRIDE = 16
 # The steps spent on finding out whether episodes end at all: a tenth of the run, within these.

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from marl_rllib.algorithms.q_learning import QLearning
-from marl_rllib.envs.dicts import DenseObservations
+from marl_rllib.envs.python.dicts import DenseObservations
 from marl_rllib.errors import InputError
 from marl_rllib.policy.joint import JointPolicy
 

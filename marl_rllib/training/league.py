@@ -10,11 +10,11 @@ from torch import Tensor
 from marl_rllib.algorithms.method import Method, Opponent
 from marl_rllib.data.batch import Batch, join
 from marl_rllib.networks.normalizers import with_added_epsilon
+from marl_rllib.planning.plan import Plan
 from marl_rllib.policy.team import TeamPolicy
 from marl_rllib.runs.packing import pack, unpack
 from marl_rllib.training.allocator import keep_freed_memory
 from marl_rllib.training.buffers import ReplayBuffer
-from marl_rllib.training.plan import Plan
 from marl_rllib.training.snapshots import Pool, State, copied
 from marl_rllib.training.updater import Updater
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 import torch
 from torch import Tensor
 
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
+from marl_rllib.games.game import Episodes
+from marl_rllib.planning.plan import Plan
 from marl_rllib.policy.joint import columns
-from marl_rllib.training.game import Episodes
-from marl_rllib.training.plan import Plan
 
 MOST_AGENTS_LISTED = 32
 

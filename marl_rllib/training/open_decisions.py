@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from marl_rllib.data.batch import FRAME_FIELDS, STEP_FIELDS, Batch
+from marl_rllib.games.game import Move
 from marl_rllib.policy.team import Memory
-from marl_rllib.training.game import Move
 
 Batches = dict[str, Batch]  # by team; row i is the same stretch of play in each
 

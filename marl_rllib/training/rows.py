@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from marl_rllib.data.batch import TeamObservation
-from marl_rllib.training.game import Move
+from marl_rllib.games.game import Move
 from marl_rllib.trees import Tree, map_tensors
 
 

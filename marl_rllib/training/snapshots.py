@@ -7,9 +7,9 @@ from typing import Any
 
 from torch import Tensor
 
+from marl_rllib.planning.plan import Plan
+from marl_rllib.planning.team_settings import Snapshots
 from marl_rllib.seeds import derive
-from marl_rllib.training.plan import Plan
-from marl_rllib.training.team_settings import Snapshots
 
 State = dict[str, Tensor]
 DECAY = 0.99  # of a snapshot's record with each game, since the learner keeps changing

@@ -20,11 +20,11 @@ from marl_rllib.data.batch import Batch
 from marl_rllib.errors import NonFiniteError, unknown
 from marl_rllib.networks.layers import along_rows
 from marl_rllib.networks.per_agent import only_agents
+from marl_rllib.planning.plan import Plan
 from marl_rllib.seeds import generator, restore
 from marl_rllib.settings import at
 from marl_rllib.training.buffers import make_buffer
 from marl_rllib.training.optimizers import descend, load_moments, make_optimizer, set_rate
-from marl_rllib.training.plan import Plan
 
 
 @dataclass(frozen=True, kw_only=True)

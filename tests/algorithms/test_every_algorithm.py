@@ -8,7 +8,7 @@ import torch
 
 from marl_rllib import load_policy
 from marl_rllib.data.batch import FRAME_FIELDS, STEP_FIELDS
-from marl_rllib.policy.deployed import Policy
+from marl_rllib.deploy.deployed import Policy
 from marl_rllib.trees import map_tensors
 from tests.support.envs import Cue, Skirmish
 from tests.support.making import (

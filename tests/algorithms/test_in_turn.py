@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from marl_rllib import InputError
-from marl_rllib.policy.deployed import Policy
+from marl_rllib.deploy.deployed import Policy
 from tests.algorithms.test_policy_gradient import (
     PLAIN,
     ask,

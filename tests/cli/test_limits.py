@@ -1,14 +1,14 @@
 import pytest
 
 from marl_rllib.launch.tuner import _local_cpus
-from marl_rllib.training import footprint
+from marl_rllib.planning import footprint
 from tests.support.paths import ENVS
 from tests.support.tuning import experiment_of
 
 
 @pytest.fixture
 def dry_run(marl, monkeypatch):
-    monkeypatch.setattr("marl_rllib.training.limits.machine_bytes", lambda: 16 * 2**30)
+    monkeypatch.setattr("marl_rllib.planning.limits.machine_bytes", lambda: 16 * 2**30)
 
     def dry_run(algorithm, *changes, more=()):
         sets = (part for change in changes for part in ("--set", change))

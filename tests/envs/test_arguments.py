@@ -8,9 +8,9 @@ from typing import Literal
 import pytest
 from ray import tune
 
-from marl_rllib.envs.arguments import call
-from marl_rllib.envs.lookup import Seat
-from marl_rllib.envs.make import make_env
+from marl_rllib.envs.loading.arguments import call
+from marl_rllib.envs.loading.lookup import Seat
+from marl_rllib.envs.loading.make import make_env
 from tests.support.making import config
 from tests.support.quirks import Dice, planned, settings
 

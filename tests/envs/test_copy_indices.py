@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from marl_rllib import IQLConfig
-from marl_rllib.envs.lookup import Seat
-from marl_rllib.envs.make import make_env
-from marl_rllib.envs.reservations import reserved
+from marl_rllib.envs.loading.lookup import Seat
+from marl_rllib.envs.loading.make import make_env
+from marl_rllib.envs.loading.reservations import reserved
 from tests.support.quirks import Dice, planned, settings
 
 
@@ -28,7 +28,7 @@ class Exclusive(Dice):
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     """Locks are kept apart from those of whatever else runs on this machine."""
-    monkeypatch.setattr("marl_rllib.envs.reservations.gettempdir", lambda: str(tmp_path))
+    monkeypatch.setattr("marl_rllib.envs.loading.reservations.gettempdir", lambda: str(tmp_path))
     (tmp_path / "held").mkdir()
     return tmp_path / "held"
 
@@ -63,7 +63,7 @@ def test_a_failed_start_frees_its_index(folder):
 @pytest.mark.slow
 def test_another_process_holds_an_index_for_as_long_as_it_lives(tmp_path):
     script = (
-        "from marl_rllib.envs.reservations import Seat, reserved\n"
+        "from marl_rllib.envs.loading.reservations import Seat, reserved\n"
         f"with reserved(Seat(1, 2), {str(tmp_path)!r}): print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -3,11 +3,11 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from marl_rllib.envs.make import make_env
-from marl_rllib.envs.observations import ObservationCodec
+from marl_rllib.envs.loading.make import make_env
 from marl_rllib.envs.settings import EnvSettings
-from marl_rllib.envs.spaces import with_tables
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.gymnasium_spaces import with_tables
+from marl_rllib.envs.spaces.observations import ObservationCodec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
 from tests.support.crowds import MARKS, market
 from tests.support.making import rig

@@ -13,11 +13,11 @@ import torch
 from gymnasium import spaces
 
 from marl_rllib import EnvSpec, InputError
+from marl_rllib.deploy.deployed import Policy
 from marl_rllib.envs.faults import EnvExit, already_told
-from marl_rllib.envs.make import make_env
+from marl_rllib.envs.loading.make import make_env
 from marl_rllib.errors import NonFiniteError
-from marl_rllib.policy.deployed import Policy
-from marl_rllib.training.probe import probe
+from marl_rllib.planning.probe import probe
 from tests.support.making import rig
 from tests.support.quirks import Dice, dice, planned, settings
 

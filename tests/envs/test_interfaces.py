@@ -11,9 +11,9 @@ from ray.rllib.env.wrappers.pettingzoo_env import ParallelPettingZooEnv
 
 from marl_rllib import InputError
 from marl_rllib.algorithms.registry import ALGORITHMS
-from marl_rllib.envs.make import make_env
+from marl_rllib.deploy.deployed import Policy
+from marl_rllib.envs.loading.make import make_env
 from marl_rllib.envs.settings import EnvSettings
-from marl_rllib.policy.deployed import Policy
 from marl_rllib.training.metrics import return_metrics
 from tests.support import interfaces
 from tests.support.interfaces import (

@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from marl_rllib import InputError
-from marl_rllib.envs.make import make_env
+from marl_rllib.envs.loading.make import make_env
 from marl_rllib.envs.pictures.camera import _as_image
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.suites.ids import _adapter
-from marl_rllib.training.probe import probe
+from marl_rllib.planning.probe import probe
 from tests.support.suites import assert_resumes_exactly, made, play, random_action
 
 slow = pytest.mark.slow

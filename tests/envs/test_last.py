@@ -7,7 +7,7 @@ from gymnasium import spaces
 from pettingzoo import AECEnv
 from pettingzoo.utils.wrappers import BaseWrapper, OrderEnforcingWrapper
 
-from marl_rllib.envs.make import make_env
+from marl_rllib.envs.loading.make import make_env
 from tests.support.quirks import settings
 
 TURNS = 5

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from marl_rllib.envs.make import make_env
+from marl_rllib.envs.loading.make import make_env
 from marl_rllib.policy.team import RandomPolicy
 from marl_rllib.training.evaluation import Evaluator, play_episodes
 from marl_rllib.training.metrics import return_metrics
@@ -14,7 +14,7 @@ from tests.support.quirks import settings
 
 
 def evaluated(rounds, monkeypatch, **evaluation):
-    monkeypatch.setattr("marl_rllib.training.planner.TRAINING_EVALUATION_STEPS", 20)
+    monkeypatch.setattr("marl_rllib.planning.planner.TRAINING_EVALUATION_STEPS", 20)
     monkeypatch.setattr("marl_rllib.training.evaluation.LEAST_PATIENCE", 400)
     env = cues(
         rounds=rounds, pay=lambda self, right: dict.fromkeys(right, 5.0 * (self.time == rounds))

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from marl_rllib import InputError
-from marl_rllib.envs.make import make_env
+from marl_rllib.envs.loading.make import make_env
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.experiment.reader import read_experiment
 
@@ -92,7 +92,7 @@ def test_an_outdated_id_names_the_current_one(env, current):
 def test_a_missing_package_names_its_extra(env, missing, extra):
     code = (
         f"import sys; sys.modules[{missing!r}] = None\n"
-        "from marl_rllib.envs.factory import EnvSettings, build_simulator\n"
+        "from marl_rllib.envs.loading.factory import EnvSettings, build_simulator\n"
         f"build_simulator(EnvSettings(id={env!r}))"
     )
     errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr

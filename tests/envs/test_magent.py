@@ -7,11 +7,11 @@ import torch
 from magent2.environments import battle_v4
 
 from marl_rllib import InputError, load_policy
-from marl_rllib.envs.make import make_env
+from marl_rllib.envs.loading.make import make_env
 from marl_rllib.envs.settings import EnvSettings
+from marl_rllib.games.game import Game
 from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.policy.team import RandomPolicy
-from marl_rllib.training.game import Game
 from marl_rllib.training.metrics import contest
 from tests.support.command import running
 from tests.support.making import config, finish, rig

@@ -8,9 +8,9 @@ import torch
 from gymnasium import spaces
 
 from marl_rllib import EnvSpec, InputError
-from marl_rllib.envs.actions import ActionCodec
-from marl_rllib.envs.make import make_env
-from marl_rllib.policy.deployed import Policy
+from marl_rllib.deploy.deployed import Policy
+from marl_rllib.envs.loading.make import make_env
+from marl_rllib.envs.spaces.actions import ActionCodec
 from marl_rllib.policy.team import RandomPolicy
 from tests.envs.test_guard import Counter
 from tests.support.quirks import Dice, dice, planned, settings

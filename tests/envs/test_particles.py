@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from marl_rllib.envs.make import make_env
+from marl_rllib.envs.loading.make import make_env
 from marl_rllib.envs.settings import EnvSettings
 
 CASES = [

@@ -6,9 +6,9 @@ import torch
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
-from marl_rllib.envs.make import make_env
+from marl_rllib.envs.loading.make import make_env
 from marl_rllib.envs.settings import EnvSettings
-from marl_rllib.envs.spaces import space_from_json, space_to_json
+from marl_rllib.envs.spaces.gymnasium_spaces import space_from_json, space_to_json
 from marl_rllib.errors import InputError
 from tests.support.envs import Skirmish
 from tests.support.making import rig

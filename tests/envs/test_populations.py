@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from marl_rllib.envs.make import make_env
+from marl_rllib.envs.loading.make import make_env
 from marl_rllib.envs.settings import EnvSettings
 from tests.support.making import rig
 

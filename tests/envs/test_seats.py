@@ -6,7 +6,7 @@ import uuid
 import pytest
 
 from marl_rllib import InputError
-from marl_rllib.policy.deployed import Policy
+from marl_rllib.deploy.deployed import Policy
 from marl_rllib.training.metrics import return_metrics
 from tests.support.cues import Taxis, cues
 from tests.support.making import rig

@@ -40,8 +40,10 @@ def test_the_short_cuts_for_plain_steps_change_no_row(monkeypatch):
         return [vars(made.batch()) for _ in range(2)]
 
     quick = rows()
-    monkeypatch.setattr("marl_rllib.envs.simulators.pettingzoo._DICTS", set())
-    monkeypatch.setattr("marl_rllib.envs.dicts.DenseObservations._write_alike", lambda *_: False)
+    monkeypatch.setattr("marl_rllib.envs.python.pettingzoo._DICTS", set())
+    monkeypatch.setattr(
+        "marl_rllib.envs.python.dicts.DenseObservations._write_alike", lambda *_: False
+    )
     torch.testing.assert_close(quick, rows(), rtol=0, atol=0)
 
 

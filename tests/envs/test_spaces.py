@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from pettingzoo import ParallelEnv
 
 from marl_rllib import InputError
-from marl_rllib.envs.actions import ActionCodec
-from marl_rllib.envs.observations import ObservationCodec
-from marl_rllib.envs.spaces import space_from_json, space_to_json
-from marl_rllib.policy.deployed import Policy
-from marl_rllib.training.teams import fitting_algorithms
+from marl_rllib.deploy.deployed import Policy
+from marl_rllib.envs.spaces.actions import ActionCodec
+from marl_rllib.envs.spaces.gymnasium_spaces import space_from_json, space_to_json
+from marl_rllib.envs.spaces.observations import ObservationCodec
+from marl_rllib.planning.teams import fitting_algorithms
 from tests.support.making import rig
 
 shapes = st.lists(st.integers(1, 3), max_size=3).map(tuple)

@@ -8,8 +8,8 @@ import torch
 from gymnasium import spaces
 
 from marl_rllib import InputError
-from marl_rllib.envs.catalog import SUITES
-from marl_rllib.envs.spaces import from_gym
+from marl_rllib.envs.loading.catalog import SUITES
+from marl_rllib.envs.spaces.gymnasium_spaces import from_gym
 from marl_rllib.runs.provenance import versions
 from tests.support.envs import Cue
 from tests.support.suites import made

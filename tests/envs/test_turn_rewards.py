@@ -11,9 +11,9 @@ from gymnasium import spaces
 from pettingzoo import AECEnv
 from pettingzoo.utils.conversions import parallel_to_aec
 
-from marl_rllib.envs import catalog
-from marl_rllib.envs.observations import find_mask
-from marl_rllib.envs.simulators.turns import AEC
+from marl_rllib.envs.loading import catalog
+from marl_rllib.envs.python.turns import AEC
+from marl_rllib.envs.spaces.observations import find_mask
 from tests.support.quirks import dice, planned
 
 STYLES = {

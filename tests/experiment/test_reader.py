@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from marl_rllib.envs.lookup import find_factory
+from marl_rllib.envs.loading.lookup import find_factory
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.reader import parse_change, read_experiment
 from marl_rllib.experiment.resolution import resolve

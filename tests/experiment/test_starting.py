@@ -4,7 +4,7 @@ import pytest
 import torch
 import yaml
 
-from marl_rllib.envs.make import make_env
+from marl_rllib.envs.loading.make import make_env
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.reader import read_experiment
 from marl_rllib.experiment.resolution import resolve

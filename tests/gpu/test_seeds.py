@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from marl_rllib.compiling.captured import Captured
-from marl_rllib.envs.make import make_env
+from marl_rllib.envs.loading.make import make_env
 from marl_rllib.seeds import seed_globals, seeded_globals
 from tests.support.quirks import settings
 

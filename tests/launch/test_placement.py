@@ -8,7 +8,7 @@ from marl_rllib.launch import placement
 from marl_rllib.launch.gpus import Sharing
 from marl_rllib.launch.job import Job
 from marl_rllib.launch.tuner import Trainable
-from marl_rllib.training.settings import Resources
+from marl_rllib.planning.settings import Resources
 from tests.support.cluster import free_port
 from tests.support.tuning import experiment_of
 

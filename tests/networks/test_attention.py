@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from marl_rllib.algorithms.registry import method_class
-from marl_rllib.envs.make import make_env
+from marl_rllib.envs.loading.make import make_env
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.networks.attention import attend
 from marl_rllib.networks.communication import Broadcast, Graph

@@ -5,7 +5,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.policy.heads import Categorical, Deterministic, EpsilonGreedy, Gaussian
 from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.policy.team import RandomPolicy

@@ -16,10 +16,10 @@ from pettingzoo.classic import tictactoe_v3
 
 from marl_rllib import load_policy
 from marl_rllib.algorithms.registry import ALGORITHMS
-from marl_rllib.envs.spaces import keyed_leaves
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.deploy.decoder import Decoder
+from marl_rllib.envs.spaces.gymnasium_spaces import keyed_leaves
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.play.export import export_bundle
-from marl_rllib.policy.decoder import Decoder
 from tests.support.cues import CUES, cues
 from tests.support.deploying import BUNDLE, CROWDED_BATTLE, assert_same_play, save
 from tests.support.envs import Skirmish

@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from marl_rllib import InputError
-from marl_rllib.policy.deployed import Policy
+from marl_rllib.deploy.deployed import Policy
 from marl_rllib.policy.heads import Boltzmann
 from marl_rllib.policy.mean_field import Neighborhood
 from marl_rllib.policy.neighbors import MOST_COMPARED_IN_PAIRS

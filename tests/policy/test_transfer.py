@@ -7,12 +7,12 @@ import pytest
 import torch
 
 from marl_rllib import load_policy
-from marl_rllib.envs.make import make_env
+from marl_rllib.deploy.deployed import Policy
+from marl_rllib.envs.loading.make import make_env
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.errors import InputError
 from marl_rllib.play.export import export_bundle
 from marl_rllib.policy import store
-from marl_rllib.policy.deployed import Policy
 from marl_rllib.policy.fitting import fitted, regrouped
 from marl_rllib.policy.store import SavedPolicy
 from tests.support.crowds import FREE, Market, market

@@ -6,7 +6,7 @@ import torch
 from gymnasium import spaces
 
 from marl_rllib.envs.batched.base import FixedLengthEnv
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.experiment.resolution import resolve
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.launch import sweeps

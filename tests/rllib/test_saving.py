@@ -5,7 +5,7 @@ import torch
 
 from marl_rllib import InputError
 from marl_rllib.algorithms.registry import ALGORITHMS
-from marl_rllib.envs.make import make_env
+from marl_rllib.envs.loading.make import make_env
 from marl_rllib.envs.settings import BUILT_IN, EnvSettings
 from marl_rllib.rllib.checkpoint import capture, restore
 from marl_rllib.runs.checkpoints import Checkpoint, Checkpoints

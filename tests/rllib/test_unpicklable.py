@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from marl_rllib import InputError, IQLConfig
-from marl_rllib.envs.make import make_env
+from marl_rllib.envs.loading.make import make_env
 from tests.support.quirks import Dice, settings
 
 

@@ -7,9 +7,9 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from marl_rllib.experiment.schema import Experiment
+from marl_rllib.planning.planner import make_plan
 from marl_rllib.policy import store
 from marl_rllib.runs.folder import Run
-from marl_rllib.training.planner import make_plan
 
 
 def untrained_run(folder, env, algorithm="ippo"):

@@ -6,13 +6,13 @@ import torch
 
 from marl_rllib.algorithms.method import total_loss
 from marl_rllib.algorithms.registry import ALGORITHMS, method_class
-from marl_rllib.envs.make import make_env
+from marl_rllib.envs.loading.make import make_env
+from marl_rllib.planning.plan import Plan
+from marl_rllib.planning.planner import make_plan
+from marl_rllib.planning.settings import TrialSettings
 from marl_rllib.rllib.classes import config_class
 from marl_rllib.training.collector import Collector
 from marl_rllib.training.league import League
-from marl_rllib.training.plan import Plan
-from marl_rllib.training.planner import make_plan
-from marl_rllib.training.settings import TrialSettings
 from marl_rllib.training.updater import Updater
 from tests.support.envs import Skirmish
 

@@ -6,7 +6,7 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from marl_rllib.envs.batched.base import FixedLengthEnv
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 
 BATTLE = "magent2.environments.battle_v4"
 SMALL_BATTLE = {"map_size": 12, "max_cycles": 20}

@@ -7,9 +7,9 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from marl_rllib.envs.settings import EnvSettings
-from marl_rllib.training.planner import make_plan
-from marl_rllib.training.probe import probe
-from marl_rllib.training.settings import TrialSettings
+from marl_rllib.planning.planner import make_plan
+from marl_rllib.planning.probe import probe
+from marl_rllib.planning.settings import TrialSettings
 
 
 class Dice(ParallelEnv):
@@ -70,5 +70,5 @@ def briefly(env, steps=16, *rest, **options):
 
 def planned(env, algorithm="iql", **section):
     trial = TrialSettings.parse({"env": {"id": env, **section}, "steps": 1_000})
-    with mock.patch("marl_rllib.training.survey.probe", briefly):  # for speed
+    with mock.patch("marl_rllib.planning.survey.probe", briefly):  # for speed
         return make_plan(trial, {"name": algorithm, "hidden": [4]}, 0)

@@ -2,7 +2,7 @@
 
 import torch
 
-from marl_rllib.envs.make import make_env
+from marl_rllib.envs.loading.make import make_env
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.runs.packing import pack, unpack
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from marl_rllib.envs.make import make_env
+from marl_rllib.envs.loading.make import make_env
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.errors import InputError, NonFiniteError
 from marl_rllib.policy.team import RandomPolicy

@@ -6,9 +6,9 @@ import torch
 from gymnasium import spaces
 
 from marl_rllib import InputError
-from marl_rllib.envs.spec import EnvSpec
-from marl_rllib.training.footprint import estimate
-from marl_rllib.training.storage import stored_types
+from marl_rllib.envs.spaces.spec import EnvSpec
+from marl_rllib.planning.footprint import estimate
+from marl_rllib.planning.stored_types import stored_types
 from marl_rllib.trees import map_tensors
 from tests.support.making import rig
 from tests.support.populations import BATTLE, SMALL_BATTLE, Flock, Spot

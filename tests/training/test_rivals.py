@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from marl_rllib import InputError
-from marl_rllib.training.common_reward import RivalsError
+from marl_rllib.planning.common_reward import RivalsError
+from marl_rllib.planning.rivalry import Pay, Totals, find_rivalry
 from marl_rllib.training.metrics import return_metrics
-from marl_rllib.training.rivalry import Pay, Totals, find_rivalry
 from tests.support.cues import Cues, LateContest, contest, cues
 from tests.support.making import rig
 

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from marl_rllib.planning.team_settings import Snapshots
 from marl_rllib.runs.packing import pack, unpack
 from marl_rllib.training.snapshots import Pool, priorities
-from marl_rllib.training.team_settings import Snapshots
 from tests.report.making import Duel
 from tests.support.making import CPU, config, finish
 

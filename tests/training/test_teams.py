@@ -9,12 +9,12 @@ from pettingzoo.classic.tictactoe import tictactoe
 from pettingzoo.utils.conversions import turn_based_aec_to_parallel
 
 from marl_rllib import InputError, load_policy
-from marl_rllib.envs.names import prefix
+from marl_rllib.envs.spaces.names import prefix
+from marl_rllib.games.game import Episodes
+from marl_rllib.planning.rivalry import Pay
+from marl_rllib.planning.team_inference import infer_teams
 from marl_rllib.policy.store import SavedPolicy
-from marl_rllib.training.game import Episodes
 from marl_rllib.training.metrics import return_metrics
-from marl_rllib.training.rivalry import Pay
-from marl_rllib.training.team_inference import infer_teams
 from tests.support.making import config, finish, rig, same, weights
 from tests.support.tuning import tuned
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.seeds import generator, restore
 from marl_rllib.trees import where

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from marl_rllib.envs.batched.base import FixedLengthEnv, flag, whole
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
 
 LOAD = 5  # after none, north, south, west and east

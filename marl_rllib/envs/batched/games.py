@@ -8,7 +8,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from marl_rllib.envs.batched.base import FixedLengthEnv
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
 
 

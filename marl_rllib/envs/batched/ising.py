@@ -8,7 +8,7 @@ from torch import Tensor
 
 from marl_rllib.envs.batched.base import MOST_AGENTS, FixedLengthEnv, whole
 from marl_rllib.envs.protocol import Observation
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 
 
 class Ising(FixedLengthEnv):

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from marl_rllib.envs.batched.base import FixedLengthEnv, whole
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
 
 TIME_STEP = 0.1

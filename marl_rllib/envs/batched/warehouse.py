@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
 from marl_rllib.envs.batched.base import FixedLengthEnv, whole
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
 
 FORWARD, TOGGLE = 1, 4  # the other actions are none, left and right

@@ -10,23 +10,23 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from marl_rllib.envs.arguments import parameters, takes_any_keyword
 from marl_rllib.envs.batched.foraging import Foraging
 from marl_rllib.envs.batched.games import StageGame
+from marl_rllib.envs.batched.guard import Guarded
 from marl_rllib.envs.batched.ising import Ising
 from marl_rllib.envs.batched.particles import ParticleEnv
 from marl_rllib.envs.batched.squeeze import GaussianSqueeze
 from marl_rllib.envs.batched.warehouse import Warehouse
-from marl_rllib.envs.copies import Copies
 from marl_rllib.envs.faults import described, no_exit
-from marl_rllib.envs.guard import Guarded
-from marl_rllib.envs.lookup import find_factory
-from marl_rllib.envs.make import is_batched, make_env
+from marl_rllib.envs.loading.arguments import parameters, takes_any_keyword
+from marl_rllib.envs.loading.lookup import find_factory
+from marl_rllib.envs.loading.make import is_batched, make_env
 from marl_rllib.envs.pictures.canvas import Painter
 from marl_rllib.envs.pictures.games import Payoffs, Spins, Squeeze
 from marl_rllib.envs.pictures.grids import Field, Shelves
 from marl_rllib.envs.pictures.particles import ParticlePainter
 from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
+from marl_rllib.envs.python.copies import Copies
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.errors import InputError
 

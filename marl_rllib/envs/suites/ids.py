@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from marl_rllib import imports
-from marl_rllib.envs.catalog import SUITES, install_extra
+from marl_rllib.envs.loading.catalog import SUITES, install_extra
 from marl_rllib.envs.suites.importing import ready_for_jax
 from marl_rllib.errors import unknown
 

@@ -9,8 +9,8 @@ import torch
 from jax import Array
 from jaxmarl.environments.multi_agent_env import MultiAgentEnv
 
-from marl_rllib.envs.factory import construct
 from marl_rllib.envs.faults import described
+from marl_rllib.envs.loading.factory import construct
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.suites.jax.env import JaxEnv
 from marl_rllib.envs.suites.jax.families import family_of

@@ -11,8 +11,8 @@ import torch
 from jaxmarl.environments import SimpleMPE, overcooked_layouts, overcooked_v2_layouts
 from jaxmarl.environments.smax.smax_env import MAP_NAME_TO_SCENARIO
 
-from marl_rllib.envs.arguments import blaming_kwargs, call, makers_in, parameters
 from marl_rllib.envs.batched.base import whole
+from marl_rllib.envs.loading.arguments import blaming_kwargs, call, makers_in, parameters
 from marl_rllib.envs.suites.jax.env import JaxEnv
 from marl_rllib.envs.suites.jax.families import family_of
 from marl_rllib.envs.suites.jax.gpu import JaxEnvOnGpu

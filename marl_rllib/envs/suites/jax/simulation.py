@@ -13,7 +13,7 @@ from gymnasium.spaces import Box
 from jax import Array
 from torch import Tensor
 
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.envs.suites.jax import spaces
 from marl_rllib.envs.suites.jax.rules import Rules
 from marl_rllib.errors import InputError

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
-from marl_rllib.envs.masks import options_of
-from marl_rllib.envs.spaces import Space, keyed_leaves
+from marl_rllib.envs.spaces.gymnasium_spaces import Space, keyed_leaves
+from marl_rllib.envs.spaces.masks import options_of
 from marl_rllib.errors import InputError
 
 

@@ -9,8 +9,8 @@ import vmas
 from PIL import Image
 from torch import Tensor
 
-from marl_rllib.envs.arguments import blaming_kwargs, parameters
 from marl_rllib.envs.batched.base import whole
+from marl_rllib.envs.loading.arguments import blaming_kwargs, parameters
 from marl_rllib.envs.pictures.vmas import draw_world
 from marl_rllib.envs.protocol import Observation, Step
 from marl_rllib.envs.suites.base import SuiteEnv

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
-from marl_rllib.envs.factory import construct, own_arguments
+from marl_rllib.envs.loading.factory import construct, own_arguments
+from marl_rllib.envs.loading.values import own_copy
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.suites.vmas.env import Vmas, make_vmas
-from marl_rllib.envs.values import own_copy
 from marl_rllib.torch_defaults import as_the_user_left_them
 
 

@@ -16,8 +16,8 @@ import vmas
 from torch import Tensor
 from vmas.simulator.environment import Environment
 
-from marl_rllib.envs.spaces import keyed_leaves
-from marl_rllib.envs.spec import EnvSpec
+from marl_rllib.envs.spaces.gymnasium_spaces import keyed_leaves
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import unknown
 from marl_rllib.seeds import seeded
 from marl_rllib.torch_defaults import as_the_user_left_them

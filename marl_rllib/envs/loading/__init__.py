@@ -1,0 +1,1 @@
+"""From an `env` section to an environment that is ready to step."""

@@ -1,0 +1,1 @@
+"""Python environments: a class for each interface, and their copies as dense arrays."""

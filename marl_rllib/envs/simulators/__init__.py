@@ -1,1 +1,0 @@
-"""One class for each interface that a Python environment may have. None imports torch."""

@@ -1,0 +1,1 @@
+"""What agents observe and do: Gymnasium's spaces as flat vectors and choices."""

@@ -1,0 +1,1 @@
+"""Policies playing an environment, which probes, training and scoring all do."""

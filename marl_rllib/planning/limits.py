@@ -1,0 +1,54 @@
+"""Refusing work that would never end, and more processes than a machine can hold."""
+
+import math
+
+from marl_rllib.algorithms.settings import MOST_UPDATES, FreshSettings, ReplaySettings
+from marl_rllib.errors import InputError
+from marl_rllib.planning.footprint import GIB, machine_bytes
+from marl_rllib.planning.plan import Plan
+from marl_rllib.planning.settings import Resources
+
+MOST_PROCESS_COPIES = 4_096  # in each runner
+# The least that a process takes for itself, beside what it shares with the others.
+COPY_BYTES, WORKER_BYTES = 20 * 2**20, 150 * 2**20
+
+
+def require_feasible(plan: Plan, resources: Resources) -> None:
+    """Holds on any machine that runs the trial or one of its runners."""
+    for name in plan.learning:
+        updates, remedy = _updates_in_a_row(plan, name)
+        if updates > MOST_UPDATES:
+            raise InputError(
+                f"Team {name!r} would take {updates:,.0f} gradient steps between two collections, "
+                f"and the most is {MOST_UPDATES:,}. {remedy}."
+            )
+    memory = max(machine_bytes(), (resources.memory_gib or 0) * GIB)
+    most = int(min(MOST_PROCESS_COPIES, memory / COPY_BYTES))
+    copies = math.ceil(plan.copies / max(resources.env_runners, 1))
+    if plan.env.processes and copies > most:
+        raise InputError(
+            f"resources.envs: with env.processes, each copy is a process. A runner would start "
+            f"{copies:,}, and the most here is {most:,}."
+        )
+
+
+def _updates_in_a_row(plan: Plan, team: str) -> tuple[float, str]:
+    settings, collected = plan.teams[team].settings, plan.copies * plan.row_steps
+    if isinstance(settings, FreshSettings):
+        rows = plan.copies * math.ceil((settings.batch_steps or 1) / collected)
+        return settings.epochs * min(settings.minibatches, rows), "Lower algorithm.epochs"
+    assert isinstance(settings, ReplaySettings) and settings.steps_per_update
+    return collected / settings.steps_per_update, "Raise algorithm.steps_per_update"
+
+
+def require_local_room(plan: Plan, resources: Resources, trials: int) -> None:
+    """For so many `trials` at a time, with all their processes on this machine."""
+    workers = trials * (1 + resources.env_runners + resources.learners)
+    copies = trials * plan.copies * bool(plan.env.processes)
+    if (needed := workers * WORKER_BYTES + copies * COPY_BYTES) > machine_bytes():
+        raise InputError(
+            f"This starts {workers + copies:,} processes, which need at least {needed / GIB:,.0f} "
+            f"GiB of memory, and this machine has {machine_bytes() / GIB:,.0f}. Lower "
+            f"resources.env_runners{', resources.envs' * bool(copies)} or tune.concurrency, or "
+            "name a cluster with --address."
+        )

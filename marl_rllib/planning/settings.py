@@ -1,0 +1,130 @@
+"""Sections of an experiment that hold for all of its teams."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from marl_rllib.envs.settings import EnvSettings
+from marl_rllib.planning.team_settings import TeamSettings
+from marl_rllib.settings import Count, Natural, NonNegative, Positive, Settings
+
+DEFAULT_STEPS = 1_000_000
+
+
+class Resources(Settings):
+    env_runners: Annotated[Natural, Field(le=10_000)] = 0
+    """Processes that sample. With 0, the trial's own process does."""
+    envs: Annotated[Count, Field(le=1_000_000)] | None = None
+    """Copies of the environment, divided among the runners. By default, a batched environment has
+    128, and any other has 32 on-policy or 16 with replay. There are fewer if they would hold over
+    4,096 agents or a million observed values."""
+    learners: Annotated[Natural, Field(le=64)] = 0
+    """Processes that learn, and average their gradients. With 0, the trial's own process learns."""
+    gpus: Annotated[NonNegative, Field(le=1)] | None = None
+    """Each learner's share of a GPU; with auto (or null), trials share the GPUs that are up, as far
+    as memory allows."""
+    overlap: bool = False
+    """Runners sample while the learner learns, with weights one collection old. For replay."""
+    restarts: Annotated[Natural, Field(le=1_000)] = 10
+    """How often a dead runner is replaced, and a trial that lost a process or a node restored."""
+    memory_gib: Positive | None = None
+    """A trial that is estimated to need more is refused. The default is this machine's
+    memory."""
+    compile: bool | None = None
+    """Compile losses, the policy and built-in environments; auto (or null) does so on a CPU, in
+    runs that are long enough to repay it, and have no callbacks."""
+    cuda_graphs: bool | None = None
+    """On a GPU, launch each update and each collection as a CUDA graph, if there is one learner;
+    auto (or null) does so unless a callback, algorithm or network is your own."""
+    bf16: bool = False
+    """Multiply the losses' matrices in bfloat16. Weights and sums stay in 32 bits."""
+
+    @field_validator("gpus", "envs", "compile", "cuda_graphs", mode="before")
+    @classmethod
+    def _auto(cls, value: Any) -> Any:
+        return None if str(value).lower() == "auto" else value
+
+    @model_validator(mode="after")
+    def _each_runner_has_a_copy(self) -> Self:
+        for key in ("env_runners", "learners"):
+            if self.envs is not None and self.envs < getattr(self, key):
+                raise ValueError(f"{getattr(self, key)} {key} cannot share {self.envs} envs")
+        if self.learners > 1 and self.gpus and self.gpus < 1:
+            raise ValueError("each of several learners needs a whole GPU, or none")
+        if self.overlap and not self.env_runners:
+            raise ValueError("overlap needs env_runners")
+        return self
+
+
+class RolloutSettings(Settings):
+    steps: Annotated[Count, Field(le=10_000)] | None = None
+    """The length of a row, which is the stretch of play that each copy collects at a time. An
+    episode's final observation uses one of its steps. By default, it is the episode's length if
+    that is at most 64, and otherwise 32, but never more than an on-policy batch needs."""
+    burn_in: Natural | None = None
+    """Earlier steps that a row repeats, to warm up recurrent networks. By default, it is 8, or
+    0 if only on-policy actors have memory, since they start from the memory that they acted
+    with."""
+
+
+class EvaluationSettings(Settings):
+    every: Count | None = None
+    """Environment steps between evaluations. By default, it is a twentieth of the run, or more if
+    episodes are long."""
+    episodes: Annotated[Natural, Field(le=1_000_000)] | None = None
+    """Episodes per evaluation, or 0 for none. By default, there are between 8 and 512, chosen to
+    take about 5% as many steps as training, or 2.5% in a Python environment."""
+    max_episode_steps: Count | None = None
+    """Where an episode that has not ended is cut. By default, training's evaluations cut only
+    episodes that seem endless, after 1,000 steps, and `marl evaluate` cuts them after 10,000."""
+    sample: bool = False
+    """The policy draws its actions as in training, instead of taking the best, whenever it is
+    scored, filmed, frozen or deployed."""
+    steps: Annotated[Count, Field(le=10**9)] | None = None
+    """Environment steps per evaluation, in place of `episodes`."""
+    env: dict[str, Any] = {}
+    """What differs from `env` when a policy is scored, such as held-out `kwargs`."""
+
+    @field_validator("env", mode="before")
+    @classmethod
+    def _may_be_an_id(cls, env: Any) -> Any:
+        return EnvSettings.from_shorthand({} if env is None else env)
+
+    @model_validator(mode="after")
+    def _has_one_length(self) -> Self:
+        if self.steps and self.episodes is not None:
+            raise ValueError("give only one of steps and episodes")
+        return self
+
+
+class TrialSettings(Settings):
+    """What an experiment file and an AlgorithmConfig both say, bar the algorithm and the seed."""
+
+    env: EnvSettings
+    """Name an environment with --env, or with `env:` in the file."""
+    steps: Count = DEFAULT_STEPS
+    """Environment steps, summed over all copies."""
+    teams: dict[str, TeamSettings] = {}
+    """Teams by name. Agents that it leaves out are grouped by their names and rewards."""
+    resources: Resources = Resources()
+    rollout: RolloutSettings = RolloutSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+
+    @property
+    def evaluation_env(self) -> EnvSettings:
+        given = {**dict(self.env), **self.evaluation.env}
+        if isinstance(given["kwargs"], dict):
+            given["kwargs"] = {**self.env.kwargs, **given["kwargs"]}
+        return EnvSettings.parse(given, "evaluation.env")
+
+    @field_validator("teams", mode="before")
+    @classmethod
+    def _have_plain_names(cls, teams: Any) -> Any:
+        if not isinstance(teams, dict):
+            return {} if teams is None else teams
+        for name in teams:
+            if not str(name).strip() or "/" in str(name):
+                raise ValueError(
+                    f"{name!r} cannot name a team, since metrics use it between slashes"
+                )
+        return {str(name): team for name, team in teams.items()}

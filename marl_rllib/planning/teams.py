@@ -1,0 +1,297 @@
+"""From the `teams` section, and from what is inferred, to the teams of a trial."""
+
+import fnmatch
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from marl_rllib.algorithms.method import Method
+from marl_rllib.algorithms.registry import ALGORITHMS, method_class, short_name
+from marl_rllib.algorithms.settings import MethodSettings
+from marl_rllib.envs.protocol import BatchedEnv
+from marl_rllib.envs.settings import EnvSettings
+from marl_rllib.envs.spaces.actions import MOST_COMBINATIONS
+from marl_rllib.envs.spaces.names import prefix
+from marl_rllib.envs.spaces.spec import EnvSpec
+from marl_rllib.errors import InputError, unknown
+from marl_rllib.planning.probe import Probe
+from marl_rllib.planning.rivalry import Pay, Totals
+from marl_rllib.planning.team_inference import ONLY_TEAM, infer_teams, teams_oppose
+from marl_rllib.planning.team_settings import Frozen, TeamSettings
+from marl_rllib.policy.settings import PolicySettings
+from marl_rllib.policy.store import SavedPolicy
+from marl_rllib.policy.subteam import built
+from marl_rllib.policy.team import Blueprint, NetworkPolicy, RandomPolicy, TeamPolicy
+from marl_rllib.runs.policies import open_saved
+from marl_rllib.seeds import derive
+
+
+@dataclass(frozen=True)
+class Team:
+    """Agents that play one policy. It learns, mirrors a team that does, is frozen, or is random."""
+
+    name: str
+    spec: EnvSpec
+    given: TeamSettings
+    blueprint: Blueprint | None = None  # None for a random team
+    algorithm: str | None = None  # also a mirror's
+    settings: MethodSettings | None = None
+    frozen_weights: Mapping[str, Tensor] | None = None
+    self_play: bool = False  # on either side
+    sampled: bool = False  # a frozen team's mode
+    untrained: Totals | None = None  # in random play, if it maximises a common reward
+    rivals: bool = False  # its agents compete with each other
+
+    @property
+    def learns(self) -> bool:
+        return self.given.learns
+
+    @property
+    def method_class(self) -> type[Method[Any]]:
+        return method_class(str(self.algorithm))
+
+    @property
+    def uses_state(self) -> bool:
+        return self.settings is not None and self.method_class.reads_state(self.settings)
+
+    @property
+    def player(self) -> str:
+        """Who plays for the team, in a few words."""
+        if self.given.same_as:
+            return f"same as {self.given.same_as}"
+        if self.given.frozen:
+            return f"frozen from {self.given.frozen.run}"
+        return short_name(self.algorithm or "random")
+
+    def build_method(self, seed: int, others: Sequence[EnvSpec]) -> Method[Any]:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(derive(seed, "weights", self.name))
+            return self.method_class(self.settings, self.spec, others)
+
+    def sketch_method(self, others: Sequence[EnvSpec]) -> Method[Any]:
+        """One with shapes and no storage, unless a user's module needs real tensors."""
+        try:
+            with torch.device("meta"):
+                return self.build_method(0, others)
+        except (RuntimeError, TypeError):
+            return self.build_method(0, others)
+
+    def build_policy(self) -> TeamPolicy:
+        """A policy to act with. Unless it is frozen or random, its weights are yet to come."""
+        if self.blueprint is None:
+            return RandomPolicy(self.spec)
+        policy = built(self.blueprint)
+        if self.frozen_weights is not None:
+            policy.load_state_dict(self.frozen_weights)
+            policy.sampled, policy.explores = self.sampled, False
+        return policy
+
+
+def make_teams(
+    spec: EnvSpec,
+    given: Mapping[str, TeamSettings],
+    default: Mapping[str, Any],
+    played: Probe,
+    pay: Pay,
+    steps: int,
+) -> dict[str, Team]:
+    """Teams that learn come first. `default` is the experiment's `algorithm` section."""
+    teams = {}
+    for name, agents in members_of(spec, given, pay).items():
+        team = Team(name, spec.subset(agents), given.get(name, TeamSettings()))
+        if team.learns:
+            team = _learning(team, default, steps, played)
+        elif team.given.frozen:
+            team = _frozen(team, team.given.frozen)
+        teams[name] = team
+    if not any(team.learns for team in teams.values()):
+        raise InputError("teams: at least one team must learn.")
+    for name in [name for name, team in teams.items() if team.given.same_as]:
+        teams |= _mirrored(teams[name], teams)
+    teams = dict(sorted(teams.items(), key=lambda item: not item[1].learns))
+    return {
+        name: _with_blueprint(team, [teams[other].spec for other in watched_by(teams, name)])
+        for name, team in teams.items()
+    }
+
+
+def watched_by(teams: Mapping[str, Team], name: str) -> list[str]:
+    """The other teams whose rows a team's critic reads, in order.
+
+    A mirror reads them in its main team's order, with the two sides' places swapped.
+    """
+    team = teams[name]
+    if team.algorithm is None or not team.method_class.watches_others:
+        return []
+    main = team.given.same_as or name
+    return [main if other == name else other for other in teams if other != main]
+
+
+def members_of(spec: EnvSpec, given: Mapping[str, TeamSettings], pay: Pay) -> dict[str, list[str]]:
+    if spec.pools:  # a seat's rewards say nothing of any one agent's
+        pay = Pay(torch.zeros_like(pay.steps), torch.zeros_like(pay.episodes))
+    inferred = infer_teams(spec.agents, pay, spec.turn_based)
+    if len(inferred) == 1:
+        inferred = {ONLY_TEAM: list(spec.agents)}
+    members = {name: list(_named(name, team, spec, inferred)) for name, team in given.items()}
+    owner: dict[str, str] = {}
+    for name, agents in members.items():
+        for agent in agents:
+            if owner.setdefault(agent, name) != name:
+                raise InputError(f"teams: {agent!r} is in both {owner[agent]!r} and {name!r}.")
+    for name, agents in inferred.items():
+        if rest := [agent for agent in agents if agent not in owner]:
+            members[f"{name}-rest" if name in members else name] = rest
+    return members
+
+
+def has_winner(
+    env: BatchedEnv,
+    settings: EnvSettings,
+    given: Mapping[str, TeamSettings],
+    teams: Sequence[Sequence[str]],
+    pay: Pay,
+) -> bool:
+    """False only for several teams that nothing but their names has set apart."""
+    if settings.win_by == "nobody":
+        return False
+    if given or len(teams) == 1 or settings.win_by != "auto" or env.won_by_survival:
+        return True
+    indices = [[env.spec.index[agent] for agent in team] for team in teams]
+    return teams_oppose(indices, pay, env.spec.turn_based)
+
+
+def _named(
+    name: str, team: TeamSettings, spec: EnvSpec, inferred: Mapping[str, list[str]]
+) -> Iterator[str]:
+    """The agents that an entry names, in the environment's order."""
+    found: set[str] = set()
+    if not team.agents:
+        found = {agent for agent in spec.agents if name in (agent, prefix(agent))}
+        found = set(inferred.get(name, found))
+        if not found:
+            error = unknown("team", name, inferred, "teams")
+            raise InputError(f"{error} For a team of your own, list its `agents`.")
+    for pattern in map(str, team.agents):
+        matches = [pattern] if pattern in spec.index else fnmatch.filter(spec.agents, pattern)
+        matches = matches or [agent for agent in spec.agents if prefix(agent) == pattern]
+        if not matches:
+            raise unknown("agent", pattern, spec.agents, f"teams.{name}.agents")
+        found.update(matches)
+    return filter(found.__contains__, spec.agents)
+
+
+def _learning(team: Team, default: Mapping[str, Any], steps: int, played: Probe) -> Team:
+    section = dict(team.given.algorithm or {})
+    if section.setdefault("name", default["name"]) == default["name"]:
+        for key, value in default.items():
+            both = isinstance(value, dict) and isinstance(section.get(key), dict)
+            section[key] = {**value, **section[key]} if both else section.get(key, value)
+    algorithm = section.pop("name")
+    if not _fits(algorithm, team.spec):
+        fitting = ", ".join(fitting_algorithms(team.spec))
+        kind = "continuous" if team.spec.continuous else "discrete"
+        if team.spec.continuous and any(codec.takes_mask for codec in team.spec.action_codecs):
+            kind = f"partly continuous, or have over {MOST_COMBINATIONS:,} combinations"
+        raise InputError(
+            f"{algorithm} cannot train {team.spec.listed_agents()}, whose actions are {kind}. "
+            f"Algorithms that fit: {fitting}."
+        )
+    method = method_class(algorithm)
+    settings = method.Settings.parse(section, f"teams.{team.name}.algorithm").for_run(
+        steps, played.time_limit, team.spec
+    )
+    if settings.normalize_observations == "auto":
+        chosen = played.ranges.normalization(team.spec, settings)
+        settings = settings.model_copy(update={"normalize_observations": chosen})
+    if settings.encoder == "conv" and not settings.images(team.spec.observation_space):
+        raise InputError(
+            f"algorithm.encoder: conv needs a Box of 2 or 3 axes, alike for all of "
+            f"{team.spec.listed_agents()}. The first observes {team.spec.observation_spaces[0]}."
+        )
+    if settings.encoder == "attention":
+        _require_entities(team.spec)
+    return replace(team, algorithm=algorithm, settings=settings)
+
+
+def _require_entities(spec: EnvSpec) -> None:
+    if not any(spec.agents_entities):
+        raise InputError(
+            f"algorithm.encoder: attention needs sets of entities, and {spec.agents[0]!r} observes "
+            f"{spec.observation_spaces[0]}. Give a Box of two axes or a Sequence, or mark the "
+            "entities in a flat vector with env.entities."
+        )
+    pointing = spec.entities and spec.entities.targets
+    if not spec.entities or (pointing and not spec.action_slots().all()):
+        raise InputError(
+            f"algorithm.encoder: attention needs the same entities and actions for all of "
+            f"{spec.listed_agents()}. Put unlike agents in teams of their own."
+        )
+
+
+def _with_blueprint(team: Team, others: Sequence[EnvSpec]) -> Team:
+    """It names a user's algorithm only if the usual parts do not add up to that one's policy."""
+    if team.settings is None:
+        return team
+    if team.algorithm in ALGORITHMS:
+        return replace(team, blueprint=team.method_class.blueprint(team.settings, team.spec))
+    policy = team.sketch_method(others).policy
+    blueprint = policy.blueprint
+    if _form(policy) != _form(blueprint.build()):
+        settings = team.settings.model_dump(mode="json", exclude=set(PolicySettings.model_fields))
+        watched = tuple(replace(each, state_size=0, state_space=None) for each in others)
+        section = {"name": team.algorithm, **settings}
+        blueprint = replace(blueprint, algorithm=section, watched=watched)
+    return replace(team, blueprint=blueprint)
+
+
+def _form(policy: NetworkPolicy) -> tuple[Any, ...]:
+    shapes = {name: each.shape for name, each in policy.state_dict().items()}
+    return shapes, {name: type(each) for name, each in policy.named_modules()}
+
+
+def fitting_algorithms(spec: EnvSpec) -> list[str]:
+    return [name for name in ALGORITHMS if _fits(name, spec)]
+
+
+def _fits(algorithm: str, spec: EnvSpec) -> bool:
+    method = method_class(algorithm)
+    return method.continuous if spec.continuous else method.discrete
+
+
+def _frozen(team: Team, source: Frozen) -> Team:
+    saved: SavedPolicy = open_saved(source.run, source.trial, source.checkpoint)
+    policy = saved.policy_for(team.spec, source.team, f"teams.{team.name}.frozen")
+    if isinstance(policy, RandomPolicy):
+        raise InputError(f"teams.{team.name}.frozen: that team played at random. Use `random`.")
+    sampled = policy.in_mode(source.sample).sampled
+    return replace(
+        team, blueprint=policy.blueprint, frozen_weights=policy.state_dict(), sampled=sampled
+    )
+
+
+def _mirrored(mirror: Team, teams: Mapping[str, Team]) -> dict[str, Team]:
+    """Both sides of self-play. For a state, each has its own agents' joined observations.
+
+    The environment's state looks the same to both, so one critic could not tell who it is for.
+    """
+    learning = [name for name, team in teams.items() if team.learns]
+    where = f"teams.{mirror.name}.same_as"
+    if mirror.given.same_as not in learning:
+        raise unknown("learning team", mirror.given.same_as, learning, where)
+    main = teams[str(mirror.given.same_as)]
+    if difference := mirror.spec.difference(main.spec):
+        raise InputError(f"{where}: {difference}.")
+    attends = main.settings and main.settings.encoder == "attention"
+    if attends and mirror.spec.entities != main.spec.entities:
+        raise InputError(
+            f"{where}: the two teams' entities differ, so one policy cannot read both."
+        )
+    sides = {}
+    for side in (main, mirror):
+        both = replace(side, algorithm=main.algorithm, settings=main.settings, self_play=True)
+        sides[side.name] = replace(both, spec=side.spec.with_joined_state())
+    return sides
