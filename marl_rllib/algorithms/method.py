@@ -101,6 +101,7 @@ class Method(nn.Module, ABC, Generic[S]):
     uses_state: ClassVar[bool] = False
     central: ClassVar[bool] = False  # whether a value rests on more than one agent sees
     watches_others: ClassVar[bool] = False  # needs the other teams' rows, in Batch.others
+    weighs_old_rows: ClassVar[bool] = False  # needs LOG_PROB in Batch.extras, if rows may be old
 
     def __init__(self, settings: S, spec: EnvSpec, others: Sequence[EnvSpec] = ()) -> None:
         """`spec` describes the team's own agents, and `others` the teams that it watches."""

@@ -15,8 +15,13 @@ from marl_rllib.algorithms.attention_critic import AttentionCritic, attends
 from marl_rllib.algorithms.critics import Critic, CriticSettings
 from marl_rllib.algorithms.method import Loss, Method, Phase
 from marl_rllib.algorithms.settings import FreshSettings
-from marl_rllib.data.batch import Batch
-from marl_rllib.data.losses import clipped_surrogate, explained_variance, standardized
+from marl_rllib.data.batch import LOG_PROB, Batch
+from marl_rllib.data.losses import (
+    clipped_surrogate,
+    explained_variance,
+    importance_weights,
+    standardized,
+)
 from marl_rllib.data.returns import lambda_returns, n_step_returns
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
@@ -66,6 +71,7 @@ P = TypeVar("P", bound=PolicyGradientSettings)
 
 class PolicyGradient(Method[P]):
     baseline_class: ClassVar[type[Baseline]]
+    weighs_old_rows = True
     entropy_bonus: Tensor
 
     def __init__(self, settings: P, spec: EnvSpec, others: Sequence[EnvSpec] = ()) -> None:
@@ -187,11 +193,14 @@ class PolicyGradient(Method[P]):
         values, returns, advantage = self.baseline.estimate(passed, output)
         if self.settings.normalize_advantages:
             advantage = standardized(advantage, batch.acting[:, :-1] & mask)
+        old_log_prob = self.assess(batch, output[:, :-1])[0]
+        if LOG_PROB in batch.extras:
+            advantage = advantage * importance_weights(old_log_prob, batch.extras[LOG_PROB])
         explained, old_value = explained_variance(values, returns, mask), self.value_scaler(values)
         self.value_scaler.update(returns, mask)
         return batch.with_prepared(
             advantage=advantage,
-            old_log_prob=self.assess(batch, output[:, :-1])[0],
+            old_log_prob=old_log_prob,
             old_value=old_value,
             target=self.value_scaler(returns),
             counted=mask,

@@ -66,7 +66,7 @@ def resume(
             _rank_if_lost(opened, experiment)
             console().print(f"{run} has finished. To extend it, give a larger total with --steps.")
             return
-        check_experiment(experiment, address, debug)
+        checked = check_experiment(experiment, address, debug)
         last_step = total or opened.manifest.get("last_step")
 
         @contextmanager
@@ -79,6 +79,7 @@ def resume(
             experiment,
             opened.path,
             reopening,
+            checked=checked,
             count=len(trials),
             last_step=last_step,
             address=address,

@@ -98,9 +98,9 @@ def train(
 
     from marl_rllib.experiment.starting import initial_weights
 
-    for case in checked:  # a resumed run has weights of its own
+    for case in checked.cases:  # a resumed run has weights of its own
         initial_weights(*case)
-    resolved, plan = checked[0]
+    resolved, plan = checked.cases[0]
     if experiment.tune.space:  # each trial resolves its own setting
         resolved = experiment.model_copy(
             update={"name": experiment.name or f"{resolved.name}-sweep"[-100:]}
@@ -130,6 +130,7 @@ def train(
         resolved,
         path,
         creating,
+        checked=checked,
         count=len(names),
         last_step=None,
         address=address,
@@ -146,16 +147,29 @@ def _print_plan(experiment: "Experiment", plan: "Plan") -> None:
         count = experiment.tune.settings
         console().print(f"A sweep over {', '.join(space)}: {count:,} in all. The first:")
     console().print(
-        f"{plan.env.name}: {plan.steps:,} steps in {plan.copies} copies, "
+        f"{plan.env.name}: {plan.steps:,} steps in {plan.stated_copies} copies, "
         f"seed{'s' * (len(experiment.seed) > 1)} {seeds}"
     )
     for name, team in plan.teams.items():
         console().print(f"  {name}: {team.player} for {team.spec.listed_agents()}")
     if tuned.ORIGIN in experiment.origins.places.values():
         console().print("  What you did not set starts from the settings tuned for this suite.")
-    if plan.no_state and plan.reads_state:
-        console().print(f"  The joined observations stand in for a state: {plan.no_state}.")
-    if plan.env.processes:
-        console().print("  Each copy runs in a process of its own.")
+    if plan.findings.no_state and plan.reads_state:
+        console().print(
+            f"  The joined observations stand in for a state: {plan.findings.no_state}."
+        )
+    if plan.processes:
+        console().print(f"  {_processes(plan)}")
     for warning in plan.warnings:
         warn(warning)
+
+
+def _processes(plan: "Plan") -> str:
+    where = "Each copy runs in a process of its own."
+    if plan.processes < plan.copies:
+        where = f"The copies run in {plan.processes} processes."
+    if not plan.env.processes:
+        where = f"A step takes {1_000 * plan.findings.inspection.step_seconds:.2g} ms. {where}"
+    if evaluating := plan.stated_copies - plan.copies:
+        where += f" Evaluation has {evaluating} of the copies, and runs beside training."
+    return where

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
@@ -19,6 +19,7 @@ from marl_rllib.rllib import signals
 if TYPE_CHECKING:
     from marl_rllib.experiment.schema import Experiment
     from marl_rllib.launch.monitor import Report
+    from marl_rllib.planning.findings import Findings
     from marl_rllib.planning.plan import Plan
     from marl_rllib.runs.folder import Run, Trial
     from marl_rllib.storage import Place
@@ -42,9 +43,13 @@ def exit_on_signals() -> None:
     signals.exit_on_signals()
 
 
-def check_experiment(
-    experiment: "Experiment", address: str | None, debug: bool
-) -> "list[tuple[Experiment, Any]]":
+class Checked(NamedTuple):
+    cases: "list[tuple[Experiment, Plan]]"
+    known: "tuple[Findings, ...]"
+    cores: int
+
+
+def check_experiment(experiment: "Experiment", address: str | None, debug: bool) -> Checked:
     """Resolves the experiment or, in a sweep, a few settings that differ."""
     with imports.quickly():
         import torch
@@ -54,9 +59,16 @@ def check_experiment(
         from marl_rllib.experiment.stages import check_stages
         from marl_rllib.launch import sweeps
         from marl_rllib.planning.limits import require_local_room
+        from marl_rllib.planning.workers import usable_cores
+
+    known: list[Findings] = []
+    trials = experiment.tune.settings * len(experiment.seed)
+    together = min(experiment.tune.concurrency or trials, trials)
+    cores = 1 if address else max(usable_cores() // together, 1)  # a cluster gives each trial one
 
     def resolved(example: "Experiment") -> "tuple[Experiment, Plan]":
-        check_stages(*(found := resolve(example)))
+        found = resolve(example, known, cores)
+        known.extend(check_stages(*found))
         return found
 
     tune, resources = experiment.tune, experiment.resources
@@ -75,10 +87,11 @@ def check_experiment(
             checked = list(map(resolved, examples))
             for each, plan in checked if not (address or debug) else ():
                 require_local_room(plan, each.resources, sweeps.at_once(experiment))
-            return checked
+            return Checked(checked, tuple(known), cores)
         # On a cluster, each trial checks the memory of the node that it is given.
         roomy = (resolved(with_changes(each, {"resources.memory_gib": 1e9})) for each in examples)
-        return [(with_changes(each, {"resources.memory_gib": None}), plan) for each, plan in roomy]
+        checked = [(with_changes(it, {"resources.memory_gib": None}), plan) for it, plan in roomy]
+        return Checked(checked, tuple(known), cores)
 
 
 def wandb_tracking(experiment: "Experiment") -> "Callable[[Run], Tracker] | None":
@@ -98,6 +111,7 @@ def run_trials(
     path: "Place",
     opening: "Callable[[], AbstractContextManager[tuple[Run, list[Trial]]]]",
     *,
+    checked: Checked,
     count: int,
     last_step: int | None,
     address: str | None,
@@ -117,7 +131,14 @@ def run_trials(
     with ExitStack() as holding:
         try:
             with tuner.opened(experiment, address, code, debug) as cluster:
-                job = Job(experiment, path.resolve(), last_step, one_process=debug)
+                job = Job(
+                    experiment,
+                    path.resolve(),
+                    last_step,
+                    one_process=debug,
+                    known=checked.known,
+                    cores=checked.cores,
+                )
                 with experiment.origins.in_errors():
                     job, lines = cluster.admit(job, count)
                 screen.print("\n".join(lines))
@@ -168,6 +189,8 @@ def _print_ending(
         errors.print(f"What the environment and callbacks printed is in {run.path / OUTPUT}")
     screen.print()
     print_status(run)
+    if work := _simulators_work(run.trials):
+        screen.print(f"\n{work}")
     if ranking:
         screen.print()
         _print_ranking(run, ranking, metric)
@@ -201,6 +224,19 @@ def _print_ending(
     if failed:
         screen.print("  Add --debug to train in one process, where breakpoints work.")
     return 130 if interrupted else 1 if failed or unranked else 0
+
+
+def _simulators_work(trials: "list[Trial]") -> str:
+    rows = [trial.latest() for trial in trials]
+    total, probes, evaluations, lost = (
+        int(sum(row.get(f"system/{name}", 0) for row in rows))
+        for name in ("simulator_steps", "probe_steps", "evaluation_steps", "lost_episodes")
+    )
+    text = f"The simulator took {total:,} steps, of which probes took {probes:,}"
+    text += f" and evaluations {evaluations:,}."
+    if lost:
+        text += f" Crashes and hangs lost {lost:,} of its episodes."
+    return text if total else ""
 
 
 def _unreached_stages(experiment: "Experiment", trials: "list[Trial]") -> list[str]:

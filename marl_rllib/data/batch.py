@@ -34,6 +34,7 @@ class TeamObservation:
 
 FRAME_FIELDS = tuple(each.name for each in fields(TeamObservation))
 STEP_FIELDS = ("action", "reward", "terminated", "truncated", "valid", "played", "team_reward")
+LOG_PROB = "log_prob"  # of each action, under weights that the learner has moved on from
 _WHOLE_TEAM = ("state", *STEP_FIELDS[2:])  # these have no N
 
 
@@ -60,6 +61,8 @@ class Batch(TeamObservation):
     team_reward: Tensor | None = None  # [B, T] the sum over the whole team
     # The same rows as each other team saw them, for methods whose critics watch opponents.
     others: tuple["Batch", ...] = ()
+    # What else came with the rows, by name, such as LOG_PROB; each is [B, T, N].
+    extras: dict[str, Tensor] = field(default_factory=dict)
     # What Method.prepare worked out, by name; each is [B, T, ...].
     prepared: dict[str, Tensor] = field(default_factory=dict)
 
@@ -129,6 +132,7 @@ class Batch(TeamObservation):
             self,
             **map_tensors(resize, self._fields(FRAME_FIELDS + STEP_FIELDS)),
             others=tuple(other.resized(steps) for other in self.others),
+            extras=map_tensors(resize, self.extras),
             prepared=map_tensors(resize, self.prepared),
         )
 
@@ -173,7 +177,8 @@ class Batch(TeamObservation):
             for name, tensor in self._fields(names).items()
         }
         memory = self.memory[row] if agents is None else self.memory[row.unsqueeze(1), agents]
-        return Batch(**picked, history=history, memory=memory, agents=agents)
+        extras = {name: pickers[STEP_FIELDS](each, agents) for name, each in self.extras.items()}
+        return Batch(**picked, extras=extras, history=history, memory=memory, agents=agents)
 
 
 class _Picker:

@@ -45,3 +45,12 @@ def standardized(values: Tensor, mask: Tensor) -> Tensor:
 def explained_variance(values: Tensor, returns: Tensor, mask: Tensor) -> Tensor:
     """A scalar: 1 if `values` foretell `returns`, and 0 if they do no better than a constant."""
     return 1 - masked_moments(returns - values, mask)[1] / (masked_moments(returns, mask)[1] + 1e-8)
+
+
+def importance_weights(log_prob: Tensor, behaviour_log_prob: Tensor, most: float = 2.0) -> Tensor:
+    """What makes older weights' decisions count as the current ones' would.
+
+    PPO then clips around the current policy and not the old one, as in the decoupled objective of
+    Hilton et al. (2022). The cap bounds the variance.
+    """
+    return (log_prob - behaviour_log_prob).exp().clamp(max=most)

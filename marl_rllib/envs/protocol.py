@@ -1,13 +1,14 @@
 """The one protocol that the trainer steps: E copies of an environment, as tensors."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from marl_rllib.envs.inspection import Inspection
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.trees import tensor_tree
 
@@ -61,7 +62,27 @@ class BatchedEnv(ABC):
     with_places = False  # and sets this when one reads positions or neighbours
     won_by_survival = False  # whether the team with more survivors wins, whatever the returns
     can_pause = False  # whether it has step_only()
+    in_python = False  # whether each copy is a Python object, whose steps are dear
+    in_processes = False  # and whether other processes hold them
+    has_fixed_length = False  # whether its episodes last at most `length` steps, all in step
+    is_users_own = False  # whether it has to be checked for what ours are known to do
+    is_built_in = False  # whether its steps are pure functions of `tensors`, which can be traced
+    is_pure = False  # whether it can pause, never waits for its GPU, and has its state in `tensors`
     reductions: Mapping[str, str] = {}  # an info's sum, mean or max is reported; else its last
+
+    @property
+    def steps_taken(self) -> int:
+        """By all copies, if they are in Python."""
+        return 0
+
+    @property
+    def lost_episodes(self) -> int:
+        """To processes that crashed or hung."""
+        return 0
+
+    def by_group(self) -> Sequence["BatchedEnv"]:
+        """The parts of it that can each go at their own pace."""
+        return [self]
 
     @abstractmethod
     def seed(self, seed: int) -> None:
@@ -81,6 +102,16 @@ class BatchedEnv(ABC):
 
     def observe_precisely(self, precise: bool) -> None:  # noqa: B027 - most have only 32 bits
         """From the next reset on, observations and states come in 64 bits, if it has them."""
+
+    def adjust(self, **options: bool) -> None:  # noqa: B027 - only Python environments have any
+        """Takes `reseeds` and the switches of a Python environment's Options, for the next reset."""
+
+    def inspect(self) -> Inspection:
+        return Inspection()
+
+    def chance(self) -> list[str]:
+        """The states of the random generators that it is seen to hold."""
+        return []
 
     def get_state(self) -> Any:
         """All that its future depends on, as nested tensors and numbers; None if it cannot say."""

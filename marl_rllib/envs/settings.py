@@ -6,7 +6,7 @@ from pydantic import Field, field_validator
 
 from marl_rllib.envs.python.seats import ANY_NAME
 from marl_rllib.errors import unknown
-from marl_rllib.settings import Count, Natural, OneOrMore, Settings
+from marl_rllib.settings import Count, Fraction, Natural, OneOrMore, Positive, Settings
 
 # id: (where the class is, what it is). An id with hyphens is one of a family, which a module has.
 BUILT_IN = {
@@ -85,6 +85,12 @@ class EnvSettings(Settings):
     processes: bool | None = None
     """Run each copy in a process of its own. By default, this happens if two instances in one
     process fail, hang or change each other's play."""
+    timeout: Positive | None = None
+    """Seconds after which a step or reset in another process counts as hung. By default, it is 20
+    times the slowest so far, and at least 30."""
+    max_lost_fraction: Fraction = 0.2
+    """A process that crashes or hangs is restarted, and loses its open episode. From the fifth time
+    on, the run stops if more than this share of the episodes was lost."""
     reseed: bool | None = None
     """Give every reset a seed, and not only each copy's first. By default, this happens only if
     seeding the first does not make the episodes reproducible."""

@@ -11,11 +11,9 @@ from gymnasium import spaces
 
 from marl_rllib.envs.faults import doubt, gathered_doubts
 from marl_rllib.envs.loading.make import make_env
-from marl_rllib.envs.python.copies import Copies
 from marl_rllib.envs.python.seats import seats_of
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spaces.spec import EnvSpec
-from marl_rllib.envs.suites.base import SuiteEnv
 from marl_rllib.errors import InputError, NonFiniteError, first_few
 from marl_rllib.planning.probe import Probe, probe
 from marl_rllib.planning.seating import with_enough_seats
@@ -45,7 +43,7 @@ def _check(settings: EnvSettings, teams: Mapping[str, TeamSettings]) -> dict[str
         closing(make_env(settings, copies=1)) as env,
     ):
         try:
-            first, began = survey(env, settings), time.perf_counter()  # as training plans from
+            (first, _), began = survey(env, settings), time.perf_counter()  # as training plans from
 
             def enough(episodes: int, _: object) -> bool:
                 allowed = SECONDS if episodes else SECONDS_FOR_ONE_EPISODE
@@ -59,9 +57,9 @@ def _check(settings: EnvSettings, teams: Mapping[str, TeamSettings]) -> dict[str
         if played.paid_late.any():
             doubt_late_pay()
         _doubt_idleness(env.spec, [first, played])
-    no_state = env.no_state or (env.states.fault if isinstance(env, Copies) else "")
+        inspection = env.inspect()
+    no_state = env.no_state or inspection.state_fault
     spec, episodes = env.spec, played.episodes
-    offered = env.offered if isinstance(env, SuiteEnv) else ()
     members = members_of(spec, teams, pay)
     return {
         "env": settings.name,
@@ -71,7 +69,9 @@ def _check(settings: EnvSettings, teams: Mapping[str, TeamSettings]) -> dict[str
         "turn_based": played.longest_wait > 0,
         "teams": {name: _team(spec, agents, played) for name, agents in members.items()},
         "has_winner": len(members) > 1
-        and has_winner(env, settings, teams, list(members.values()), pay),
+        and has_winner(
+            spec, settings.win_by, bool(teams or env.won_by_survival), list(members.values()), pay
+        ),
         "masks": played.masked,
         "state_size": spec.size * spec.obs_size if no_state else spec.state_size,
         "no_state": no_state or None,
@@ -80,7 +80,7 @@ def _check(settings: EnvSettings, teams: Mapping[str, TeamSettings]) -> dict[str
         "episode_steps": summary(episodes.lengths) if len(episodes) else None,
         "time_limit": played.time_limit is not None,
         "agents_die": not episodes.survivors.all(),
-        "info_numbers": tuple(dict.fromkeys((*played.numbers, *offered))),
+        "info_numbers": tuple(dict.fromkeys((*played.numbers, *inspection.numbers))),
         "processes": bool(settings.processes),
         "steps_per_second": rate,
         "algorithms": fitting_algorithms(spec),

@@ -2,6 +2,7 @@
 
 import fnmatch
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +13,26 @@ from marl_rllib.envs.spaces.names import prefix
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.experiment.starting import with_inherited_settings
+from marl_rllib.planning.findings import Findings
 from marl_rllib.planning.plan import Plan
-from marl_rllib.planning.planner import burn_in, make_plan
+from marl_rllib.planning.planner import make_plan
+from marl_rllib.planning.rollout import burn_in
 from marl_rllib.planning.teams import Team
 
 
-def resolve(experiment: Experiment) -> tuple[Experiment, Plan]:
-    """The experiment with every default and automatic choice written out, and its first trial."""
+def resolve(
+    experiment: Experiment, known: Sequence[Findings] = (), cores: int | None = None
+) -> tuple[Experiment, Plan]:
+    """The experiment with every default and automatic choice written out, and its first trial.
+
+    `known` findings spare it a probe, and `cores` are those that one trial has.
+    """
     experiment = _with_first_defaults(experiment) if experiment.defaults == 1 else experiment
     with experiment.origins.in_errors():
         experiment = with_inherited_settings(experiment)
     settings = experiment.settings()
     with experiment.origins.in_errors():
-        return _resolved(experiment, settings)
+        return _resolved(experiment, settings, known, cores)
 
 
 def _with_first_defaults(experiment: Experiment) -> Experiment:
@@ -40,14 +48,23 @@ def _with_first_defaults(experiment: Experiment) -> Experiment:
     return experiment.model_copy(update=changes)
 
 
-def _resolved(experiment: Experiment, settings: MethodSettings) -> tuple[Experiment, Plan]:
+def _resolved(
+    experiment: Experiment, settings: MethodSettings, known: Sequence[Findings], cores: int | None
+) -> tuple[Experiment, Plan]:
     for reference in experiment.callbacks:
         found = imports.load(reference, "callbacks")
         if not isinstance(found, type) or not hasattr(found, "on_train_result"):
             raise InputError(f"callbacks: {reference} is not a subclass of marl_rllib.MARLCallback")
     # Only what was given, since a team's preset may say otherwise than the defaults.
     section = {"name": experiment.algorithm_name, **settings.dump_of(experiment.algorithm)}
-    plan = make_plan(experiment, section, experiment.seed[0], bool(experiment.callbacks))
+    plan = make_plan(
+        experiment,
+        section,
+        experiment.seed[0],
+        bool(experiment.callbacks),
+        known=known,
+        cores=cores,
+    )
     users = [team for team in plan.teams.values() if team.algorithm == experiment.algorithm_name]
     if not users:
         raise InputError(
@@ -59,7 +76,7 @@ def _resolved(experiment: Experiment, settings: MethodSettings) -> tuple[Experim
         experiment.name
         or f"{_short_name(plan.env.name)}-{short_name(experiment.algorithm_name)}"[:100]
     )
-    settings = settings.for_run(plan.steps, plan.time_limit, users[0].spec)
+    settings = settings.for_run(plan.steps, plan.findings.played.time_limit, users[0].spec)
     data["algorithm"] |= settings.model_dump(mode="json")
     for key in ("reward", "normalize_observations"):  # which random play may have settled
         if data["algorithm"][key] == "auto" and key not in (users[0].given.algorithm or {}):
@@ -75,13 +92,21 @@ def _resolved(experiment: Experiment, settings: MethodSettings) -> tuple[Experim
             named = {**{name: agents for name, agents in found.items() if agents}, **given}
             data["teams"] = {n: data["teams"][n] | {"agents": it} for n, it in named.items()}
     data["env"] = plan.env.model_dump()
-    data["resources"]["envs"] = plan.copies
+    data["resources"] |= {
+        "envs": plan.stated_copies,
+        "processes": plan.processes,
+        "overlap": plan.overlap,
+    }
     data["rollout"] = {
         "steps": plan.row_steps,
         "burn_in": burn_in(experiment.rollout.burn_in, plan.teams),
     }
     episodes = None if plan.evaluation_steps else plan.evaluation_episodes
-    data["evaluation"] |= {"every": plan.evaluate_every, "episodes": episodes}
+    data["evaluation"] |= {
+        "every": plan.evaluate_every,
+        "episodes": episodes,
+        "max_share": plan.evaluation_share,
+    }
     return Experiment.parse(data), plan
 
 

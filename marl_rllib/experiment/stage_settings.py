@@ -8,6 +8,7 @@ from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.settings import Count, Settings
 
 SCORE = "evaluation/return/mean"
+SCORED_AT = "evaluation/env_steps"  # of the weights, if training went on while they were scored
 MOST_STAGES = 100
 
 

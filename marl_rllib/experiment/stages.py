@@ -8,6 +8,7 @@ from marl_rllib.experiment.schema import Experiment
 from marl_rllib.runs.folder import Run, Trial
 
 if TYPE_CHECKING:
+    from marl_rllib.planning.findings import Findings
     from marl_rllib.planning.plan import Plan
 
 
@@ -28,22 +29,27 @@ def read_trial(run: Run, trial: Trial) -> Experiment:
     return at_stage(experiment, int(trial.latest().get("stage", 0)) if experiment.stages else 0)
 
 
-def check_stages(experiment: Experiment, first: "Plan") -> None:
-    """Raises unless the policies of the `first` stage's plan can go through all the others."""
+def check_stages(experiment: Experiment, first: "Plan") -> "list[Findings]":
+    """Raises unless the policies of the `first` stage's plan can go through all the others.
+
+    It gives what it has found out about each stage's environment.
+    """
     from marl_rllib.experiment.resolution import resolve
     from marl_rllib.experiment.starting import require_same_networks
 
-    before = first
+    before, known = first, [first.findings]
     for index, stage in enumerate(experiment.stages):
         try:
             if stage.score is None and (stage.step or 0) >= experiment.steps:
                 raise InputError(f"the run ends at step {experiment.steps:,}, before it starts.")
             for key in stage.algorithm.keys() & {"name", "preset", "optimizer", "batch_agents"}:
                 raise InputError(f"algorithm.{key} cannot change within a run. Use init_from.")
-            plan = resolve(at_stage(experiment, index + 1))[1]
+            plan = resolve(at_stage(experiment, index + 1), known)[1]
+            known.append(plan.findings)
             if plan.learning != first.learning:
                 raise InputError(f"the teams that learn would be {', '.join(plan.learning)}.")
             require_same_networks(before, plan)
             before = plan
         except InputError as error:
             raise InputError(f"stages.{index}: {error}") from None
+    return known

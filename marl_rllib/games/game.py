@@ -64,6 +64,7 @@ class Move:
     terminated: Tensor  # [E]
     truncated: Tensor  # [E]
     only: Tensor | None = None  # [E] the copies that took it, if not all did
+    lost: Tensor | None = None  # [E] those in which it failed, if any did
 
 
 class Game:
@@ -89,6 +90,7 @@ class Game:
         self._peaks: dict[str, Tensor] = {}
         self._limits = dict.fromkeys(("observation", "state", "reward"), HUGE)
         self._survivors = torch.ones_like(self._returns, dtype=torch.bool)
+        self.in_last_episode: Tensor | None = None  # [E] the copies that need no reset after it
         self.info = Tally(env.reductions)
         env.with_places = policy.needs_places
         self._occupants = torch.zeros_like(self._returns).long() if env.spec.pools else None
@@ -122,7 +124,8 @@ class Game:
             self._returns = self._returns.masked_fill(over.unsqueeze(1), 0)
             self._lengths = self._lengths.masked_fill(over, 0)
             self.info.reset(over)
-            self._take_in(*self.stepper.reset(over))
+            done = None if self.in_last_episode is None else counted & self.in_last_episode
+            self._take_in(*self.stepper.reset(over if done is None else over & ~done))
         return Move(
             before=before,
             actions=actions,
@@ -131,6 +134,7 @@ class Game:
             terminated=step.terminated,
             truncated=truncated,
             only=only,
+            lost=step.lost,
         )
 
     def finished(self) -> Episodes:

@@ -1,7 +1,7 @@
 """The tensor work of a game's step and reset, as written or compiled."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from torch import Tensor
 
@@ -17,9 +17,7 @@ Result = TypeVar("Result")
 
 
 def traceable(env: BatchedEnv) -> FixedLengthEnv | None:
-    """A built-in one. A user's may keep anything, even if it derives from one of ours."""
-    ours = type(env).__module__.startswith("marl_rllib.envs.batched.")
-    return env if ours and isinstance(env, FixedLengthEnv) else None
+    return cast(FixedLengthEnv, env) if env.is_built_in else None
 
 
 class Stepper:

@@ -9,7 +9,7 @@ from typing import Any
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, LEARNER_RESULTS
 from ray.tune.utils import flatten_dict
 
-from marl_rllib.experiment.stage_settings import SCORE
+from marl_rllib.experiment.stage_settings import SCORE, SCORED_AT
 from marl_rllib.policy import store
 from marl_rllib.policy.weight_files import header_of, saved_steps, weights_file
 from marl_rllib.rllib.algorithm import MARLAlgorithm
@@ -76,7 +76,9 @@ class Recorder:
         if (score := mending.score_of(policy)) == -math.inf or (step := _step_of(policy)) <= since:
             return None
         # It may be from the lost stretch, whose rows are still in the file.
-        rows = (row for row in self._trial.metrics() if row["env_steps"] == step)
+        rows = (
+            row for row in self._trial.metrics() if row.get(SCORED_AT, row["env_steps"]) == step
+        )
         return Score(score, any(is_cut(row, SCORE) for row in rows))
 
     def add(self, result: dict[str, Any]) -> None:
@@ -107,8 +109,14 @@ class Recorder:
 
     def _write(self, names: Sequence[str], score: float | None) -> None:
         folder, algorithm = self._trial.policy_folder, self._algorithm
+        if score is not None and (scored := algorithm.evaluating.scored):
+            # They are named for the row that has their score, and trained up to an earlier one.
+            store.write_weights(folder, list(names[1:]), scored.weights, scored.env_steps, score)
+            names, own_score = ["last"], None
+        else:
+            own_score = score
         weights = algorithm.on_learner(JointLearner.weights)
-        store.write_weights(folder, list(names), weights, algorithm.env_steps, score)
+        store.write_weights(folder, list(names), weights, algorithm.env_steps, own_score)
         for old in saved_steps(folder)[::-1][self._keep :] if score is not None else ():
             weights_file(folder, f"step-{old}").unlink()
         self._trial.write_metrics(self.rows, self._written)

@@ -51,9 +51,9 @@ class Training:
                 f"This node cannot see {job.run}. Use a shared folder, s3:// or gs://."
             )
         self._trial, self._tune = Trial.of(job.run, name), job.experiment.tune
-        self._run = job.run
+        self._run, self._resolve = job.run, partial(resolve, known=job.known, cores=job.cores)
         self._params, self._checkpoints = params, Checkpoints(self._trial.path)
-        self._experiment, plan = resolve(job.experiment_for(params, self._trial.seed))
+        self._experiment, plan = self._resolve(job.experiment_for(params, self._trial.seed))
         self._trial.path.mkdir(parents=True, exist_ok=True)
         if self._trial.setting:
             self._trial.set_params(params)
@@ -83,6 +83,8 @@ class Training:
             self._every or plan.evaluate_every,
         )
         algorithm.pause_at = (self._next_stage.step or 0) if self._next_stage else 0
+        steered = self._tune.scheduler != "none" or self._tune.target is not None
+        algorithm.evaluating.waits = steered or bool(self._experiment.stages)
         return algorithm
 
     @property
@@ -93,7 +95,7 @@ class Training:
         """Replaces the Algorithm with an untrained one for that stage."""
         self._stage, stop_request = stage, self.algorithm.stop_request
         self.algorithm.stop()  # first, since resolving opens the next stage's environment
-        experiment, plan = resolve(at_stage(self._experiment, stage))
+        experiment, plan = self._resolve(at_stage(self._experiment, stage))
         rivals = {
             name: with_own_rewards(it)
             for name, it in plan.teams.items()

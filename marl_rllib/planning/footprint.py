@@ -53,7 +53,8 @@ def estimate(plan: Plan) -> dict[str, float]:
     frames = plan.row_length + 1
     step = sum(step_bytes(team, team.spec.size) for team in plan.teams.values())
     # The steps as played, stacked, and cut into rows; the last collection's rows may still be held.
-    needs = dict.fromkeys(_REMEDIES, 0.0) | {"collection": 4.0 * plan.copies * frames * step}
+    rows = plan.copies * plan.rows_per_collection
+    needs = dict.fromkeys(_REMEDIES, 0.0) | {"collection": 4.0 * rows * frames * step}
     for name in plan.learning:
         for part, size in _learner(plan, name, frames).items():
             needs[part] += size
@@ -85,7 +86,7 @@ def _learner(plan: Plan, name: str, frames: int) -> dict[str, float]:
     step = step_bytes(team, agents) + sum(step_bytes(each, each.spec.size) for each in watched)
     steps, value_bytes = settings.batch_steps, 8.0  # a value and its gradient
     if isinstance(settings, FreshSettings):
-        steps = max(steps, plan.copies * plan.row_steps) * plan.row_length // plan.row_steps
+        steps = max(steps, plan.collection_steps) * plan.row_length // plan.row_steps
         value_bytes = max(value_bytes / settings.minibatches, 2)  # or the whole, without gradients
     needs = {
         "networks": float(networks),

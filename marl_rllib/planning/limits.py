@@ -24,18 +24,22 @@ def require_feasible(plan: Plan, resources: Resources) -> None:
             )
     memory = max(machine_bytes(), (resources.memory_gib or 0) * GIB)
     most = int(min(MOST_PROCESS_COPIES, memory / COPY_BYTES))
-    copies = math.ceil(plan.copies / max(resources.env_runners, 1))
-    if plan.env.processes and copies > most:
+    processes = math.ceil(plan.processes / max(resources.env_runners, 1))
+    if processes > most:
+        key = (
+            "envs: with env.processes, each copy is a process"
+            if plan.env.processes
+            else "processes"
+        )
         raise InputError(
-            f"resources.envs: with env.processes, each copy is a process. A runner would start "
-            f"{copies:,}, and the most here is {most:,}."
+            f"resources.{key}. A runner would start {processes:,}, and the most here is {most:,}."
         )
 
 
 def _updates_in_a_row(plan: Plan, team: str) -> tuple[float, str]:
-    settings, collected = plan.teams[team].settings, plan.copies * plan.row_steps
+    settings, collected = plan.teams[team].settings, plan.collection_steps
     if isinstance(settings, FreshSettings):
-        rows = plan.copies * math.ceil((settings.batch_steps or 1) / collected)
+        rows = collected // plan.row_steps * math.ceil((settings.batch_steps or 1) / collected)
         return settings.epochs * min(settings.minibatches, rows), "Lower algorithm.epochs"
     assert isinstance(settings, ReplaySettings) and settings.steps_per_update
     return collected / settings.steps_per_update, "Raise algorithm.steps_per_update"
@@ -44,7 +48,7 @@ def _updates_in_a_row(plan: Plan, team: str) -> tuple[float, str]:
 def require_local_room(plan: Plan, resources: Resources, trials: int) -> None:
     """For so many `trials` at a time, with all their processes on this machine."""
     workers = trials * (1 + resources.env_runners + resources.learners)
-    copies = trials * plan.copies * bool(plan.env.processes)
+    copies = trials * plan.processes
     if (needed := workers * WORKER_BYTES + copies * COPY_BYTES) > machine_bytes():
         raise InputError(
             f"This starts {workers + copies:,} processes, which need at least {needed / GIB:,.0f} "

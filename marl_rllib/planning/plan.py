@@ -8,44 +8,78 @@ from marl_rllib.algorithms.method import Method
 from marl_rllib.compiling.compiled import Speedups
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spaces.spec import EnvSpec
+from marl_rllib.planning.findings import Findings
 from marl_rllib.planning.teams import Team, watched_by
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
+    findings: Findings
     env: EnvSettings
     spec: EnvSpec
-    batched: bool
     teams: Mapping[str, Team]  # the first learns, and its return is the run's headline
     steps: int
     seed: int
-    copies: int
-    time_limit: int | None
+    speedups: Speedups
+    own_code: bool  # a user's callbacks, Learner or RLModule take part
+    warnings: tuple[str, ...] = ()
+
+    processes: int  # that hold the training copies
+    overlap: bool
+    copies: int  # that train
+    stated_copies: int  # `resources.envs`, which counts evaluation's if that runs beside training
     row_steps: int
     burn_in: int
+    episodes_per_row: int
+    rows_per_collection: int
+
     evaluate_every: int
     evaluation_episodes: int
+    evaluation_steps: int  # if they are counted in place of episodes
+    evaluation_copies: int
+    evaluation_share: float | None
     evaluation_samples: bool
     max_episode_steps: int
-    no_state: str  # why the joined observations stand in for a state, if they do
-    won_by_survival: bool
-    warnings: tuple[str, ...]
-    speedups: Speedups
-    state_repeats: bool = False  # state() is the joined observations, and so need not be called
-    by_turns: bool = False  # Copies.take_turns() changed nothing in random play
-    episodes_per_row: int = 0  # if in random play they all had one length, which divides row_steps
-    finds_episode_steps: bool = False  # evaluation raises max_episode_steps to fit whole episodes
-    evaluation_env: EnvSettings | None = None  # if it differs
-    evaluation_steps: int = 0  # if they are counted in place of episodes
-    evaluation_copies: int = 1
+    finds_episode_steps: bool  # evaluation raises max_episode_steps to fit whole episodes
     # If evaluation has other agents or entities than training, or has them in another order:
     evaluation_spec: EnvSpec | None = None
     evaluation_teams: Mapping[str, EnvSpec] | None = None
 
     @property
+    def batched(self) -> bool:
+        return not self.findings.in_python
+
+    @property
+    def paced(self) -> bool:
+        """Whether each process goes at its own pace, and evaluation runs beside training."""
+        return self.overlap and self.processes > 0
+
+    @property
+    def evaluates_copy_by_copy(self) -> bool:
+        return self.paced and self.processes == self.copies and not self.evaluation_steps
+
+    @property
+    def has_own_code(self) -> bool:
+        return self.own_code or not self.speedups.built_in
+
+    @property
+    def row_room(self) -> int:
+        """`row_steps`, and the steps between episodes that are known to fit exactly."""
+        return self.row_steps + max(self.episodes_per_row - 1, 0)
+
+    @property
     def row_length(self) -> int:
-        """T: burn-in, `row_steps`, and the steps between episodes that are known to fit exactly."""
-        return self.burn_in + self.row_steps + max(self.episodes_per_row - 1, 0)
+        """T"""
+        return self.burn_in + self.row_room
+
+    @property
+    def collection_steps(self) -> int:
+        """Of all runners, with the room that episodes' ends take."""
+        return self.copies * self.row_steps * self.rows_per_collection
+
+    @property
+    def most_steps_in_a_round(self) -> int:
+        return self.copies * self.row_room * self.rows_per_collection
 
     @property
     def learning(self) -> list[str]:

@@ -7,10 +7,9 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from marl_rllib.envs.batched.base import FixedLengthEnv
 from marl_rllib.envs.protocol import BatchedEnv
-from marl_rllib.envs.python.copies import Copies
 from marl_rllib.games.game import Episodes, Game
+from marl_rllib.games.stepper import traceable
 from marl_rllib.planning.rivalry import Pay
 from marl_rllib.planning.units import Ranges
 from marl_rllib.policy.joint import JointPolicy
@@ -35,17 +34,14 @@ class Probe:
     ranges: Ranges
 
     @property
+    def only_length(self) -> int | None:
+        """The episodes', if they all had the same."""
+        lengths = self.episodes.lengths.unique().tolist()
+        return int(lengths[0]) if len(lengths) == 1 else None
+
+    @property
     def pay(self) -> Pay:
         return Pay(self.reward, self.episodes.returns)
-
-
-def same_by_turns(env: BatchedEnv, played: Probe) -> bool:
-    """Whether Copies.take_turns() changes nothing, as it would if observing had an effect."""
-    if not (isinstance(env, Copies) and env.take_turns()):
-        return False
-    again = probe(env)
-    env.take_turns(False)
-    return again.seen.equal(played.seen) and again.reward.equal(played.reward)
 
 
 def checksum(obs: Tensor) -> Tensor:
@@ -71,9 +67,10 @@ def probe(
     seed: int = 0,
 ) -> Probe:
     """Plays one copy for `steps` steps, or until the episodes and rewards so far are `enough`."""
+    env.adjust(inspecting=True)
     game = random_game(env, seed)
-    if isinstance(env, FixedLengthEnv) and env.spec.size * env.spec.obs_size > MANY_VALUES:
-        steps = min(steps, env.length)  # one episode tells all
+    if (built_in := traceable(env)) and env.spec.size * env.spec.obs_size > MANY_VALUES:
+        steps = min(steps, built_in.length)  # one episode tells all
     paid_late = torch.zeros(env.spec.size, dtype=torch.bool)
     rewards: list[Tensor] = []
     seen: list[Tensor] = []
@@ -81,8 +78,6 @@ def probe(
     waited, longest_wait = torch.zeros(env.spec.size, dtype=torch.long), 0
     acted, ranges = torch.zeros(env.spec.size, dtype=torch.bool), Ranges(env.spec)
     slots = env.spec.action_slots()
-    if isinstance(env, Copies):
-        env.numbers_met = {}
     while len(rewards) < steps and not enough(ended, rewards):
         move = game.step(explore=True)
         rewards.append(move.reward[0])
@@ -100,7 +95,7 @@ def probe(
     episodes = game.finished()
     lengths = episodes.lengths.tolist()
     longest = max(*lengths, len(rewards) - sum(lengths)) if lengths else None
-    numbers = tuple(env.numbers_met or () if isinstance(env, Copies) else game.info.read())
+    numbers = env.inspect().numbers if env.in_python else tuple(game.info.read())
     limit = longest if truncated else None
     return Probe(
         longest,

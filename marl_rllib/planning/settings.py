@@ -6,7 +6,7 @@ from pydantic import Field, field_validator, model_validator
 
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.planning.team_settings import TeamSettings
-from marl_rllib.settings import Count, Natural, NonNegative, Positive, Settings
+from marl_rllib.settings import Count, Natural, NonNegative, Positive, Rate, Settings
 
 DEFAULT_STEPS = 1_000_000
 
@@ -18,13 +18,17 @@ class Resources(Settings):
     """Copies of the environment, divided among the runners. By default, a batched environment has
     128, and any other has 32 on-policy or 16 with replay. There are fewer if they would hold over
     4,096 agents or a million observed values."""
+    processes: Annotated[Natural, Field(le=4_096)] | None = None
+    """Processes that hold a Python environment's copies, divided among the runners. By default, a
+    slow environment gets one for each core, or 16 if it mostly waits for another program."""
     learners: Annotated[Natural, Field(le=64)] = 0
     """Processes that learn, and average their gradients. With 0, the trial's own process learns."""
     gpus: Annotated[NonNegative, Field(le=1)] | None = None
     """Each learner's share of a GPU; with auto (or null), trials share the GPUs that are up, as far
     as memory allows."""
-    overlap: bool = False
-    """Runners sample while the learner learns, with weights one collection old. For replay."""
+    overlap: bool | None = None
+    """Processes and runners go on while the learner learns, with weights one collection old. By
+    default, they do in a Python environment."""
     restarts: Annotated[Natural, Field(le=1_000)] = 10
     """How often a dead runner is replaced, and a trial that lost a process or a node restored."""
     memory_gib: Positive | None = None
@@ -39,7 +43,9 @@ class Resources(Settings):
     bf16: bool = False
     """Multiply the losses' matrices in bfloat16. Weights and sums stay in 32 bits."""
 
-    @field_validator("gpus", "envs", "compile", "cuda_graphs", mode="before")
+    @field_validator(
+        "gpus", "envs", "processes", "overlap", "compile", "cuda_graphs", mode="before"
+    )
     @classmethod
     def _auto(cls, value: Any) -> Any:
         return None if str(value).lower() == "auto" else value
@@ -51,8 +57,6 @@ class Resources(Settings):
                 raise ValueError(f"{getattr(self, key)} {key} cannot share {self.envs} envs")
         if self.learners > 1 and self.gpus and self.gpus < 1:
             raise ValueError("each of several learners needs a whole GPU, or none")
-        if self.overlap and not self.env_runners:
-            raise ValueError("overlap needs env_runners")
         return self
 
 
@@ -74,6 +78,9 @@ class EvaluationSettings(Settings):
     episodes: Annotated[Natural, Field(le=1_000_000)] | None = None
     """Episodes per evaluation, or 0 for none. By default, there are between 8 and 512, chosen to
     take about 5% as many steps as training, or 2.5% in a Python environment."""
+    max_share: Rate | None = None
+    """Evaluations are thinned out until they and the probes take at most this share of `steps`. By
+    default, it is 0.1 in a Python environment, unless you give `episodes` or `steps`."""
     max_episode_steps: Count | None = None
     """Where an episode that has not ended is cut. By default, training's evaluations cut only
     episodes that seem endless, after 1,000 steps, and `marl evaluate` cuts them after 10,000."""

@@ -6,9 +6,9 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -18,9 +18,10 @@ from marl_rllib.envs.faults import gathered_doubts
 from marl_rllib.envs.loading.lookup import Seat
 from marl_rllib.envs.loading.make import is_batched, make_env
 from marl_rllib.envs.protocol import BatchedEnv
-from marl_rllib.envs.python.copies import Copies
+from marl_rllib.envs.python.env import PythonEnv
 from marl_rllib.envs.python.seats import NoSeat
 from marl_rllib.envs.settings import EnvSettings
+from marl_rllib.games.game import Game
 from marl_rllib.planning.probe import checksum, random_game
 from marl_rllib.seeds import seeded_globals
 
@@ -28,65 +29,69 @@ STEPS = 16
 # Two instances count as hung after so many times as long as one took, and these seconds more.
 PATIENCE, SPARE_SECONDS = 20, 10
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)  # harmless to share
+Open = Callable[[EnvSettings, int], AbstractContextManager[BatchedEnv]]  # the copy of that index
 
 
 class _Hung(BaseException):
     """No `except Exception` in the environment may swallow it."""
 
 
-def with_processes_settled(settings: EnvSettings) -> EnvSettings:
+def _single_copy(settings: EnvSettings, index: int) -> AbstractContextManager[BatchedEnv]:
+    return closing(make_env(settings, copies=1, seat=Seat(vector_index=index)))
+
+
+def with_processes_settled(settings: EnvSettings, opened: Open = _single_copy) -> EnvSettings:
     """Gives each copy a process, if that was left open and instances disturb each other."""
-    if settings.processes is None and not is_batched(settings) and _disturb_each_other(settings):
+    undecided = settings.processes is None and not is_batched(settings)
+    if undecided and _disturb_each_other(settings, opened):
         return settings.model_copy(update={"processes": True})
     return settings
 
 
-def _disturb_each_other(settings: EnvSettings) -> bool:
+def _disturb_each_other(settings: EnvSettings, opened: Open) -> bool:
     """Whether one instance fails, hangs or plays otherwise, once a second plays beside it."""
     began = time.monotonic()
-    with gathered_doubts(), seeded_globals(0, "sharing"), closing(_instance(settings, 0)) as first:
-        if not isinstance(first, Copies):  # a user's jaxmarl class or VMAS scenario
+    with gathered_doubts(), seeded_globals(0, "sharing"), opened(settings, 0) as first:
+        if not first.in_python:  # a user's jaxmarl class or VMAS scenario
             return False
         alone = _play(first)
         try:
             with (
                 _deadline(PATIENCE * (time.monotonic() - began) + SPARE_SECONDS),
-                closing(_instance(settings, 1)) as second,
+                opened(settings, 1) as second,
             ):
                 if _play(first, beside=second).equal(alone):
                     return False
                 repeats = _play(first).equal(_play(first))
-                return repeats or _changes_shared_variables(first)
+                return repeats or _changes_shared_variables(cast(PythonEnv, first))
         except NoSeat:
             raise
         except (Exception, _Hung):
             return True
 
 
-def _instance(settings: EnvSettings, index: int) -> BatchedEnv:
-    env = make_env(settings, copies=1, seat=Seat(vector_index=index))
+def _repeatable_game(env: BatchedEnv, seed: int) -> Game:
     env.with_state = False
-    if isinstance(env, Copies):
-        env.reseeds = True
-    return env
+    env.adjust(reseeds=True)
+    return random_game(env, seed)
 
 
-def _play(env: Copies, beside: BatchedEnv | None = None) -> Tensor:
+def _play(env: BatchedEnv, beside: BatchedEnv | None = None) -> Tensor:
     """Checksums of some steps. The other instance leaves the global generators as they were."""
     seen = []
     with seeded_globals(0, "first"):
-        game, other = random_game(env, seed=0), None
+        game, other = _repeatable_game(env, seed=0), None
         for step in range(STEPS):
             if beside:
                 with seeded_globals(step, "second"):
-                    other = other or random_game(beside, seed=1)
+                    other = other or _repeatable_game(beside, seed=1)
                     other.step(explore=True)
             move = game.step(explore=True)
             seen += [checksum(move.after["all"].obs[0]), move.reward[0]]
     return torch.cat(seen)
 
 
-def _changes_shared_variables(env: Copies) -> bool:
+def _changes_shared_variables(env: PythonEnv) -> bool:
     """For an environment that never plays alike twice, and so cannot be compared with itself."""
     game = random_game(env, seed=0)
     (inner,) = (getattr(each, "unwrapped", each) for each in env.envs)

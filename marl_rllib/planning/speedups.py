@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from marl_rllib.algorithms.registry import ALGORITHMS
 from marl_rllib.algorithms.settings import FreshSettings, ReplaySettings
 from marl_rllib.compiling.compiled import Speedups
-from marl_rllib.envs.protocol import BatchedEnv
-from marl_rllib.games.stepper import traceable
 from marl_rllib.networks.attention import MOST_FUSED
 from marl_rllib.planning.settings import TrialSettings
 from marl_rllib.planning.teams import Team
@@ -21,7 +19,7 @@ ENVIRONMENT_STEP = 8e-4  # of all copies, if it is traced with the policy
 
 
 def speedups(
-    trial: TrialSettings, env: BatchedEnv, teams: Mapping[str, Team], copies: int
+    trial: TrialSettings, traceable: bool, teams: Mapping[str, Team], copies: int
 ) -> Speedups:
     asked = trial.resources
     # A user's code may hold Python values that change, which a graph would freeze.
@@ -32,7 +30,7 @@ def speedups(
         for team in teams.values()
     )
     learning = [team for team in teams.values() if team.learns]
-    per_step = (POLICY_STEP * len(teams) + ENVIRONMENT_STEP * bool(traceable(env))) / copies
+    per_step = (POLICY_STEP * len(teams) + ENVIRONMENT_STEP * traceable) / copies
     per_step += sum(map(_saved_in_learning, learning))
     # Without `steps`, a caller in Python may stop at any time.
     saved = per_step * trial.steps * ("steps" in trial.model_fields_set)

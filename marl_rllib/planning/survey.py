@@ -5,10 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from marl_rllib.envs.batched.guard import Guarded
 from marl_rllib.envs.faults import doubt
 from marl_rllib.envs.protocol import BatchedEnv
-from marl_rllib.envs.python.copies import Copies
 from marl_rllib.envs.python.simulator import RESPAWNS
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spaces.actions import WIDE_BOUND
@@ -32,10 +30,9 @@ class _Glimpse:
     chance: list[str]  # the states of the environment's generators
 
 
-def survey(env: BatchedEnv, settings: EnvSettings) -> Probe:
-    """Plays one copy at random, and raises doubts. It may switch on Copies.reseeds."""
-    if isinstance(env, Copies | Guarded):
-        _try_seeds(env, settings.reseed is None)
+def survey(env: BatchedEnv, settings: EnvSettings) -> tuple[Probe, bool]:
+    """Plays one copy at random, and raises doubts. It also says if every reset needs a seed."""
+    reseeds = env.is_users_own and _needs_reseeding(env, env.in_python and settings.reseed is None)
     played = probe(env)
     bounds = torch.stack(env.spec.action_bounds()).abs()
     for _, agent, _ in (bounds.isfinite() & (bounds >= WIDE_BOUND)).nonzero()[:1].tolist():
@@ -43,18 +40,15 @@ def survey(env: BatchedEnv, settings: EnvSettings) -> Probe:
             f"Agent {env.spec.agents[agent]!r} has an action with a bound of {WIDE_BOUND:g} or "
             "more, and its policy spans that whole range. If it means no limit, make it infinite."
         )
-    if isinstance(env, Copies):
-        env.raise_doubts()
-    return played
+    return played, reseeds
 
 
 def pay_for_teams(env: BatchedEnv, played: Probe, run_steps: int) -> Pay:
     """What `played` paid, and more play's if rewards are too rare to tell friend from foe."""
-    steps = min(run_steps // 20, MOST_STEPS_FOR_TEAMS)
-    if len(groups_by_name(env.spec.agents)) > 1:
-        steps = max(steps, MOST_STEPS_FOR_TEAMS // 2)
-    elif env.spec.size == 1 or not isinstance(env, Copies | Guarded):
+    has_sides = len(groups_by_name(env.spec.agents)) > 1
+    if not (has_sides or (env.is_users_own and env.spec.size > 1)):
         return played.pay
+    steps = min(run_steps // 20, MOST_STEPS_FOR_TEAMS) if env.in_python else MOST_STEPS_FOR_TEAMS
     steps -= len(played.reward)
     if steps <= 0 or env.won_by_survival or tells_enough(env.spec, played.reward):
         return played.pay
@@ -80,20 +74,22 @@ def earns_alone(team: Team) -> bool:
     return bool(team.learns and team.settings and team.settings.reward == "own")
 
 
-def _try_seeds(env: BatchedEnv, may_reseed: bool) -> None:
+def _needs_reseeding(env: BatchedEnv, may_reseed: bool) -> bool:
+    """If so, it is left doing it."""
     first = _glimpse(env, 0)
     if _repeats(first, _glimpse(env, 0)):
         other = _glimpse(env, 1)
         # A game without chance also plays alike under two seeds, but it seeds no generator alike.
         if _alike(first, other) and set(first.chance) & set(other.chance):
             doubt(IGNORES_SEED)
-        return
-    if isinstance(env, Copies) and may_reseed:
-        env.reseeds = True
-        env.reseeds = _repeats(_glimpse(env, 0), _glimpse(env, 0))
-        if env.reseeds:
-            return
+        return False
+    if may_reseed:
+        env.adjust(reseeds=True)
+        if _repeats(_glimpse(env, 0), _glimpse(env, 0)):
+            return True
+        env.adjust(reseeds=False)
     doubt(IGNORES_SEED)
+    return False
 
 
 def _repeats(first: _Glimpse, second: _Glimpse) -> bool:
@@ -113,5 +109,5 @@ def _glimpse(env: BatchedEnv, seed: int) -> _Glimpse:
             move = game.step(explore=True)
             seen += [checksum(move.before["all"].obs[0]), move.reward[0]]
             ended += bool(move.terminated | move.truncated)
-        chance = env.simulators[0].chance() if isinstance(env, Copies) else []
+        chance = env.chance()
     return _Glimpse(torch.stack(seen), chance)

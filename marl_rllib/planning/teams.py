@@ -11,8 +11,6 @@ from torch import Tensor
 from marl_rllib.algorithms.method import Method
 from marl_rllib.algorithms.registry import ALGORITHMS, method_class, short_name
 from marl_rllib.algorithms.settings import MethodSettings
-from marl_rllib.envs.protocol import BatchedEnv
-from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spaces.actions import MOST_COMBINATIONS
 from marl_rllib.envs.spaces.names import prefix
 from marl_rllib.envs.spaces.spec import EnvSpec
@@ -149,19 +147,18 @@ def members_of(spec: EnvSpec, given: Mapping[str, TeamSettings], pay: Pay) -> di
 
 
 def has_winner(
-    env: BatchedEnv,
-    settings: EnvSettings,
-    given: Mapping[str, TeamSettings],
-    teams: Sequence[Sequence[str]],
-    pay: Pay,
+    spec: EnvSpec, win_by: str, declared: bool, teams: Sequence[Sequence[str]], pay: Pay
 ) -> bool:
-    """False only for several teams that nothing but their names has set apart."""
-    if settings.win_by == "nobody":
+    """False only for several teams that nothing but their names has set apart.
+
+    The user, or the environment itself, may have `declared` them.
+    """
+    if win_by == "nobody":
         return False
-    if given or len(teams) == 1 or settings.win_by != "auto" or env.won_by_survival:
+    if declared or len(teams) == 1 or win_by != "auto":
         return True
-    indices = [[env.spec.index[agent] for agent in team] for team in teams]
-    return teams_oppose(indices, pay, env.spec.turn_based)
+    indices = [[spec.index[agent] for agent in team] for team in teams]
+    return teams_oppose(indices, pay, spec.turn_based)
 
 
 def _named(
@@ -184,13 +181,30 @@ def _named(
     return filter(found.__contains__, spec.agents)
 
 
-def _learning(team: Team, default: Mapping[str, Any], steps: int, played: Probe) -> Team:
-    section = dict(team.given.algorithm or {})
+def _section_of(given: TeamSettings, default: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    """A team's algorithm, and its settings."""
+    section = dict(given.algorithm or {})
     if section.setdefault("name", default["name"]) == default["name"]:
         for key, value in default.items():
             both = isinstance(value, dict) and isinstance(section.get(key), dict)
             section[key] = {**value, **section[key]} if both else section.get(key, value)
-    algorithm = section.pop("name")
+    return section.pop("name"), section
+
+
+def stated_methods(
+    given: Mapping[str, TeamSettings], default: Mapping[str, Any]
+) -> list[tuple[type[Method[Any]], MethodSettings]]:
+    """Each that a team may turn out to learn with, with its checked settings."""
+    own = {f"teams.{name}.algorithm": team for name, team in given.items() if team.algorithm}
+    found = []
+    for where, team in {"algorithm": TeamSettings(), **own}.items():
+        name, section = _section_of(team, default)
+        found.append((method_class(name), method_class(name).Settings.parse(section, where)))
+    return found
+
+
+def _learning(team: Team, default: Mapping[str, Any], steps: int, played: Probe) -> Team:
+    algorithm, section = _section_of(team.given, default)
     if not _fits(algorithm, team.spec):
         fitting = ", ".join(fitting_algorithms(team.spec))
         kind = "continuous" if team.spec.continuous else "discrete"

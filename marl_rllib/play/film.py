@@ -8,11 +8,11 @@ from PIL import Image
 from marl_rllib.envs.pictures.camera import Camera
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.schema import Experiment
+from marl_rllib.games.episodes import play_episodes
 from marl_rllib.play.players import Match
 from marl_rllib.play.video import Video
 from marl_rllib.policy.team import in_mode
 from marl_rllib.seeds import derive
-from marl_rllib.training.evaluation import play_episodes
 from marl_rllib.training.metrics import team_returns
 
 MOST_STEPS = 1_000  # of an episode, unless evaluation.max_episode_steps says otherwise

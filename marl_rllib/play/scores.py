@@ -10,17 +10,16 @@ from torch import Tensor
 
 from marl_rllib.envs.loading.make import is_batched, make_env
 from marl_rllib.envs.protocol import BatchedEnv
-from marl_rllib.envs.python.copies import Copies
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.experiment.schema import Experiment
-from marl_rllib.planning.planner import most_copies
+from marl_rllib.games.episodes import play_episodes
+from marl_rllib.planning.rollout import most_copies
 from marl_rllib.planning.sharing import with_processes_settled
 from marl_rllib.play.players import Match
 from marl_rllib.policy.team import TeamPolicy, in_mode
 from marl_rllib.runs.folder import Trial
 from marl_rllib.seeds import derive
-from marl_rllib.training.evaluation import play_episodes
 from marl_rllib.training.metrics import (
     agents_to_list,
     contest,
@@ -86,7 +85,7 @@ def scoring_env(env: EnvSettings, trained: EnvSpec, episodes: int) -> BatchedEnv
     env = with_processes_settled(env) if copies > 1 else env
     instance = make_env(env, copies)
     # It may be larger than the one in training, or turn out to be batched.
-    most = copies if isinstance(instance, Copies) else min(most_copies(trained), episodes)
+    most = copies if instance.in_python else min(most_copies(trained), episodes)
     if (wanted := min(most, most_copies(instance.spec))) == copies:
         return instance
     instance.close()

@@ -13,13 +13,13 @@ from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.schema import Experiment
+from marl_rllib.games.episodes import play_episodes
 from marl_rllib.play.players import Opponent, Policies, opponents_from
 from marl_rllib.play.scores import scoring_env
 from marl_rllib.policy.fitting import playing, regrouped
 from marl_rllib.policy.store import SavedPolicy
 from marl_rllib.policy.team import NetworkPolicy, RandomPolicy
 from marl_rllib.seeds import derive
-from marl_rllib.training.evaluation import play_episodes
 from marl_rllib.training.metrics import first_teams_results, standings
 
 Pair = tuple[int, int]

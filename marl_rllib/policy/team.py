@@ -140,6 +140,10 @@ class TeamPolicy(nn.Module, ABC):
         other.sampled = sample
         return other
 
+    def log_prob(self, batch: Batch) -> Tensor:
+        """[B, T, N] of the stored actions, under this policy."""
+        raise NotImplementedError
+
     def start(self, copies: int, device: torch.device) -> Memory:
         return self._blank(copies, device, past=0, action=0, memory=0)
 
@@ -341,6 +345,10 @@ class NetworkPolicy(TeamPolicy):
             **self._links(batch),
         )
         return output
+
+    def log_prob(self, batch: Batch) -> Tensor:
+        output = self.unroll(batch, frames=slice(-1), dead=False)
+        return self.head.assess(output, batch.legal[:, :-1], batch.action)[0]
 
     def from_trunk(self, trunk: Tensor, batch: Batch) -> Tensor:
         """The outputs, from what unroll() gives without its `head`."""

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from marl_rllib.experiment.stage_settings import SCORED_AT
 from marl_rllib.report import stats
 from marl_rllib.report.records import Record
 from marl_rllib.report.stats import Array, Band
@@ -35,8 +36,12 @@ def spaced(values: Array, most: int) -> Array:
 
 def points(record: Record, metric: str) -> Array:
     """[3, points] steps, seconds and values."""
-    names = ("env_steps", "seconds", metric)
-    rows = [[row[name] for name in names] for row in record.rows if row.keys() >= set(names)]
+    step = SCORED_AT if metric.startswith("evaluation/") else "env_steps"
+    rows = [
+        [row.get(step, row["env_steps"]), row["seconds"], row[metric]]
+        for row in record.rows
+        if row.keys() >= {"env_steps", "seconds", metric}
+    ]
     return np.array(rows, dtype=float).reshape(-1, 3).T
 
 

@@ -20,12 +20,10 @@ from ray.rllib.utils.metrics import (
     LEARNER_RESULTS,
     NUM_ENV_STEPS_SAMPLED,
     NUM_ENV_STEPS_SAMPLED_LIFETIME,
-    NUM_EPISODES,
 )
 from ray.tune.utils import flatten_dict
 
 from marl_rllib.compiling.products import threads
-from marl_rllib.envs.faults import doubt
 from marl_rllib.errors import InputError
 from marl_rllib.games.game import Episodes
 from marl_rllib.planning.plan import Plan
@@ -33,11 +31,13 @@ from marl_rllib.policy import store
 from marl_rllib.rllib.callbacks import UNSUPPORTED_HOOKS, Hooks
 from marl_rllib.rllib.checkpoint import capture, conditions, restore, without_stale
 from marl_rllib.rllib.config import MARLConfig
-from marl_rllib.rllib.delivery import Round, start_round
+from marl_rllib.rllib.delivery import Round, Summary
+from marl_rllib.rllib.evaluating import Evaluating, in_rllib_terms
 from marl_rllib.rllib.learner import JointLearner
 from marl_rllib.rllib.local import start_ray
 from marl_rllib.rllib.module import TeamModule
 from marl_rllib.rllib.rllib_internals import AlgorithmBase, actors, finish_update, local_learner
+from marl_rllib.rllib.rounds import Rounds
 from marl_rllib.rllib.runner import JointEnvRunner
 from marl_rllib.rllib.stop_request import StopRequest
 from marl_rllib.rllib.workers import Workers
@@ -76,7 +76,8 @@ class MARLAlgorithm(AlgorithmBase):
         self.last_step = self.plan.steps  # a run that is extended keeps its schedules
         self.pause_every = self.plan.evaluate_every  # another period at which iterations end
         self.pause_at = 0  # and a step at which one does
-        self.sampling: Callable[[], Round] | None = None  # under way, with `overlap`
+        self.probe_steps, self.lost_episodes = self.plan.findings.steps_taken, 0
+        self.evaluating = Evaluating(self)
         self._report: dict[str, float] = {}
         self._latest = {EPISODE_RETURN_MEAN: float("nan"), EPISODE_LEN_MEAN: float("nan")}
         hooks = Hooks(config)
@@ -108,21 +109,26 @@ class MARLAlgorithm(AlgorithmBase):
         ends = [(self.env_steps // period + 1) * period for period in periods]
         return min(ends + [self.pause_at] * (self.pause_at > self.env_steps))
 
-    def _start_sampling(self, weights: store.Weights, env_steps: int) -> Callable[[], Round]:
-        return start_round(self.samplers, len(self.learners), weights, env_steps)
+    @cached_property
+    def rounds(self) -> Rounds:
+        return Rounds(self.plan, self.samplers, len(self.learners))
+
+    def forget_work_under_way(self) -> None:
+        """Of weights that are being replaced."""
+        self.evaluating.close()
+        vars(self).pop("rounds", None)
 
     def training_step(self) -> None:
         first, end = self.env_steps, self._iteration_end()
         seconds: dict[str, float] = defaultdict(float)
-        finished: list[Episodes] = []
+        summaries: list[Summary] = []
         weights = self.on_learner(lambda learner: learner.acting_weights(for_training=True))
-        while not finished or (self.env_steps < end and not self.stop_request.made()):
+        while not summaries or (self.env_steps < end and not self.stop_request.made()):
             began = time.perf_counter()
-            collected = (self.sampling or self._start_sampling(weights, self.env_steps))()
+            last = 0 < self.last_step - self.env_steps <= self.plan.most_steps_in_a_round
+            collected = self.rounds.next(weights, self.env_steps, last)
             span = range(self.env_steps, self.env_steps + collected.env_steps)
-            ahead = self.config.overlap and not span.start < self.last_step <= span.stop
-            self.sampling = self._start_sampling(weights, span.stop) if ahead else None
-            finished.append(collected.episodes)
+            summaries += collected.summaries
             sampled = time.perf_counter()
             self.learning.acquire()
             weights = self._learn(collected, span)
@@ -130,7 +136,7 @@ class MARLAlgorithm(AlgorithmBase):
             self.learning.release()
             seconds["sample"] += sampled - began
             seconds["learn"] += time.perf_counter() - sampled
-        self._gather_metrics(Episodes.join(finished), self.env_steps - first, seconds)
+        self._gather_metrics(summaries, self.env_steps - first, seconds)
 
     def _learn(self, collected: Round, span: range) -> store.Weights:
         """Gives the weights to sample with next."""
@@ -149,16 +155,21 @@ class MARLAlgorithm(AlgorithmBase):
                 return cast(store.Weights, result["weights"])
         return self.on_learner(lambda learner: learner.acting_weights(for_training=True))
 
-    def _gather_metrics(self, episodes: Episodes, steps: int, seconds: dict[str, float]) -> None:
+    def _gather_metrics(
+        self, summaries: list[Summary], steps: int, seconds: dict[str, float]
+    ) -> None:
+        episodes = Episodes.join([each.episodes for each in summaries])
         self.episodes += len(episodes)
+        self.lost_episodes += sum(each.lost_episodes for each in summaries)
+        self.evaluating.note_training(episodes)
         by_team, logged = zip(*self.learners.each(JointLearner.report), strict=True)
         self.metrics.aggregate(list(logged), key=LEARNER_RESULTS)
-        logged_by_runners = self.samplers.each(JointEnvRunner.get_metrics)
+        logged_by_runners = [each.logged for each in summaries if each.logged]
         self.metrics.aggregate(logged_by_runners, key=ENV_RUNNER_RESULTS)
         self.metrics.log_value(
             (ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME), steps, reduce="lifetime_sum"
         )
-        self._latest |= _in_rllib_terms(episodes)
+        self._latest |= in_rllib_terms(episodes)
         self._report = {
             "env_steps": self.env_steps,
             "episodes": self.episodes,
@@ -180,46 +191,39 @@ class MARLAlgorithm(AlgorithmBase):
         result: dict[str, Any] = super().step()
         ended = before < self.last_step <= self.env_steps
         due = ended or before // plan.evaluate_every < self.env_steps // plan.evaluate_every
-        if due and plan.evaluation_episodes and not self.config.evaluation_interval:
+        if plan.evaluation_episodes and not self.config.evaluation_interval:
             began = time.perf_counter()
-            result[EVALUATION_RESULTS] = self.evaluate()
-            result["system/evaluate_seconds"] = time.perf_counter() - began
+            if scores := self.evaluating.after_iteration(due, final=ended):
+                result[EVALUATION_RESULTS] = scores
+            if due:
+                result["system/evaluate_seconds"] = time.perf_counter() - began
         for name in list(result.get(EVALUATION_RESULTS, {})):
             if name != ENV_RUNNER_RESULTS:
                 result[f"{EVALUATION_RESULTS}/{name}"] = result[EVALUATION_RESULTS].pop(name)
         result[ENV_RUNNER_RESULTS].update(self._latest)
         done = self.config.steps is not None and self.env_steps >= self.last_step
         interrupted = self.stop_request.made() and not done
-        return {**result, **self._report, "done": done or interrupted, "interrupted": interrupted}
+        ending = {"done": done or interrupted, "interrupted": interrupted}
+        return result | self._report | self._simulators_work() | ending
+
+    def _simulators_work(self) -> dict[str, int]:
+        if self.plan.batched:
+            return {}
+        others = {"probe_steps": self.probe_steps, "evaluation_steps": self.evaluating.steps_taken}
+        counts = {"simulator_steps": self.env_steps + sum(others.values()), **others}
+        if self.lost_episodes:
+            counts["lost_episodes"] = self.lost_episodes
+        return {f"system/{name}": count for name, count in counts.items()}
 
     @as_we_need_them()
     def evaluate(self, parallel_train_future: Any = None) -> dict[str, Any]:
         """Scores the greedy policy. RLlib's own evaluation needs episode objects."""
-        hooks = Hooks(self.config, self.callbacks)
-        hooks.call("on_evaluate_start", algorithm=self, metrics_logger=self.metrics)
-        weights = self.on_learner(lambda learner: learner.acting_weights())
-        episodes = self.env_runner.evaluate(weights)
-        if not len(episodes):
-            warnings.warn("No episode ended within an evaluation's steps.", stacklevel=1)
-        if episodes.cut.any() and self.plan.finds_episode_steps:
-            doubt(
-                f"Evaluation cuts episodes after {int(episodes.lengths[episodes.cut].max()):,} "
-                "steps, because they seem endless, so its scores are not of whole episodes. Set "
-                "evaluation.max_episode_steps to choose the limit."
-            )
-        steps = self.plan.evaluation_steps or int(episodes.lengths.sum())
-        counts = {NUM_EPISODES: len(episodes), NUM_ENV_STEPS_SAMPLED: steps}
-        metrics = {
-            **return_metrics(episodes, self.plan, evaluating=True),
-            ENV_RUNNER_RESULTS: _in_rllib_terms(episodes) | counts,
-        }
-        hooks.call(
-            "on_evaluate_end",
-            algorithm=self,
-            metrics_logger=self.metrics,
-            evaluation_metrics=metrics,
-        )
-        return metrics
+        return self.evaluating.now(self.plan.evaluation_episodes or 10)
+
+    def cleanup(self) -> None:
+        if hasattr(self, "evaluating"):
+            self.evaluating.close()
+        super().cleanup()
 
     @as_we_need_them()
     def get_module(self, module_id: str | None = None) -> Any:
@@ -279,13 +283,3 @@ class MARLAlgorithm(AlgorithmBase):
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
         self.env_steps, self.episodes = state.get("progress", (self.env_steps, self.episodes))
-
-
-def _in_rllib_terms(episodes: Episodes) -> dict[str, float]:
-    """RLlib's `episode_return_mean` is the sum over all agents."""
-    if not len(episodes):
-        return {}
-    return {
-        EPISODE_RETURN_MEAN: float(episodes.returns.sum(1).mean()),
-        EPISODE_LEN_MEAN: float(episodes.lengths.float().mean()),
-    }

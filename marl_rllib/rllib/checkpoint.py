@@ -28,6 +28,7 @@ def capture(
     Without `episodes`, the runners are left alone, and so may be busy or broken.
     """
     learners = algorithm.learners
+    episodes &= algorithm.plan.findings.resumes_exactly  # else there is nothing to wait for
     parts: dict[str, list[bytes | None]] = {
         "runner": algorithm.samplers.each(JointEnvRunner.save_episodes) if episodes else [],
         "learner": [*learners.each(lambda learner: learner.league.save())],
@@ -42,13 +43,23 @@ def capture(
     shards = replay_pieces.save(learners, pieces) if replay else []
     if isinstance(replay, PieceFolder):
         replay_pieces.remember(learners, shards)
-    facts = {"env_steps": algorithm.env_steps, "episodes": algorithm.episodes}
+    facts = {
+        "env_steps": algorithm.env_steps,
+        "episodes": algorithm.episodes,
+        "probe_steps": algorithm.probe_steps,
+        "evaluation_steps": algorithm.evaluating.steps_taken,
+        "lost_episodes": algorithm.lost_episodes,
+    }
     return Checkpoint({**facts, "layout": _layout(algorithm)}, files, shards, pieces)
 
 
 def restore(algorithm: "MARLAlgorithm", checkpoint: Checkpoint) -> None:
-    steps = algorithm.env_steps = checkpoint.facts["env_steps"]
-    algorithm.episodes, algorithm.sampling = checkpoint.facts["episodes"], None
+    algorithm.forget_work_under_way()
+    facts = checkpoint.facts
+    steps = algorithm.env_steps = facts["env_steps"]
+    algorithm.episodes, algorithm.lost_episodes = facts["episodes"], facts.get("lost_episodes", 0)
+    algorithm.probe_steps = algorithm.plan.findings.steps_taken + facts.get("probe_steps", 0)
+    algorithm.evaluating.steps_taken = facts.get("evaluation_steps", 0)
     saved, learners = checkpoint.numbered("learner"), algorithm.learners
     shards, pieces = checkpoint.replay, checkpoint.pieces
     if checkpoint.format <= 2:
@@ -131,7 +142,7 @@ class Carried(NamedTuple):
         else:
             fresh = capture(algorithm, replay=False)
             fresh.facts.update(
-                {key: self.checkpoint.facts[key] for key in ("env_steps", "episodes")}
+                {key: self.checkpoint.facts[key] for key in fresh.facts if key != "layout"}
             )
             restore(algorithm, fresh)
         return notices

@@ -37,7 +37,7 @@ from marl_rllib.rllib.supported import FIXED, refusal, unsupported
 # Keys that Tune adds, and RLlib's second names for its own attributes.
 _OTHER_KEYS = {"callbacks", "create_env_on_driver", "custom_eval_function", "framework", "input"}
 _EVALUATED = {"env": "id", "env_config": "kwargs", "explore": "sample"}  # of evaluation_config
-OWN_RESOURCES = {"memory_gib", "compile", "cuda_graphs", "bf16"}
+OWN_RESOURCES = {"processes", "memory_gib", "compile", "cuda_graphs", "bf16"}
 
 
 def _why_unpicklable(value: Any) -> str:
@@ -89,7 +89,8 @@ class MARLConfig(AlgorithmConfig):
         self.cuda_graphs: bool | None = None
         self.bf16 = False
         self.burn_in: int | None = None
-        self.overlap = False
+        self.overlap: bool | None = None
+        self.processes: int | None = None
         self.greedy_evaluation: dict[str, Any] = {}
         self.team_settings: dict[str, Any] = {}
         self.plan: Plan | None = None  # set by the Algorithm, on its own copy
@@ -119,7 +120,7 @@ class MARLConfig(AlgorithmConfig):
         return self
 
     def resources(self, **kwargs: Any) -> Self:
-        """Also takes the experiment file's `memory_gib`, `compile`, `cuda_graphs` and `bf16`."""
+        """Also takes a file's `processes`, `memory_gib`, `compile`, `cuda_graphs` and `bf16`."""
         for name in OWN_RESOURCES & kwargs.keys():
             setattr(self, name, kwargs.pop(name))
         super().resources(**kwargs)

@@ -1,8 +1,8 @@
 """How rows get from runners to learners. Between remote ones they never enter the driver."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import ray
@@ -10,9 +10,7 @@ import torch
 
 from marl_rllib.data.batch import Batch, join
 from marl_rllib.games.game import Episodes
-from marl_rllib.policy.store import Weights
 from marl_rllib.rllib.runner import JointEnvRunner
-from marl_rllib.rllib.workers import Workers
 
 
 @dataclass(eq=False)
@@ -40,41 +38,53 @@ class Share(Mapping[str, Batch]):
 
 
 @dataclass(frozen=True)
-class Round:
-    """One collection of every runner."""
+class Summary:
+    """What the driver needs to know of one runner's collection."""
 
-    shares: list[Share]  # by learner
     episodes: Episodes
     env_steps: int
+    row_steps: int
+    seconds: float
+    lost_episodes: int
+    logged: dict[str, Any]  # by callbacks
 
 
-def start_round(
-    runners: Workers[JointEnvRunner], learners: int, weights: Weights, env_steps: int
-) -> Callable[[], Round]:
-    """The function returned waits for it."""
-    sent = ray.put(weights) if runners.are_remote else weights
-    call = partial(_sample, sent, env_steps, learners)
-    wait, parts = runners.start_with_parts(call, learners)
+@dataclass(frozen=True)
+class Round:
+    """One collection of each runner that is on time, and of any other that has one ready."""
 
-    def finish() -> Round:
-        episodes, counts, lengths = zip(*wait(), strict=True)
-        shares = [Share(each, max(lengths)) for each in zip(*parts, strict=True)]
-        return Round(shares, Episodes.join(episodes), sum(counts))
+    summaries: list[Summary]
+    shares: list[Share]  # by learner
 
-    return finish
+    @classmethod
+    def of(cls, summaries: list[Summary], parts: Sequence[Sequence[Any]]) -> "Round":
+        longest = max(each.row_steps for each in summaries)
+        return cls(summaries, [Share(each, longest) for each in zip(*parts, strict=True)])
+
+    @cached_property
+    def episodes(self) -> Episodes:
+        return Episodes.join([each.episodes for each in self.summaries])
+
+    @property
+    def env_steps(self) -> int:
+        return sum(each.env_steps for each in self.summaries)
 
 
-def _sample(weights: Any, env_steps: int, learners: int, runner: JointEnvRunner) -> list[Any]:
-    """What the driver needs to know, and then the rows for each learner."""
+def sample(
+    weights: Any, env_steps: int, last: bool, learners: int, runner: JointEnvRunner
+) -> list[Any]:
+    """A Summary, and then the rows for each learner."""
     weights = ray.get(weights) if isinstance(weights, ray.ObjectRef) else weights
-    sample = runner.sample(weights=weights, env_steps=env_steps)
-    first = next(iter(sample.batches.values()))
-    summary = sample.episodes, sample.env_steps, first.steps
+    found = runner.sample(weights=weights, env_steps=env_steps, last=last)
+    first = next(iter(found.batches.values()))
+    lost, logged = runner.newly_lost_episodes(), runner.get_metrics()
+    summary = Summary(found.episodes, found.env_steps, first.steps, found.seconds, lost, logged)
     if learners == 1:
-        return [summary, sample.batches]
+        return [summary, found.batches]
     # All runners' rows are dealt out in turn, as if they had been joined.
-    runners, index = max(runner.config.num_env_runners, 1), max(runner.worker_index - 1, 0)
-    before = sum(len(range(each, runner.plan.copies, runners)) for each in range(index))
+    plan, runners = runner.plan, max(runner.config.num_env_runners, 1)
+    earlier = range(max(runner.worker_index - 1, 0))
+    before = plan.rows_per_collection * sum(len(range(it, plan.copies, runners)) for it in earlier)
     dealt = (before + torch.arange(first.rows)) % learners
     chosen = ((dealt == each).nonzero()[:, 0] for each in range(learners))
-    return [summary, *({t: rows.take(it) for t, rows in sample.batches.items()} for it in chosen)]
+    return [summary, *({t: rows.take(it) for t, rows in found.batches.items()} for it in chosen)]

@@ -1,6 +1,7 @@
 """One RLModule per team. All acting and every loss goes through its forward methods."""
 
 from collections.abc import Mapping
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, Self
 
@@ -26,6 +27,7 @@ from marl_rllib.seeds import seeded_globals
 from marl_rllib.trees import map_tensors
 
 ACTION_MASK = "action_mask"
+_RUNNERS_GENERATOR = ContextVar[torch.Generator | None]("while a runner acts", default=None)
 # Every RLModule warns that a class which RLlib itself builds is deprecated, unless this was said.
 log_once("RLModule(config=[RLModuleConfig object])")
 
@@ -42,7 +44,6 @@ class TeamModule(TorchRLModule, InferenceOnlyAPI):
     def __init__(self, *, model_config: dict[str, Any], **kwargs: Any) -> None:
         with seeded_globals(model_config["plan"].seed, "module", model_config["team"]):
             super().__init__(model_config=model_config, **kwargs)
-        self._generators: list[torch.Generator] = []  # the runner's, while it acts
         # What a subclass added joins the policy, and so is trained, sent to runners and saved.
         extra = nn.Module()
         for name, part in [*self.named_children(), *self.named_parameters(recurse=False)]:
@@ -87,11 +88,11 @@ class TeamModule(TorchRLModule, InferenceOnlyAPI):
         batch = {name: each for name, each in vars(seen).items() if each is not None}
         batch[ACTION_MASK] = batch.pop("legal")
         batch[Columns.STATE_IN] = vars(memory)
-        self._generators.append(generator)
+        token = _RUNNERS_GENERATOR.set(generator)
         try:
             output = (self.forward_exploration if explore else self.forward_inference)(batch)
         finally:
-            self._generators.pop()
+            _RUNNERS_GENERATOR.reset(token)
         actions, after = output[Columns.ACTIONS], output.get(Columns.STATE_OUT) or {}
         for name in after.keys() - vars(memory).keys():
             raise InputError(
@@ -104,7 +105,7 @@ class TeamModule(TorchRLModule, InferenceOnlyAPI):
 
     @torch.no_grad()
     def _forward(self, batch: Any, explore: bool = False, **kwargs: Any) -> dict[str, Any]:
-        if not self._generators:  # a caller other than a runner may give arrays
+        if (generator := _RUNNERS_GENERATOR.get()) is None:  # another caller may give arrays
             batch = map_tensors(torch.as_tensor, dict(batch))
         obs, policy, state = batch[Columns.OBS], self.policy, batch.get(Columns.STATE_IN) or {}
         if obs.shape[1:] != (policy.spec.size, policy.spec.obs_size):
@@ -112,9 +113,7 @@ class TeamModule(TorchRLModule, InferenceOnlyAPI):
                 f"obs: should be [copies, {policy.spec.size} agents, {policy.spec.obs_size} "
                 f"values] (got {list(obs.shape)})"
             )
-        if self._generators:
-            generator = self._generators[-1]
-        else:
+        if generator is None:
             generator = torch.Generator(obs.device)
             generator.manual_seed(int(torch.randint(2**62, ())))
         if len(state) < len(Memory.__dataclass_fields__):

@@ -1,7 +1,7 @@
 """The EnvRunner: many copies of the environment in, dense rows out."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import ray
 import torch
@@ -18,6 +18,7 @@ from marl_rllib.envs.faults import already_told
 from marl_rllib.envs.loading.lookup import Seat
 from marl_rllib.envs.loading.make import make_env
 from marl_rllib.envs.protocol import BatchedEnv
+from marl_rllib.envs.python.env import PythonEnv
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.games.game import Episodes
 from marl_rllib.planning.plan import Plan
@@ -27,8 +28,10 @@ from marl_rllib.rllib.callbacks import Episode, Hooks
 from marl_rllib.rllib.module import team_spaces
 from marl_rllib.rllib.relay import Relay
 from marl_rllib.seeds import seed_globals
-from marl_rllib.training.collector import Collector, Sample
+from marl_rllib.training.captured_collector import make_collector
 from marl_rllib.training.evaluation import Evaluator
+from marl_rllib.training.paced.source import PacedSource
+from marl_rllib.training.source import Players, RowSource, Sample
 
 
 def usable_device(config: AlgorithmConfig, gpus: float) -> torch.device:
@@ -36,6 +39,11 @@ def usable_device(config: AlgorithmConfig, gpus: float) -> torch.device:
     if gpus:
         require_usable(try_gpu(get_device(config, gpus) if torch.cuda.is_available() else "cuda"))
     return torch.device(get_device(config, gpus))
+
+
+def _players_of(module: Any) -> Players:
+    policies = {team: each.policy for team, each in module.items()}
+    return Players(policies, {team: each.act for team, each in module.items()})
 
 
 class JointEnvRunner(EnvRunner, Checkpointable):
@@ -53,20 +61,44 @@ class JointEnvRunner(EnvRunner, Checkpointable):
         self._started = False
         self._device = self._choose_device()
         self._evaluation_env: BatchedEnv | None = None
-        self._evaluator = Evaluator(self.plan)
-        self.module = config.get_multi_rl_module_spec(inference_only=True).build()
-        self._policies = {team: it.to(self._device).policy for team, it in self.module.items()}
-        self._acts = {team: module.act for team, module in self.module.items()}
+        self.source: RowSource | None = None
+        self._lost_episodes = 0
+        self.evaluator = Evaluator(self.plan)
+        self.module = self._build_module()
+        self._players = _players_of(self.module)
+        # Beside training, evaluation needs weights of its own.
+        beside = self.plan.paced and not self.worker_index
+        self._evaluated = self._new_players() if beside else self._players
         seed_globals(self.plan.seed, "process", self.worker_index)
-        if self.worker_index or not config.num_env_runners:
-            runners, index = max(config.num_env_runners, 1), max(self.worker_index - 1, 0)
-            copies = len(range(index, self.plan.copies, runners))
-            self.env = self._make_env(self.plan.env, copies, self.worker_index)
-            try:
-                self.collector = Collector(self.plan, self.env, self._policies, index, self._acts)
-            except BaseException:
-                self.stop()
-                raise
+        try:
+            if self.worker_index or not config.num_env_runners:
+                self.source = self._make_source()
+            if beside and self.plan.evaluation_episodes:  # its processes start with training's
+                self._open_evaluation_env()
+        except BaseException:
+            self.stop()
+            raise
+
+    def _build_module(self) -> Any:
+        module = self.config.get_multi_rl_module_spec(inference_only=True).build()
+        for each in module.values():
+            each.to(self._device)
+        return module
+
+    def _new_players(self) -> Players:
+        return _players_of(self._build_module())
+
+    def _make_source(self) -> RowSource:
+        plan, runners = self.plan, max(self.config.num_env_runners, 1)
+        index = max(self.worker_index - 1, 0)
+        copies = len(range(index, plan.copies, runners))
+        processes = max(len(range(index, plan.processes, runners)), 1) if plan.processes else 0
+        self.env = self._make_env(plan.env, copies, self.worker_index, processes)
+        if plan.paced:
+            return PacedSource(
+                plan, cast(PythonEnv, self.env), self._players, index, self._new_players
+            )
+        return make_collector(plan, self.env, self._players, index)
 
     def _choose_device(self) -> torch.device:
         """A batched environment shares the learner's GPU when all is in one process."""
@@ -76,9 +108,11 @@ class JointEnvRunner(EnvRunner, Checkpointable):
             gpus = config.num_gpus_per_learner
         return usable_device(config, gpus if self.plan.batched else 0)
 
-    def _make_env(self, settings: EnvSettings, copies: int, worker_index: int) -> BatchedEnv:
+    def _make_env(
+        self, settings: EnvSettings, copies: int, worker_index: int, processes: int
+    ) -> BatchedEnv:
         seat = Seat(worker_index, self.config.num_env_runners or 0)
-        env = make_env(settings, copies, self._device, seat)
+        env = make_env(settings, copies, self._device, seat, processes)
         context = EnvContext(settings.kwargs, self.worker_index, num_workers=self.num_workers)
         self._hooks.call("on_environment_created", **self._context, env=env, env_context=context)
         return env
@@ -88,19 +122,24 @@ class JointEnvRunner(EnvRunner, Checkpointable):
         return {"env_runner": self, "metrics_logger": self.metrics}
 
     def load(self, weights: Weights | None) -> None:
-        for team, state in (weights or {}).items():
-            self._policies[team].load_state_dict(state)
+        self._players.load(weights or {})
 
     def sample(
-        self, *, weights: Weights | None = None, env_steps: int = 0, **kwargs: Any
+        self,
+        *,
+        weights: Weights | None = None,
+        env_steps: int = 0,
+        last: bool = False,
+        **kwargs: Any,
     ) -> Sample:
         """One collection. Weights come with the call, because sync_weights may skip a runner."""
+        assert self.source
         self.load(weights)
         if env_steps and not self._started:  # it replaces a dead runner, or the run was resumed
             seed_globals(self.plan.seed, "process", self.worker_index, env_steps)
-            self.collector.restart(env_steps)
+            self.source.restart(env_steps)
         self._started = True
-        sample = self.collector.collect()
+        sample = self.source.collect(last)
         if self._hooks["on_episode_end"]:
             self._announce(sample.episodes)
         self._hooks.call("on_sample_end", **self._context, samples=sample)
@@ -108,13 +147,20 @@ class JointEnvRunner(EnvRunner, Checkpointable):
             sample.batches = {team: b.to(torch.device("cpu")) for team, b in sample.batches.items()}
         return sample
 
+    def newly_lost_episodes(self) -> int:
+        """Since the last call."""
+        before = self._lost_episodes
+        self._lost_episodes = sum(it.lost_episodes for it in (self.env, self._evaluation_env) if it)
+        return self._lost_episodes - before
+
     def save_episodes(self) -> bytes | None:
-        return self.collector.save() if self._started else None
+        return self.source.save() if self.source and self._started else None
 
     def load_episodes(self, saved: bytes | None, env_steps: int) -> None:
+        assert self.source
         self._started = saved is not None
         if saved is not None:
-            self.collector.load(saved, env_steps)
+            self.source.load(saved, env_steps)
 
     def _announce(self, episodes: Episodes) -> None:
         columns = (episodes.returns.tolist(), episodes.lengths.tolist(), episodes.copy.tolist())
@@ -128,22 +174,35 @@ class JointEnvRunner(EnvRunner, Checkpointable):
                 rl_module=self.module,
             )
 
-    def evaluate(self, weights: Weights) -> Episodes:
-        """Greedy play in copies of its own, from the same starts each time."""
-        self.load(weights)
+    def _open_evaluation_env(self) -> BatchedEnv:
         plan = self.plan
         if self._evaluation_env is None:
-            settings = plan.evaluation_env or plan.env
-            unused = 0 if self.config.num_env_runners else 1  # the index that no sampler has
-            self._evaluation_env = self._make_env(settings, plan.evaluation_copies, unused)
-        policies = regrouped(self._policies, self._evaluation_env.spec, "evaluation.env")
+            copies = plan.evaluation_copies
+            processes = 1 if plan.paced else min(plan.processes, copies)
+            self._evaluation_env = self._make_env(
+                plan.findings.evaluation_env or plan.env,
+                copies,
+                0 if self.config.num_env_runners else 1,  # the index that no sampler has
+                copies if plan.evaluates_copy_by_copy else processes,
+            )
+        return self._evaluation_env
+
+    def ready_to_evaluate(self, weights: Weights, final: bool) -> tuple[list[BatchedEnv], Players]:
+        """Evaluation has copies of its own. For the `final` one, training's help if they can."""
+        plan, env, own = self.plan, self._open_evaluation_env(), self._evaluated
+        own.load(weights)
+        policies = regrouped(own.policies, env.spec, "evaluation.env")
         # An RLModule is for one size of team.
         acts = {
-            team: self._acts[team] if policy is self._policies[team] else policy.step
+            team: own.acts[team] if own.acts and policy is own.policies[team] else policy.step
             for team, policy in policies.items()
         }
-        policies = {team: policy.to(self._device) for team, policy in policies.items()}
-        return self._evaluator.play(self._evaluation_env, policies, acts)
+        envs = list(env.by_group()) if plan.evaluates_copy_by_copy else [env]
+        idle = final and plan.evaluates_copy_by_copy and not plan.findings.evaluation_env
+        if idle and self.env and self.source:
+            self.source.close()
+            envs, self._started = [*envs, *self.env.by_group()], False
+        return envs, Players({team: it.to(self._device) for team, it in policies.items()}, acts)
 
     def apply(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Lets an error reach the caller. RLlib's would log it on the worker, and exit."""
@@ -182,6 +241,8 @@ class JointEnvRunner(EnvRunner, Checkpointable):
         return (), {"config": self.config}
 
     def stop(self) -> None:
+        if self.source:
+            self.source.close()
         envs = (self.env, self._evaluation_env)
         self.env = self._evaluation_env = None
         for env in filter(None, envs):

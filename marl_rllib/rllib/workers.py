@@ -38,15 +38,11 @@ class Workers(Generic[Worker]):
         return partial(_results, started)
 
     def start_with_parts(
-        self, call: Callable[[Worker], list[Any]], parts: int
-    ) -> tuple[Callable[[], list[Any]], list[list[Any]]]:
-        """On all. `call` gives a result and then `parts`, of which remote ones stay references."""
-        if not self._remote:
-            result, *rest = call(self._local)
-            return lambda: [result], [rest]
+        self, index: int, call: Callable[[Worker], list[Any]], parts: int
+    ) -> list[Any]:
+        """On one remote worker. `call` gives a result and then `parts`, as the references do."""
         options = {"max_task_retries": self._retries, "num_returns": 1 + parts}
-        started = [actor.apply.options(**options).remote(call) for actor in self._remote]
-        return partial(_results, [each[0] for each in started]), [each[1:] for each in started]
+        return list(self._remote[index].apply.options(**options).remote(call))
 
     def each(self, call: Callable[[Worker], Result]) -> list[Result]:
         return self.start([call] * len(self))()

@@ -152,7 +152,7 @@ class FreshBuffer(Buffer):
     def batches(self, fresh: Batch, span: range) -> Iterator[Batch]:
         self._gathered.append(self._of_some_agents(fresh) if self._samples_agents else fresh)
         # Episodes' ends count too, so that every batch has the same number of collections.
-        self._steps += max(len(span), self._plan.copies * self._plan.row_steps)
+        self._steps += max(len(span), self._plan.collection_steps)
         if self._steps < (self._settings.batch_steps or 0):
             return
         batch, self._gathered, self._steps = join(self._gathered), [], 0

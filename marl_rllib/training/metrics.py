@@ -57,7 +57,7 @@ def mirrors_results(episodes: Episodes, plan: Plan) -> dict[str, list[float]]:
     for name, team in plan.teams.items():
         if team.given.same_as and team.given.snapshots.weighting != "uniform":
             sides = plan.teams[team.given.same_as].spec, team.spec
-            scores = standings(episodes, plan.spec, sides, plan.won_by_survival)
+            scores = standings(episodes, plan.spec, sides, plan.findings.won_by_survival)
             found[name] = first_teams_results(scores).tolist()
     return found
 
@@ -110,7 +110,9 @@ def return_metrics(episodes: Episodes, plan: Plan, evaluating: bool = False) -> 
         metrics |= {f"{name}/{statistic}": value for statistic, value in summary(values).items()}
         metrics[f"{name}/per_step"] = metrics[f"{name}/mean"] / steps
     has_winner = plan.env.win_by != "nobody"
-    for name, by_team in contest(episodes, spec, teams, plan.won_by_survival, has_winner).items():
+    for name, by_team in contest(
+        episodes, spec, teams, plan.findings.won_by_survival, has_winner
+    ).items():
         metrics |= {f"{name}/{team}": value for team, value in by_team.items()}
     for name, values in reported_info(episodes).items():
         metrics[f"info/{name}"] = float(values.double().mean())

@@ -33,6 +33,8 @@ class Rows:
         self._move = time.new_full((len(time), length + 1), blank).scatter_(1, time, order)[:, :-1]
         self.played = self._move < blank
         self.valid = self.played & (self._move >= len(old))
+        if any(move.lost is not None for move in moves):
+            self.valid &= ~self.steps([~everyone if it.lost is None else it.lost for it in moves])
         self.reward = self.steps([move.reward for move in moves])
         self.terminated = self.steps([move.terminated for move in moves])
         self.truncated = self.steps([move.truncated for move in moves])

@@ -5,16 +5,18 @@ from contextlib import closing
 import pytest
 
 from marl_rllib.envs.loading.make import make_env
+from marl_rllib.games.episodes import play_episodes
 from marl_rllib.policy.team import RandomPolicy
-from marl_rllib.training.evaluation import Evaluator, play_episodes
+from marl_rllib.training.evaluation import Evaluator
 from marl_rllib.training.metrics import return_metrics
+from marl_rllib.training.source import Players
 from tests.support.cues import Cues, cues
 from tests.support.making import rig
 from tests.support.quirks import settings
 
 
 def evaluated(rounds, monkeypatch, **evaluation):
-    monkeypatch.setattr("marl_rllib.planning.planner.TRAINING_EVALUATION_STEPS", 20)
+    monkeypatch.setattr("marl_rllib.planning.evaluations.CUT_STEPS", 20)
     monkeypatch.setattr("marl_rllib.training.evaluation.LEAST_PATIENCE", 400)
     env = cues(
         rounds=rounds, pay=lambda self, right: dict.fromkeys(right, 5.0 * (self.time == rounds))
@@ -22,7 +24,7 @@ def evaluated(rounds, monkeypatch, **evaluation):
     made = rig("iql", env, trial={"steps": 1_000, "evaluation": {"episodes": 2, **evaluation}})
     policy = made.method.policy
     with closing(make_env(made.plan.env, 2)) as copies:
-        episodes = Evaluator(made.plan).play(copies, {"team": policy}, {"team": policy.step})
+        episodes, _ = Evaluator(made.plan).play([copies], Players({"team": policy}), 2)
     metrics = return_metrics(episodes, made.plan)
     return metrics["return/mean"], metrics["episode_steps"], metrics.get("cut_fraction")
 

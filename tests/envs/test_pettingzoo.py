@@ -179,8 +179,8 @@ def test_a_broken_contract_is_named_before_training(method, broken, message):
 )
 def test_a_state_is_used_if_it_can_be_and_else_the_reason_is_given(state, size, reason):
     made = rig("qmix", type("Stated", (Skirmish,), {"state": state}))
-    assert made.batch().state.shape[-1] == size and made.plan.no_state.startswith(reason)
-    assert bool(made.plan.no_state) == bool(reason)
+    assert made.batch().state.shape[-1] == size and made.plan.findings.no_state.startswith(reason)
+    assert bool(made.plan.findings.no_state) == bool(reason)
 
 
 def test_with_no_legal_action_the_first_is_taken():

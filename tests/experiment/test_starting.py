@@ -14,6 +14,7 @@ from marl_rllib.experiment.starting import initial_weights
 from marl_rllib.policy import store
 from marl_rllib.policy.store import SavedPolicy
 from marl_rllib.training.collector import Collector
+from marl_rllib.training.source import Players
 from tests.support.making import shake
 
 CUE = {"id": "tests.support.envs:Cue"}
@@ -40,7 +41,7 @@ def source(folder, algorithm, env=CUE, **keys):
 
 def assert_computes_as(folder, experiment, plan):
     policies = {name: team.build_policy() for name, team in plan.teams.items()}
-    batches = Collector(plan, make_env(plan.env, plan.copies), policies).collect().batches
+    batches = Collector(plan, make_env(plan.env, plan.copies), Players(policies)).collect().batches
     for name, weights in initial_weights(experiment, plan).items():
         method, before = plan.build_method(name), SavedPolicy.open(folder).policies[name]
         method.start_from(weights)

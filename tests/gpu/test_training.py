@@ -45,7 +45,7 @@ def assert_alike(first, second, exactly):
 def graphs_of(trainer):
     """The numbers of graphs of a collection, and of each team's update."""
     updaters = trainer.on_learner(lambda learner: learner.updaters.values())
-    holders = [trainer.env_runner.collector, *updaters]
+    holders = [trainer.env_runner.source, *updaters]
     return [len(each._graph.graphs) if each._graph else 0 for each in holders]
 
 

@@ -11,8 +11,10 @@ from marl_rllib.planning.plan import Plan
 from marl_rllib.planning.planner import make_plan
 from marl_rllib.planning.settings import TrialSettings
 from marl_rllib.rllib.classes import config_class
+from marl_rllib.training.captured_collector import make_collector
 from marl_rllib.training.collector import Collector
 from marl_rllib.training.league import League
+from marl_rllib.training.source import Players
 from marl_rllib.training.updater import Updater
 from tests.support.envs import Skirmish
 
@@ -75,6 +77,7 @@ def updater_of(team, method, plan):
 
 def rig(algorithm, env=Skirmish, kwargs=None, trial=None, seed=0, **settings):
     trial = {"env": {"id": env, "kwargs": kwargs}, "resources": {"envs": 5}, **(trial or {})}
+    trial["resources"] = {"processes": 0, **trial["resources"]}
     plan = make_plan(
         TrialSettings.parse(trial), {"name": algorithm, "hidden": [8], **settings}, seed
     )
@@ -85,7 +88,12 @@ def rig(algorithm, env=Skirmish, kwargs=None, trial=None, seed=0, **settings):
     for name, method in methods.items():
         method.policy.head.exploration.fill_(0.3)
         policies[name] = method.policy
-    return Rig(plan, methods, league, Collector(plan, make_env(plan.env, plan.copies), policies))
+    return Rig(
+        plan,
+        methods,
+        league,
+        make_collector(plan, make_env(plan.env, plan.copies), Players(policies)),
+    )
 
 
 @torch.no_grad()

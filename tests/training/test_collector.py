@@ -4,9 +4,10 @@ import torch
 from marl_rllib.envs.loading.make import make_env
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.errors import InputError, NonFiniteError
+from marl_rllib.games.episodes import play_episodes
 from marl_rllib.policy.team import RandomPolicy
 from marl_rllib.training.collector import Collector
-from marl_rllib.training.evaluation import play_episodes
+from marl_rllib.training.source import Players
 from marl_rllib.trees import map_tensors
 from tests.support.envs import Faulty, Skirmish
 from tests.support.making import rig
@@ -99,7 +100,7 @@ def test_runs_and_runners_share_no_stream():
         made = rig("qmix", "batched/simple_spread", seed=seed)
         for runner in range(3):
             env = make_env(made.plan.env, 5)
-            game = Collector(made.plan, env, {made.team: made.method.policy}, runner).game
+            game = Collector(made.plan, env, Players({made.team: made.method.policy}), runner).game
             starts |= {game.policy.generator.initial_seed(), *env.position[:, 0, 0].tolist()}
     assert len(starts) == 3 * 3 * 6
 

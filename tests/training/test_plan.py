@@ -35,4 +35,4 @@ def test_the_plan_repeats_for_an_environment_that_uses_the_global_generator():
             return super().reset(seed=random.randrange(10**6))
 
     plans = [rig("vdn", Careless, {"limit": 60}).plan for _ in range(4)]
-    assert len({(plan.row_steps, plan.time_limit) for plan in plans}) == 1
+    assert len({(plan.row_steps, plan.findings.played.time_limit) for plan in plans}) == 1

@@ -69,7 +69,7 @@ def noisy_spread():
 
 
 def test_turns_are_taken_directly_only_where_that_changes_nothing():
-    assert not rig("iql", noisy_spread).plan.by_turns
+    assert not rig("iql", noisy_spread).plan.findings.by_turns
     direct, plain = (
         rig(
             "qmix",
@@ -79,6 +79,8 @@ def test_turns_are_taken_directly_only_where_that_changes_nothing():
         )
         for steps in ("1M", 100)
     )
-    assert [each.collector.game.env.simulators[0].by_turns for each in (direct, plain)] == [1, 0]
+    assert [
+        each.collector.game.env.groups[0].copies.simulators[0].by_turns for each in (direct, plain)
+    ] == [1, 0]
     for _ in range(3):
         map_tensors(torch.testing.assert_close, direct.batch(), plain.batch())

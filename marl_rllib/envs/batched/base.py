@@ -42,8 +42,13 @@ def number(name: str, value: Any, least: float, most: float) -> float:
 class FixedLengthEnv(BatchedEnv):
     """Episodes of `length` steps, in which every agent lives throughout and may take any action."""
 
+    has_fixed_length = True
     terminates = False  # whether the last step is the task's end, or only a time limit
     ends_early = False  # whether _ended() may end an episode sooner
+
+    def __init_subclass__(cls) -> None:
+        """A user's class may keep anything in Python, even if it derives from one of ours."""
+        cls.is_built_in = cls.__module__.startswith(str(__package__))
 
     def __init__(self, spec: EnvSpec, length: int, copies: int, device: torch.device) -> None:
         self.spec, self.length, self.copies, self.device = spec, length, copies, device

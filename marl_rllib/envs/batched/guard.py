@@ -21,6 +21,8 @@ from marl_rllib.torch_defaults import as_the_user_left_them
 class Guarded(BatchedEnv):
     """So the environment may reuse its tensors, and leave out those that it has no use for."""
 
+    is_users_own = True
+
     def __init__(self, env: Any, copies: int, device: torch.device, settings: EnvSettings) -> None:
         self._masks, self._gradients = settings.masks, Gradients(env)
         self._observed = torch.float32

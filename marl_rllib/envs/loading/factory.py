@@ -4,6 +4,7 @@ import importlib
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -21,6 +22,7 @@ from marl_rllib.envs.loading.lookup import (
     makers_of,
 )
 from marl_rllib.envs.loading.values import as_typed, doubt_python_text, own_copy
+from marl_rllib.envs.python.copies import Copies
 from marl_rllib.envs.python.lists import SMAC, Gymnasium
 from marl_rllib.envs.python.pettingzoo import Parallel, Restorable
 from marl_rllib.envs.python.rllib import MultiAgent
@@ -29,6 +31,11 @@ from marl_rllib.envs.python.turns import AEC
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.suites.importing import ready_for_jax
 from marl_rllib.errors import InputError, unknown
+
+
+def build_copies(settings: EnvSettings, seat: Seat, indices: range) -> Copies:
+    seats = (seat._replace(vector_index=index) for index in indices)
+    return Copies([partial(build_simulator, settings, each) for each in seats], settings)
 
 
 @no_exit

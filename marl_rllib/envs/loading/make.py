@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack, nullcontext
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -11,14 +12,15 @@ from marl_rllib.envs.batched.base import FixedLengthEnv
 from marl_rllib.envs.batched.guard import Guarded
 from marl_rllib.envs.faults import no_exit
 from marl_rllib.envs.loading.arguments import call, parameters
-from marl_rllib.envs.loading.factory import build_simulator, is_told_its_seat
+from marl_rllib.envs.loading.factory import build_copies, is_told_its_seat
 from marl_rllib.envs.loading.kinds import OfASuite
 from marl_rllib.envs.loading.lookup import Seat, find_factory, registered
 from marl_rllib.envs.loading.reservations import reserved
 from marl_rllib.envs.protocol import BatchedEnv
-from marl_rllib.envs.python.copies import Copies
-from marl_rllib.envs.python.process import InProcess
-from marl_rllib.envs.python.simulator import Simulator
+from marl_rllib.envs.python.env import PythonEnv
+from marl_rllib.envs.python.groups import Group, LocalGroup
+from marl_rllib.envs.python.process import ProcessGroup
+from marl_rllib.envs.python.reliability import Reliability
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spaces.marking import marked
 from marl_rllib.envs.suites.base import SuiteEnv
@@ -30,12 +32,19 @@ from marl_rllib.torch_defaults import as_the_user_left_them
 
 @no_exit
 def make_env(
-    settings: EnvSettings, copies: int, device: torch.device | str = "cpu", seat: Seat | None = None
+    settings: EnvSettings,
+    copies: int,
+    device: torch.device | str = "cpu",
+    seat: Seat | None = None,
+    processes: int = 0,
 ) -> BatchedEnv:
-    """Builds `copies` copies for the runner in `seat`. Only a batched one can live on a GPU."""
+    """Builds `copies` copies for the runner in `seat`. Only a batched one can live on a GPU.
+
+    A Python environment's are divided among so many `processes`, or with 0 stay in this one.
+    """
     device = torch.device(device)
     with ready_for_jax(gpu=True) if device.type != "cpu" else nullcontext():
-        env = _built(settings, copies, device, seat or Seat())
+        env = _built(settings, copies, device, seat or Seat(), processes)
     try:
         env.spec = marked(env.spec, settings)
     except InputError:
@@ -47,7 +56,9 @@ def make_env(
     return env
 
 
-def _built(settings: EnvSettings, copies: int, device: torch.device, seat: Seat) -> BatchedEnv:
+def _built(
+    settings: EnvSettings, copies: int, device: torch.device, seat: Seat, processes: int
+) -> BatchedEnv:
     if is_batched(settings):
         _require_no_options(settings)
         factory = find_factory(settings)
@@ -56,7 +67,7 @@ def _built(settings: EnvSettings, copies: int, device: torch.device, seat: Seat)
             env = call(factory, settings.kwargs, "env.kwargs", copies=copies, device=device)
         return _completed(env, settings, copies, device)
     try:
-        return _IndexedCopies(settings, copies, seat)
+        return _in_python(settings, copies, seat, copies if settings.processes else processes)
     except OfASuite as found:
         suite = found.suite
     _require_no_options(settings)
@@ -64,29 +75,43 @@ def _built(settings: EnvSettings, copies: int, device: torch.device, seat: Seat)
     return _completed(env, settings, copies, device)
 
 
-class _IndexedCopies(Copies):
-    """Their worker_index is theirs alone until they are closed."""
+def _in_python(settings: EnvSettings, copies: int, seat: Seat, processes: int) -> PythonEnv:
+    reliability = Reliability(settings)
+    with ExitStack() as closing:
+        if is_told_its_seat(settings):  # its worker_index is its own until it is closed
+            seat = closing.enter_context(reserved(seat, imports.split(settings.name)[0]))
+        if processes:
+            groups = _processes(
+                settings, copies, seat, min(processes, copies), reliability, closing
+            )
+        else:
+            groups = [LocalGroup(build_copies(settings, seat, range(copies)))]
+            closing.callback(groups[0].close)
+        env = PythonEnv(groups, reliability, closing)
+    env.adjust(reseeds=bool(settings.reseed))
+    return env
 
-    def __init__(self, settings: EnvSettings, copies: int, seat: Seat) -> None:
-        self._reservation = ExitStack()
-        if is_told_its_seat(settings):
-            source = imports.split(settings.name)[0]
-            seat = self._reservation.enter_context(reserved(seat, source))
-        super().__init__(partial(_copy, settings, seat), copies, settings)
 
-    def close(self) -> None:
-        with self._reservation:
-            super().close()
-
-
-def _copy(settings: EnvSettings, seat: Seat, index: int) -> Simulator:
-    seat = seat._replace(vector_index=index)
-    if not settings.processes:
-        return build_simulator(settings, seat)
+def _processes(
+    settings: EnvSettings,
+    copies: int,
+    seat: Seat,
+    count: int,
+    reliability: Reliability,
+    closing: ExitStack,
+) -> list[Group]:
+    """They all start at once, and close at once."""
     named = isinstance(settings.id, str) and not settings.imports
     entry = registered(settings.id) if named else None
     portable = settings.model_copy(update={"id": entry or settings.id})
-    return InProcess(partial(build_simulator, portable, seat))
+    groups = []
+    for first, stop in pairwise(copies * each // count for each in range(count + 1)):
+        make = partial(build_copies, portable, seat, range(first, stop))
+        groups.append(ProcessGroup(range(first, stop), make, reliability))
+        closing.callback(groups[-1].close)
+    for group in groups:
+        closing.callback(group.ask_to_close)
+    return [*groups]
 
 
 def is_batched(settings: EnvSettings) -> bool:
@@ -97,7 +122,7 @@ def is_batched(settings: EnvSettings) -> bool:
 
 
 def _require_no_options(settings: EnvSettings) -> None:
-    for key in ("wrappers", "processes", "reseed", "max_entities", "max_agents"):
+    for key in ("wrappers", "processes", "reseed", "max_entities", "max_agents", "timeout"):
         if getattr(settings, key):
             raise InputError(f"env.{key}: {settings.name} is batched, and takes no {key}")
 

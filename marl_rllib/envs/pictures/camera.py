@@ -26,7 +26,7 @@ from marl_rllib.envs.pictures.games import Payoffs, Spins, Squeeze
 from marl_rllib.envs.pictures.grids import Field, Shelves
 from marl_rllib.envs.pictures.particles import ParticlePainter
 from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
-from marl_rllib.envs.python.copies import Copies
+from marl_rllib.envs.python.env import PythonEnv
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.errors import InputError
 
@@ -51,7 +51,11 @@ class Camera(BatchedEnv):
         self.spec, self.copies, self.device = env.spec, env.copies, env.device
         self._name, self._show, self._fresh = settings.name, show, True
         own = (
-            env.envs[0] if isinstance(env, Copies) else env.env if isinstance(env, Guarded) else env
+            env.envs[0]
+            if isinstance(env, PythonEnv)
+            else env.env
+            if isinstance(env, Guarded)
+            else env
         )
         self._own, self._painter = own, _painter_for(own)
         metadata = getattr(own, "metadata", None)
@@ -108,7 +112,7 @@ def _make_drawable(settings: EnvSettings) -> BatchedEnv:
         with suppress(InputError):  # what the arguments are passed on to may not take it
             return make_env(_with_mode(settings), 1)
     env = make_env(settings, 1)
-    if isinstance(env, Copies):
+    if isinstance(env, PythonEnv):
         with suppress(AttributeError):
             getattr(env.envs[0], "unwrapped", env.envs[0]).render_mode = MODE
     return env

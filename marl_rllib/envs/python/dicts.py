@@ -4,9 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
-from marl_rllib.envs.protocol import Observation
 from marl_rllib.envs.python.places import Places
 from marl_rllib.envs.spaces.observations import MASK_KEY, find_mask
 from marl_rllib.envs.spaces.spec import EnvSpec
@@ -22,7 +20,7 @@ class DenseObservations:
         self._shape = (spec.obs_size,)
         alike = all(codec.vector == self._shape for codec in spec.observation_codecs)
         self._in_order: list[Any] | None = [] if alike else None  # the environment's own ids
-        self._slots = spec.action_slots().numpy()
+        self._slots = spec.slots
         self._readers = {it: it.mask_reader(spec.masks) for it in dict.fromkeys(spec.action_codecs)}
         self.met_a_mask = False
         self.obs = np.zeros((copies, spec.size, spec.obs_size), np.float32)
@@ -126,15 +124,3 @@ class DenseObservations:
             index = (self._met.get(agent) or self._meet(agent))[0]
             chosen[agent] = self.decode(copy, index, actions[index])
         return chosen
-
-    def read(self, state: Any) -> Observation:
-        """A copy of everything, since these arrays are written again."""
-        return Observation(
-            obs=torch.from_numpy(self.obs.copy()),
-            state=torch.from_numpy(state.copy()),
-            legal=torch.from_numpy(self.legal.copy()),
-            alive=torch.from_numpy(self.alive.copy()),
-            acting=torch.from_numpy(self.acting.copy()),
-            waiting=torch.from_numpy(self.waiting.copy()) if self._spec.turn_based else None,
-            **self.places.read(),
-        )

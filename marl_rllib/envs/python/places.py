@@ -4,9 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from marl_rllib.errors import InputError
 
@@ -64,6 +62,6 @@ class Places:
             if array is not None:
                 array[copies] = blank
 
-    def read(self) -> dict[str, Tensor]:
+    def read(self) -> dict[str, NDArray[Any]]:
         arrays = {"position": self._position, "neighbors": self._neighbors}
-        return {name: torch.tensor(each) for name, each in arrays.items() if each is not None}
+        return {name: each.copy() for name, each in arrays.items() if each is not None}

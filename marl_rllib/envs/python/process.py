@@ -1,147 +1,173 @@
-"""A simulator in a process of its own, for those that allow one instance per process."""
+"""Copies in a process of their own, which is replaced if it crashes or hangs."""
 
+import mmap
+import os
 import pickle
-import random
 import signal
 import subprocess
 import sys
 import time
-import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing import Pipe
-from multiprocessing.connection import Connection
+from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
-from marl_rllib.envs.faults import EnvExit, doubt, gathered_doubts, no_exit
-from marl_rllib.envs.python.simulator import About, Outcome, Simulator
-from marl_rllib.envs.spaces.gymnasium_spaces import Space
-from marl_rllib.errors import InputError
+from marl_rllib.envs.faults import doubt
+from marl_rllib.envs.python.copies import Copies
+from marl_rllib.envs.python.frames import Frames, Options
+from marl_rllib.envs.python.groups import Group
+from marl_rllib.envs.python.reliability import Reliability
+from marl_rllib.envs.python.worker import Reply
+from marl_rllib.seeds import derive
 
 SECONDS_TO_CLOSE = 10
+_IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None
+_WORKER = Reply.__module__
+_START = f"import sys; sys.path[:] = sys.argv[3:]; import {_WORKER}; {_WORKER}.main()"
 
 
-class InProcess(Simulator):
-    """It is closed when the connection is, and so also if this process is killed."""
+class ProcessGroup(Group):
+    """The process ends when its connection does, and so also if this one is killed."""
 
-    def __init__(self, make: Callable[[], Simulator]) -> None:
-        self._connection, theirs = Pipe()
-        start = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as it; it.serve()"
-        command = [sys.executable, "-c", start, str(theirs.fileno()), *sys.path]
+    is_process = True
+
+    def __init__(
+        self, indices: range, make: Callable[[], Copies], reliability: Reliability
+    ) -> None:
+        super().__init__(indices)
+        self._make, self._reliability = cloudpickle.dumps(make), reliability
+        self._options = Options()
+        self._request: tuple[str, tuple[Any, ...]] | None = None  # whose reply is yet to come
+        self._launch()
+
+    def _launch(self) -> None:
+        """It builds its copies meanwhile. Observations cross in a file that both map."""
+        self.connection, theirs = Pipe()
+        self._shared_file = TemporaryFile(dir=_IN_MEMORY)  # noqa: SIM115 - until _end()
+        passed = [theirs.fileno(), self._shared_file.fileno()]
+        command = [sys.executable, "-c", _START, *map(str, passed), *sys.path]
         with theirs:
-            self._process = subprocess.Popen(
-                command, pass_fds=[theirs.fileno()], start_new_session=True
-            )
-        try:
-            self._connection.send_bytes(cloudpickle.dumps(make))
-            self._receive()
-        except BaseException:
-            self.close()
-            raise
+            self._process = subprocess.Popen(command, pass_fds=passed, start_new_session=True)
+        self._has_replied, self._knows_options = False, False
+        self._send(self._make)
 
-    def _reply(self) -> tuple[Exception | None, Any]:
-        error, result, doubts = pickle.loads(self._connection.recv_bytes())
-        for text in doubts:
-            doubt(text)
-        return error, result
+    def _send(self, message: bytes) -> None:
+        with suppress(ConnectionError):  # receive() says what happened
+            self.connection.send_bytes(message)
 
-    def _receive(self) -> Any:
+    def configure(self, options: Options) -> None:
+        """With the next request, so that nothing waits for a process that is still starting."""
+        self._options, self._knows_options = options, False
+
+    def start(self, method: str, *arguments: Any) -> None:
+        if self._request:  # an error elsewhere kept its reply from being read
+            with suppress(Exception):
+                self.finish()
+        options = None if self._knows_options else self._options
+        self._request, self._knows_options = (method, arguments), True
+        self._asked_at = time.monotonic()
+        self._send(pickle.dumps((options, method, arguments)))
+
+    def start_reset(self, copies: Sequence[int]) -> None:
+        self._reliability.episodes += len(copies)
+        super().start_reset(copies)
+
+    @property
+    def deadline(self) -> float:
+        """When the request that is under way counts as hung, by time.monotonic()."""
+        return self._asked_at + self._reliability.patience(starting=not self._has_replied)
+
+    def finish(self) -> Any:
+        while True:
+            if self.connection.poll(max(self.deadline - time.monotonic(), 0)):
+                done, result = self.receive()
+                if done:
+                    return result
+            elif self.is_hung():
+                self.restart_hung()
+
+    def receive(self) -> tuple[bool, Any]:
+        """Once the connection is readable: whether the request is done, and its result."""
         try:
-            error, result = self._reply()
+            reply = self._reply()
         except (EOFError, ConnectionError):
-            status = self._process.wait()
-            raise RuntimeError(f"The environment's process ended with status {status}.") from None
-        if error:
-            raise error
-        return result
+            self._restart(f"ended {_how(self._end())}")
+            return False, None
+        if self._has_ended(reply):
+            return False, None
+        self._request, self._has_replied = None, True
+        if reply.error:
+            raise reply.error
+        self._reliability.note_reply(reply.seconds, played=reply.has_table)
+        return True, self._frames(reply) if reply.has_table else reply.result
 
-    def _ask(self, method: str, *arguments: Any) -> Callable[[], Any]:
-        with suppress(ConnectionError):  # _receive() says what happened
-            self._connection.send_bytes(cloudpickle.dumps((method, arguments)))
-        return self._receive
+    @staticmethod
+    def _has_ended(reply: Reply) -> bool:
+        """A process that a signal stops says what closing has brought, and then ends."""
+        return not (reply.seconds or reply.error)
 
-    def about(self) -> About:
-        about: About = self._ask("about")()
-        return about
+    def _reply(self) -> Reply:
+        reply = Reply(*pickle.loads(self.connection.recv_bytes()))
+        for text in reply.doubts:
+            doubt(text)
+        return reply
 
-    def reset(self, seed: int | None) -> Outcome:
-        outcome: Outcome = self._ask("reset", seed)()
-        return outcome
+    def _frames(self, reply: Reply) -> Frames:
+        if reply.table_type is not None:
+            self._type = reply.table_type
+            size = len(self.indices) * self._type.itemsize
+            self._memory = mmap.mmap(self._shared_file.fileno(), size)
+        return Frames(np.frombuffer(bytearray(self._memory), self._type), reply.result)
 
-    def step(self, actions: dict[Any, Any]) -> Outcome:
-        return self.start_step(actions)()
+    def is_hung(self) -> bool:
+        return time.monotonic() >= self.deadline and not self.connection.poll()
 
-    def start_step(self, actions: dict[Any, Any]) -> Callable[[], Outcome]:
-        return self._ask("step", actions)
+    def restart_hung(self) -> None:
+        self._end()
+        self._restart(f"gave no answer for {time.monotonic() - self._asked_at:,.0f} seconds")
 
-    def state(self) -> Any:
-        return self._ask("state")()
+    def _restart(self, cause: str) -> None:
+        """Asks a new process the same. A step there reports that its episode was lost."""
+        assert self._request
+        (method, arguments), self._request = self._request, None
+        self._reliability.note_failure(cause, episodes=len(self.indices))
+        self.seed(derive(self._seed, "restart"))  # the same seeds might fail in the same way
+        self._launch()
+        if method == "reset":
+            arguments = (self._next_seeds(list(arguments[0])),)
+        self.start(method, *arguments)
 
-    def positions(self) -> Mapping[Any, Any]:
-        positions: Mapping[Any, Any] = self._ask("positions")()
-        return positions
+    def _end(self) -> int:
+        """Kills the process and those that it started, such as the simulator itself."""
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(0.1)  # for its own status, if it is ending
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self.connection.close()
+        self._shared_file.close()
+        return self._process.wait()
 
-    def chance(self) -> list[str]:
-        return list(self._ask("chance")())
-
-    def mask_sources(self) -> list[str]:
-        return list(self._ask("mask_sources")())
-
-    def plays_on(self, actions: dict[Any, Any], steps: int) -> bool:
-        return bool(self._ask("plays_on", actions, steps)())
-
-    def spaces(self, agent: Any) -> tuple[Space, Space]:
-        seen, done = self._ask("spaces", agent)()
-        return seen, done
+    def ask_to_close(self) -> None:
+        if not self.connection.closed:
+            self._send(b"")
 
     def close(self) -> None:
+        if self.connection.closed:
+            return
+        self.ask_to_close()
         deadline = time.monotonic() + SECONDS_TO_CLOSE
-        with self._connection, suppress(Exception):  # its replies end when it does
-            self._connection.send_bytes(b"")
-            while self._connection.poll(deadline - time.monotonic()):
+        with suppress(Exception):  # its replies end when it does
+            while self.connection.poll(max(deadline - time.monotonic(), 0)):
                 self._reply()
-        try:
+        with suppress(subprocess.TimeoutExpired):
             self._process.wait(max(deadline - time.monotonic(), 0))
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
+        self._end()
 
 
-def serve() -> None:
-    """The other process's side."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    connection, simulator = Connection(int(sys.argv[1])), None
-    try:
-        while request := connection.recv_bytes():
-            try:
-                with gathered_doubts() as doubts:
-                    if simulator is None:
-                        simulator, result = pickle.loads(request)(), None
-                    else:
-                        result = _call(simulator, *pickle.loads(request))
-                reply = cloudpickle.dumps((None, result, doubts))
-            except (InputError, NotImplementedError, EnvExit) as error:
-                reply = cloudpickle.dumps((error, None, ()))
-            except Exception:
-                failure = RuntimeError(f"In the environment's process:\n{traceback.format_exc()}")
-                reply = cloudpickle.dumps((failure, None, ()))
-            connection.send_bytes(reply)
-    except (EOFError, ConnectionError):
-        pass
-    finally:
-        with gathered_doubts() as doubts:
-            if simulator is not None:
-                simulator.close()
-        with suppress(ConnectionError):
-            connection.send_bytes(cloudpickle.dumps((None, None, doubts)))
-
-
-@no_exit
-def _call(simulator: Simulator, method: str, arguments: tuple[Any, ...]) -> Any:
-    if method == "reset" and arguments[0] is not None:  # it may use the global generators
-        random.seed(arguments[0])
-        np.random.seed(arguments[0])  # noqa: NPY002
-    return getattr(simulator, method)(*arguments)
+def _how(status: int) -> str:
+    return f"by {signal.Signals(-status).name}" if status < 0 else f"with status {status}"

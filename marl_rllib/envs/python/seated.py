@@ -1,6 +1,6 @@
 """A simulator whose agents are named at run time, shown as one whose agents are fixed seats."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -12,7 +12,7 @@ from marl_rllib.envs.spaces.gymnasium_spaces import Space
 
 class Seated(Simulator):
     def __init__(self, inner: Simulator, pools: Pools) -> None:
-        self._inner, self._pools, self.env = inner, pools, getattr(inner, "env", None)
+        self._inner, self._pools, self.env = inner, pools, inner.env
         self._about: About | None = None
 
     def about(self) -> About:
@@ -53,11 +53,7 @@ class Seated(Simulator):
         return self._seated(outcome)
 
     def step(self, actions: dict[Any, Any]) -> Outcome:
-        return self.start_step(actions)()
-
-    def start_step(self, actions: dict[Any, Any]) -> Callable[[], Outcome]:
-        finish = self._inner.start_step(self._by_agent(actions))
-        return lambda: self._seated(finish())
+        return self._seated(self._inner.step(self._by_agent(actions)))
 
     def _by_agent(self, actions: Mapping[str, Any]) -> dict[Any, Any]:
         return {self._acting[seat]: action for seat, action in actions.items()}

@@ -3,9 +3,8 @@
 import inspect
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, ClassVar
 
 import gymnasium
@@ -80,10 +79,6 @@ class Simulator(ABC):
 
     def set_state(self, state: Any) -> None:  # noqa: B027 - only for those with a get_state()
         """Called after a reset."""
-
-    def start_step(self, actions: dict[Any, Any]) -> Callable[[], Outcome]:
-        """Lets a simulator in another process work while the next is started."""
-        return partial(self.step, actions)
 
     def state(self) -> Any:
         """None if there is none."""

@@ -1,21 +1,24 @@
 """Which values of a flattened observation describe entities, of which there may be any number."""
 
+from __future__ import annotations
+
 import fnmatch
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import torch
 from gymnasium import spaces
-from torch import Tensor
 
 from marl_rllib.envs.settings import Stretch
 from marl_rllib.envs.spaces.gymnasium_spaces import Space, keyed_leaves
 from marl_rllib.envs.spaces.names import prefix
 from marl_rllib.envs.spaces.observations import ObservationCodec
 from marl_rllib.errors import InputError
+
+if TYPE_CHECKING:  # a simulator's process does without torch
+    from torch import Tensor
 
 Stretches = Mapping[str, Sequence[Stretch]]  # by the agents' prefix, or by a pattern
 
@@ -32,7 +35,7 @@ class Marks:
         return {"stretches": stretches, "counts": list(self.counts)}
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "Marks":
+    def from_json(cls, data: Mapping[str, Any]) -> Marks:
         return cls(tuple(map(Stretch.parse, data["stretches"])), tuple(map(int, data["counts"])))
 
 
@@ -92,7 +95,7 @@ class Entities:
     targets: str | None = None  # the kind that the last actions point at, one for each entity
 
     @classmethod
-    def of(cls, space: Space, marks: Marks | None, targets: str | None) -> "Entities | None":
+    def of(cls, space: Space, marks: Marks | None, targets: str | None) -> Entities | None:
         """Without marks, the sets are the Boxes with two axes."""
         plain: dict[str, tuple[Span, Space]] = {}
         kinds: dict[str, tuple[Span, ...]] = {}
@@ -138,7 +141,7 @@ class Entities:
 
     def rows(self, x: Tensor, kind: str) -> Tensor:
         """[..., size] to [count, ..., features]"""
-        parts = [torch.unflatten(it.of(x), -1, (it.rows, it.size)) for it in self.kinds[kind]]
+        parts = [it.of(x).reshape(*x.shape[:-1], it.rows, it.size) for it in self.kinds[kind]]
         return _joined([part.movedim(-2, 0) for part in parts])
 
     def __str__(self) -> str:
@@ -149,6 +152,8 @@ class Entities:
 
 def _joined(parts: list[Tensor]) -> Tensor:
     """torch's compiler gives the cat of a single tensor other strides than torch does."""
+    import torch
+
     return torch.cat(parts, -1) if len(parts) > 1 else parts[0].contiguous()
 
 

@@ -4,12 +4,11 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-import torch
 from gymnasium import spaces
-from torch import Tensor
+from numpy.typing import NDArray
 
 from marl_rllib.envs.settings import UNSTATED
 from marl_rllib.envs.spaces.actions import ActionCodec, has_stand_in_bound
@@ -23,6 +22,9 @@ from marl_rllib.envs.spaces.gymnasium_spaces import (
 )
 from marl_rllib.envs.spaces.observations import ObservationCodec
 from marl_rllib.errors import InputError, first_few
+
+if TYPE_CHECKING:  # a simulator's process does without torch
+    from torch import Tensor
 
 Made = TypeVar("Made")
 
@@ -129,13 +131,21 @@ class EnvSpec:
         """Whether actions are vectors. Then an agent with choices takes its vector's highest."""
         return any(codec.continuous for codec in self.action_codecs)
 
-    def action_slots(self) -> Tensor:
-        """[N, A] which actions, or dimensions, each agent has."""
-        sizes = torch.tensor([codec.size for codec in self.action_codecs])
-        return torch.arange(self.action_size) < sizes.unsqueeze(1)
+    @property
+    def slots(self) -> NDArray[np.bool_]:
+        sizes = np.array([codec.size for codec in self.action_codecs])
+        return np.arange(self.action_size) < sizes[:, None]
 
-    def action_bounds(self) -> tuple[Tensor, Tensor]:
+    def action_slots(self) -> "Tensor":
+        """[N, A] which actions, or dimensions, each agent has."""
+        import torch
+
+        return torch.tensor(self.slots)
+
+    def action_bounds(self) -> "tuple[Tensor, Tensor]":
         """[N, A] low and high of continuous actions; padded dimensions are held at 0."""
+        import torch
+
         bounds = np.zeros((2, self.size, self.action_size), np.float32)
         for index, codec in enumerate(self.action_codecs if self.continuous else ()):
             bounds[:, index, : codec.size] = codec.bounds()

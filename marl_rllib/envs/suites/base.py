@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from marl_rllib.envs.inspection import Inspection
 from marl_rllib.envs.protocol import BatchedEnv
 
 
@@ -9,8 +10,9 @@ class SuiteEnv(BatchedEnv):
     """Fills in every field, and never writes into a tensor that it has returned."""
 
     offered: tuple[str, ...] = ()  # the numbers in the suite's infos, which env.metrics may name
-    # Whether it can pause, never waits for its GPU, and keeps its whole state in `tensors`.
-    is_pure = False
+
+    def inspect(self) -> Inspection:
+        return Inspection(numbers=self.offered)
 
     def asked(self) -> list[str]:
         return [name for name in self.reductions if name in self.offered]

@@ -1,0 +1,109 @@
+"""The process that a ProcessGroup starts. It holds Copies, and does not import torch."""
+
+import mmap
+import os
+import pickle
+import random
+import signal
+import sys
+import time
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+import cloudpickle
+import numpy as np
+
+from marl_rllib.envs.faults import EnvExit, gathered_doubts
+from marl_rllib.envs.loading.kinds import OfASuite
+from marl_rllib.envs.python.copies import Copies
+from marl_rllib.envs.python.frames import Frames, Options
+from marl_rllib.errors import InputError
+
+
+class Reply(NamedTuple):
+    result: Any = None  # of Frames, only the places: the table is in the shared file
+    has_table: bool = False
+    table_type: Any = None  # given only when it changes
+    seconds: float = 0.0
+    doubts: tuple[str, ...] = ()
+    error: Exception | None = None
+
+
+class Worker:
+    def __init__(self, connection: Connection, shared_file: int) -> None:
+        self._connection, self._shared_file = connection, shared_file
+        self._copies: Copies | None = None
+        self._table = np.zeros(0)
+
+    def serve(self) -> None:
+        """The first message builds the copies. Its failure is the reply to every request."""
+        with gathered_doubts() as doubts:
+            try:
+                built = self._attempt(self._build, self._connection.recv_bytes())
+                while request := self._connection.recv_bytes():
+                    reply = built if built.error else self._attempt(self._call, request)
+                    self._send(reply._replace(doubts=tuple(doubts)) if doubts else reply)
+                    doubts.clear()
+            except (EOFError, ConnectionError):
+                pass
+            finally:
+                if self._copies:
+                    self._copies.close()
+                with suppress(ConnectionError):
+                    self._send(Reply(doubts=tuple(doubts)))
+
+    def _attempt(self, work: Any, message: bytes) -> Reply:
+        try:
+            reply: Reply = work(pickle.loads(message))
+        except (InputError, NotImplementedError, EnvExit, OfASuite) as error:
+            return Reply(error=error)
+        except Exception:
+            failure = f"In the environment's process:\n{traceback.format_exc()}"
+            return Reply(error=RuntimeError(failure))
+        return reply
+
+    def _build(self, make: Any) -> Reply:
+        self._copies = make()
+        return Reply()
+
+    def _call(self, request: tuple[Options | None, str, tuple[Any, ...]]) -> Reply:
+        (options, method, arguments), began = request, time.perf_counter()
+        assert self._copies
+        if options:
+            self._copies.configure(options)
+        if method == "reset":
+            _seed_globals([seed for seed in arguments[0].values() if seed is not None])
+        result = getattr(self._copies, method)(*arguments)
+        seconds = time.perf_counter() - began
+        if not isinstance(result, Frames):
+            return Reply(result, seconds=seconds)
+        return Reply(result.places, True, self._share(result.table), seconds)
+
+    def _share(self, table: np.ndarray[Any, Any]) -> Any:
+        """Writes it into the shared file, and gives its type if that is new."""
+        is_new = table.dtype is not self._table.dtype
+        if is_new:
+            os.ftruncate(self._shared_file, max(table.nbytes, os.fstat(self._shared_file).st_size))
+            self._memory, self._table = mmap.mmap(self._shared_file, table.nbytes), table
+        self._memory[:] = np.frombuffer(table, np.uint8).data
+        return table.dtype if is_new else None
+
+    def _send(self, reply: Reply) -> None:
+        dumps = pickle.dumps if reply.has_table else cloudpickle.dumps  # which is slower
+        self._connection.send_bytes(dumps(tuple(reply)))
+
+
+def _seed_globals(seeds: list[int]) -> None:
+    """An environment may draw from the global generators, whatever seed it is given."""
+    if seeds:
+        random.seed(seeds[0])
+        np.random.seed(seeds[0])  # noqa: NPY002
+        if torch := sys.modules.get("torch"):
+            torch.default_generator.manual_seed(seeds[0])
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    Worker(Connection(int(sys.argv[1])), int(sys.argv[2])).serve()

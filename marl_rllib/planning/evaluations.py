@@ -1,0 +1,73 @@
+"""Defaults for how often a trial is evaluated, and on how many episodes and copies."""
+
+import math
+from dataclasses import dataclass
+
+from marl_rllib.planning.findings import Findings
+from marl_rllib.planning.probe import PROBE_STEPS
+from marl_rllib.planning.rollout import Rollout
+from marl_rllib.planning.settings import TrialSettings
+
+USUAL_COUNT = 20
+FEWEST_EPISODES, MOST_EPISODES = 8, 512
+CUT_STEPS = 1_000  # of an episode that seems endless
+# The steps that evaluation takes for each of training's. A Python environment's are dearer.
+BATCHED_SHARE, PYTHON_SHARE = 1 / 20, 1 / 40
+MOST_SHARE = 0.1  # for probes and evaluations together, in a Python environment
+SHORTEST_RUN = 10_000  # a shorter one may take as many as this one
+MARGIN = 0.8  # of what could be afforded, since episodes may grow longer
+
+
+@dataclass(frozen=True)
+class Evaluations:
+    every: int
+    episodes: int
+    copies: int
+    max_episode_steps: int
+    max_share: float | None
+
+
+def steps_allowed(share: float, run_steps: int, probe_steps: int) -> float:
+    """For all of a run's evaluations."""
+    return share * max(run_steps, SHORTEST_RUN) - probe_steps
+
+
+def choose_evaluations(trial: TrialSettings, findings: Findings, rollout: Rollout) -> Evaluations:
+    asked = trial.evaluation
+    limit = asked.max_episode_steps or CUT_STEPS
+    length = findings.played.episode_steps or max(limit, PROBE_STEPS)
+    every = asked.every or max(trial.steps // USUAL_COUNT, 4 * FEWEST_EPISODES * length)
+    episodes = (
+        _usual_episodes(findings, every, length) if asked.episodes is None else asked.episodes
+    )
+    left_to_us = findings.in_python and asked.episodes is None and not asked.steps
+    share = asked.max_share or (MOST_SHARE if left_to_us else None)
+    if left_to_us and share:
+        affordable = _affordable_steps(trial, findings, rollout, share) // length
+        if not asked.every:
+            every = max(every, math.ceil(trial.steps / max(affordable // episodes, 1)))
+        episodes = min(episodes, max(affordable // math.ceil(trial.steps / every), 1))
+    return Evaluations(every, episodes, _copies(trial, rollout, episodes, length), limit, share)
+
+
+def _usual_episodes(findings: Findings, every: int, length: int) -> int:
+    share = PYTHON_SHARE if findings.in_python else BATCHED_SHARE
+    return min(max(every // (round(1 / share) * length), FEWEST_EPISODES), MOST_EPISODES)
+
+
+def _affordable_steps(
+    trial: TrialSettings, findings: Findings, rollout: Rollout, share: float
+) -> int:
+    """Evaluation's own copies must also keep up with training's."""
+    steps = steps_allowed(share, trial.steps, findings.steps_taken)
+    if rollout.evaluating_copies:
+        steps = min(steps, trial.steps * rollout.evaluating_copies / rollout.copies)
+    return int(MARGIN * steps)
+
+
+def _copies(trial: TrialSettings, rollout: Rollout, episodes: int, length: int) -> int:
+    most = rollout.evaluating_copies or rollout.copies
+    if steps := trial.evaluation.steps:  # few enough to finish episodes, and all take as many steps
+        most = min(max(steps // (2 * length), 1), most)
+        return max(count for count in range(1, most + 1) if steps % count == 0)
+    return min(episodes or 10, most)

@@ -1,0 +1,148 @@
+"""What one short probe finds out about an environment. It is plain data, and only a guess."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+
+from marl_rllib.envs.faults import gathered_doubts
+from marl_rllib.envs.inspection import Inspection
+from marl_rllib.envs.loading.lookup import Seat
+from marl_rllib.envs.loading.make import make_env
+from marl_rllib.envs.protocol import BatchedEnv, Observation
+from marl_rllib.envs.settings import EnvSettings
+from marl_rllib.envs.spaces.spec import EnvSpec
+from marl_rllib.errors import InputError
+from marl_rllib.planning.probe import PROBE_STEPS, Probe, probe
+from marl_rllib.planning.rivalry import Pay
+from marl_rllib.planning.seating import with_enough_seats
+from marl_rllib.planning.settings import TrialSettings
+from marl_rllib.planning.sharing import with_processes_settled
+from marl_rllib.planning.survey import pay_for_teams, survey
+from marl_rllib.seeds import seeded_globals
+
+SHORTEST_RUN_BY_TURNS = 100 * PROBE_STEPS  # to repay a second probe
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What the teams' methods read, beside their own observations."""
+
+    state: bool = False
+    places: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    asked: TrialSettings
+    needs: Needs
+    env: EnvSettings  # with `processes`, `reseed`, `state` and `max_agents` settled
+    spec: EnvSpec
+    in_python: bool
+    is_built_in: bool
+    fills_rows: bool  # whether each copy can fill its row, wherever the others' episodes end
+    resumes_exactly: bool
+    no_state: str  # why the joined observations stand in for a state, if they do
+    won_by_survival: bool
+    played: Probe
+    pay: Pay
+    inspection: Inspection
+    by_turns: bool  # taking a converted environment's turns directly changed nothing
+    start: Observation | None  # with positions and neighbours, if they are needed
+    evaluation_env: EnvSettings | None = None  # if it differs
+    evaluation_spec: EnvSpec | None = None
+    steps_taken: int = 0  # of a Python environment
+    warnings: tuple[str, ...] = ()
+
+    def hold_for(self, trial: TrialSettings, needs: Needs) -> bool:
+        """Whether another probe would find the same, as it does for a run's other seeds."""
+        env = trial.env.model_copy(update={"win_by": self.env.win_by})
+        same_env = env in (self.asked.env, self.env) and trial.env.win_by in (env.win_by, "nobody")
+        same_run = (trial.steps, trial.evaluation.env) == (
+            self.asked.steps,
+            self.asked.evaluation.env,
+        )
+        return same_env and same_run and needs == self.needs
+
+
+class _Instances:
+    """Opens single copies, and counts the steps that they take."""
+
+    steps_taken = 0
+
+    @contextmanager
+    def open(self, settings: EnvSettings, index: int = 0) -> Iterator[BatchedEnv]:
+        with closing(make_env(settings, copies=1, seat=Seat(vector_index=index))) as env:
+            try:
+                yield env
+            finally:
+                self.steps_taken += env.steps_taken
+
+
+def find(trial: TrialSettings, needs: Needs) -> Findings:
+    """Plays the environment at random. Raises InputError if it breaks its interface."""
+    instances = _Instances()
+
+    def with_these_seats(settings: EnvSettings) -> Findings:
+        with gathered_doubts() as doubts, seeded_globals(0, "probe"):
+            settings = with_processes_settled(settings, instances.open)
+            with instances.open(settings) as env:
+                found = _probed(env, settings, trial, needs)
+            if trial.evaluation.env:
+                found = _with_evaluation_env(found, instances)
+        return replace(found, warnings=tuple(doubts))
+
+    found = with_enough_seats(trial.env, with_these_seats)
+    return replace(found, steps_taken=instances.steps_taken)
+
+
+def _probed(env: BatchedEnv, settings: EnvSettings, trial: TrialSettings, needs: Needs) -> Findings:
+    env.with_state = needs.state
+    played, reseeds = survey(env, settings)
+    if reseeds:
+        settings = settings.model_copy(update={"reseed": True})
+    pay = pay_for_teams(env, played, trial.steps)
+    inspection, spec, no_state = env.inspect(), env.spec, env.no_state
+    if fault := inspection.state_fault:
+        if settings.state == "env":
+            raise InputError(f"env.state: {fault}")
+        settings = settings.model_copy(update={"state": "observations"})
+        spec, no_state = spec.with_joined_state(), fault
+        inspection = replace(inspection, state_repeats=False)
+    worth_trying = inspection.converted and trial.steps >= SHORTEST_RUN_BY_TURNS
+    return Findings(
+        asked=trial,
+        needs=needs,
+        env=settings,
+        spec=spec,
+        in_python=env.in_python,
+        is_built_in=env.is_built_in,
+        fills_rows=env.can_pause or env.has_fixed_length,
+        resumes_exactly=not env.in_python or env.get_state() is not None,
+        no_state=no_state,
+        won_by_survival=env.won_by_survival,
+        played=played,
+        pay=pay,
+        inspection=inspection,
+        by_turns=worth_trying and _same_by_turns(env, played),
+        start=_start_with_places(env) if needs.places else None,
+    )
+
+
+def _same_by_turns(env: BatchedEnv, played: Probe) -> bool:
+    """It would not be if observing had an effect."""
+    env.adjust(by_turns=True)
+    again = probe(env)
+    return again.seen.equal(played.seen) and again.reward.equal(played.reward)
+
+
+def _start_with_places(env: BatchedEnv) -> Observation:
+    env.with_places = True
+    env.seed(0)
+    return env.reset()
+
+
+def _with_evaluation_env(found: Findings, instances: _Instances) -> Findings:
+    settings = found.asked.model_copy(update={"env": found.env}).evaluation_env
+    settings = with_processes_settled(settings, instances.open)
+    with instances.open(settings) as env:
+        return replace(found, evaluation_env=settings, evaluation_spec=env.spec)

@@ -1,0 +1,105 @@
+"""One collection as the copies played it, and the same again as if they had played in step."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
+from marl_rllib.envs.python.env import as_observation, as_step
+from marl_rllib.envs.python.frames import Frames
+from marl_rllib.policy.team import Act, Memory
+from marl_rllib.trees import map_tensors
+
+Choices = dict[str, tuple[Tensor, Memory | None]]  # by team: actions, and the memory after them
+
+
+class _Sequences:
+    """Notes which rows of a growing table belong to each copy, in order."""
+
+    def __init__(self, copies: int) -> None:
+        self._rows: list[list[int]] = [[] for _ in range(copies)]
+        self._size = 0
+
+    def add(self, rows: int, owners: Mapping[int, int]) -> None:
+        """So many more `rows`, of which `owners` gives some copies one each."""
+        for copy, row in owners.items():
+            self._rows[copy].append(self._size + row)
+        self._size += rows
+
+    def as_array(self) -> NDArray[np.int64]:
+        """[E, longest + 1], in which each copy's last row is repeated."""
+        longest = max(map(len, self._rows))
+        return np.array([own + own[-1:] * (longest + 1 - len(own)) for own in self._rows])
+
+
+class Recording:
+    def __init__(self, copies: int) -> None:
+        self.frames: list[Frames] = []  # the results of resets and steps
+        self.choices: list[Choices] = []
+        self.frame_rows, self.choice_rows = _Sequences(copies), _Sequences(copies)
+        self.seconds: list[float] = []  # that each group took, once it has played its part
+
+    def add_frames(self, frames: Frames, first: int, copies: list[int]) -> None:
+        """A group's, whose copies count from `first`. Only `copies` have news in them."""
+        self.frames.append(frames)
+        self.frame_rows.add(len(frames.table), {first + copy: copy for copy in copies})
+
+    def add_choices(self, choices: Choices, copies: list[int]) -> None:
+        self.choices.append(choices)
+        self.choice_rows.add(len(copies), {copy: row for row, copy in enumerate(copies)})
+
+
+class Playback(BatchedEnv):
+    """Gives each copy's recorded frames in turn, and its `acts` give the recorded choices."""
+
+    can_pause = True
+
+    def __init__(self, like: BatchedEnv, teams: list[str]) -> None:
+        self.spec, self.copies, self.device = like.spec, like.copies, like.device
+        self.reductions, self.won_by_survival = like.reductions, like.won_by_survival
+        self.acts: dict[str, Act] = {team: partial(self._recorded_act, team) for team in teams}
+        self._everyone = np.arange(self.copies)
+        self._latest: Frames | None = None
+
+    def load(self, recording: Recording) -> None:
+        """Its first rows hold the frames that the last recording ended on."""
+        earlier = [] if self._latest is None else [self._latest]
+        self._frames = Frames.join([*earlier, *recording.frames])
+        self._frame_rows = recording.frame_rows.as_array() + self.copies * len(earlier)
+        self._shown = self._everyone.copy()
+        self._choices = map_tensors(lambda *parts: torch.cat(parts), *recording.choices)
+        self._choice_rows = recording.choice_rows.as_array()
+        self._frames_given, self._choices_given = np.zeros((2, self.copies), np.int64)
+
+    def _recorded_act(
+        self, team: str, seen: object, memory: Memory, *_: object
+    ) -> tuple[Tensor, Memory]:
+        rows = torch.from_numpy(self._choice_rows[self._everyone, self._choices_given])
+        actions, after = map_tensors(lambda each: each[rows], self._choices[team])
+        return actions, after or memory
+
+    def _advance(self, mask: Tensor | None) -> tuple[Frames, NDArray[np.bool_]]:
+        moved = np.ones(self.copies, bool) if mask is None else mask.numpy()
+        self._shown[moved] = self._frame_rows[self._everyone, self._frames_given][moved]
+        self._frames_given += moved
+        self._latest = self._frames.take(self._shown)
+        self._latest.forget_outcomes(~moved)
+        return self._latest, moved
+
+    def seed(self, seed: int) -> None:
+        """The copies that played had their own."""
+
+    def reset(self, mask: Tensor | None = None) -> Observation:
+        return as_observation(self._advance(mask)[0], self)
+
+    def step(self, action: Tensor) -> Step:
+        return self.step_only(action, None)
+
+    def step_only(self, action: Tensor, mask: Tensor | None) -> Step:
+        frames, moved = self._advance(mask)
+        self._choices_given += moved
+        return as_step(frames, self)
