@@ -1,7 +1,7 @@
 """A trained policy behind PettingZoo's dicts."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from numbers import Integral
 from typing import Any, Literal
 
@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from marl_rllib.data.batch import TeamObservation
 from marl_rllib.deploy.resizing import spec_seen_in
-from marl_rllib.envs.protocol import Observation
 from marl_rllib.envs.python.dicts import DenseObservations
+from marl_rllib.envs.python.env import read_dense
 from marl_rllib.envs.python.lists import agent_names, listed
 from marl_rllib.envs.python.magent import MAgent
 from marl_rllib.envs.python.seats import Seats
@@ -241,15 +241,18 @@ class BatchPolicy:
             )
         for _, index in np.argwhere(~np.isfinite(self._dense.obs).all(2)):
             raise InputError(f"the observation of agent {self._spec.agents[index]!r} is not finite")
-        return seated, self._joint.by_team(self._observation())
+        state = np.zeros((self._copies, 0), np.float32)
+        return seated, self._joint.by_team(read_dense(self._dense, state))
 
-    def _observation(self) -> Observation:
-        """A copy, since the arrays are written again."""
-        dense, names = self._dense, ["obs", "legal", "alive", "acting"]
-        names += ["waiting"] if self._spec.turn_based else []
-        arrays = {name: getattr(dense, name).copy() for name in names} | dense.places.read()
-        tensors = {name: torch.from_numpy(each) for name, each in arrays.items()}
-        return Observation(state=torch.zeros(self._copies, 0), **tensors)
+    def _seated(self, copy: int, agents: Collection[Any]) -> Mapping[Any, Any]:
+        """Each agent's seat, which is its own name unless agents are named at run time."""
+        if not self._spec.pools:
+            return {agent: agent for agent in agents}
+        if copy not in self._seats:
+            self._seats[copy] = Seats(dict(self._spec.pools), self._spec.agents)
+        seats = self._seats[copy]
+        seats.make_room({*agents, *getattr(self._envs[copy], "agents", ())})
+        return {agent: seats.seat(agent) for agent in agents}
 
     def _write(self, named: list[Mapping[Any, Any]], infos: list[Any]) -> None:
         dense = self._dense

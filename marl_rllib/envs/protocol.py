@@ -104,7 +104,7 @@ class BatchedEnv(ABC):
         """From the next reset on, observations and states come in 64 bits, if it has them."""
 
     def adjust(self, **options: bool) -> None:  # noqa: B027 - only Python environments have any
-        """Takes `reseeds` and the switches of a Python environment's Options, for the next reset."""
+        """Takes `reseeds` and the switches of a Python environment's Options, from a reset on."""
 
     def inspect(self) -> Inspection:
         return Inspection()

@@ -78,6 +78,7 @@ class MARLAlgorithm(AlgorithmBase):
         self.pause_at = 0  # and a step at which one does
         self.probe_steps, self.lost_episodes = self.plan.findings.steps_taken, 0
         self.evaluating = Evaluating(self)
+        self._rounds: Rounds | None = None
         self._report: dict[str, float] = {}
         self._latest = {EPISODE_RETURN_MEAN: float("nan"), EPISODE_LEN_MEAN: float("nan")}
         hooks = Hooks(config)
@@ -107,16 +108,19 @@ class MARLAlgorithm(AlgorithmBase):
         report_every = min(max(self.plan.steps // 100, 1), LONGEST_ITERATION_STEPS)
         periods = (report_every, self.plan.evaluate_every, self.pause_every, self.last_step)
         ends = [(self.env_steps // period + 1) * period for period in periods]
-        return min(ends + [self.pause_at] * (self.pause_at > self.env_steps))
+        if self.pause_at > self.env_steps:
+            ends.append(self.pause_at)
+        return min(ends)
 
-    @cached_property
+    @property
     def rounds(self) -> Rounds:
-        return Rounds(self.plan, self.samplers, len(self.learners))
+        self._rounds = self._rounds or Rounds(self.plan, self.samplers, len(self.learners))
+        return self._rounds
 
     def forget_work_under_way(self) -> None:
         """Of weights that are being replaced."""
         self.evaluating.close()
-        vars(self).pop("rounds", None)
+        self._rounds = None
 
     def training_step(self) -> None:
         first, end = self.env_steps, self._iteration_end()

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from marl_rllib.algorithms.q_learning import QLearning
 from marl_rllib.envs.python.dicts import DenseObservations
+from marl_rllib.envs.python.env import read_dense
 from marl_rllib.errors import InputError
 from marl_rllib.policy.joint import JointPolicy
 
@@ -34,7 +35,7 @@ def joint_q_table(
     if method.uses_state and state.size != spec.state_size:
         raise InputError(f"Pass the environment's `state`, which has {spec.state_size} values.")
     acting = JointPolicy(spec, {"team": method.policy}, 1, torch.Generator())
-    observation = acting.by_team(dense.read(state))["team"]
+    observation = acting.by_team(read_dense(dense, state))["team"]
     q, _ = method.policy.outputs(observation, acting.memories["team"])  # [1, N, A]
     joint = torch.cartesian_prod(*map(torch.arange, sizes)).view(1, -1, spec.size)
     same = q, observation.legal, observation.acting, method.state_normalizer(observation.state)

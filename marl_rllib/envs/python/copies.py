@@ -132,7 +132,7 @@ class Copies:
             except InputError as error:
                 raise self._with_step(error, copy) from None
             over[copy] = not outcome.playing
-        goes_on = dense.alive.any(1)
+        goes_on = np.asarray(dense.alive.any(1))
         table["reward"], table["terminated"] = rewards, over & ~goes_on
         table["truncated"] |= over & goes_on
         table["survivors"] = np.where(goes_on[:, None], dense.alive, in_play)

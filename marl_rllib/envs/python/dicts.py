@@ -15,7 +15,7 @@ class DenseObservations:
     """Holds the latest observation of each of `copies` environments."""
 
     def __init__(self, spec: EnvSpec, copies: int) -> None:
-        self._spec = spec
+        self.spec = spec
         self._met: dict[Any, tuple[int, str]] = {}  # by the environment's own id: index and label
         self._shape = (spec.obs_size,)
         alike = all(codec.vector == self._shape for codec in spec.observation_codecs)
@@ -35,13 +35,13 @@ class DenseObservations:
         for agent, position in positions.items():
             self.places.write_position(copy, agent, position)
         for agent, info in infos.items():
-            if str(agent) in self._spec.index:
+            if str(agent) in self.spec.index:
                 self.places.write(copy, agent, info)
 
     def _meet(self, agent: Any) -> tuple[int, str]:
-        if str(agent) not in self._spec.index:
-            raise unknown("agent", agent, self._spec.agents)
-        self._met[agent] = self._spec.index[str(agent)], f"the observation of agent {agent!r}"
+        if str(agent) not in self.spec.index:
+            raise unknown("agent", agent, self.spec.agents)
+        self._met[agent] = self.spec.index[str(agent)], f"the observation of agent {agent!r}"
         return self._met[agent]
 
     def index(self, agent: Any) -> int:
@@ -57,7 +57,7 @@ class DenseObservations:
         """Replaces a copy's observations, bar the agents in `keep`. Those given are alive."""
         if not keep and self._write_alike(copy, observations, infos):
             return
-        obs, legal, alive, spec = self.obs[copy], self.legal[copy], self.alive[copy], self._spec
+        obs, legal, alive, spec = self.obs[copy], self.legal[copy], self.alive[copy], self.spec
         gone = np.delete(np.arange(spec.size), keep) if keep else slice(None)
         obs[gone], legal[gone], alive[gone] = 0, self._slots[gone], False
         for agent, observation in observations.items():
@@ -80,7 +80,7 @@ class DenseObservations:
         """Whether None, or something else that is no observation, stands in the place of one."""
         if type(observation) is np.ndarray and observation.dtype != object:
             return not observation.size
-        codec = self._spec.observation_codecs[self.index(agent)]
+        codec = self.spec.observation_codecs[self.index(agent)]
         try:
             codec.write(observation, np.empty(codec.size, np.float32), "")
         except InputError:
@@ -91,10 +91,10 @@ class DenseObservations:
         self, copy: int, observations: Mapping[Any, Any], infos: Mapping[Any, Any]
     ) -> bool:
         """The usual case in one go: a vector of floats from every agent, in order, and no mask."""
-        if self._in_order is None or len(observations) != self._spec.size:
+        if self._in_order is None or len(observations) != self.spec.size:
             return False
         if (agents := [*observations]) != self._in_order:
-            if tuple(map(str, agents)) != self._spec.agents:
+            if tuple(map(str, agents)) != self.spec.agents:
                 return False
             self._in_order = agents
         for value in (values := [*observations.values()]):
@@ -113,8 +113,8 @@ class DenseObservations:
 
     def decode(self, copy: int, index: int, action: Any) -> Any:
         """An agent's entry in the joint action, as a value of its own space."""
-        codec = self._spec.action_codecs[index]
-        if codec.start is not None and not self._spec.continuous:
+        codec = self.spec.action_codecs[index]
+        if codec.start is not None and not self.spec.continuous:
             return codec.start + int(action)
         return codec.decode(action, self.legal[copy, index])
 

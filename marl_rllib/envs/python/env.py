@@ -13,6 +13,7 @@ from torch import Tensor
 
 from marl_rllib.envs.inspection import Inspection
 from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
+from marl_rllib.envs.python.dicts import DenseObservations
 from marl_rllib.envs.python.frames import Frames, Options
 from marl_rllib.envs.python.groups import Group
 from marl_rllib.envs.python.reliability import Reliability
@@ -31,7 +32,8 @@ class PythonEnv(BatchedEnv):
         about = groups[0].call("describe")
         self.spec, self.interface = about.spec, about.interface
         self.no_state, self.won_by_survival = about.no_state, about.won_by_survival
-        self.options, self._configured = Options(), None
+        self.options = Options()
+        self._configured: Options | None = None
         self._latest: dict[Group, Frames] = {}
         self._closing = closing.pop_all()
 
@@ -149,6 +151,14 @@ def as_sent(actions: NDArray[Any]) -> Any:
 
 def _tensor(values: NDArray[Any]) -> Tensor:
     return torch.from_numpy(values.copy())
+
+
+def read_dense(dense: DenseObservations, state: NDArray[Any]) -> Observation:
+    """A copy, since the arrays are written again."""
+    arrays = {name: getattr(dense, name) for name in ("obs", "legal", "alive", "acting")}
+    tensors = {name: _tensor(each) for name, each in (arrays | dense.places.read()).items()}
+    waiting = _tensor(dense.waiting) if dense.spec.turn_based else None
+    return Observation(state=_tensor(state), waiting=waiting, **tensors)
 
 
 def as_observation(frames: Frames, env: BatchedEnv) -> Observation:

@@ -32,7 +32,7 @@ class Lane:
         self.asked, self._stepping, self._asked_at = copies, False, time.perf_counter()
         self.group.start_reset(copies)
 
-    def step(self, copies: list[int], actions: np.ndarray) -> None:  # type: ignore[type-arg]
+    def step(self, copies: list[int], actions: np.ndarray) -> None:
         self.asked, self._stepping, self._asked_at = copies, True, time.perf_counter()
         self.group.start_step(copies, as_sent(actions[self.rows]))
 
