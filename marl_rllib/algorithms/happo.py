@@ -20,8 +20,8 @@ from marl_rllib.networks.per_agent import only_agents
 class HAPPOSettings(PolicyGradientSettings):
     share_weights: bool = False
 
-    def doubts(self, steps: int) -> Iterator[str]:
-        yield from super().doubts(steps)
+    def warnings_for(self, steps: int) -> Iterator[str]:
+        yield from super().warnings_for(steps)
         if self.share_weights or self.communication != "none":
             yield "with shared weights or communication, each agent's turn also moves the others."
 

@@ -83,7 +83,7 @@ class Steps(Protocol):
         """0 to count - 1, in an order that is new in each update and the same on all learners."""
 
 
-class Opponent(NamedTuple):
+class WatchedTeam(NamedTuple):
     """How a critic asks about another team, given that team's Batch. Both give [B, T, N, A]."""
 
     taken: Callable[[Batch], Tensor]
@@ -118,9 +118,9 @@ class Method(nn.Module, ABC, Generic[S]):
         self.state_part = Part.state(spec) if self.reads_state(settings) else Part(0)
         self.state_normalizer = settings.standardizer(self.state_part)
         self.target = nn.ModuleDict()
-        # The learner sets these two: noise for losses, and one Opponent for each of `others`.
+        # The learner sets these two: noise for losses, and one WatchedTeam for each of `others`.
         self.generator = torch.Generator()
-        self.opponents: Sequence[Opponent] = ()
+        self.opponents: Sequence[WatchedTeam] = ()
         self._followers: list[Follower] = []
 
     @classmethod

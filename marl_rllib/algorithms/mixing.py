@@ -37,8 +37,8 @@ class MixerSettings(MethodSettings):
         own = {"hypernet_width": self.hypernet_width} if self.attends_for_state else {}
         return super().attending_widths() | own
 
-    def doubts(self, steps: int) -> Iterator[str]:
-        yield from super().doubts(steps)
+    def warnings_for(self, steps: int) -> Iterator[str]:
+        yield from super().warnings_for(steps)
         if self.attends_for_state and self.hypernet_layers == 1:
             yield "hypernet_layers has no effect on a mixer with attention."
 

@@ -74,8 +74,8 @@ class Preset(_Base):
         }
         return super(Preset, self.model_copy(update=sizes)).for_run(steps, time_limit, spec)
 
-    def doubts(self, steps: int) -> Iterator[str]:
-        yield from super().doubts(steps)
+    def warnings_for(self, steps: int) -> Iterator[str]:
+        yield from super().warnings_for(steps)
         if self.preset:
             pure, fixed = self.parse({"preset": self.preset}), self.paper.items()
             names = [name for name, value in fixed if not callable(value)]

@@ -113,7 +113,7 @@ class MethodSettings(PolicySettings):
         gamma = min(max(1 - 2.5 / time_limit, 0.9), 0.99) if time_limit else 0.99
         return self.model_copy(update={"gamma": round(gamma, 3)})
 
-    def doubts(self, steps: int) -> Iterator[str]:
+    def warnings_for(self, steps: int) -> Iterator[str]:
         """What is allowed in a run of `steps`, but probably not meant."""
         given = vars(self)
         for name, (switch, position) in _ONLY_WITH.items():
@@ -154,8 +154,8 @@ class FreshSettings(MethodSettings):
         size = self.batch_steps or min(max(steps // self.fewest_batches, 1), largest)
         return super().for_run(steps, time_limit, spec).model_copy(update={"batch_steps": size})
 
-    def doubts(self, steps: int) -> Iterator[str]:
-        yield from super().doubts(steps)
+    def warnings_for(self, steps: int) -> Iterator[str]:
+        yield from super().warnings_for(steps)
         if (self.batch_steps or 0) > steps:
             yield f"the run is shorter than one batch of {self.batch_steps:,} steps."
         if self.epochs > 1_000:
@@ -197,8 +197,8 @@ class ReplaySettings(TargetSettings, MethodSettings):
         chosen = {"warmup_steps": warmup, "steps_per_update": interval, "batch_steps": size}
         return super().for_run(steps, time_limit, spec).model_copy(update=chosen)
 
-    def doubts(self, steps: int) -> Iterator[str]:
-        yield from super().doubts(steps)
+    def warnings_for(self, steps: int) -> Iterator[str]:
+        yield from super().warnings_for(steps)
         if (self.warmup_steps or 0) + (self.steps_per_update or 0) > steps:
             yield "the run ends before its first update. Lower warmup_steps or steps_per_update."
         if (updates := 1 / (self.steps_per_update or 1)) > 100:

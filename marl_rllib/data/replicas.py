@@ -14,7 +14,7 @@ class LostPeer(RuntimeError):
 
 
 rank, count = 0, 1
-_turn: Tensor | None = None  # while it is rehearsing
+_turn: Tensor | None = None  # while exchanges are only recorded
 
 
 def join() -> None:
@@ -44,7 +44,7 @@ def _operator() -> Callable[[Tensor, str, Tensor], Tensor]:
 
 
 @contextmanager
-def rehearsing(tracing: bool, turn: Tensor) -> Iterator[None]:
+def recording_exchanges(tracing: bool, turn: Tensor) -> Iterator[None]:
     """While one learner traces, exchanges are recorded and not made. The others may not trace."""
     global _turn
     _turn = turn if tracing else None

@@ -19,8 +19,8 @@ class EnvExit(RuntimeError):
     """The environment called sys.exit()."""
 
 
-def doubt(text: str, unless: str = "") -> None:
-    """Warns once, or hands the warning to gathered_doubts(). `unless` is one that explains it."""
+def warn_once(text: str, unless: str = "") -> None:
+    """Warns once, or hands the warning to gathered_warnings(). `unless` is one that explains it."""
     given = _gatherers[-1] if _gatherers else _told
     if text not in given and unless not in given:
         given[text] = None
@@ -35,7 +35,7 @@ def already_told(texts: Iterable[str]) -> None:
 
 
 @contextmanager
-def gathered_doubts() -> Iterator[dict[str, None]]:
+def gathered_warnings() -> Iterator[dict[str, None]]:
     _gatherers.append({})
     try:
         yield _gatherers[-1]
@@ -75,4 +75,4 @@ def close_safely(env: Any) -> None:
             no_exit(env.close)()
     except Exception as error:
         cause = error.__cause__ if isinstance(error, EnvExit) else None
-        doubt(f"The environment's close() raised {described(cause or error)}.")
+        warn_once(f"The environment's close() raised {described(cause or error)}.")

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from gymnasium import spaces
 
-from marl_rllib.envs.faults import doubt, gathered_doubts
+from marl_rllib.envs.faults import gathered_warnings, warn_once
 from marl_rllib.envs.loading.make import make_env
 from marl_rllib.envs.python.seats import seats_of
 from marl_rllib.envs.settings import EnvSettings
@@ -18,8 +18,8 @@ from marl_rllib.errors import InputError, NonFiniteError, first_few
 from marl_rllib.planning.probe import Probe, probe
 from marl_rllib.planning.seating import with_enough_seats
 from marl_rllib.planning.settings import DEFAULT_STEPS
-from marl_rllib.planning.sharing import with_processes_settled
-from marl_rllib.planning.survey import doubt_late_pay, pay_for_teams, survey
+from marl_rllib.planning.sharing import with_default_processes
+from marl_rllib.planning.survey import pay_for_teams, survey, warn_of_late_pay
 from marl_rllib.planning.team_settings import TeamSettings
 from marl_rllib.planning.teams import fitting_algorithms, has_winner, members_of
 from marl_rllib.seeds import seeded_globals
@@ -36,9 +36,9 @@ def check(settings: EnvSettings, teams: Mapping[str, TeamSettings]) -> dict[str,
 
 
 def _check(settings: EnvSettings, teams: Mapping[str, TeamSettings]) -> dict[str, Any]:
-    settings = with_processes_settled(settings)
+    settings = with_default_processes(settings)
     with (
-        gathered_doubts() as doubts,
+        gathered_warnings() as gathered,
         seeded_globals(0, "probe"),
         closing(make_env(settings, copies=1)) as env,
     ):
@@ -55,8 +55,8 @@ def _check(settings: EnvSettings, teams: Mapping[str, TeamSettings]) -> dict[str
         rate = len(played.reward) / (time.perf_counter() - began)
         pay = pay_for_teams(env, first, DEFAULT_STEPS)
         if played.paid_late.any():
-            doubt_late_pay()
-        _doubt_idleness(env.spec, [first, played])
+            warn_of_late_pay()
+        _warn_of_idleness(env.spec, [first, played])
         inspection = env.inspect()
     no_state = env.no_state or inspection.state_fault
     spec, episodes = env.spec, played.episodes
@@ -84,22 +84,22 @@ def _check(settings: EnvSettings, teams: Mapping[str, TeamSettings]) -> dict[str
         "processes": bool(settings.processes),
         "steps_per_second": rate,
         "algorithms": fitting_algorithms(spec),
-        "warnings": list(doubts),
+        "warnings": list(gathered),
     }
 
 
-def _doubt_idleness(spec: EnvSpec, probes: list[Probe]) -> None:
+def _warn_of_idleness(spec: EnvSpec, probes: list[Probe]) -> None:
     steps = max(len(each.reward) for each in probes)
     acted = torch.stack([each.acted for each in probes]).any(0).tolist()
     seats = {seat for pool, count in spec.pools for seat in seats_of(pool, count)}
     idle = [it for it, did in zip(spec.agents, acted, strict=True) if not (did or it in seats)]
     if idle:
-        doubt(
+        warn_once(
             f"In {steps:,} steps of random play, {first_few(idle, 6)} never acted. An agent acts "
             "only when it is in play and is given an observation."
         )
     if not any(each.reward.any() for each in probes):
-        doubt(
+        warn_once(
             f"In {steps:,} steps of random play, all rewards were zero. Unless they are only rare, "
             "there is nothing to learn."
         )

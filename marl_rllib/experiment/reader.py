@@ -40,7 +40,7 @@ def read_file(path: Path, origins: Origins | None = None) -> dict[str, Any]:
             if keys[-1] in _BARE and (*keys, _BARE[keys[-1]]) not in lines and _is_bare(own, keys):
                 origins.places[".".join((*keys, _BARE[keys[-1]]))] = f"{file}, line {line}"
         with origins.in_errors():
-            own = _settled(own, file.parent)
+            own = _normalized(own, file.parent)
         _unseat(data.get("teams"), own.get("teams"))
         _extend(data, own)
     return data
@@ -118,7 +118,7 @@ def changed(
     data = copy.deepcopy(data)
     for key, value in changes:
         given = _nested(key, value)
-        change = _settled(_with_whole_lists(data, given), Path.cwd())
+        change = _normalized(_with_whole_lists(data, given), Path.cwd())
         _unseat(data.get("teams"), change.get("teams"))
         _merge(data, change)
         if origins:
@@ -173,7 +173,7 @@ def _nested(key: str, value: Any) -> dict[str, Any]:
     return {first: _nested(rest[0], value) if rest else value}
 
 
-def _settled(data: dict[str, Any], folder: Path) -> dict[str, Any]:
+def _normalized(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     """With bare values spelt out and paths made absolute, also among a sweep's values."""
     data = anchored(_spelt_out(copy.deepcopy(data)), folder)
     tune = data.get("tune")
@@ -182,19 +182,19 @@ def _settled(data: dict[str, Any], folder: Path) -> dict[str, Any]:
         for key, kinds in tune["space"].items():
             for values in kinds.values() if isinstance(kinds, dict) else [kinds]:
                 if isinstance(values, list) and not key.startswith("tune"):
-                    values[:] = [_settled_value(key, each, folder) for each in values]
+                    values[:] = [_normalized_value(key, each, folder) for each in values]
     return data
 
 
-def _settled_value(key: str, value: Any, folder: Path) -> Any:
+def _normalized_value(key: str, value: Any, folder: Path) -> Any:
     key = re.sub(r"^stages\.-?\d+\.", "", key)  # a stage's sections are like the experiment's
-    if re.search(r"\.-?\d+(\.|$)", key):  # an item is settled once it is in its list
+    if re.search(r"\.-?\d+(\.|$)", key):  # an item is normalized once it is in its list
         return value
-    settled: Any = _settled(_nested(key, value), folder)
+    normalized: Any = _normalized(_nested(key, value), folder)
     for part in key.split("."):
-        settled = settled[part]
+        normalized = normalized[part]
     bare = _BARE.get(key.rpartition(".")[2])
-    return settled[bare] if isinstance(value, str) and bare else settled
+    return normalized[bare] if isinstance(value, str) and bare else normalized
 
 
 def _dotted(section: dict[str, Any], path: str = "") -> Iterator[str]:

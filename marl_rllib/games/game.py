@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from marl_rllib.data.batch import TeamObservation
-from marl_rllib.envs.faults import doubt
+from marl_rllib.envs.faults import warn_once
 from marl_rllib.envs.protocol import BatchedEnv, Observation
 from marl_rllib.errors import NonFiniteError
 from marl_rllib.games.stepper import Stepper
@@ -211,7 +211,7 @@ class Game:
             raise NonFiniteError(f"The environment gave {what} {whose}{when}, in copy {copy}.")
         for agent, entry in (sizes >= self._limits[source]).any(0).nonzero()[:1].tolist():
             self._limits[source] = TOO_LARGE
-            doubt(
+            warn_once(
                 f"The environment gave {HUGE:g} or more as the {self._whose(source, agent, entry)}"
                 ", which may drown all else. Scale it, or clip it if it stands for no value."
             )

@@ -14,7 +14,7 @@ from marl_rllib.policy import store
 from marl_rllib.policy.weight_files import header_of, saved_steps, weights_file
 from marl_rllib.rllib.algorithm import MARLAlgorithm
 from marl_rllib.rllib.learner import JointLearner
-from marl_rllib.runs import mending
+from marl_rllib.runs import repair
 from marl_rllib.runs.cut_scores import Score, is_cut
 from marl_rllib.runs.folder import Trial
 from marl_rllib.storage import Place, RemotePath
@@ -55,14 +55,14 @@ class Recorder:
         """Only the policies after step `since`, when the stage began, compete to be best."""
         self._trial, self._algorithm, self._keep = trial, algorithm, keep
         folder, plan = trial.policy_folder, algorithm.plan
-        self.notices = (mending.mend_metrics if algorithm.env_steps else mending.start_afresh)(
+        self.notices = (repair.repair_metrics if algorithm.env_steps else repair.start_afresh)(
             trial
         )
         store.write_description(folder, plan.spec, plan.describe_teams(), plan.env.wrappers)
         self.rows = [row for row in trial.metrics() if row["env_steps"] <= algorithm.env_steps]
         self._written, self._flushed = 0, -math.inf
         self._events = EventFile(trial.path, algorithm.env_steps)
-        self.notices += mending.mend_best(trial, plan.has_fixed_opponents)
+        self.notices += repair.repair_best(trial, plan.has_fixed_opponents)
         self._best = self._score_of(weights_file(folder, "best"), since)
         for step in saved_steps(folder):
             if step > algorithm.env_steps:
@@ -73,7 +73,7 @@ class Recorder:
             self.write_last()
 
     def _score_of(self, policy: Place, since: int) -> Score | None:
-        if (score := mending.score_of(policy)) == -math.inf or (step := _step_of(policy)) <= since:
+        if (score := repair.score_of(policy)) == -math.inf or (step := _step_of(policy)) <= since:
             return None
         # It may be from the lost stretch, whose rows are still in the file.
         rows = (

@@ -24,7 +24,7 @@ from marl_rllib.experiment.schema import Experiment
 from marl_rllib.files import full_disk, remove_partial_files, require_room
 from marl_rllib.launch import gpus, placement, searchers, sweeps, working_dir
 from marl_rllib.launch.job import Job
-from marl_rllib.launch.lookout import Lookout
+from marl_rllib.launch.listener import Listener
 from marl_rllib.launch.monitor import Report, Watcher
 from marl_rllib.planning.settings import Resources
 from marl_rllib.rllib import signals
@@ -122,9 +122,9 @@ def train(cluster: Cluster, job: Job, run: Run, trials: list[Trial], report: Rep
         remove_partial_files(trial.path)
         if trial.state != "pending":
             trial.set_state("pending")
-    lookout = Lookout(job.run, watcher, cluster.local.worker_output if cluster.local else str)
+    listener = Listener(job.run, watcher, cluster.local.worker_output if cluster.local else str)
     try:
-        with signals.handled(watcher.interrupt), lookout, watcher.minding_the_disk():
+        with signals.handled(watcher.interrupt), listener, watcher.minding_the_disk():
             if job.one_process:
                 _train_in_process(job, run, trials, watcher)
             else:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from marl_rllib.envs.faults import doubt
+from marl_rllib.envs.faults import warn_once
 from marl_rllib.errors import InputError
 from marl_rllib.planning.rivalry import Pay, Rivalry, find_rivalry, opponents
 from marl_rllib.planning.teams import Team
@@ -57,7 +57,7 @@ def object_to(team: Team, rivalry: Rivalry | None) -> None:
     # A team in which only the finder is paid looks like a contest, unless turns are taken.
     unsure = rivalry.sole_winner and not (team.spec.turn_based or _may_choose(team))
     if unsure or (team.given.agents and not rivalry.constant_total):
-        doubt(f"The agents of team {team.name!r} seem to be {found} {remedy}")
+        warn_once(f"The agents of team {team.name!r} seem to be {found} {remedy}")
         return
     if not rivalry.constant_total:
         remedy += f" If they do cooperate, list them in teams.{team.name}.agents."

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 
-from marl_rllib.envs.faults import gathered_doubts
+from marl_rllib.envs.faults import gathered_warnings
 from marl_rllib.envs.inspection import Inspection
 from marl_rllib.envs.loading.lookup import Seat
 from marl_rllib.envs.loading.make import make_env
@@ -16,7 +16,7 @@ from marl_rllib.planning.probe import PROBE_STEPS, Probe, probe
 from marl_rllib.planning.rivalry import Pay
 from marl_rllib.planning.seating import with_enough_seats
 from marl_rllib.planning.settings import TrialSettings
-from marl_rllib.planning.sharing import with_processes_settled
+from marl_rllib.planning.sharing import with_default_processes
 from marl_rllib.planning.survey import pay_for_teams, survey
 from marl_rllib.seeds import seeded_globals
 
@@ -83,13 +83,13 @@ def find(trial: TrialSettings, needs: Needs) -> Findings:
     instances = _Instances()
 
     def with_these_seats(settings: EnvSettings) -> Findings:
-        with gathered_doubts() as doubts, seeded_globals(0, "probe"):
-            settings = with_processes_settled(settings, instances.open)
+        with gathered_warnings() as gathered, seeded_globals(0, "probe"):
+            settings = with_default_processes(settings, instances.open)
             with instances.open(settings) as env:
                 found = _probed(env, settings, trial, needs)
             if trial.evaluation.env:
                 found = _with_evaluation_env(found, instances)
-        return replace(found, warnings=tuple(doubts))
+        return replace(found, warnings=tuple(gathered))
 
     found = with_enough_seats(trial.env, with_these_seats)
     return replace(found, steps_taken=instances.steps_taken)
@@ -143,6 +143,6 @@ def _start_with_places(env: BatchedEnv) -> Observation:
 
 def _with_evaluation_env(found: Findings, instances: _Instances) -> Findings:
     settings = found.asked.model_copy(update={"env": found.env}).evaluation_env
-    settings = with_processes_settled(settings, instances.open)
+    settings = with_default_processes(settings, instances.open)
     with instances.open(settings) as env:
         return replace(found, evaluation_env=settings, evaluation_spec=env.spec)

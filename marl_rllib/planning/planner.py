@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from marl_rllib.envs.faults import gathered_doubts
+from marl_rllib.envs.faults import gathered_warnings
 from marl_rllib.errors import nearest
 from marl_rllib.planning.common_reward import checked
 from marl_rllib.planning.evaluations import choose_evaluations
@@ -17,7 +17,7 @@ from marl_rllib.planning.plan import Plan
 from marl_rllib.planning.rollout import choose_rollout
 from marl_rllib.planning.settings import TrialSettings
 from marl_rllib.planning.speedups import speedups
-from marl_rllib.planning.survey import doubt_late_pay, earns_alone
+from marl_rllib.planning.survey import earns_alone, warn_of_late_pay
 from marl_rllib.planning.teams import Team, has_winner, make_teams, stated_methods
 from marl_rllib.planning.workers import choose_workers, usable_cores
 from marl_rllib.policy.fitting import regrouped
@@ -45,8 +45,8 @@ def make_plan(
         trial = trial.model_copy(update={"resources": trial.resources.model_copy(update=asked)})
     needs = _needs(trial, algorithm)
     findings = next((it for it in known if it.hold_for(trial, needs)), None) or find(trial, needs)
-    with gathered_doubts() as doubts:
-        doubts |= dict.fromkeys(findings.warnings)
+    with gathered_warnings() as gathered:
+        gathered |= dict.fromkeys(findings.warnings)
         teams = _teams(trial, algorithm, findings)
     plan = _plan(trial, findings, teams, seed, cores or usable_cores(), own_code)
     require_feasible(plan, trial.resources)
@@ -54,7 +54,7 @@ def make_plan(
     if findings.start:  # which shows a lack of positions or neighbours
         policies = {name: team.build_policy() for name, team in teams.items()}
         JointPolicy(plan.spec, policies, 1, torch.Generator()).by_team(findings.start)
-    return replace(_with_evaluation_teams(plan), warnings=(*doubts, *_warnings(plan)))
+    return replace(_with_evaluation_teams(plan), warnings=(*gathered, *_warnings(plan)))
 
 
 def _needs(trial: TrialSettings, algorithm: Mapping[str, Any]) -> Needs:
@@ -75,7 +75,7 @@ def _teams(trial: TrialSettings, algorithm: Mapping[str, Any], found: Findings) 
         agents = columns(found.spec, team.spec)
         teams[name] = checked(team, found.pay.of(agents))
         if earns_alone(teams[name]) and found.played.paid_late[agents].any():
-            doubt_late_pay()
+            warn_of_late_pay()
     return teams
 
 
@@ -152,7 +152,7 @@ def _warnings(plan: Plan) -> Iterator[str]:
 
 def _team_warnings(team: Team, steps: int) -> Iterator[str]:
     assert team.settings and team.blueprint
-    yield from team.settings.doubts(steps)
+    yield from team.settings.warnings_for(steps)
     if team.spec.turn_based and team.settings.communication != "none":
         yield "only the agents that act in the same step hear each other."
     if team.blueprint.algorithm and team.settings.agents_per_row(team.spec) < team.spec.size:

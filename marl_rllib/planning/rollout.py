@@ -10,7 +10,7 @@ from marl_rllib.errors import InputError
 from marl_rllib.planning.findings import Findings
 from marl_rllib.planning.settings import TrialSettings
 from marl_rllib.planning.teams import Team
-from marl_rllib.planning.workers import Workers
+from marl_rllib.planning.workers import ProcessLayout
 
 BATCHED_COPIES, ON_POLICY_COPIES, REPLAY_COPIES = 128, 32, 16
 AGENTS_AT_ONCE, VALUES_AT_ONCE = 4_096, 2**20  # over all copies, unless the user asks for more
@@ -42,7 +42,7 @@ def most_copies(spec: EnvSpec, with_state: bool = False) -> int:
 
 
 def choose_rollout(
-    trial: TrialSettings, findings: Findings, teams: Mapping[str, Team], workers: Workers
+    trial: TrialSettings, findings: Findings, teams: Mapping[str, Team], workers: ProcessLayout
 ) -> Rollout:
     batch = _smallest_fresh_batch(teams)
     stated = trial.resources.envs or _copies(trial, findings, teams, workers, batch)
@@ -82,7 +82,7 @@ def _copies(
     trial: TrialSettings,
     findings: Findings,
     teams: Mapping[str, Team],
-    workers: Workers,
+    workers: ProcessLayout,
     batch: int | None,
 ) -> int:
     """With those for evaluation, if it runs beside training."""
@@ -98,7 +98,7 @@ def _copies(
     return copies + _evaluating_copies(trial, workers, copies)
 
 
-def _usual_copies(findings: Findings, workers: Workers, batch: int | None) -> int:
+def _usual_copies(findings: Findings, workers: ProcessLayout, batch: int | None) -> int:
     if findings.in_python:
         return max(ON_POLICY_COPIES if batch else REPLAY_COPIES, workers.processes)
     if batch and _leaves_rows_unfilled(findings, batch):
@@ -107,7 +107,7 @@ def _usual_copies(findings: Findings, workers: Workers, batch: int | None) -> in
     return BATCHED_COPIES
 
 
-def _evaluating_copies(trial: TrialSettings, workers: Workers, stated: int) -> int:
+def _evaluating_copies(trial: TrialSettings, workers: ProcessLayout, stated: int) -> int:
     if not workers.paced or trial.evaluation.episodes == 0:
         return 0
     one_each = COPIES_FOR_EACH_EVALUATING[True]

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marl_rllib.envs.faults import gathered_doubts
+from marl_rllib.envs.faults import gathered_warnings
 from marl_rllib.envs.loading.lookup import Seat
 from marl_rllib.envs.loading.make import is_batched, make_env
 from marl_rllib.envs.protocol import BatchedEnv
@@ -40,7 +40,7 @@ def _single_copy(settings: EnvSettings, index: int) -> AbstractContextManager[Ba
     return closing(make_env(settings, copies=1, seat=Seat(vector_index=index)))
 
 
-def with_processes_settled(settings: EnvSettings, opened: Open = _single_copy) -> EnvSettings:
+def with_default_processes(settings: EnvSettings, opened: Open = _single_copy) -> EnvSettings:
     """Gives each copy a process, if that was left open and instances disturb each other."""
     undecided = settings.processes is None and not is_batched(settings)
     if undecided and _disturb_each_other(settings, opened):
@@ -51,7 +51,7 @@ def with_processes_settled(settings: EnvSettings, opened: Open = _single_copy) -
 def _disturb_each_other(settings: EnvSettings, opened: Open) -> bool:
     """Whether one instance fails, hangs or plays otherwise, once a second plays beside it."""
     began = time.monotonic()
-    with gathered_doubts(), seeded_globals(0, "sharing"), opened(settings, 0) as first:
+    with gathered_warnings(), seeded_globals(0, "sharing"), opened(settings, 0) as first:
         if not first.in_python:  # a user's jaxmarl class or VMAS scenario
             return False
         alone = _play(first)

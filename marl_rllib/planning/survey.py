@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from marl_rllib.envs.faults import doubt
+from marl_rllib.envs.faults import warn_once
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.envs.python.simulator import RESPAWNS
 from marl_rllib.envs.settings import EnvSettings
@@ -31,12 +31,12 @@ class _Glimpse:
 
 
 def survey(env: BatchedEnv, settings: EnvSettings) -> tuple[Probe, bool]:
-    """Plays one copy at random, and raises doubts. It also says if every reset needs a seed."""
+    """Plays one copy at random, and gives warnings. It also says if every reset needs a seed."""
     reseeds = env.is_users_own and _needs_reseeding(env, env.in_python and settings.reseed is None)
     played = probe(env)
     bounds = torch.stack(env.spec.action_bounds()).abs()
     for _, agent, _ in (bounds.isfinite() & (bounds >= WIDE_BOUND)).nonzero()[:1].tolist():
-        doubt(
+        warn_once(
             f"Agent {env.spec.agents[agent]!r} has an action with a bound of {WIDE_BOUND:g} or "
             "more, and its policy spans that whole range. If it means no limit, make it infinite."
         )
@@ -60,8 +60,8 @@ def pay_for_teams(env: BatchedEnv, played: Probe, run_steps: int) -> Pay:
     return played.pay + probe(env, steps, enough, seed=1).pay
 
 
-def doubt_late_pay() -> None:
-    doubt(
+def warn_of_late_pay() -> None:
+    warn_once(
         "The environment pays agents that have left, and an agent that learns from its own "
         "rewards learns nothing from those. Pay it as it leaves, keep it in play until it is "
         "paid, or set algorithm.reward to team_mean.",
@@ -81,14 +81,14 @@ def _needs_reseeding(env: BatchedEnv, may_reseed: bool) -> bool:
         other = _glimpse(env, 1)
         # A game without chance also plays alike under two seeds, but it seeds no generator alike.
         if _alike(first, other) and set(first.chance) & set(other.chance):
-            doubt(IGNORES_SEED)
+            warn_once(IGNORES_SEED)
         return False
     if may_reseed:
         env.adjust(reseeds=True)
         if _repeats(_glimpse(env, 0), _glimpse(env, 0)):
             return True
         env.adjust(reseeds=False)
-    doubt(IGNORES_SEED)
+    warn_once(IGNORES_SEED)
     return False
 
 

@@ -23,7 +23,7 @@ FEWEST_COPIES = 4  # fewer would give a batch too little variety
 
 
 @dataclass(frozen=True)
-class Workers:
+class ProcessLayout:
     processes: int = 0  # that may hold the training copies; with 0, the runners themselves do
     one_copy_each: bool = False
     overlap: bool = False  # copies go on while the learner learns
@@ -41,24 +41,24 @@ def usable_cores() -> int:
 
 def choose_workers(
     trial: TrialSettings, findings: Findings, teams: Mapping[str, Team], cores: int, own_code: bool
-) -> Workers:
+) -> ProcessLayout:
     asked = trial.resources
     if asked.processes and not findings.in_python:
         raise InputError(f"resources.processes: {trial.env.name} is batched, and takes none")
     may_overlap = _may_overlap(findings, teams) if asked.overlap is None else asked.overlap
     if findings.env.processes:
-        workers = Workers(asked.envs or _for_a_slow_step(findings, cores).processes, True)
-        workers = Workers(max(workers.processes, 1 if asked.envs else FEWEST_COPIES), True)
+        workers = ProcessLayout(asked.envs or _for_a_slow_step(findings, cores).processes, True)
+        workers = ProcessLayout(max(workers.processes, 1 if asked.envs else FEWEST_COPIES), True)
     elif asked.processes is not None:
-        workers = Workers(asked.processes)
+        workers = ProcessLayout(asked.processes)
     elif may_overlap and not own_code and _repays_processes(trial, findings):
         workers = _for_a_slow_step(findings, cores, asked.envs)
     else:
-        workers = Workers()
+        workers = ProcessLayout()
     elsewhere = bool(workers.processes or asked.env_runners)
     if asked.overlap:
         _require_room_to_overlap(elsewhere, teams)
-    return Workers(workers.processes, workers.one_copy_each, may_overlap and elsewhere)
+    return ProcessLayout(workers.processes, workers.one_copy_each, may_overlap and elsewhere)
 
 
 def _may_overlap(findings: Findings, teams: Mapping[str, Team]) -> bool:
@@ -97,14 +97,14 @@ def _can_travel(findings: Findings) -> bool:
     return not any(isinstance(each, Pinned) for each in (env.id, *named))
 
 
-def _for_a_slow_step(findings: Findings, cores: int, copies: int | None = None) -> Workers:
+def _for_a_slow_step(findings: Findings, cores: int, copies: int | None = None) -> ProcessLayout:
     seconds, cpu_seconds = findings.inspection.step_seconds, findings.inspection.step_cpu_seconds
     if seconds >= DEAR_STEP / 2 and cpu_seconds < seconds / 2:
-        return Workers(
+        return ProcessLayout(
             min(copies or max(PROCESSES_THAT_WAIT, cores), 4 * PROCESSES_THAT_WAIT), True
         )
     if cores == 1:
-        return Workers()
+        return ProcessLayout()
     if seconds >= DEAR_STEP and not copies:
-        return Workers(max(cores, FEWEST_COPIES), True)
-    return Workers(cores)
+        return ProcessLayout(max(cores, FEWEST_COPIES), True)
+    return ProcessLayout(cores)

@@ -15,7 +15,7 @@ from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.games.episodes import play_episodes
 from marl_rllib.planning.rollout import most_copies
-from marl_rllib.planning.sharing import with_processes_settled
+from marl_rllib.planning.sharing import with_default_processes
 from marl_rllib.play.players import Match
 from marl_rllib.policy.team import TeamPolicy, in_mode
 from marl_rllib.runs.folder import Trial
@@ -82,7 +82,7 @@ def score_run(match: Match, experiment: Experiment, **play: Any) -> dict[str, An
 
 def scoring_env(env: EnvSettings, trained: EnvSpec, episodes: int) -> BatchedEnv:
     copies = min(most_copies(trained), episodes, episodes if is_batched(env) else 8)
-    env = with_processes_settled(env) if copies > 1 else env
+    env = with_default_processes(env) if copies > 1 else env
     instance = make_env(env, copies)
     # It may be larger than the one in training, or turn out to be batched.
     most = copies if instance.in_python else min(most_copies(trained), episodes)

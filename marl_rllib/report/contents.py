@@ -15,7 +15,7 @@ from marl_rllib.report.curves import curve_of
 from marl_rllib.report.folder import Folder
 from marl_rllib.report.names import slugs
 from marl_rllib.report.records import Record, Terms, read_records
-from marl_rllib.report.referee import Referee
+from marl_rllib.report.scorer import Scorer
 from marl_rllib.report.sections import Section
 from marl_rllib.report.tables import Table
 from marl_rllib.report.tasks import Task, tasks_of
@@ -44,21 +44,21 @@ def build(
     records = [*read_records(runs, faults, metric), *stored]
     if not any(it.rows or it.policy_folder or it.stored for it in records):
         raise InputError("No trial has logged anything yet. `marl status RUN` shows their states.")
-    tasks, referee = tasks_of(records, metric, sign), Referee(rules, folder.cache)
+    tasks, scorer = tasks_of(records, metric, sign), Scorer(rules, folder.cache)
     if metric and metric != metrics.RETURN:
         _require_known(metric, runs, stored)
         for task in tasks:
             final_scores.require_own_metric(task, rules)
     for task in tasks if rules.env or rules.against else ():
-        final_scores.require_playable(task, referee)
+        final_scores.require_playable(task, scorer)
     folder.claim([*_ALWAYS, *(f"scores.{ending}" for ending in _FORMATS)])
     matrices = {}
     for task in tasks:
-        final_scores.score_task(task, referee, lambda record: say(f"Scoring {record.name}"))
+        final_scores.score_task(task, scorer, lambda record: say(f"Scoring {record.name}"))
         say(f"Comparing on {task.name}")
-        if matrix := final_scores.cross_play(task, referee):
+        if matrix := final_scores.cross_play(task, scorer):
             matrices[task] = matrix
-        referee.forget()
+        scorer.forget()
     say("Drawing")
     within = {task: Comparison.within(task) for task in tasks}
     scored = [task for task in tasks if task.ranked]

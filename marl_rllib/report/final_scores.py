@@ -15,7 +15,7 @@ from marl_rllib.redaction import scrubbed
 from marl_rllib.report.curves import points
 from marl_rllib.report.metrics import CUT, RETURN
 from marl_rllib.report.records import Record, Terms
-from marl_rllib.report.referee import Referee
+from marl_rllib.report.scorer import Scorer
 from marl_rllib.report.tasks import Task
 
 MOST_PLAYERS = 8
@@ -32,18 +32,18 @@ class CrossPlay:
     by_seed: bool  # or else by method
 
 
-def require_playable(task: Task, referee: Referee) -> None:
+def require_playable(task: Task, scorer: Scorer) -> None:
     """Checks --env and --against, before any time goes into scoring."""
     for record in (each for each in task.records if each.policy_folder):
         with suppress(InputError):
-            saved = referee.open(record)
+            saved = scorer.open(record)
             break
     else:
         return
-    if referee.rules.env:
-        with closing(make_env(env := referee.rules.env_of(record.config), 1)) as instance:
+    if scorer.rules.env:
+        with closing(make_env(env := scorer.rules.env_of(record.config), 1)) as instance:
             regrouped(saved.policies, instance.spec, f"--env {env.name}")
-    _stand_ins(task, saved, referee)
+    _stand_ins(task, saved, scorer)
 
 
 def require_own_metric(task: Task, rules: Terms) -> None:
@@ -57,13 +57,13 @@ def require_own_metric(task: Task, rules: Terms) -> None:
             )
 
 
-def score_task(task: Task, referee: Referee, report: Callable[[Record], None]) -> None:
+def score_task(task: Task, scorer: Scorer, report: Callable[[Record], None]) -> None:
     """Fills in its trials' episodes, or why they have none."""
     first = task.records[0].stored if all(each.stored for each in task.records) else None
-    task.scored_on = (first or referee.rules).env or ""
+    task.scored_on = (first or scorer.rules).env or ""
     if first and task.learning_opponents:
         task.against = first.against or "random"
-    referee.admit(task.records)
+    scorer.admit(task.records)
     for record in task.records:
         report(record)
         if record.stored:
@@ -76,24 +76,24 @@ def score_task(task: Task, referee: Referee, report: Callable[[Record], None]) -
             )
             continue
         try:
-            _score(task, record, referee)
+            _score(task, record, scorer)
         except (InputError, NonFiniteError) as error:
             record.problem = scrubbed(str(error))
 
 
-def _score(task: Task, record: Record, referee: Referee) -> None:
-    saved = referee.open(record)
-    own, (name, stand_ins) = _lineup(task, saved), _stand_ins(task, saved, referee)
+def _score(task: Task, record: Record, scorer: Scorer) -> None:
+    saved = scorer.open(record)
+    own, (name, stand_ins) = _lineup(task, saved), _stand_ins(task, saved, scorer)
     if stand_ins.keys() == own.keys():  # with nobody to play against, they are scored beside it
         if task.baseline is None:
-            played = referee.play(record, own | stand_ins)
+            played = scorer.play(record, own | stand_ins)
             if values := played.get(task.metric):
                 cut = " (cut)" if any(played[CUT]) else ""
                 task.baseline = (name + cut, statistics.fmean(values))
     else:
         own, task.against = own | stand_ins, name
-    record.episodes, record.policy_steps = referee.play(record, own), saved.env_steps
-    record.sampled = next(iter(own.values())).in_mode(referee.rules.sample).sampled
+    record.episodes, record.policy_steps = scorer.play(record, own), saved.env_steps
+    record.sampled = next(iter(own.values())).in_mode(scorer.rules.sample).sampled
     if task.metric not in record.episodes:  # such as a loss, which playing does not give
         logged = points(record, task.logged(task.metric))[2].tolist()
         record.episodes[task.metric] = logged[-1:]
@@ -106,18 +106,16 @@ def _lineup(task: Task, saved: SavedPolicy) -> dict[str, TeamPolicy]:
     return {name: saved.policies[name] for name in (*task.side, *saved.policies)}
 
 
-def _stand_ins(
-    task: Task, saved: SavedPolicy, referee: Referee
-) -> tuple[str, dict[str, TeamPolicy]]:
+def _stand_ins(task: Task, saved: SavedPolicy, scorer: Scorer) -> tuple[str, dict[str, TeamPolicy]]:
     """The same for every trial. A return against one's own opponents compares with no other."""
-    if not (against := referee.rules.against or "random" * bool(task.learning_opponents)):
+    if not (against := scorer.rules.against or "random" * bool(task.learning_opponents)):
         return "", {}
     others = [name for name in saved.policies if name not in task.side] or saved.policies
     specs = {name: saved.policies[name].spec for name in others}
-    return against.partition("?")[0], referee.opponents(against, specs)
+    return against.partition("?")[0], scorer.opponents(against, specs)
 
 
-def cross_play(task: Task, referee: Referee) -> CrossPlay | None:
+def cross_play(task: Task, scorer: Scorer) -> CrossPlay | None:
     """Between the best methods or, if there is only one, between its seeds."""
     methods = [each for each in task.ranked if not each.records[0].stored]
     if not task.learning_opponents or not methods:
@@ -126,7 +124,7 @@ def cross_play(task: Task, referee: Referee) -> CrossPlay | None:
     if by_seed := len(methods) == 1:
         players = {f"seed {record.seed}": [record] for record in methods[0].scored}
     names = list(players)[:MOST_PLAYERS]
-    cells = [[_match(task, players[a], players[b], referee) for b in names] for a in names]
+    cells = [[_match(task, players[a], players[b], scorer) for b in names] for a in names]
     returns = [[mean for mean, _, _ in row] for row in cells]
     win_rates = [[wins for _, wins, _ in row] for row in cells]
     cut = [[share for _, _, share in row] for row in cells]
@@ -134,15 +132,15 @@ def cross_play(task: Task, referee: Referee) -> CrossPlay | None:
 
 
 def _match(
-    task: Task, ours: Sequence[Record], theirs: Sequence[Record], referee: Referee
+    task: Task, ours: Sequence[Record], theirs: Sequence[Record], scorer: Scorer
 ) -> tuple[float, float | None, float]:
     """Each seed meets the other side's next, and so not the opponent that it trained with."""
     pairs, results = max(len(ours), len(theirs)), []
     for index in range(pairs):
-        record, opponent = ours[index % len(ours)], referee.open(theirs[(index + 1) % len(theirs)])
+        record, opponent = ours[index % len(ours)], scorer.open(theirs[(index + 1) % len(theirs)])
         opponents = {name: opponent.policies[name] for name in task.learning_opponents}
-        policies = _lineup(task, referee.open(record)) | opponents
-        results.append(referee.play(record, policies, math.ceil(referee.rules.episodes / pairs)))
+        policies = _lineup(task, scorer.open(record)) | opponents
+        results.append(scorer.play(record, policies, math.ceil(scorer.rules.episodes / pairs)))
     wins = [value for result in results for value in result.get(f"win_rate/{task.side[0]}", ())]
     return (
         statistics.fmean(value for result in results for value in result[RETURN]),

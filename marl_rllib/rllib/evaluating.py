@@ -15,7 +15,7 @@ from ray.rllib.utils.metrics import (
 )
 from torch import Tensor
 
-from marl_rllib.envs.faults import doubt
+from marl_rllib.envs.faults import warn_once
 from marl_rllib.games.game import Episodes
 from marl_rllib.planning.evaluations import FEWEST_EPISODES, steps_allowed
 from marl_rllib.policy.store import Weights
@@ -107,7 +107,7 @@ class Evaluating:
         if not len(episodes):
             warnings.warn("No episode ended within an evaluation's steps.", stacklevel=1)
         if episodes.cut.any() and plan.finds_episode_steps:
-            doubt(
+            warn_once(
                 f"Evaluation cuts episodes after {int(episodes.lengths[episodes.cut].max()):,} "
                 "steps, because they seem endless, so its scores are not of whole episodes. Set "
                 "evaluation.max_episode_steps to choose the limit."

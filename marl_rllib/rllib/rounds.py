@@ -9,7 +9,7 @@ from typing import Any
 
 import ray
 
-from marl_rllib.envs.faults import doubt
+from marl_rllib.envs.faults import warn_once
 from marl_rllib.planning.plan import Plan
 from marl_rllib.policy.store import Weights
 from marl_rllib.rllib.delivery import Round, Summary, sample
@@ -106,7 +106,7 @@ class Rounds:
 
     def _go_on_without(self, runner: _Runner) -> None:
         runner.is_late = True
-        doubt(
+        warn_once(
             "A runner is much slower than the others, or was lost, so they go on without waiting "
             "for it. The run will not repeat exactly. resources.overlap: false makes them wait."
         )

@@ -12,7 +12,7 @@ from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.errors import InputError
 from marl_rllib.games.game import Game, Move
 from marl_rllib.planning.plan import Plan
-from marl_rllib.planning.survey import doubt_late_pay, earns_alone
+from marl_rllib.planning.survey import earns_alone, warn_of_late_pay
 from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.policy.team import Memory
 from marl_rllib.runs.packing import pack, unpack
@@ -134,7 +134,7 @@ class Collector(RowSource):
         batches, teams = self._rows(), self._plan.teams
         env_steps = int(next(iter(batches.values())).valid.sum())
         if any(earns_alone(team) and _paid_late(batches[name]) for name, team in teams.items()):
-            doubt_late_pay()
+            warn_of_late_pay()
         episodes = self.game.finished()
         for check in self._rivalry_checks:
             check.add(batches, episodes)

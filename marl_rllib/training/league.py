@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from marl_rllib.algorithms.method import Method, Opponent
+from marl_rllib.algorithms.method import Method, WatchedTeam
 from marl_rllib.data.batch import Batch, join
 from marl_rllib.networks.normalizers import with_added_epsilon
 from marl_rllib.planning.plan import Plan
@@ -44,12 +44,14 @@ class League:
             method.opponents = [self._opponent(other, method) for other in plan.watched_by(name)]
             self.updaters[name].generators += [each.generator for each in methods.values()]
 
-    def _opponent(self, name: str, watcher: Method[Any]) -> Opponent:
+    def _opponent(self, name: str, watcher: Method[Any]) -> WatchedTeam:
         if name in self._main:
             method = self._methods[self._main[name]]
-            return Opponent(method.policy.taken, method.next_actions)
+            return WatchedTeam(method.policy.taken, method.next_actions)
         policy = self._fixed[name]
-        return Opponent(policy.taken, lambda batch: policy.next_actions(batch, watcher.generator))
+        return WatchedTeam(
+            policy.taken, lambda batch: policy.next_actions(batch, watcher.generator)
+        )
 
     def _policy_state(self, name: str) -> State:
         return self._methods[self._main[name]].policy.state_dict()

@@ -192,7 +192,7 @@ class Updater:
         turn = torch.zeros(1, device=self._device)
 
         def among_learners(batch: Batch) -> Result:
-            with replicas.rehearsing(tracer.under_way.get(), turn):
+            with replicas.recording_exchanges(tracer.under_way.get(), turn):
                 return function(batch)
 
         return self._plan.speedups.faster(

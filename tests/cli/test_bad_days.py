@@ -22,9 +22,9 @@ CODES = "\x1b]0;title\x07\x1b[2J\x9b31m\b"
 WARNINGS = [f"Warning: From {who}." for who in ("a learner", "a runner", "the trial")]
 IMPATIENT = """
 from marl_rllib.cli.main import main
-from marl_rllib.launch import lookout, monitor
+from marl_rllib.launch import listener, monitor
 from marl_rllib.rllib import relay
-relay.STALL_SECONDS, lookout.LATER_BY, monitor.SECONDS_TO_STOP = 12, 1.2, 2
+relay.STALL_SECONDS, listener.LATER_BY, monitor.SECONDS_TO_STOP = 12, 1.2, 2
 main()
 """
 
@@ -69,9 +69,9 @@ def test_with_debug_warnings_come_once_and_no_escape_code_comes(marl_on_shared_r
 def test_with_debug_a_stall_shows_the_users_line(marl_on_shared_ray, tmp_path, monkeypatch):
     monkeypatch.setattr("marl_rllib.rllib.relay.STALL_SECONDS", 1)
     monkeypatch.setattr("marl_rllib.rllib.relay.SECONDS_BETWEEN_LOOKS", 0.05)
-    monkeypatch.setattr("marl_rllib.launch.lookout.SECONDS_BETWEEN_LOOKS", 0.05)
+    monkeypatch.setattr("marl_rllib.launch.listener.SECONDS_BETWEEN_LOOKS", 0.05)
     monkeypatch.setattr("marl_rllib.tracking.progress.SECONDS_BETWEEN_LINES", 0.5)
-    monkeypatch.setattr("marl_rllib.launch.lookout.LATER_BY", 1.2)
+    monkeypatch.setattr("marl_rllib.launch.listener.LATER_BY", 1.2)
     (cue := tmp_path / "cue").touch()
     log = tmp_path / "run/output.log"
 

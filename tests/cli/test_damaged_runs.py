@@ -8,7 +8,7 @@ import safetensors.torch
 
 from marl_rllib import InputError, load_policy
 from marl_rllib.policy.weight_files import header_of
-from marl_rllib.runs import mending
+from marl_rllib.runs import repair
 from marl_rllib.runs.folder import Run, Trial, require_unused
 from marl_rllib.storage import locate
 from tests.report.making import made_run, read_csv
@@ -173,7 +173,7 @@ def test_files_in_an_object_store_are_set_aside_too():
     with s3_server() as uri:
         trial = made_run(locate(uri("run")), [1]).trial()
         rows = list(trial.metrics())
-        assert "set-aside/seed-0-1" in mending.start_afresh(trial)[0]
+        assert "set-aside/seed-0-1" in repair.start_afresh(trial)[0]
         aside = Trial(locate(uri("run")) / "set-aside" / "seed-0-1")
         assert list(aside.metrics()) == rows and load_policy(aside.path)
-        assert mending.start_afresh(trial) == []
+        assert repair.start_afresh(trial) == []

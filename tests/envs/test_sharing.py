@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from marl_rllib import load_policy, torch_defaults
-from marl_rllib.planning.sharing import with_processes_settled
+from marl_rllib.planning.sharing import with_default_processes
 from tests.support.cues import CUES, Cues, cues
 from tests.support.making import config, finish, rig
 from tests.support.quirks import settings
@@ -65,7 +65,7 @@ class GlobalChance(Cues):
 )
 def test_only_instances_that_disturb_each_other_get_processes(env, shared, monkeypatch):
     monkeypatch.setattr("marl_rllib.planning.sharing.SPARE_SECONDS", 1)
-    assert with_processes_settled(settings(env)).processes is shared
+    assert with_default_processes(settings(env)).processes is shared
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from marl_rllib.launch.job import Job
 from marl_rllib.launch.trial import Training
 from marl_rllib.policy.store import SavedPolicy
 from marl_rllib.runs.cut_scores import CUT_FRACTION
-from marl_rllib.runs.mending import mend_best
+from marl_rllib.runs.repair import repair_best
 from tests.support.tuning import created, experiment_of
 
 SCORE = "evaluation/return/mean"
@@ -55,7 +55,7 @@ def test_the_best_policy_also_across_a_resume(build, tmp_path, scores, best):
             training.algorithm.stop()
     assert SavedPolicy.open(run.trial().policy_folder, "best").env_steps == 10 * (best + 1)
     (run.trial().policy_folder / "best.safetensors").write_text("damaged")
-    mend_best(run.trial(), by_score=True)
+    repair_best(run.trial(), by_score=True)
     assert SavedPolicy.open(run.trial().policy_folder, "best").env_steps == 10 * (best + 1)
 
 

@@ -6,7 +6,7 @@ import pytest
 from marl_rllib import InputError
 from marl_rllib.play.players import Match
 from marl_rllib.play.scores import score, score_run
-from marl_rllib.report import final_scores, referee, sections
+from marl_rllib.report import final_scores, scorer, sections
 from marl_rllib.report.comparison import Comparison
 from marl_rllib.report.curves import curve_of
 from marl_rllib.report.records import read_records
@@ -24,11 +24,11 @@ def run(tmp_path):
 
 @pytest.fixture
 def judge(tmp_path):
-    """Scores runs, and gives their tasks and the referee."""
+    """Scores runs, and gives their tasks and the scorer."""
 
     def judge(*runs, **options):
         rules = {"episodes": 4, "checkpoint": "best", "sample": None, "env": None, "against": None}
-        made = referee.Referee(referee.Terms(**rules | options), tmp_path)
+        made = scorer.Scorer(scorer.Terms(**rules | options), tmp_path)
         tasks = tasks_of(read_records(runs))
         for task in tasks:
             final_scores.require_playable(task, made)
@@ -92,7 +92,7 @@ def test_another_environment_must_fit(run, judge):
 
 def test_on_a_suite_only_new_policies_and_new_rules_are_played(run, judge, monkeypatch):
     played = []
-    monkeypatch.setattr(referee, "score", lambda *a, **k: played.append(1) or score(*a, **k))
+    monkeypatch.setattr(scorer, "score", lambda *a, **k: played.append(1) or score(*a, **k))
 
     def plays(*runs, **options):
         played.clear()

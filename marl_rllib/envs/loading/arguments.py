@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
-from marl_rllib.envs.faults import described, doubt
+from marl_rllib.envs.faults import described, warn_once
 from marl_rllib.envs.loading.values import (
     as_typed,
-    doubt_python_text,
     is_stray_text,
     kinds_of,
     own_copy,
+    warn_of_python_text,
 )
 from marl_rllib.errors import InputError, nearest, unknown
 from marl_rllib.redaction import scrubbed, without_secrets
@@ -81,7 +81,7 @@ def call(
     """
     kinds = {name: _kinds(function, name, makers) for name in kwargs}
     typed = typed_arguments(function, kwargs, makers)
-    doubt_python_text(where, {name: each for name, each in kwargs.items() if not kinds[name]})
+    warn_of_python_text(where, {name: each for name, each in kwargs.items() if not kinds[name]})
     try:
         made = function(*args, **own, **typed)
     except TypeError as error:
@@ -104,7 +104,7 @@ def call(
     for name, value in typed.items():
         if is_stray_text(value, kinds[name]):
             wanted = " or ".join(sorted(kind.__name__ for kind in kinds[name]))
-            doubt(f"{where}.{name} is passed as text, though its parameter suggests {wanted}.")
+            warn_once(f"{where}.{name} is passed as text, though its parameter suggests {wanted}.")
     return made
 
 

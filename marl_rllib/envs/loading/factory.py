@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from marl_rllib import imports
-from marl_rllib.envs.faults import close_safely, doubt, no_exit
+from marl_rllib.envs.faults import close_safely, no_exit, warn_once
 from marl_rllib.envs.loading.arguments import blaming_kwargs, call, parameters, takes_any_keyword
 from marl_rllib.envs.loading.kinds import OfASuite, require_one_game, suite_of
 from marl_rllib.envs.loading.lookup import (
@@ -21,7 +21,7 @@ from marl_rllib.envs.loading.lookup import (
     find_factory,
     makers_of,
 )
-from marl_rllib.envs.loading.values import as_typed, doubt_python_text, own_copy
+from marl_rllib.envs.loading.values import as_typed, own_copy, warn_of_python_text
 from marl_rllib.envs.python.copies import Copies
 from marl_rllib.envs.python.lists import SMAC, Gymnasium
 from marl_rllib.envs.python.pettingzoo import Parallel, Restorable
@@ -63,7 +63,7 @@ def construct(settings: EnvSettings) -> Any:
     factory, errors = find_factory(settings), (AssertionError, TypeError, ValueError)
     with blaming_kwargs(settings.name, settings.kwargs, errors), ready_for_jax():
         if _takes_a_config(factory, settings.kwargs):
-            doubt_python_text("env.kwargs", settings.kwargs)
+            warn_of_python_text("env.kwargs", settings.kwargs)
             return factory(EnvConfig(own_copy(settings.kwargs)))
         return call(factory, settings.kwargs, "env.kwargs", makers=makers_of(factory, settings))
 
@@ -138,7 +138,7 @@ def _find_wrapper(name: str) -> Any:
     if name.lower() not in names:
         raise unknown("SuperSuit wrapper", name, names, "env.wrappers")
     if name.lower().startswith("black_death"):
-        doubt(
+        warn_once(
             f"env.wrappers: {name} is not needed, since agents may leave. It adds an empty step to "
             "most episodes, and turns a time limit into a termination."
         )

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from marl_rllib.envs.faults import doubt
+from marl_rllib.envs.faults import warn_once
 from marl_rllib.settings import read_count
 
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -114,8 +114,10 @@ def is_stray_text(value: Any, kinds: set[type]) -> bool:
     return type(value) is str and bool(expected) and expected <= set(_KINDS) - {str}
 
 
-def doubt_python_text(where: str, kwargs: Mapping[str, Any]) -> None:
+def warn_of_python_text(where: str, kwargs: Mapping[str, Any]) -> None:
     """For arguments that have no default or annotation to go by."""
     for name, value in kwargs.items():
         if type(value) is str and re.fullmatch(r"None|\(.*,.*\)", value):
-            doubt(f"{where}.{name} is passed as text. Write null for None, and [5, 5] for a list.")
+            warn_once(
+                f"{where}.{name} is passed as text. Write null for None, and [5, 5] for a list."
+            )

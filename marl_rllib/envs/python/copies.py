@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from marl_rllib.envs.faults import doubt, no_exit
+from marl_rllib.envs.faults import no_exit, warn_once
 from marl_rllib.envs.inspection import Inspection
 from marl_rllib.envs.python.dicts import DenseObservations
 from marl_rllib.envs.python.frames import Frames, Options, record_type
@@ -247,7 +247,7 @@ class Copies:
         if not self._dense.met_a_mask and any(it.takes_mask for it in self.spec.action_codecs):
             keys = [key for key in self._keys_met if key.lower() in ("mask", "masks", "legal")]
             if names := [*like_masks(self._keys_met), *keys, *self.simulators[0].mask_sources()]:
-                doubt(
+                warn_once(
                     f"The environment has `{names[0]}`, which is not read, so illegal actions may "
                     f"be played. Put each agent's mask of 0 and 1 under {MASK_KEY!r} in its info."
                 )

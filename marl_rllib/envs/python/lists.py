@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from marl_rllib.envs.faults import doubt
+from marl_rllib.envs.faults import warn_once
 from marl_rllib.envs.python.simulator import (
     RESPAWNS,
     About,
@@ -51,7 +51,7 @@ class _Listed(Simulator):
         terminated = flagged(ended, "terminations", self.agents)
         truncated = flagged(out, "truncations", self.agents)
         if len(acted) < len(self.agents) and without(self.agents, acted, terminated, truncated):
-            doubt(RESPAWNS)
+            warn_once(RESPAWNS)
         self._playing = without(acted, terminated, truncated)
         infos, base = agents_infos(info, self.agents), getattr(self.env, "unwrapped", self.env)
         if hasattr(base, "get_avail_actions"):

@@ -17,7 +17,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from marl_rllib.envs.faults import doubt
+from marl_rllib.envs.faults import warn_once
 from marl_rllib.envs.python.copies import Copies
 from marl_rllib.envs.python.frames import Frames, Options
 from marl_rllib.envs.python.groups import Group
@@ -113,8 +113,8 @@ class ProcessGroup(Group):
 
     def _reply(self) -> Reply:
         reply = Reply(*pickle.loads(self.connection.recv_bytes()))
-        for text in reply.doubts:
-            doubt(text)
+        for text in reply.warnings:
+            warn_once(text)
         return reply
 
     def _frames(self, reply: Reply) -> Frames:

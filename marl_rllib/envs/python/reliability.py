@@ -1,6 +1,6 @@
 """How long to wait for a simulator's process, and how many of its episodes may be lost."""
 
-from marl_rllib.envs.faults import doubt
+from marl_rllib.envs.faults import warn_once
 from marl_rllib.envs.settings import EnvSettings
 
 # By default, a call hangs once it has taken so many times the slowest so far, and these seconds.
@@ -46,6 +46,6 @@ class Reliability:
                 f"allows {most:.0%}."
             )
         if self._failures == 1:
-            doubt(
+            warn_once(
                 f"The environment's process {cause}, and was restarted. Its open episode is lost."
             )

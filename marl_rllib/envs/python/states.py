@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from marl_rllib.envs.faults import EnvExit, described, doubt
+from marl_rllib.envs.faults import EnvExit, described, warn_once
 from marl_rllib.envs.python.simulator import Simulator
 from marl_rllib.envs.spaces.gymnasium_spaces import from_gym
 from marl_rllib.envs.spaces.observations import ObservationCodec, space_like
@@ -80,10 +80,10 @@ class States:
             raise
         except Exception as error:
             if final and (self.strict or self._choice == "env"):
-                doubt(f"At an episode's end, {_raised(error)}, so the state before stands in.")
+                warn_once(f"At an episode's end, {_raised(error)}, so the state before stands in.")
             elif self.strict:
                 raise InputError(
-                    f"state() raised {described(error)}. Mend it, or start a run with "
+                    f"state() raised {described(error)}. Fix it, or start a run with "
                     "env.state: observations."
                 ) from error
             else:

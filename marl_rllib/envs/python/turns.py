@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from pettingzoo import AECEnv
 
-from marl_rllib.envs.faults import doubt
+from marl_rllib.envs.faults import warn_once
 from marl_rllib.envs.loading.arguments import parameters
 from marl_rllib.envs.python.pettingzoo import PettingZoo
 from marl_rllib.envs.python.simulator import (
@@ -49,7 +49,7 @@ class Ledger:
         """After a reset."""
         self._silent, self._promised = self._silent + self._promised, False
         if self._silent >= SILENT_EPISODES and not self._ever_paid:
-            doubt(
+            warn_once(
                 "The environment's `rewards` are not zero, but last() has reported none, and agents"
                 " earn only what it reports. Call self._accumulate_rewards() at the end of step()."
             )

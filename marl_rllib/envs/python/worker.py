@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
-from marl_rllib.envs.faults import EnvExit, gathered_doubts
+from marl_rllib.envs.faults import EnvExit, gathered_warnings
 from marl_rllib.envs.loading.kinds import OfASuite
 from marl_rllib.envs.python.copies import Copies
 from marl_rllib.envs.python.frames import Frames, Options
@@ -27,7 +27,7 @@ class Reply(NamedTuple):
     has_table: bool = False
     table_type: Any = None  # given only when it changes
     seconds: float = 0.0
-    doubts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     error: Exception | None = None
 
 
@@ -39,20 +39,20 @@ class Worker:
 
     def serve(self) -> None:
         """The first message builds the copies. Its failure is the reply to every request."""
-        with gathered_doubts() as doubts:
+        with gathered_warnings() as gathered:
             try:
                 built = self._attempt(self._build, self._connection.recv_bytes())
                 while request := self._connection.recv_bytes():
                     reply = built if built.error else self._attempt(self._call, request)
-                    self._send(reply._replace(doubts=tuple(doubts)) if doubts else reply)
-                    doubts.clear()
+                    self._send(reply._replace(warnings=tuple(gathered)) if gathered else reply)
+                    gathered.clear()
             except (EOFError, ConnectionError):
                 pass
             finally:
                 if self._copies:
                     self._copies.close()
                 with suppress(ConnectionError):
-                    self._send(Reply(doubts=tuple(doubts)))
+                    self._send(Reply(warnings=tuple(gathered)))
 
     def _attempt(self, work: Any, message: bytes) -> Reply:
         try:

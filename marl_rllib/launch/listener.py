@@ -33,7 +33,7 @@ class _Pulse:
     recorded: bool = False
 
 
-class Lookout(threading.Thread):
+class Listener(threading.Thread):
     def __init__(self, run: Place, watcher: Watcher, new_output: Callable[[], str]) -> None:
         super().__init__(daemon=True)
         self._run, self._watcher, self._new_output = run, watcher, new_output

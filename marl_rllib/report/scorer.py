@@ -29,7 +29,7 @@ from marl_rllib.runs.policies import open_saved
 from marl_rllib.storage import Place
 
 
-class Referee:
+class Scorer:
     def __init__(self, rules: Terms, cache: Place) -> None:
         self.rules, self._cache = rules, cache
         self._opened: dict[Record, SavedPolicy] = {}

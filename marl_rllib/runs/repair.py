@@ -50,7 +50,7 @@ def start_afresh(trial: Trial) -> list[str]:
     ]
 
 
-def mend_metrics(trial: Trial) -> list[str]:
+def repair_metrics(trial: Trial) -> list[str]:
     """Keeps the rows that can be read."""
     if not trial.bad_lines():
         return []
@@ -59,7 +59,7 @@ def mend_metrics(trial: Trial) -> list[str]:
     return [f"The {METRICS} with the damaged lines is now in {folder}."]
 
 
-def mend_best(trial: Trial, by_score: bool) -> list[str]:
+def repair_best(trial: Trial, by_score: bool) -> list[str]:
     """Replaces a damaged `best` with the best, or else the latest, of the evaluations' policies."""
     folder = trial.policy_folder
     if not (fault := fault_of(best := weights_file(folder, "best"))):
