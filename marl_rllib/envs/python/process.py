@@ -28,7 +28,15 @@ from marl_rllib.seeds import derive
 SECONDS_TO_CLOSE = 10
 _IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None
 _WORKER = Reply.__module__
-_START = f"import sys; sys.path[:] = sys.argv[3:]; import {_WORKER}; {_WORKER}.main()"
+# The path may have been reordered since this package was found, so its folder is named apart.
+_START = f"""
+import sys
+sys.path.insert(0, {str(Path(__file__).parents[3])!r})
+import marl_rllib
+sys.path[:] = sys.argv[3:]
+from {_WORKER} import main
+main()
+"""
 
 
 class ProcessGroup(Group):
