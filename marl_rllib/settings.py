@@ -109,12 +109,6 @@ class Settings(BaseModel):
             faults = dict.fromkeys(_explain(cls, fault, where) for fault in found)
             raise InputError("\n".join(faults)) from None
 
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        """A checkpoint may hold a section from before some of its keys."""
-        fields = type(self).model_fields.items()
-        defaults = {name: each.default for name, each in fields if not each.is_required()}
-        super().__setstate__({**state, "__dict__": {**defaults, **state["__dict__"]}})
-
     def dump_of(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The checked values of the keys that `given` has, within its sections too."""
         keys: Any = {k: {*v} if v and isinstance(v, Mapping) else True for k, v in given.items()}
@@ -161,6 +155,15 @@ class Settings(BaseModel):
             elif choices := cls.choices(name):
                 data[name] = choices.get(str(value).lower(), value)
         return data
+
+
+def as_dicts(value: Any) -> Any:
+    """With each section as a dict. Unlike model_dump, it leaves a user's own objects alone."""
+    if isinstance(value, Settings):
+        value = vars(value)
+    if type(value) is dict:
+        return {key: as_dicts(each) for key, each in value.items()}
+    return type(value)(map(as_dicts, value)) if type(value) in (list, tuple) else value
 
 
 def _section(annotation: Any) -> type[Settings] | None:

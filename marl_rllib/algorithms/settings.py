@@ -80,9 +80,6 @@ class MethodSettings(PolicySettings):
     def unstated(cls) -> dict[str, Any]:
         return {name: value for name, value in UNSTATED.items() if name in cls.model_fields}
 
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        super().__setstate__({**state, "__dict__": self.unstated() | state["__dict__"]})
-
     @property
     def memories(self) -> set[MemoryKind]:
         """The kinds of memory in the method's networks."""

@@ -172,11 +172,6 @@ class EnvSettings(Settings):
     def _may_be_left_empty(cls, value: Any) -> Any:
         return {} if value is None else value
 
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        super().__setstate__(
-            {**state, "__dict__": {**UNSTATED, "max_agents": {}, **state["__dict__"]}}
-        )
-
     @property
     def name(self) -> str:
         return self.id if isinstance(self.id, str) else getattr(self.id, "__name__", "environment")

@@ -36,6 +36,7 @@ from marl_rllib.rllib.evaluating import Evaluating, in_rllib_terms
 from marl_rllib.rllib.learner import JointLearner
 from marl_rllib.rllib.local import start_ray
 from marl_rllib.rllib.module import TeamModule
+from marl_rllib.rllib.plain_data import replace_plans
 from marl_rllib.rllib.rllib_internals import AlgorithmBase, actors, finish_update, local_learner
 from marl_rllib.rllib.rounds import Rounds
 from marl_rllib.rllib.runner import JointEnvRunner
@@ -254,6 +255,10 @@ class MARLAlgorithm(AlgorithmBase):
         if path is not None and filesystem is None and not is_uri(path):
             path = Path(path).absolute()
         saved: str = super().save_to_path(path, filesystem=filesystem, **kwargs)
+        components = dict(self.get_checkpointable_components())
+        replace_plans(
+            filesystem or fs.FileSystem.from_uri(str(path or saved))[0], saved, components
+        )
         if kwargs.get("state") is None:
             with TemporaryDirectory() as folder:
                 checkpoint = capture(self, replay=True)
@@ -272,7 +277,7 @@ class MARLAlgorithm(AlgorithmBase):
         super().restore_from_path(path, filesystem=filesystem, **kwargs)
         # An optimiser's state brings its rate along, which under PBT is another trial's.
         self.learners.each(partial(JointLearner.follow_schedules, env_steps=self.env_steps))
-        ours = filesystem.get_file_info(f"{path}/{_TRAINING}")  # version 0.1 wrote only RLlib's
+        ours = filesystem.get_file_info(f"{path}/{_TRAINING}")
         if ours.type == fs.FileType.Directory and not kwargs.get("component"):
             with TemporaryDirectory() as folder:
                 fs.copy_files(ours.path, folder, source_filesystem=filesystem)

@@ -3,7 +3,6 @@
 import copy
 import inspect
 import secrets
-import warnings
 from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
@@ -25,14 +24,17 @@ from marl_rllib.envs.loading.pinned import Pinned
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.suites.importing import ready_for_jax
 from marl_rllib.errors import InputError, unknown
+from marl_rllib.migrations.pickles import upgrade_config
 from marl_rllib.planning.plan import Plan
 from marl_rllib.planning.planner import make_plan
 from marl_rllib.planning.settings import EvaluationSettings, TrialSettings
+from marl_rllib.rllib import plain_data
 from marl_rllib.rllib.learner import UNCALLED, JointLearner
 from marl_rllib.rllib.module import TeamModule, given_specs, module_spec
 from marl_rllib.rllib.rllib_internals import MODEL_CONFIG, MODULE_SPEC
 from marl_rllib.rllib.runner import JointEnvRunner
 from marl_rllib.rllib.supported import FIXED, refusal, unsupported
+from marl_rllib.settings import as_dicts
 
 # Keys that Tune adds, and RLlib's second names for its own attributes.
 _OTHER_KEYS = {"callbacks", "create_env_on_driver", "custom_eval_function", "framework", "input"}
@@ -79,7 +81,7 @@ class MARLConfig(AlgorithmConfig):
         self.log_sys_usage = False
         self.__dict__.update(FIXED)
 
-        self.format = 2  # of this class in a checkpoint
+        self.format = plain_data.FORMAT
         self.steps: int | str | None = None
         self.envs: int | None = None
         self.env_options: dict[str, Any] = {}
@@ -157,7 +159,7 @@ class MARLConfig(AlgorithmConfig):
             own = isinstance(value, str) and ":" in value
             if own and name in ("encoder", "mixer", "communication"):
                 value = imports.anchored(value, Path.cwd())
-            setattr(self, name, value)
+            setattr(self, name, as_dicts(value))
         given = {*settings, *self._given()} if self.implied_settings else set(valid)
         implied = self.implied_settings
         if "preset" in settings and isinstance(settings["preset"], str | None) and implied:
@@ -195,16 +197,20 @@ class MARLConfig(AlgorithmConfig):
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        """A checkpoint of version 0.1 may hold settings that had no effect, and are now refused."""
-        config: Self = super().from_state(cls._settings_class().unstated() | state)
-        if "format" not in state:
-            ignored = unsupported(config, config._settings_class().model_fields)
-            asked = dict(config.evaluation_config or {})
-            config.evaluation_config = {key: asked.pop(key) for key in _EVALUATED if key in asked}
-            if names := ", ".join([*ignored, *asked]):
-                warnings.warn(f"The checkpoint's {names} had no effect.", stacklevel=1)
-            config.__dict__.update(ignored)
+        """A checkpoint's state holds the choices that its plan made, and they are kept."""
+        plain_data.require_readable(version := state.get("format", 1))
+        config: Self = super().from_state(state)
+        upgrade_config(config, version, config._settings_class().model_fields, unsupported)
+        if isinstance(choices := state.get("plan"), Mapping):
+            trial = plain_data.with_choices(config.trial(), choices)
+            plan = config._plan(trial, choices["algorithm"], choices["seed"])
+            config.plan = config.prepared_plan = plan
         return config
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if isinstance(state["plan"], Mapping):  # from a runner's or a learner's checkpoint
+            state = vars(self.from_state(state | {"class": type(self)}))
+        vars(self).update(state)
 
     def build_algo(self, *args: Any, **kwargs: Any) -> Any:
         self._validate_pickling()  # before RLlib copies the config
@@ -321,6 +327,9 @@ class MARLConfig(AlgorithmConfig):
     def make_plan(self) -> Plan:
         seed = secrets.randbits(31) if self.seed is None else self.seed
         section = {"name": self.algorithm, **self.settings().dump_of(self._given())}
+        return self._plan(self.trial(), section, seed)
+
+    def _plan(self, trial: TrialSettings, section: Mapping[str, Any], seed: int) -> Plan:
         own_code = (
             self.callbacks_class is not RLlibCallback
             or any(hook for name, hook in vars(self).items() if name.startswith("callbacks_on_"))
@@ -329,7 +338,7 @@ class MARLConfig(AlgorithmConfig):
         )
         gpu_here = self.num_gpus_per_learner and not (self.num_env_runners or self.num_learners)
         with ready_for_jax(gpu=True) if gpu_here else nullcontext():
-            return make_plan(self.trial(), section, seed, own_code)
+            return make_plan(trial, section, seed, own_code)
 
     def get_default_learner_class(self) -> type[JointLearner]:
         return JointLearner

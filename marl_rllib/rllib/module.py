@@ -18,11 +18,12 @@ from torch import Tensor, nn
 from marl_rllib.algorithms.method import Loss, Method
 from marl_rllib.data.batch import TeamObservation
 from marl_rllib.errors import InputError, unknown
+from marl_rllib.migrations.pickles import provide_old_names
 from marl_rllib.planning.plan import Plan
 from marl_rllib.planning.teams import Team
 from marl_rllib.policy.neighbors import links
 from marl_rllib.policy.team import EXTRA, Memory, TeamPolicy
-from marl_rllib.rllib import old_names  # noqa: F401 - every such pickle imports this module first
+from marl_rllib.rllib.plain_data import plan_for_a_module
 from marl_rllib.seeds import seeded_globals
 from marl_rllib.trees import map_tensors
 
@@ -30,6 +31,7 @@ ACTION_MASK = "action_mask"
 _RUNNERS_GENERATOR = ContextVar[torch.Generator | None]("while a runner acts", default=None)
 # Every RLModule warns that a class which RLlib itself builds is deprecated, unless this was said.
 log_once("RLModule(config=[RLModuleConfig object])")
+provide_old_names()  # every pickle in a checkpoint imports this module before it names one
 
 
 class TeamModule(TorchRLModule, InferenceOnlyAPI):
@@ -42,6 +44,8 @@ class TeamModule(TorchRLModule, InferenceOnlyAPI):
     method: Method[Any]
 
     def __init__(self, *, model_config: dict[str, Any], **kwargs: Any) -> None:
+        if isinstance(model_config["plan"], Mapping):  # from a checkpoint
+            model_config = model_config | {"plan": plan_for_a_module(model_config["plan"])}
         with seeded_globals(model_config["plan"].seed, "module", model_config["team"]):
             super().__init__(model_config=model_config, **kwargs)
         # What a subclass added joins the policy, and so is trained, sent to runners and saved.
