@@ -1,5 +1,6 @@
 """YAML as people type and save it, read safely and within limits."""
 
+import glob
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -47,7 +48,8 @@ def read_text(path: Place) -> str:
     if isinstance(path, RemotePath):  # a run's own
         return path.read_text()
     if not path.exists():
-        raise unknown("file", str(path), sorted(path.parent.glob("*.y*ml")))
+        one_folder_down = sorted(path.parent.glob(f"*/{glob.escape(path.name)}"))
+        raise unknown("file", str(path), one_folder_down or sorted(path.parent.glob("*.y*ml")))
     try:
         with path.open("rb") as file:
             raw = file.read(MOST_BYTES + 1)

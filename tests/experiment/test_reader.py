@@ -126,12 +126,9 @@ def test_a_shipped_experiment_resolves_and_its_resolved_form_reads_back(file, tm
     assert again == resolved
 
 
-def test_a_link_reads_like_the_file_that_it_leads_to():
-    links = [file for file in EXPERIMENTS.iterdir() if file.is_symlink()]
-    assert len(links) == 42  # the paths that version 0.1.0 documents
-    for link in links:
-        assert not link.readlink().is_absolute()
-        assert read_experiment(link) == read_experiment(link.resolve())
+def test_a_missing_file_is_looked_for_one_folder_down():
+    with pytest.raises(InputError, match=r"Did you mean '.*experiments/magent2/battle\.yaml'"):
+        read_experiment(EXPERIMENTS / "battle.yaml")
 
 
 def test_commas_in_a_list_never_group_thousands(tmp_path):

@@ -172,7 +172,7 @@ def test_a_run_in_an_object_store(marl, tmp_path):
 
 
 def suite(name):
-    return yaml.safe_load((EXPERIMENTS / f"{name}.yaml").read_text())["env"]
+    return yaml.safe_load(next(EXPERIMENTS.glob(f"*/{name}.yaml")).read_text())["env"]
 
 
 @pytest.mark.slow

@@ -2,6 +2,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 EXPERIMENTS = ROOT / "experiments"
-SHIPPED = sorted(file for file in EXPERIMENTS.rglob("*.yaml") if not file.is_symlink())
+SHIPPED = sorted(EXPERIMENTS.rglob("*.yaml"))
 SAMPLES = ROOT / "tests" / "samples"
 ENVS = ROOT / "tests" / "support" / "envs.py"

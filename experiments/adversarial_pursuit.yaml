@@ -1,1 +1,0 @@
-magent2/adversarial_pursuit.yaml

@@ -1,1 +1,0 @@
-magent2/battle_64.yaml

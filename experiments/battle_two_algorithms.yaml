@@ -1,1 +1,0 @@
-magent2/battle_two_algorithms.yaml

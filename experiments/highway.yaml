@@ -1,1 +1,0 @@
-gymnasium/highway.yaml

@@ -1,1 +1,0 @@
-games/ising.yaml

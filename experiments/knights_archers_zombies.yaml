@@ -1,1 +1,0 @@
-pettingzoo/knights_archers_zombies.yaml

@@ -1,1 +1,0 @@
-pettingzoo/multiwalker.yaml

@@ -1,1 +1,0 @@
-pettingzoo/pistonball.yaml

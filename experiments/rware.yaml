@@ -1,1 +1,0 @@
-gymnasium/rware.yaml

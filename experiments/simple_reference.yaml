@@ -1,1 +1,0 @@
-mpe/simple_reference.yaml

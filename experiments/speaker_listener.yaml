@@ -1,1 +1,0 @@
-mpe/speaker_listener.yaml

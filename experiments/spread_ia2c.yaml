@@ -1,1 +1,0 @@
-mpe/spread_ia2c.yaml

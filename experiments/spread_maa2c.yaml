@@ -1,1 +1,0 @@
-mpe/spread_maa2c.yaml

@@ -1,1 +1,0 @@
-mpe/spread_maddpg.yaml

@@ -1,1 +1,0 @@
-mpe/spread_vdn.yaml

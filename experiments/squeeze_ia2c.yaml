@@ -1,1 +1,0 @@
-games/squeeze_ia2c.yaml

@@ -1,1 +1,0 @@
-mpe/tag.yaml

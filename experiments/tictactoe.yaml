@@ -1,1 +1,0 @@
-pettingzoo/tictactoe.yaml

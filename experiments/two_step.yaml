@@ -1,1 +1,0 @@
-games/two_step.yaml
