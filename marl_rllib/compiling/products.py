@@ -1,7 +1,8 @@
 """Matrix products through NumPy's OpenBLAS, on the processors where torch's own are slow.
 
-torch multiplies with MKL, which leaves AVX-512 unused on AMD's processors. OpenBLAS uses it. The
-choice rests on shapes and never on timings, so that a run repeats exactly.
+torch multiplies with MKL, which leaves AVX-512 unused on AMD's processors. OpenBLAS uses it, and on
+a Zen 5 takes half the time for layers of 64 to 256 units. The choice rests on shapes and never on
+timings, so that a run repeats exactly.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,13 +13,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 LEAST_PRODUCTS = 1_200_000  # below this, the cost of a call through Python outweighs the gain
-MOST_UNCOPIED = 1_000_000  # products, up to which OpenBLAS reads its operands where they lie
-LEAST_TILE = 96
 
 
 @cache
@@ -41,26 +39,9 @@ def _repays(left: Tensor, right: Tensor) -> bool:
 
 @np.errstate(all="ignore")  # the trainer names the source of a non-finite value
 def _by_openblas(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
-    """A long product with a small matrix is cut into tiles that OpenBLAS need not copy."""
-    (rows, inner), columns = left.shape, right.shape[1]
-    out = left.new_empty(rows, columns) if out is None else out
-    a, b, c = left.detach().numpy(), right.detach().numpy(), out.numpy()
-    tile = min(MOST_UNCOPIED // (min(rows, inner) * columns), 240) // 12 * 12
-    if not LEAST_TILE <= tile < max(rows, inner):
-        np.matmul(a, b, out=c)
-    elif rows > inner:
-        whole, b = rows - rows % tile, np.ascontiguousarray(b)
-        np.matmul(_tiles(a[:whole], tile), b, out=_tiles(c[:whole], tile))
-        np.matmul(a[whole:], b, out=c[whole:])
-    else:  # as for a weight's gradient
-        whole = inner - inner % tile
-        parts = _tiles(a.T[:whole], tile).transpose(0, 2, 1) @ _tiles(b[:whole], tile)
-        np.add(parts.sum(0), a[:, whole:] @ b[whole:], out=c)
+    out = left.new_empty(len(left), right.shape[1]) if out is None else out
+    np.matmul(left.detach().numpy(), right.detach().numpy(), out=out.numpy())
     return out
-
-
-def _tiles(matrix: NDArray[Any], rows: int) -> NDArray[Any]:
-    return matrix.reshape(-1, rows, matrix.shape[1])  # a view, whatever the strides
 
 
 # An operation of our own, so that tracing sees it.

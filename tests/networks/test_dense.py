@@ -36,7 +36,7 @@ def test_a_network_gives_the_same_outputs_and_gradients(
 
 
 @given(st.integers(1, 900), st.integers(1, 70), st.integers(1, 70), st.booleans(), st.booleans())
-def test_products_in_tiles_are_torchs(long, first, second, as_for_weights, strided):
+def test_openblas_products_are_torchs(long, first, second, as_for_weights, strided):
     generator = torch.Generator().manual_seed(0)
     tall = torch.randn(long, first + strided, generator=generator)[:, :first]
     left, rows = (tall.t(), long) if as_for_weights else (tall, first)

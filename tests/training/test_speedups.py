@@ -107,8 +107,8 @@ def test_large_products_through_openblas_match_torchs(monkeypatch, way):
         graph = backends.inductor(traced.graph, inputs) if way == "fused" else traced.graph
     monkeypatch.setattr(np, "matmul", lambda *a, **k: calls.append(matmul(*a, **k)))
     found = gradients(rows) if way == "plain" else tuple(graph(*inputs))
-    # In two parts each: our two layers' outputs, and one's input gradient. Traced, torch's too.
-    assert len(calls) == (6 if way == "plain" else 10)
+    # Our two layers' outputs and weight gradients, and one's input gradient. Traced, torch's too.
+    assert len(calls) == (5 if way == "plain" else 8)
     torch.testing.assert_close(found, expected)
 
 
@@ -134,6 +134,13 @@ def test_without_a_compiler_it_says_so_and_trains(tmp_path):
 )
 def test_runs_that_repay_it_compile_unasked(trial, compiles):
     assert rig("vdn", SPREAD, {}, {"resources": {}} | trial).plan.speedups.compile == compiles
+
+
+def test_a_short_run_of_many_gradient_steps_compiles_unasked():
+    def compiles(algorithm, **settings):
+        return config(algorithm, SPREAD, steps="100k", **settings).make_plan().speedups.compile
+
+    assert compiles("vdn", steps_per_update=4) and not compiles("vdn", steps_per_update=200)
 
 
 def test_callbacks_keep_a_run_from_compiling_unasked():
