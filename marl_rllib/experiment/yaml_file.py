@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import yaml
+from yaml.scanner import ScannerError
 
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.redaction import without_secrets
@@ -15,6 +16,7 @@ from marl_rllib.storage import Place, RemotePath
 MOST_BYTES = 256 * 1024
 MOST_VALUES = 20_000  # once aliases are expanded
 DEEPEST = 32
+_MOST_OPEN_BRACKETS = 1_000  # the parser's own limit, which it meets while it looks ahead
 Keys = tuple[str, ...]
 _TAG = "tag:yaml.org,2002:"
 # Below these, keys are the user's own words, as teams' names are.
@@ -23,7 +25,11 @@ _Base: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class _Loader(_Base):
-    """Numbers as in YAML 1.2: 3e-4 is one, 010 is ten, and 1:30 and dates are text."""
+    """Numbers as in YAML 1.2: 3e-4 is one, 010 is ten, and 1:30 and dates are text.
+
+    Parsers of 1.2 would change what files mean: of 20 spellings, ruamel.yaml read 8 otherwise and
+    py-yaml12 read 7, such as `no` as text and 2e6 as a float. ruamel's errors also quote secrets.
+    """
 
     yaml_implicit_resolvers = {
         first: [each for each in resolvers if each[0][len(_TAG) :] in ("bool", "null", "merge")]
@@ -152,18 +158,24 @@ def _as_input_errors(text: str, source: str) -> Iterator[None]:
     try:
         yield
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        if "expected ':'" in str(error.problem):  # which the parser only notices a line later
-            mark = error.context_mark
-        line, problem = mark.line if mark else 0, error.problem
-        rows = [*text.splitlines(), "", ""]
-        if "nesting depth" in str(problem):  # the parser's own limit, met while it looks ahead
-            problem = f"it has more than {DEEPEST} levels"
-        if re.match(r" *\t", rows[line]):
-            problem = "indent with spaces, not tabs"
-        for near in (line, line - 1):
-            if re.match(r" *\w+:\S", rows[near]) and re.search("':'|mapping values", str(problem)):
-                line, problem = near, "put a space after the colon"
+        line, problem = _cause(error, [*text.splitlines(), "", ""])
         raise InputError(f"{source}, line {line + 1}: {problem}") from None
     except yaml.YAMLError as error:
         raise InputError(f"{source} is not readable as YAML: {error}") from None
+
+
+def _cause(error: yaml.MarkedYAMLError, rows: list[str]) -> tuple[int, str | None]:
+    """The line, from 0, and its fault. The commonest slips are found by looking at the lines."""
+    noticed = error.problem_mark.line if error.problem_mark else 0
+    if re.match(r" *\t", rows[noticed]):
+        return noticed, "indent with spaces, not tabs"
+    if not isinstance(error, ScannerError):
+        return noticed, error.problem
+    # A key with no colon, or a quote that is never closed, is noticed only on a later line.
+    line = error.context_mark.line if error.context_mark else noticed
+    if len(re.findall(r"[\[{]", rows[line])) >= _MOST_OPEN_BRACKETS:
+        return line, f"it has more than {DEEPEST} levels"
+    for near in [line] if error.context_mark else [line, line - 1]:
+        if re.match(r" *\w+:\S", rows[near]):
+            return near, "put a space after the colon"
+    return line, error.problem
