@@ -117,7 +117,8 @@ class RunFollower(threading.Thread):
     @property
     def _id(self) -> str:
         deleted = len(self._deletions.read_text().split()) if self._deletions.exists() else 0
-        return f"{self._assignment.run.id}-{self._trial.name}" + f"-{deleted + 1}" * bool(deleted)
+        first = f"{self._assignment.run.id}-{self._trial.name}"
+        return f"{first}-{deleted + 1}" if deleted else first
 
     def _open(self, mode: Mode) -> wandb.Run:
         """The same run every time, also after the run's folder has moved."""

@@ -105,8 +105,11 @@ class TrainingProgress:
             silence = time.monotonic() - self._printed.get(name, -math.inf)
             if silence >= max(SECONDS_BETWEEN_LINES, facts["idle"] / 2) or result.get("done"):
                 self._printed[name] = time.monotonic()
-                parts = (name * (self._count > 1), _line(facts), facts["params"])
+                parts = (self._labelled(name, facts), facts["params"])
                 self._console.print("  ".join(filter(None, parts)))
+
+    def _labelled(self, name: str, facts: Facts) -> str:
+        return f"{name}  {_line(facts)}" if self._count > 1 else _line(facts)
 
     def _render(self) -> Table:
         trials = dict(self._trials)  # another thread draws
@@ -119,7 +122,7 @@ class TrainingProgress:
         for name, facts in trials.items():
             if "env_steps" in facts:
                 bar = ProgressBar(facts["last_step"], facts["env_steps"])
-                grid.add_row(bar, Text(f"{name}  " * (self._count > 1) + _line(facts)))
+                grid.add_row(bar, Text(self._labelled(name, facts)))
         if not grid.rows:
             grid.add_row(
                 ProgressBar(total=None), "  ".join(["starting", *map(_pause, trials.values())][:2])

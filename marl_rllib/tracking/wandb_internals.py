@@ -40,7 +40,11 @@ def release(run_id: str) -> None:
 
 
 def records(file: Path) -> Iterator[Any]:
-    """Up to where a kill cut the log short, if one did."""
+    """Up to where a kill cut the log short, if one did.
+
+    wandb 0.32 has no reader in Python. Nor could a note of our own stand in for the log, which
+    alone says how many rows were written before a kill.
+    """
     content, at, record = file.read_bytes(), _FILE_HEADER_BYTES, b""
     with suppress(struct.error, DecodeError):
         while True:

@@ -98,8 +98,10 @@ def call(
         except ValueError:  # it has no signature
             pass
         if strangers:
-            known = f". Its known arguments are: {', '.join(dict.fromkeys(valid))}." * bool(valid)
-            raise InputError(f"{where}: {described(error)}{known}") from error
+            message = f"{where}: {described(error)}"
+            if valid:
+                message += f". Its known arguments are: {', '.join(dict.fromkeys(valid))}."
+            raise InputError(message) from error
         raise
     for name, value in typed.items():
         if is_stray_text(value, kinds[name]):
