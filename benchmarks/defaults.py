@@ -1,7 +1,7 @@
 """The real `marl train` with MAPPO's defaults on mpe2, beside that environment stepped alone.
 
-The command and all of its processes share one core. Every two seconds they are paused while the
-bare environment takes a turn there, so both meet the same machine. A round lasts from one
+The command and its processes have one core, or all. Every two seconds they are paused while the
+bare environment takes a turn on one, so both meet the same machine. A round lasts from one
 evaluation to the next: it pays for that evaluation, Ray, Tune and the run's files, and is credited
 with training steps only. Start-up, and all before the first evaluation, is left out.
 """
@@ -47,11 +47,13 @@ class Training:
 
 
 @contextmanager
-def _training(run: Path) -> Iterator[Training]:
+def _training(run: Path, one_core: bool) -> Iterator[Training]:
     command = [*MARL, "train", "--algo", "mappo", "--env", "mpe2.simple_spread_v4", "--out", run]
     with (
         tempfile.TemporaryFile("w+") as log,
-        start(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as process,
+        start(
+            command, pinned=one_core, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+        ) as process,
     ):
         try:
             yield Training(process, run, log)
@@ -68,14 +70,15 @@ def _round(training: Training, bare: Running) -> tuple[float, float]:
     return (training.evaluated_at - first) / seconds, mean(alone)
 
 
-def mpe2() -> Iterator[Measure]:
+def mpe2(one_core: bool) -> Iterator[Measure]:
     run = runs_folder() / "run"
-    with _training(run) as training, ExitStack() as stack:
+    with _training(run, one_core) as training, ExitStack() as stack:
         training.until_evaluated(math.inf)
         with training.paused():
             copies = yaml.safe_load((run / "config.yaml").read_text())["resources"]["envs"]
             bare = stack.enter_context(running(contender("environment", 3, copies)))
             bare.answer()
         ours, alone = zip(*(_round(training, bare) for _ in range(rounds(5))), strict=True)
-    name = "MAPPO's defaults on mpe2 through `marl train`, over stepping it alone"
-    yield ratio(name, list(ours), list(alone), 0.85, f", in {copies} copies")
+    cores, least = ("one core", 0.9) if one_core else ("all cores", 1.6)
+    name = f"MAPPO's defaults on mpe2 through `marl train` on {cores}, over stepping it alone"
+    yield ratio(name, list(ours), list(alone), least, f", in {copies} copies")

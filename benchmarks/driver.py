@@ -16,8 +16,8 @@ import ray
 from common import Table
 
 from marl_rllib import IQLConfig
-from marl_rllib.rllib.delivery import start_round
 from marl_rllib.rllib.local import LocalRay
+from marl_rllib.rllib.rounds import Rounds
 from marl_rllib.rllib.workers import Workers
 from marl_rllib.training.collector import Collector
 
@@ -27,18 +27,19 @@ ROUNDS, REPEATS, MOST_GROWTH = 4, 7, 1.25
 
 def resize(copies: int, runner: Any) -> None:
     """So that one set of processes serves both sizes."""
-    runner.env = runner._make_env(runner.plan.env, copies)
-    runner.collector = Collector(runner.plan, runner.env, runner._policies, runner.worker_index)
+    runner.env = runner._make_env(runner.plan.env, copies, runner.worker_index, processes=0)
+    runner.source = Collector(runner.plan, runner.env, runner._players, runner.worker_index)
 
 
 def measure(trainer: Any, runners: Workers[Any], copies: int) -> tuple[float, int, int]:
     """Milliseconds for a round, the bytes of its rows, and those that this process handles."""
     runners.each(partial(resize, copies))
     weights, times = trainer.on_learner(lambda learner: learner.acting_weights()), []
+    rounds = Rounds(trainer.plan, runners, learners=1)
     for _ in range(1 + REPEATS):
         began = time.process_time()
         for _ in range(ROUNDS):
-            collected = start_round(runners, 1, weights, 0)()
+            collected = rounds.next(weights, 0, last=False)
             weights = trainer._learn(collected, range(collected.env_steps))
         times.append(1_000 * (time.process_time() - began) / ROUNDS)
     sizes = [len(pickle.dumps(each)) for each in ray.get(list(collected.shares[0].parts))]

@@ -11,6 +11,7 @@ from racing import Command, contender
 
 PEERS = Path("runs/peers").absolute()  # VMAS is under the GPL, and pins its own libraries
 PEER_PACKAGES = ["benchmarl==1.5.2", "vmas==1.5.2"]
+SB3 = "stable-baselines3==2.9.2"
 NO_JAXMARL = "ours alone, as JAXMARL_COMMAND is not set"
 
 
@@ -23,6 +24,15 @@ def with_benchmarl(script: str, *arguments: object) -> Command:
         subprocess.run([*pip, torch, *PEER_PACKAGES], check=True, stdout=sys.stderr)
         (PEERS / "installed").touch()
     return contender(script, *arguments, python=PEERS / "bin/python")
+
+
+def with_sb3(script: str, *arguments: object) -> Command:
+    """It needs nothing that the tests' environment lacks, so only its own files are added."""
+    folder = PEERS.with_name("sb3")
+    if not folder.exists():
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", folder]
+        subprocess.run([*pip, SB3], check=True, stdout=sys.stderr)
+    return ["env", f"PYTHONPATH={folder}", *contender(script, *arguments)]
 
 
 def benchmarl(task: str, algorithm: str, folder: str) -> Command:

@@ -14,6 +14,7 @@ import defaults
 import latency
 import memory
 import padding
+import simulators
 import throughput
 from common import Table
 
@@ -21,7 +22,11 @@ PARTS = {
     **{name: partial(throughput.beside_jaxmarl, name) for name in throughput.OVER_JAXMARL},
     "navigation": throughput.navigation,
     **{f"tensor_{name}": partial(throughput.tensor, name) for name in ("mappo", "qmix", "maddpg")},
-    "defaults": defaults.mpe2,
+    "defaults_one_core": partial(defaults.mpe2, one_core=True),
+    "defaults_all_cores": partial(defaults.mpe2, one_core=False),
+    "uneven": simulators.uneven,
+    "slow_runner": simulators.slow_runner,
+    "simulator": simulators.own,
     "padding": padding.invalid_steps,
     "compiling_smax": partial(compiling.start_up, "smax_ippo"),
     "compiling_spread": partial(compiling.start_up, "spread_ippo"),
@@ -33,7 +38,7 @@ PARTS = {
     "learning": latency.learning,
     "memory": memory.growth,
 }
-ONLY_BY_NAME = {"smax_qmix_512"}  # each side takes a minute or so for a batch
+ONLY_BY_NAME = {"smax_qmix_512", "simulator"}  # a batch takes a minute; $SIMULATOR must be set
 
 
 def _named(word: str) -> list[str]:

@@ -43,6 +43,7 @@ def _tensor(algorithm: str) -> Any:
 
 def _mpe2(agents: int) -> Any:
     config = _base("mappo").environment("mpe2.simple_spread_v4", env_config={"N": agents})
+    config.resources(processes=0)
     return config.env_runners(envs=work.MPE_COPIES).training(
         batch_steps=work.MPE_BATCH_STEPS,
         epochs=work.MPE_EPOCHS,

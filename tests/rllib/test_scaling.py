@@ -7,7 +7,6 @@ import time
 import pytest
 import torch
 
-from marl_rllib import InputError
 from marl_rllib.data.batch import Batch
 from marl_rllib.rllib.checkpoint import capture, restore
 from tests.support.command import running
@@ -88,7 +87,7 @@ def test_replicas_stay_identical_and_resume_with_another_number(build):
         )
 
 
-def test_a_dead_runner_is_replaced_and_a_slow_one_is_waited_for(build):
+def test_without_overlap_a_dead_runner_is_replaced_and_a_slow_one_is_waited_for(build):
     class Slow(Cue):
         def advance(self, action):
             time.sleep(0.2 * (self.copies == 2))
@@ -114,12 +113,30 @@ def test_sampling_overlaps_learning_and_still_learns(build):
     algorithm = build(made.evaluation(every="4k"))
     algorithm.train(), algorithm.train()
     # It is already on the third collection, with weights that have seen only the first.
-    assert algorithm.sampling and algorithm.samplers.first(counts) == 2 * 40
+    assert algorithm.samplers.first(counts) == 2 * 40
     result = finish(algorithm)
-    assert (result["env_steps"], result["evaluation/return/mean"], algorithm.sampling) == (
-        4_000,
-        5,
-        None,
-    )
-    with pytest.raises(InputError, match="must do so from replay"):
-        config("mappo", Cue).env_runners(num_env_runners=1, overlap=True).make_plan()
+    assert (result["env_steps"], result["evaluation/return/mean"]) == (4_000, 5)
+
+
+def test_on_policy_learning_overlaps_too_and_repeats_under_a_seed(build):
+    made = config("mappo", Cue, steps="6k", batch_steps=200)
+    made.env_runners(num_env_runners=2, envs=8, overlap=True).evaluation(every="6k")
+    first, second = build(made.copy()), build(made)
+    assert finish(first)["evaluation/return/mean"] == finish(second)["evaluation/return/mean"] == 5
+    assert same(weights(first), weights(second))
+
+
+def test_the_others_go_on_without_a_runner_that_is_stuck(build):
+    made = config("vdn", Cue, steps="100k").evaluation(episodes=0)
+    algorithm = build(made.env_runners(num_env_runners=3, envs=6, overlap=True))
+    before = algorithm.train()["env_steps"]
+    stuck = algorithm.samplers.each(lambda runner: os.getpid())[0]
+    os.kill(stuck, signal.SIGSTOP)
+    try:
+        with pytest.warns(UserWarning, match="go on without waiting"):
+            algorithm.train()
+        assert algorithm.train()["env_steps"] >= before + 2_000
+    finally:
+        os.kill(stuck, signal.SIGCONT)
+    algorithm.train()
+    assert algorithm.samplers.each(lambda runner: os.getpid())[0] == stuck

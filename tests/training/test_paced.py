@@ -1,0 +1,126 @@
+"""Copies in processes, each at its own pace."""
+
+import time
+from dataclasses import replace
+
+import pytest
+import torch
+
+from marl_rllib.algorithms.registry import ALGORITHMS, method_class
+from marl_rllib.data.batch import LOG_PROB
+from marl_rllib.data.losses import importance_weights
+from marl_rllib.training.source import with_log_probs
+from tests.support.making import VARIANTS, rig, same, shake
+from tests.support.paced import paced_rig
+
+SHORT = {"steps": 400, "rollout": {"steps": 8}}
+
+
+def wait_until(holds):
+    deadline = time.monotonic() + 60
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "copies", "settings"),
+    [
+        ("mappo", 4, {"batch_steps": 64, "memory": "gru"}),
+        ("qmix", 2, {"batch_steps": 16, "warmup_steps": 0}),
+    ],
+)
+def test_the_weights_do_not_depend_on_the_timing(algorithm, copies, settings):
+    def trained(longest_wait):
+        kwargs = {"longest_wait": longest_wait}
+        with paced_rig(algorithm, kwargs, copies, 2, SHORT, **settings) as (made, _):
+            before = {name: each.clone() for name, each in made.method.state_dict().items()}
+            torch.manual_seed(0)
+            made.train()
+            assert not same(before, made.method.state_dict())
+            return made.method.state_dict()
+
+    assert same(trained(0), trained(0.004))
+
+
+def test_rows_hold_each_step_once_with_the_action_that_earned_its_reward():
+    with paced_rig("iql", {"longest_wait": 0.002}, 5, 2, SHORT) as (made, env):
+        samples = [made.collector.collect(last=number == 5) for number in range(6)]
+        assert env.steps_taken == sum(sample.env_steps for sample in samples)
+    for batch in (sample.batches["team"] for sample in samples):
+        right = batch.obs[:, :-1].argmax(-1) == batch.action
+        assert batch.reward[batch.valid].equal(right[batch.valid].float())
+    ends = sum(int((it.batches["team"].terminated).sum()) for it in samples)
+    assert ends == sum(len(sample.episodes) for sample in samples) > 20
+
+
+def test_a_stuck_copy_holds_up_no_other_until_that_is_a_collection_ahead(tmp_path):
+    (log := tmp_path / "log").mkdir()
+
+    def steps(group):
+        return (log / str(group._process.pid)).stat().st_size
+
+    kwargs = {"log": str(log), "stuck_while": str(tmp_path)}
+    with paced_rig("iql", kwargs, 2, 2, SHORT) as (made, env):
+        stuck, free = env.groups
+        made.collector.collect(last=True)
+        before = [steps(stuck), steps(free)]
+        (hold := tmp_path / str(stuck._process.pid)).touch()
+        try:
+            made.collector._server.allow(), made.collector._server.allow()
+            wait_until(lambda: made.collector._server._lanes[1].collection == 3)
+            assert steps(stuck) == before[0] + 1
+            assert 2 * 6 <= steps(free) - before[1] <= 2 * 8  # an episode's end takes a step's room
+        finally:
+            hold.unlink()
+
+
+def test_a_collection_is_played_by_weights_at_most_one_collection_old():
+    with paced_rig("mappo", {}, 2, 2, SHORT, batch_steps=16) as (made, _):
+        policy, versions = made.method.policy, []
+        for number in range(4):
+            shake(policy, 0.1)
+            versions.append(made.plan.teams["team"].build_policy())
+            versions[-1].load_state_dict(policy.state_dict())
+            batch = made.collector.collect().batches["team"]
+            ages = [
+                number - index
+                for index, each in enumerate(versions)
+                if each.log_prob(batch).allclose(batch.extras[LOG_PROB])
+            ]
+            assert ages == [min(number, 1)]
+
+
+def test_importance_weights_are_capped_ratios_of_probabilities():
+    now, then = torch.tensor([0.2, 0.3, 0.9]), torch.tensor([0.4, 0.3, 0.1])
+    assert importance_weights(now.log(), then.log()).tolist() == pytest.approx([0.5, 1, 2])
+
+
+def test_ppo_weighs_an_old_decision_by_how_likely_it_is_now():
+    made = rig("mappo")
+    batch, method = made.batch(), made.method
+    with torch.no_grad():
+        twice_as_likely_then = method.policy.log_prob(batch) + torch.tensor(2.0).log()
+        state = {name: each.clone() for name, each in method.state_dict().items()}
+        fresh = method.prepare(batch).prepared["advantage"]
+        method.load_state_dict(state)
+        old = method.prepare(replace(batch, extras={LOG_PROB: twice_as_likely_then}))
+    weighed = old.prepared["advantage"]
+    torch.testing.assert_close(weighed, fresh.expand_as(weighed) / 2)
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+@pytest.mark.parametrize("algorithm", [it for it in ALGORITHMS if method_class(it).weighs_old_rows])
+def test_rows_that_the_current_policy_played_are_learnt_from_as_fresh_ones(algorithm, continuous):
+    if (algorithm, continuous) not in VARIANTS:
+        pytest.skip("it takes no such actions")
+    fresh, told = (rig(algorithm, kwargs={"continuous": continuous}, batch_steps=16) for _ in "ab")
+    batches = fresh.collector.collect().batches
+    plan = replace(told.plan, overlap=True)
+    with_extras = with_log_probs(batches, plan, {told.team: told.method.policy})
+    for made, rows in ((fresh, batches), (told, with_extras)):
+        torch.manual_seed(0)
+        made.learn(rows, range(32))
+    torch.testing.assert_close(
+        told.method.state_dict(), fresh.method.state_dict(), atol=1e-3, rtol=1e-3
+    )
