@@ -19,6 +19,17 @@ class EnvExit(RuntimeError):
     """The environment called sys.exit()."""
 
 
+class Crashed(BaseException):
+    """The interpreter that `env.python` names has ended. Nothing may take that for an error."""
+
+
+def how_it_ended(status: int) -> str:
+    """Of a process."""
+    if status >= 0:
+        return f"ended with status {status}"
+    return f"ended by {next((it.name for it in signal.Signals if it == -status), 'a signal')}"
+
+
 def warn_once(text: str, unless: str = "") -> None:
     """Warns once, or hands the warning to gathered_warnings(). `unless` is one that explains it."""
     given = _gatherers[-1] if _gatherers else _told

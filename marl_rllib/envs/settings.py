@@ -1,8 +1,10 @@
 """The `env` section: which environment, and how to build it."""
 
-from typing import Annotated, Any, Literal
+from os.path import expanduser
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from marl_rllib.envs.python.seats import ANY_NAME
 from marl_rllib.errors import unknown
@@ -76,6 +78,9 @@ class EnvSettings(Settings):
     write `name: {its arguments}`."""
     imports: Annotated[tuple[str, ...], OneOrMore] = ()
     """Modules or files to import first, such as one that registers the id."""
+    python: str | None = None
+    """The interpreter that runs the environment and its wrappers, or the folder of a virtual or
+    conda environment. It needs Python 3.7 or later, and nothing of marl-rllib."""
     metrics: Reductions = {}
     """Numbers in infos to report for each episode: a list of keys for their last values, or
     `key: sum`, `mean` or `max`."""
@@ -139,6 +144,29 @@ class EnvSettings(Settings):
         if not isinstance(value, str) or not value.strip():
             raise ValueError("should name an environment, such as mpe2.simple_spread_v4")
         return value.strip()
+
+    @field_validator("python", mode="before")
+    @classmethod
+    def _is_a_path(cls, value: Any) -> Any:
+        """Links are not followed, since a virtual environment's interpreter is one."""
+        if value == "":
+            raise ValueError("should be the path of an interpreter, such as venv/bin/python")
+        is_path = isinstance(value, str | Path)
+        return str(Path(expanduser(value)).absolute()) if is_path else value  # noqa: PTH111
+
+    @model_validator(mode="after")
+    def _suits_another_interpreter(self) -> Self:
+        if not self.python:
+            return self
+        if self.processes is False:
+            raise ValueError("with python, each copy has a process, so processes cannot be false")
+        wrappers = (it if isinstance(it, dict) else [it] for it in self.wrappers)
+        if any(map(callable, [self.id, *(name for names in wrappers for name in names)])):
+            raise ValueError(
+                "with python, name the environment and its wrappers, as in path/to/file.py:name"
+            )
+        vars(self)["processes"] = True  # the model is frozen
+        return self
 
     @field_validator("masks")
     @classmethod

@@ -26,6 +26,8 @@ def anchored(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     for env in (_section(owner, "env") for owner in (data, evaluation, *stages)):
         _anchor(env, folder, "id", "imports")
         _anchor(env, folder, "wrappers", only_references=True)
+        if isinstance(python := env.get("python"), str) and python:
+            env["python"] = str(found_from(folder, python).absolute())  # it may be a link
     _anchor(data, folder, "callbacks")
     teams = [_section(data["teams"], name) for name in _section(data, "teams")]
     for owner in (data, *teams, *stages):

@@ -99,7 +99,7 @@ def _needs_only_packages(env: EnvSettings, policies: Mapping[str, TeamPolicy]) -
     )
     private = shared("env.kwargs", plain(env.kwargs)) != plain(env.kwargs)
     return is_from_a_suite(env.name) and not (
-        env.imports or points_outside or own_network or private
+        env.imports or env.python or points_outside or own_network or private
     )
 
 

@@ -44,6 +44,8 @@ def as_received(experiment: Experiment) -> dict[str, Any]:
     for section in _env_sections(settings):
         with suppress(InputError):  # which scoring reports
             env = EnvSettings.parse(dict(experiment.env) | section)
+            if env.python:  # its code may not run here
+                continue
             if section.get("kwargs"):
                 factory = find_factory(env)
                 typed = typed_arguments(factory, env.kwargs, makers_of(factory, env))
@@ -57,7 +59,7 @@ def as_received(experiment: Experiment) -> dict[str, Any]:
 def given_defaults(env: EnvSettings) -> list[str]:
     """The keys of the arguments that only repeat their defaults."""
     with suppress(InputError):
-        if env.kwargs:
+        if env.kwargs and not env.python:
             makers = makers_of(factory := find_factory(env), env)
             given = plain(typed_arguments(factory, env.kwargs, makers))
             # A user's function may put defaults of its own among the keywords that it passes on.

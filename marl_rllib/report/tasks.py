@@ -30,7 +30,7 @@ _OF_THE_TASK = (
 # These say how a trial is named, watched, saved and placed, and not what it learns.
 _INCIDENTAL = (
     *("format", "name", "seed", "tune", "checkpoint", "wandb", "env.metrics", "env.processes"),
-    *("env.reseed", "env.masks", "tuned"),
+    *("env.reseed", "env.masks", "env.python", "tuned"),
     *("resources.gpus", "resources.restarts", "resources.memory_gib"),
     *("resources.compile", "resources.cuda_graphs"),
     *("evaluation.every", "evaluation.episodes", "evaluation.steps"),

@@ -2,14 +2,17 @@
 
 import importlib
 import re
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 from marl_rllib import imports
 from marl_rllib.envs.faults import close_safely, no_exit, warn_once
+from marl_rllib.envs.foreign.interpreter import Interpreter
+from marl_rllib.envs.foreign.lookup import find_factory_in, find_in, find_module_in
+from marl_rllib.envs.foreign.simulator import Foreign
 from marl_rllib.envs.loading.arguments import blaming_kwargs, call, parameters, takes_any_keyword
 from marl_rllib.envs.loading.kinds import OfASuite, require_one_game, suite_of
 from marl_rllib.envs.loading.lookup import (
@@ -42,6 +45,13 @@ def build_copies(settings: EnvSettings, seat: Seat, indices: range) -> Copies:
 def build_simulator(settings: EnvSettings, seat: Seat | None = None) -> Simulator:
     """Raises OfASuite for an object that a suite's adapter runs instead."""
     SEAT.set(seat or Seat())
+    if settings.python:
+        with ExitStack() as on_failure:
+            interpreter = on_failure.enter_context(closing(Interpreter(settings.python)))
+            env = _called(find_factory_in(interpreter, settings), settings, makers=[])
+            simulator = Foreign(_wrapped(env, settings, interpreter), interpreter)
+            on_failure.pop_all()
+        return simulator
     factory = find_factory(settings)
     try:
         env = construct(settings)
@@ -49,9 +59,13 @@ def build_simulator(settings: EnvSettings, seat: Seat | None = None) -> Simulato
         if not hasattr(factory, "step") and _is_a_scenario(settings):
             raise OfASuite(settings.name, "vmas") from None
         raise
+    return _wrapped(env, settings)
+
+
+def _wrapped(env: Any, settings: EnvSettings, interpreter: Interpreter | None = None) -> Simulator:
     try:
         for wrapper in settings.wrappers:
-            env = with_wrapper(env, wrapper, settings.name)
+            env = with_wrapper(env, wrapper, settings.name, interpreter)
         return _simulator(env, settings.name)
     except BaseException:
         close_safely(env)
@@ -60,12 +74,27 @@ def build_simulator(settings: EnvSettings, seat: Seat | None = None) -> Simulato
 
 def construct(settings: EnvSettings) -> Any:
     """The user's object, with no wrappers."""
-    factory, errors = find_factory(settings), (AssertionError, TypeError, ValueError)
+    factory = find_factory(settings)
+    return _called(factory, settings, makers_of(factory, settings))
+
+
+def _called(factory: Factory, settings: EnvSettings, makers: list[Any]) -> Any:
+    errors = (AssertionError, TypeError, ValueError)
     with blaming_kwargs(settings.name, settings.kwargs, errors), ready_for_jax():
         if _takes_a_config(factory, settings.kwargs):
             warn_of_python_text("env.kwargs", settings.kwargs)
             return factory(EnvConfig(own_copy(settings.kwargs)))
-        return call(factory, settings.kwargs, "env.kwargs", makers=makers_of(factory, settings))
+        return call(factory, settings.kwargs, "env.kwargs", makers=makers)
+
+
+@contextmanager
+def opened_factory(settings: EnvSettings) -> Iterator[Factory]:
+    """For a look at its parameters, in whichever interpreter it is."""
+    if settings.python:
+        with closing(Interpreter(settings.python)) as interpreter:
+            yield find_factory_in(interpreter, settings)
+    else:
+        yield find_factory(settings)
 
 
 def own_arguments(settings: EnvSettings) -> dict[str, Any]:
@@ -87,6 +116,8 @@ def _is_a_scenario(settings: EnvSettings) -> bool:
 
 
 def is_told_its_seat(settings: EnvSettings) -> bool:
+    if settings.python:  # it may be, and only that interpreter could tell
+        return True
     factory = find_factory(settings)
     from_tune = isinstance(factory, Registered) and factory.is_tunes
     return from_tune or _takes_a_config(factory, settings.kwargs)
@@ -103,7 +134,9 @@ def _takes_a_config(factory: Factory, kwargs: Mapping[str, Any]) -> bool:
     return named and bool(kwargs or first.default is first.empty or for_rllib)
 
 
-def with_wrapper(env: Any, wrapper: Any, env_name: str) -> Any:
+def with_wrapper(
+    env: Any, wrapper: Any, env_name: str, interpreter: Interpreter | None = None
+) -> Any:
     """`wrapper` is an entry of `env.wrappers`."""
     for name, kwargs in (wrapper if isinstance(wrapper, dict) else {wrapper: None}).items():
         label = f"env.wrappers.{getattr(name, '__name__', name)}"
@@ -114,7 +147,8 @@ def with_wrapper(env: Any, wrapper: Any, env_name: str) -> Any:
                 key: as_typed(it, {tuple}) if _is_sequence(it) else it for key, it in kwargs.items()
             }
         try:
-            env = call(name if callable(name) else _find_wrapper(name), kwargs, label, env)
+            function = name if callable(name) else _find_wrapper(name, interpreter)
+            env = call(function, kwargs, label, env)
         except AssertionError as error:  # how SuperSuit refuses a space
             raise InputError(f"{label}: it does not fit {env_name}: {error}") from error
     return env
@@ -124,17 +158,21 @@ def _is_sequence(value: Any) -> bool:
     return type(value) is list or (type(value) is str and value.startswith("("))
 
 
-def _find_wrapper(name: str) -> Any:
+def _find_wrapper(name: str, interpreter: Interpreter | None) -> Any:
     if imports.is_reference(name):
-        return imports.load(name, "env.wrappers")
-    if not find_spec("supersuit"):
+        load = partial(find_in, interpreter) if interpreter else imports.load
+        return load(name, "env.wrappers")
+    if interpreter:
+        supersuit = find_module_in(interpreter, "supersuit", "env.wrappers")
+    elif find_spec("supersuit"):
+        supersuit = importlib.import_module("supersuit")
+    else:
         raise InputError(
             f"env.wrappers: {name} is looked up in SuperSuit, which is not installed. Run "
             "`pip install supersuit`, which needs a C compiler on Python 3.13 and later and on "
             "Arm Linux. A wrapper of your own is named as path/to/file.py:name."
         )
-    wrappers = vars(importlib.import_module("supersuit"))
-    names = [key for key in wrappers if re.search(r"_v\d+$", key)]
+    names = [key for key in dir(supersuit) if re.search(r"_v\d+$", key)]
     if name.lower() not in names:
         raise unknown("SuperSuit wrapper", name, names, "env.wrappers")
     if name.lower().startswith("black_death"):
@@ -142,7 +180,7 @@ def _find_wrapper(name: str) -> Any:
             f"env.wrappers: {name} is not needed, since agents may leave. It adds an empty step to "
             "most episodes, and turns a time limit into a termination."
         )
-    return wrappers[name.lower()]
+    return getattr(supersuit, name.lower())
 
 
 def _simulator(env: Any, name: str) -> Simulator:

@@ -11,6 +11,7 @@ from marl_rllib import imports
 from marl_rllib.envs.batched.base import FixedLengthEnv
 from marl_rllib.envs.batched.guard import Guarded
 from marl_rllib.envs.faults import no_exit
+from marl_rllib.envs.foreign.interpreter import executable
 from marl_rllib.envs.loading.arguments import call, parameters
 from marl_rllib.envs.loading.factory import build_copies, is_told_its_seat
 from marl_rllib.envs.loading.kinds import OfASuite
@@ -76,6 +77,8 @@ def _built(
 
 
 def _in_python(settings: EnvSettings, copies: int, seat: Seat, processes: int) -> PythonEnv:
+    if settings.python:
+        executable(settings.python)  # a wrong path is refused before any process starts
     reliability = Reliability(settings)
     with ExitStack() as closing:
         if is_told_its_seat(settings):  # its worker_index is its own until it is closed
@@ -101,7 +104,7 @@ def _processes(
     closing: ExitStack,
 ) -> list[Group]:
     """They all start at once, and close at once."""
-    named = isinstance(settings.id, str) and not settings.imports
+    named = isinstance(settings.id, str) and not (settings.imports or settings.python)
     entry = registered(settings.id) if named else None
     portable = settings.model_copy(update={"id": entry or settings.id})
     groups = []
@@ -116,13 +119,16 @@ def _processes(
 
 def is_batched(settings: EnvSettings) -> bool:
     """Whether its factory shows that it is. A user's jaxmarl or VMAS object shows it once built."""
+    if settings.python:
+        return False
     factory = find_factory(settings)
     inherits = isinstance(factory, type) and issubclass(factory, BatchedEnv)
     return inherits or {"copies", "device"} <= parameters(factory).keys()
 
 
 def _require_no_options(settings: EnvSettings) -> None:
-    for key in ("wrappers", "processes", "reseed", "max_entities", "max_agents", "timeout"):
+    keys = ("python", "wrappers", "processes", "reseed", "max_entities", "max_agents", "timeout")
+    for key in keys:
         if getattr(settings, key):
             raise InputError(f"env.{key}: {settings.name} is batched, and takes no {key}")
 

@@ -19,7 +19,7 @@ from marl_rllib.envs.batched.squeeze import GaussianSqueeze
 from marl_rllib.envs.batched.warehouse import Warehouse
 from marl_rllib.envs.faults import described, no_exit
 from marl_rllib.envs.loading.arguments import parameters, takes_any_keyword
-from marl_rllib.envs.loading.lookup import find_factory
+from marl_rllib.envs.loading.factory import opened_factory
 from marl_rllib.envs.loading.make import is_batched, make_env
 from marl_rllib.envs.pictures.canvas import Painter
 from marl_rllib.envs.pictures.games import Payoffs, Spins, Squeeze
@@ -105,10 +105,11 @@ def _make_drawable(settings: EnvSettings) -> BatchedEnv:
     if is_batched(settings):
         return make_env(settings, 1)
     settings = settings.model_copy(update={"processes": False})  # one copy meets no other
-    factory = find_factory(settings)
-    if "render_mode" in (*parameters(factory), *settings.kwargs):
+    with opened_factory(settings) as factory:
+        names, takes_any = list(parameters(factory)), takes_any_keyword(factory)
+    if "render_mode" in (*names, *settings.kwargs):
         return make_env(_with_mode(settings), 1)
-    if takes_any_keyword(factory):
+    if takes_any:
         with suppress(InputError):  # what the arguments are passed on to may not take it
             return make_env(_with_mode(settings), 1)
     env = make_env(settings, 1)

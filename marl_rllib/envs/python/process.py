@@ -17,15 +17,14 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from marl_rllib.envs.faults import warn_once
+from marl_rllib.envs.faults import how_it_ended, warn_once
 from marl_rllib.envs.python.copies import Copies
 from marl_rllib.envs.python.frames import Frames, Options
 from marl_rllib.envs.python.groups import Group
 from marl_rllib.envs.python.reliability import Reliability
-from marl_rllib.envs.python.worker import Reply
+from marl_rllib.envs.python.worker import SECONDS_TO_CLOSE, Reply
 from marl_rllib.seeds import derive
 
-SECONDS_TO_CLOSE = 10
 _IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None
 _WORKER = Reply.__module__
 # The path may have been reordered since this package was found, so its folder is named apart.
@@ -33,7 +32,7 @@ _START = f"""
 import sys
 sys.path.insert(0, {str(Path(__file__).parents[3])!r})
 import marl_rllib
-sys.path[:] = sys.argv[3:]
+sys.path[:] = sys.argv[4:]
 from {_WORKER} import main
 main()
 """
@@ -50,6 +49,7 @@ class ProcessGroup(Group):
         super().__init__(indices)
         self._make, self._reliability = cloudpickle.dumps(make), reliability
         self._options = Options()
+        self._failures = 0  # since the last reply
         self._request: tuple[str, tuple[Any, ...]] | None = None  # whose reply is yet to come
         self._launch()
 
@@ -58,9 +58,13 @@ class ProcessGroup(Group):
         self.connection, theirs = Pipe()
         self._shared_file = TemporaryFile(dir=_IN_MEMORY)  # noqa: SIM115 - until _end()
         passed = [theirs.fileno(), self._shared_file.fileno()]
-        command = [sys.executable, "-c", _START, *map(str, passed), *sys.path]
-        with theirs:
-            self._process = subprocess.Popen(command, pass_fds=passed, start_new_session=True)
+        command = [sys.executable, "-uc", _START, *map(str, [*passed, os.getpid(), *sys.path])]
+        with theirs:  # what it prints must not end up in a command's JSON
+            self._process = subprocess.Popen(
+                command, pass_fds=passed, start_new_session=True, stdout=2
+            )
+        self._launched_at = time.monotonic()
+        self._playing: set[int] = set()  # the copies that this process has been asked to reset
         self._has_replied, self._knows_options = False, False
         self._send(self._make)
 
@@ -83,6 +87,7 @@ class ProcessGroup(Group):
 
     def start_reset(self, copies: Sequence[int]) -> None:
         self._reliability.episodes += len(copies)
+        self._playing.update(copies)
         super().start_reset(copies)
 
     @property
@@ -103,21 +108,20 @@ class ProcessGroup(Group):
         """Once the connection is readable: whether the request is done, and its result."""
         try:
             reply = self._reply()
-        except (EOFError, ConnectionError):
-            self._restart(f"ended {_how(self._end())}")
+        except (EOFError, OSError):
+            self._restart(how_it_ended(self._end()))
             return False, None
-        if self._has_ended(reply):
+        if reply.is_last:
+            status = self._end()
+            self._restart(reply.crash or how_it_ended(status))
             return False, None
-        self._request, self._has_replied = None, True
+        if not self._has_replied:
+            self._reliability.note_start(time.monotonic() - self._launched_at)
+        self._request, self._has_replied, self._failures = None, True, 0
         if reply.error:
             raise reply.error
         self._reliability.note_reply(reply.seconds, played=reply.has_table)
         return True, self._frames(reply) if reply.has_table else reply.result
-
-    @staticmethod
-    def _has_ended(reply: Reply) -> bool:
-        """A process that a signal stops says what closing has brought, and then ends."""
-        return not (reply.seconds or reply.error)
 
     def _reply(self) -> Reply:
         reply = Reply(*pickle.loads(self.connection.recv_bytes()))
@@ -136,19 +140,22 @@ class ProcessGroup(Group):
         return time.monotonic() >= self.deadline and not self.connection.poll()
 
     def restart_hung(self) -> None:
+        cause = f"gave no answer for {round(self.deadline - self._asked_at, 1):g} seconds"
         self._end()
-        self._restart(f"gave no answer for {time.monotonic() - self._asked_at:,.0f} seconds")
+        self._restart(cause)
 
     def _restart(self, cause: str) -> None:
         """Asks a new process the same. A step there reports that its episode was lost."""
         assert self._request
         (method, arguments), self._request = self._request, None
-        self._reliability.note_failure(cause, episodes=len(self.indices))
+        self._failures += 1
+        self._reliability.note_failure(cause, len(self._playing), in_a_row=self._failures)
         self.seed(derive(self._seed, "restart"))  # the same seeds might fail in the same way
         self._launch()
         if method == "reset":
-            arguments = (self._next_seeds(list(arguments[0])),)
-        self.start(method, *arguments)
+            self.start_reset(list(arguments[0]))
+        else:
+            self.start(method, *arguments)
 
     def _end(self) -> int:
         """Kills the process and those that it started, such as the simulator itself."""
@@ -175,7 +182,3 @@ class ProcessGroup(Group):
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(max(deadline - time.monotonic(), 0))
         self._end()
-
-
-def _how(status: int) -> str:
-    return f"by {signal.Signals(-status).name}" if status < 0 else f"with status {status}"

@@ -1,11 +1,13 @@
 """The process that a ProcessGroup starts. It holds Copies, and does not import torch."""
 
+import faulthandler
 import mmap
 import os
 import pickle
 import random
 import signal
 import sys
+import threading
 import time
 import traceback
 from contextlib import suppress
@@ -15,11 +17,13 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
-from marl_rllib.envs.faults import EnvExit, gathered_warnings
-from marl_rllib.envs.loading.kinds import OfASuite
+from marl_rllib.envs.faults import Crashed, EnvExit, gathered_warnings
+from marl_rllib.envs.foreign.guest import keep_from_children
 from marl_rllib.envs.python.copies import Copies
 from marl_rllib.envs.python.frames import Frames, Options
 from marl_rllib.errors import InputError
+
+SECONDS_TO_CLOSE = 10
 
 
 class Reply(NamedTuple):
@@ -29,6 +33,8 @@ class Reply(NamedTuple):
     seconds: float = 0.0
     warnings: tuple[str, ...] = ()
     error: Exception | None = None
+    is_last: bool = False  # it answers no request, and the process is ending
+    crash: str = ""  # how the interpreter that `env.python` names ended, if it has
 
 
 class Worker:
@@ -39,6 +45,7 @@ class Worker:
 
     def serve(self) -> None:
         """The first message builds the copies. Its failure is the reply to every request."""
+        crash = ""
         with gathered_warnings() as gathered:
             try:
                 built = self._attempt(self._build, self._connection.recv_bytes())
@@ -48,20 +55,25 @@ class Worker:
                     gathered.clear()
             except (EOFError, ConnectionError):
                 pass
+            except Crashed as error:
+                crash = str(error)
             finally:
                 if self._copies:
-                    self._copies.close()
+                    with suppress(Crashed):
+                        self._copies.close()
                 with suppress(ConnectionError):
-                    self._send(Reply(warnings=tuple(gathered)))
+                    self._send(Reply(warnings=tuple(gathered), is_last=True, crash=crash))
 
     def _attempt(self, work: Any, message: bytes) -> Reply:
         try:
             reply: Reply = work(pickle.loads(message))
-        except (InputError, NotImplementedError, EnvExit, OfASuite) as error:
+        except (InputError, EnvExit) as error:
             return Reply(error=error)
-        except Exception:
-            failure = f"In the environment's process:\n{traceback.format_exc()}"
-            return Reply(error=RuntimeError(failure))
+        except (SystemExit, Crashed):  # the first is from a signal
+            raise
+        except BaseException as error:
+            kind = NotImplementedError if isinstance(error, NotImplementedError) else RuntimeError
+            return Reply(error=kind(f"In the environment's process:\n{traceback.format_exc()}"))
         return reply
 
     def _build(self, make: Any) -> Reply:
@@ -104,6 +116,19 @@ def _seed_globals(seeds: list[int]) -> None:
             torch.default_generator.manual_seed(seeds[0])
 
 
+def _end_after(parent: int) -> None:
+    """Once the trainer is killed, nothing else would end a simulator that hangs."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    time.sleep(SECONDS_TO_CLOSE)
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
 def main() -> None:
+    descriptor, shared_file, parent = map(int, sys.argv[1:4])
+    del sys.argv[1:]  # an environment may parse them
+    faulthandler.enable()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    Worker(Connection(int(sys.argv[1])), int(sys.argv[2])).serve()
+    threading.Thread(target=_end_after, args=[parent], daemon=True).start()
+    keep_from_children(connection := Connection(descriptor))
+    Worker(connection, shared_file).serve()

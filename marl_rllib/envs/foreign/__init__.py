@@ -1,0 +1,1 @@
+"""Simulators that another interpreter runs, as `env.python` asks."""
