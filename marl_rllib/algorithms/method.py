@@ -9,18 +9,19 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 import torch
 from torch import Tensor, nn
 
-from marl_rllib.algorithms.settings import MethodSettings, TargetSettings
+from marl_rllib.algorithms.rewards import RewardSignal
+from marl_rllib.algorithms.settings import MethodSettings
+from marl_rllib.algorithms.warm_start import load_what_fits
 from marl_rllib.data import replicas
 from marl_rllib.data.batch import Batch
 from marl_rllib.data.masked import masked_mean
-from marl_rllib.data.returns import Transitions, by_turns
+from marl_rllib.data.returns import Transitions
 from marl_rllib.envs.spaces.spec import EnvSpec
-from marl_rllib.errors import InputError
 from marl_rllib.networks.encoders import Part
 from marl_rllib.networks.normalizers import RewardRange, RewardScaler
-from marl_rllib.networks.target import Follower, frozen_copy
+from marl_rllib.networks.target import TargetNetworks
 from marl_rllib.policy.heads import HEADS, Categorical, Gaussian, Head
-from marl_rllib.policy.team import EXTRA, Blueprint, NetworkPolicy
+from marl_rllib.policy.team import Blueprint, NetworkPolicy
 from marl_rllib.settings import Scheduled
 
 S = TypeVar("S", bound=MethodSettings)
@@ -115,13 +116,15 @@ class Method(nn.Module, ABC, Generic[S]):
         self.columns = 1 if self.central and common else spec.size
         self.reward_scaler = RewardScaler(settings.reward_scale, settings.normalize_rewards)
         self.reward_range = RewardRange()
+        self.reward_signal = RewardSignal(
+            settings, spec.size, self.reward_scaler, self.reward_range
+        )
         self.state_part = Part.state(spec) if self.reads_state(settings) else Part(0)
         self.state_normalizer = settings.standardizer(self.state_part)
-        self.target = nn.ModuleDict()
+        self.target = TargetNetworks()
         # The learner sets these two: noise for losses, and one WatchedTeam for each of `others`.
         self.generator = torch.Generator()
         self.opponents: Sequence[WatchedTeam] = ()
-        self._followers: list[Follower] = []
 
     @classmethod
     def reads_state(cls, settings: MethodSettings) -> bool:
@@ -175,29 +178,18 @@ class Method(nn.Module, ABC, Generic[S]):
         """Updates the normalisers. Called once per fresh batch, and never for replayed ones."""
         self.policy.normalizer.update(batch.obs[:, :-1], batch.acted)
         self.state_normalizer.update(batch.state[:, :-1], batch.valid)
-        paid = batch.valid[..., None]
-        if self.settings.reward == "own":
-            paid = paid & batch.in_play[:, :-1]
-        self.reward_scaler.update(reward := self._reward(batch), paid)
-        self.reward_range.update(reward, paid)
-        if batch.waiting is not None:  # a decision earns all that is paid until the next
+        self.reward_signal.observe(batch)
+        if batch.waiting is not None:
             for steps in (self.agent_transitions(batch), self.transitions(batch, jointly=True)):
-                self.reward_range.update(steps.reward / self.reward_scaler.factor, steps.mask)
+                self.reward_signal.observe_turns(steps)
 
     def possible_values(self) -> tuple[Tensor, Tensor]:
         """The least and the most that the rewards seen so far could add up to, as values."""
-        low, high = self.reward_scaler(self.reward_range.extremes) * self.horizon
-        return low, high
-
-    @property
-    def horizon(self) -> float:
-        return 1 / max(1 - (self.settings.gamma or 0), 1e-9)
+        return self.reward_signal.possible_values()
 
     def bounded(self, values: Tensor, steps: Transitions) -> Tensor:
         """Within the possible values, or what `steps` allow if a subclass has added to rewards."""
-        low, high = self.possible_values()
-        least, most = (torch.where(steps.mask, steps.reward, 0) * self.horizon).aminmax()
-        return values.clamp(low.minimum(least), high.maximum(most))
+        return self.reward_signal.bounded(values, steps, *self.possible_values())
 
     def prepare(self, batch: Batch) -> Batch:
         """Adds what stays fixed while the phases run on a batch. Called without gradients."""
@@ -216,56 +208,19 @@ class Method(nn.Module, ABC, Generic[S]):
 
     def add_target(self, name: str, online: nn.Module) -> None:
         """Keeps a slow copy of `online` as `self.target[name]`."""
-        self.target[name] = frozen_copy(online)
-        self._followers.append(Follower(self.target[name], online))
+        self.target.add(name, online)
 
     def start_from(self, weights: Mapping[str, Tensor]) -> list[str]:
         """Takes a saved policy's weights, and each other network's that fit. Names the rest."""
-        own = {
-            key: each
-            for key, each in self.state_dict().items()
-            if not key.startswith("target.") and (key in weights or "reward_range" not in key)
-        }
-        unfit = [key for key in own if key not in weights or weights[key].shape != own[key].shape]
-        spare = [key for key in weights if key not in own and not key.startswith(f"policy.{EXTRA}")]
-        if key := next((key for key in unfit + spare if key.startswith("policy.")), None):
-            now, was = (list(it[key].shape) if key in it else "absent" for it in (own, weights))
-            raise InputError(f"the weight {key} is {now}, and was {was}")
-        afresh = {key.split(".")[0] for key in unfit + spare}
-        afresh |= {"value_scaler"} if "critic" in afresh else set()  # which sets its units
-        kept = {key: weights[key] for key in own if key.split(".")[0] not in afresh}
-        if "reward_scaler" in afresh:  # as from a bundle, where nothing is known of the rewards
-            kept |= self.reward_range.state_dict(prefix="reward_range.")
-        self.load_state_dict(kept, strict=False)
-        for follow in self._followers:
-            follow(1.0)
-        return sorted(afresh & {key.split(".")[0] for key in own})
+        afresh = load_what_fits(self, weights)
+        self.target.follow(1.0)
+        return afresh
 
     def after_update(self, updates: int) -> None:
         """Moves the target networks; `updates` counts the one just done."""
-        settings = self.settings
-        if not isinstance(settings, TargetSettings):
-            return
-        soft = settings.target_update == "soft"
-        if soft or updates % settings.target_period == 0:
-            for follow in self._followers:
-                follow(settings.tau if soft else 1.0)
-
-    def _reward(self, batch: Batch) -> Tensor:
-        if self.settings.reward == "own":
-            return batch.reward
-        total = (batch.reward.sum(-1) if batch.team_reward is None else batch.team_reward)[
-            ..., None
-        ]
-        return total if self.settings.reward == "team_sum" else total / self.spec.size
-
-    def _steps(self, batch: Batch) -> Transitions:
-        assert self.settings.gamma is not None  # by for_run()
-        over = batch.terminated
-        if self.settings.time_limit == "end":
-            over = over | batch.truncated
-        reward = self.reward_scaler(self._reward(batch))
-        return Transitions(reward, self.settings.gamma * ~over[..., None], batch.valid[..., None])
+        rate, period = self.settings.target_steps()
+        if rate and updates % (period or 1) == 0:
+            self.target.follow(rate)
 
     def transitions(self, batch: Batch, jointly: bool = False) -> Transitions:
         """[B, T, K]. An agent's own return ends with it; the team's goes on without it."""
@@ -278,25 +233,11 @@ class Method(nn.Module, ABC, Generic[S]):
 
         In turn-based play they run between the team's decisions, or between each agent's.
         """
-        steps, waiting = self._steps(batch), batch.waiting
-        if for_each_agent:
-            shape = batch.reward.shape
-            steps = Transitions(*(each.expand(shape) for each in steps[:3]))
-        if waiting is None:
-            return steps
-        if not for_each_agent:
-            waiting = (waiting.any(-1) & ~batch.acting.any(-1)).unsqueeze(-1)
-        return by_turns(steps, ~waiting[:, :-1], _waits(waiting, batch))
+        return self.reward_signal.team_transitions(batch, for_each_agent)
 
     def agent_transitions(self, batch: Batch) -> Transitions:
         """[B, T, N] for returns that end with each agent."""
-        steps = self._steps(batch)
-        goes_on = batch.acting if self.settings.time_limit == "end" else batch.alive
-        discount = steps.discount * goes_on[:, 1:]
-        steps = Transitions(steps.reward.expand_as(discount), discount, steps.mask)
-        if batch.waiting is None:
-            return steps._replace(mask=batch.acted)
-        return by_turns(steps, batch.acting[:, :-1], _waits(batch.waiting, batch))
+        return self.reward_signal.agent_transitions(batch)
 
     def value_error(self, values: Tensor, targets: Tensor) -> Tensor:
         """The squared error, or Huber's loss with δ = 1."""
@@ -321,8 +262,3 @@ class Method(nn.Module, ABC, Generic[S]):
             targets=targets,
             agent_values=agent_values.detach(),
         )
-
-
-def _waits(waiting: Tensor, batch: Batch) -> Tensor:
-    """[B, T, K] the steps after which a decision is still open. A time limit closes all."""
-    return waiting[:, 1:] & (batch.played & ~batch.truncated).unsqueeze(-1)

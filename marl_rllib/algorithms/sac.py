@@ -95,7 +95,8 @@ class SAC(Method[S]):
         """Entropy adds at most 4 for each output, and a narrow Gaussian takes away about that."""
         low, high = super().possible_values()
         entropy = 4 * self.spec.action_size * self.temperature.log_alpha.detach().max().exp()
-        return low - entropy * self.horizon, high + entropy * self.horizon
+        bonus = entropy * self.reward_signal.horizon
+        return low - bonus, high + bonus
 
     def _policy(self, batch: Batch, frames: slice) -> tuple[Tensor, Tensor]:
         """A continuous draw, or the discrete probabilities [B, T, N, A]; and the entropy."""

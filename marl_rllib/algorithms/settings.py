@@ -4,7 +4,7 @@ A family adds to FreshSettings or ReplaySettings, and an algorithm to its family
 """
 
 from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field
 
@@ -40,6 +40,13 @@ class SampledAgents(Settings):
     used."""
 
 
+class TargetSteps(NamedTuple):
+    """Target networks move `rate` of the way after each update, or each period-th."""
+
+    rate: float
+    period: int | None = None
+
+
 class TargetSettings(Settings):
     target_update: Literal["soft", "hard"] = "soft"
     """Target networks follow by `tau` after each update, or are copied every `target_period`."""
@@ -47,6 +54,11 @@ class TargetSettings(Settings):
     """Share of the way that a soft update moves the targets."""
     target_period: Count = 200
     """Updates between hard copies."""
+
+    def target_steps(self) -> TargetSteps:
+        if self.target_update == "soft":
+            return TargetSteps(self.tau)
+        return TargetSteps(1.0, self.target_period)
 
 
 class MethodSettings(PolicySettings):
@@ -93,6 +105,9 @@ class MethodSettings(PolicySettings):
     def attends_for_state(self) -> bool:
         """Whether a critic or a mixer attends to the agents' observations, and reads no state."""
         return False
+
+    def target_steps(self) -> TargetSteps:
+        return TargetSteps(0.0)
 
     def agents_per_row(self, spec: EnvSpec) -> int:
         """In a minibatch."""

@@ -19,6 +19,7 @@ from marl_rllib.rllib.callbacks import Hooks
 from marl_rllib.rllib.relay import Relay
 from marl_rllib.rllib.rllib_internals import LearnerBase
 from marl_rllib.rllib.runner import usable_device
+from marl_rllib.training.captured_updater import make_updater
 from marl_rllib.training.league import League
 from marl_rllib.training.updater import Hook, Updater
 from marl_rllib.trees import map_tensors
@@ -50,7 +51,7 @@ class JointLearner(LearnerBase):
         for team in plan.learning:
             method, forward = self.module[team].method, partial(self._losses, team)
             _train_extras_in_every_phase(method)
-            updater = self.updaters[team] = Updater(team, method, plan, self.device, forward)
+            updater = self.updaters[team] = make_updater(team, method, plan, self.device, forward)
             updater.before_update += map(self._bind, hooks["on_before_update"])
             updater.after_update += map(self._bind, hooks["on_after_update"])
             for phase in updater.phases:

@@ -1,8 +1,5 @@
 """Gradient steps for one team."""
 
-import math
-import warnings
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -12,12 +9,11 @@ import torch
 from torch import Tensor
 
 from marl_rllib.algorithms.method import Loss, Method, Phase
-from marl_rllib.algorithms.settings import MethodSettings, TargetSettings
+from marl_rllib.algorithms.settings import MethodSettings
 from marl_rllib.compiling import tracer
-from marl_rllib.compiling.captured import Captured
 from marl_rllib.data import replicas
 from marl_rllib.data.batch import Batch
-from marl_rllib.errors import NonFiniteError, unknown
+from marl_rllib.errors import unknown
 from marl_rllib.networks.layers import along_rows
 from marl_rllib.networks.per_agent import only_agents
 from marl_rllib.planning.plan import Plan
@@ -25,6 +21,7 @@ from marl_rllib.seeds import generator, restore
 from marl_rllib.settings import at
 from marl_rllib.training.buffers import make_buffer
 from marl_rllib.training.optimizers import descend, load_moments, make_optimizer, set_rate
+from marl_rllib.training.update_log import UpdateLog, summary
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +58,8 @@ Gradients = tuple[Tensor, Tensor, dict[str, Any] | None]
 class Updater:
     """Keeps a Method's buffer, optimisers and clock, and gives it the Steps that it updates by."""
 
+    capturable = False  # whether its optimisers may step inside a CUDA graph
+
     def __init__(
         self, team: str, method: Method[Any], plan: Plan, device: torch.device, forward: Forward
     ) -> None:
@@ -74,26 +73,20 @@ class Updater:
         self.generators = [method.generator, drawing]
         self.buffer = make_buffer(self._settings, plan, team, drawing)
         self.phases = list(method.named_phases.values())
-        whole = plan.speedups.graphs_on(device) and plan.speedups.built_in
-        self.optimizers = {it.name: make_optimizer(it, self._settings, whole) for it in self.phases}
-        title = f"An update of team {team!r}"
-        self._graph = Captured(title, self._update_alone, self.generators) if whole else None
-        self._lengths: dict[
-            torch.Size, int
-        ] = {}  # how many updates a batch of some shape counts as
+        self.optimizers = {
+            phase.name: make_optimizer(phase, self._settings, self.capturable)
+            for phase in self.phases
+        }
         self._prepare: Callable[[Batch], Batch] = method.prepare
         if type(method).prepare is not Method.prepare:
-            # Once for several updates, it takes too small a share of the time to repay compiling.
+            # On a CPU, targets that serve several updates take too little time to repay compiling.
             often = self.buffer.updates_per_batch < 4 or device.type != "cpu"
             self._prepare = self._faster("targets", self._prepared) if often else self._prepared
         self._passes = cache(self._find_passes)
         self.before_update: list[Hook] = []
         self.after_update: list[Hook] = []
         self.updates, self._stepped = 0, False
-        self._metric_names: dict[str, list[str]] = {}
-        self._pending: dict[str, list[Tensor]] = defaultdict(list)  # per phase, not yet read
-        self._totals: dict[str, tuple[float, int]] = {}
-        self._least_excess, self._warned = math.inf, False
+        self._log = UpdateLog(team, method)
         self.follow_schedules(0)
 
     def follow_schedules(self, env_steps: int) -> None:
@@ -109,41 +102,14 @@ class Updater:
         """Takes the rows of the environment steps in `span`, and runs the updates that fall due."""
         self.method.observe(fresh)
         for batch in self.buffer.batches(fresh, span):
-            if self._graph and not (self.before_update or self.after_update):
-                self._launch(self._graph, batch)
-            else:
-                self._update(batch)
+            self._update(batch)
         self.follow_schedules(span.stop)
-        self._read_pending(span.stop)
+        self._log.read_pending(span.stop)
 
     def _update(self, batch: Batch) -> None:
         with only_agents(self.method, batch.agents):
             self.method.update(self._prepare(batch), self)
         self._count()
-
-    def _update_alone(self, batch: Batch) -> dict[str, Tensor]:
-        """Gives its metrics, and leaves Python's counts as they were, as a graph would."""
-        updates, pending, self._pending = self.updates, self._pending, defaultdict(list)
-        try:
-            self._update(batch)
-            return {phase: torch.vstack(rows) for phase, rows in self._pending.items()}
-        finally:
-            self.updates, self._pending = updates, pending
-
-    def _launch(self, graph: Captured[dict[str, Tensor]], batch: Batch) -> None:
-        """The whole update as one graph, unless it is the first or copies the target networks."""
-        first, length = self.updates, self._lengths.get(batch.valid.shape)
-        settings, period = self._settings, math.inf
-        if isinstance(settings, TargetSettings) and settings.target_update == "hard":
-            period = settings.target_period
-        if length is None or first // period < (first + length) // period:
-            self._update(batch)
-            self._lengths[batch.valid.shape] = self.updates - first
-            return
-        turn = first % math.lcm(*(phase.period for phase in self.phases))
-        for phase, rows in graph(batch, key=turn).items():
-            self._pending[phase].append(rows)
-        self.updates = first + length
 
     def _prepared(self, batch: Batch) -> Batch:
         with torch.no_grad(), only_agents(self.method, batch.agents), along_rows(batch.played):
@@ -160,7 +126,6 @@ class Updater:
             self.method.after_update(self.updates)
 
     def shuffled(self, count: int) -> list[int]:
-        self._graph = None  # which would always take one order
         stream = generator(torch.device("cpu"), self._plan.seed, "order", self.team, self.updates)
         return torch.randperm(count, generator=stream).tolist()
 
@@ -213,10 +178,10 @@ class Updater:
         found: list[Gradients] = []
         for phase in phases:
             loss = losses[phase.name]
-            self._metric_names[phase.name] = ["grad_norm", "loss", *loss.metrics]
+            self._log.names[phase.name] = ["grad_norm", "loss", *loss.metrics]
             flat = torch.cat([next(gradients).flatten() for _ in phase.parameters])
             mean = (total if len(phases) == 1 else loss.mean()).detach()
-            row = _summary(loss, mean)
+            row = summary(loss, mean)
             if replicas.count > 1:  # what one learner would find on the joined batch
                 joined = replicas.summed(torch.cat([flat, row])) / replicas.count
                 flat, row = joined.split_with_sizes([len(flat), len(row)])
@@ -238,52 +203,15 @@ class Updater:
         parts = flat.split_with_sizes([each.numel() for each in phase.parameters])
         gradients = list(map(Tensor.view_as, parts, phase.parameters))
         descend(self.optimizers[phase.name], gradients, optimizer)
-        self._pending[phase.name].append(metrics)  # left on the device, to read many at a time
+        self._log.pending[phase.name].append(metrics)
         for hook in self.after_update:
             hook(update)
 
-    def _read_pending(self, env_steps: int) -> None:
-        for phase, pending in self._pending.items():
-            rows = torch.vstack(pending).tolist()
-            for norm, loss, *_ in rows:
-                if not math.isfinite(loss + norm):
-                    source = "gradient" if math.isfinite(loss) else "loss"
-                    raise NonFiniteError(
-                        f"The {phase} {source} of team {self.team!r} became non-finite by step "
-                        f"{env_steps:,}. Try a lower lr, grad_clip, or normalised rewards."
-                    )
-            for name, column in zip(
-                self._metric_names[phase], zip(*rows, strict=True), strict=True
-            ):
-                total, count = self._totals.get(f"{phase}/{name}", (0.0, 0))
-                self._totals[f"{phase}/{name}"] = total + sum(column), count + len(rows)
-        self._pending.clear()
-
     def metrics(self) -> dict[str, float]:
         """Means over the updates since the last call, and where the schedules stand."""
-        means = {name: total / count for name, (total, count) in self._totals.items()}
-        self._totals = {}
-        self._watch([each for name, each in means.items() if name.endswith("/value")])
         rates = {f"{k}/lr": float(it.param_groups[0]["lr"]) for k, it in self.optimizers.items()}
         exploration = float(self.method.policy.head.exploration)
-        return {**means, **rates, "exploration": exploration, "updates": self.updates}
-
-    def _watch(self, values: Sequence[float]) -> None:
-        """Warns, once, of a mean value that is well outside the possible ones and moving away."""
-        if not values or self._warned:
-            return
-        low, high = map(float, self.method.possible_values())
-        value = max(values, key=lambda each: max(low - each, each - high))
-        excess = max(low - value, value - high, 0)
-        self._least_excess = min(self._least_excess, excess)  # a new network may start outside
-        if low < high and excess > self._least_excess + max(high - low, 10) / 10:
-            self._warned = True
-            warnings.warn(
-                f"The values of team {self.team!r} have diverged: they average {value:.3g}, and "
-                f"its rewards allow only {low:.3g} to {high:.3g}. Try a lower lr or gamma, or "
-                "slower target networks.",
-                stacklevel=1,
-            )
+        return {**self._log.means(), **rates, "exploration": exploration, "updates": self.updates}
 
     def get_state(self) -> dict[str, Any]:
         """Rates and schedules are left out: they follow from the settings and the step."""
@@ -297,8 +225,6 @@ class Updater:
 
     def load_moments(self, phase: str, moments: Mapping[int, Any]) -> None:
         load_moments(self.optimizers[phase], moments)
-        if self._graph:
-            self._graph.forget()
 
     def set_state(self, state: dict[str, Any], env_steps: int, own: bool) -> None:
         """If the state is not this learner's `own`, its random streams and data are not taken."""
@@ -309,13 +235,3 @@ class Updater:
         restore(self.method.generator, state["generator"] if own else None, env_steps)
         self.buffer.set_state(state["feed"] if own else {}, env_steps)
         self.follow_schedules(env_steps)
-
-
-@torch.no_grad()
-def _summary(loss: Loss, mean: Tensor) -> Tensor:
-    """The loss, and then each metric's mean, weighted like it."""
-    if not loss.metrics:
-        return mean.unsqueeze(0)
-    mask, *metrics = torch.broadcast_tensors(loss.mask, *loss.metrics.values())
-    means = torch.where(mask, torch.stack(metrics), 0).flatten(1).sum(1) / mask.sum().clamp(min=1)
-    return torch.cat([mean.unsqueeze(0), means * loss.weight() if replicas.count > 1 else means])

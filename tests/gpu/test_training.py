@@ -46,7 +46,7 @@ def graphs_of(trainer):
     """The numbers of graphs of a collection, and of each team's update."""
     updaters = trainer.on_learner(lambda learner: learner.updaters.values())
     holders = [trainer.env_runner.source, *updaters]
-    return [len(each._graph.graphs) if each._graph else 0 for each in holders]
+    return [len(each._graph.graphs) if getattr(each, "_graph", None) else 0 for each in holders]
 
 
 @pytest.mark.parametrize(("algorithm", "continuous"), EVERY)

@@ -5,7 +5,7 @@ from torch import nn
 from marl_rllib.networks.agent import AgentNetwork
 from marl_rllib.networks.layers import Linear, Recurrent
 from marl_rllib.networks.normalizers import RewardScaler, Standardizer
-from marl_rllib.networks.target import Follower, frozen_copy
+from marl_rllib.networks.target import TargetNetworks
 
 
 @pytest.fixture(autouse=True)
@@ -86,8 +86,10 @@ def test_a_rare_reward_is_not_blown_up_and_no_reward_is_no_nan():
 
 def test_a_target_follows_parameters_slowly_and_buffers_at_once():
     online = nn.BatchNorm1d(1)
-    target = frozen_copy(online)
+    targets = TargetNetworks()
+    targets.add("norm", online)
+    target = targets["norm"]
     online.weight.data.fill_(3)
     online.running_mean.fill_(9)
-    Follower(target, online)(rate=0.25)
+    targets.follow(rate=0.25)
     assert (target.weight, target.running_mean) == (1.5, 9)

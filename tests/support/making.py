@@ -12,10 +12,10 @@ from marl_rllib.planning.planner import make_plan
 from marl_rllib.planning.settings import TrialSettings
 from marl_rllib.rllib.classes import config_class
 from marl_rllib.training.captured_collector import make_collector
+from marl_rllib.training.captured_updater import make_updater
 from marl_rllib.training.collector import Collector
 from marl_rllib.training.league import League
 from marl_rllib.training.source import Players
-from marl_rllib.training.updater import Updater
 from tests.support.envs import Skirmish
 
 CPU = torch.device("cpu")
@@ -72,7 +72,7 @@ def updater_of(team, method, plan):
         losses = method.losses(batch, phases)
         return losses, total_loss(losses)
 
-    return Updater(team, method, plan, CPU, forward)
+    return make_updater(team, method, plan, CPU, forward)
 
 
 def rig(algorithm, env=Skirmish, kwargs=None, trial=None, seed=0, **settings):
