@@ -3,11 +3,11 @@
 It sees them when acting too, so the policy cannot be split over separate machines.
 """
 
-from dataclasses import replace
 from typing import Any
 
 from marl_rllib.algorithms.q_learning import IndependentQSettings, QLearning
 from marl_rllib.envs.spaces.spec import EnvSpec
+from marl_rllib.policy.blueprints import JointObservationBlueprint
 from marl_rllib.policy.team import Blueprint
 
 
@@ -17,4 +17,4 @@ class MADQN(QLearning[IndependentQSettings]):
 
     @classmethod
     def blueprint(cls, settings: Any, spec: EnvSpec) -> Blueprint:
-        return replace(super().blueprint(settings, spec), joint_observation=True)
+        return JointObservationBlueprint(spec, settings, super().blueprint(settings, spec).head)

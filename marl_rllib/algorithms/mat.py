@@ -4,7 +4,6 @@ decoder picks the agents' actions one after another. It learns by PPO, with a ra
 Acting is centralised, and the agents' order is fixed. We take fewer epochs than the paper.
 """
 
-from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
@@ -14,7 +13,7 @@ from marl_rllib.algorithms.policy_gradient import PolicyGradient, PolicyGradient
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.networks.encoders import Part
 from marl_rllib.policy.team import Blueprint
-from marl_rllib.policy.transformer import MOST_BLOCKS, TransformerPolicy
+from marl_rllib.policy.transformer import MOST_BLOCKS, TransformerBlueprint, TransformerPolicy
 from marl_rllib.settings import Count, LearningRate, Positive, Width, Widths
 
 
@@ -46,7 +45,8 @@ class MAT(PolicyGradient[MATSettings]):
 
     @classmethod
     def blueprint(cls, settings: Any, spec: EnvSpec) -> Blueprint:
-        return replace(super().blueprint(settings, spec), transformer_blocks=settings.blocks)
+        head = super().blueprint(settings, spec).head
+        return TransformerBlueprint(spec, settings, head, blocks=settings.blocks)
 
     def critic_parts(self) -> list[Part]:
         return [Part(self.settings.hidden[-1] + 1)]

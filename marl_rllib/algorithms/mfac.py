@@ -4,7 +4,6 @@ Our actor sees the mean action too, learns from fresh data, and is PPO-clipped. 
 mean of Q under the policy.
 """
 
-from dataclasses import replace
 from typing import Any, ClassVar
 
 from marl_rllib.algorithms.counterfactual import ActionValues, CounterfactualBaseline
@@ -12,6 +11,7 @@ from marl_rllib.algorithms.policy_gradient import PolicyGradient, PolicyGradient
 from marl_rllib.algorithms.presets import UNCLIPPED, Preset
 from marl_rllib.algorithms.settings import Reward, SampledAgents
 from marl_rllib.envs.spaces.spec import EnvSpec
+from marl_rllib.policy.blueprints import MeanFieldBlueprint
 from marl_rllib.policy.mean_field import Neighborhood
 from marl_rllib.policy.team import Blueprint
 
@@ -45,4 +45,5 @@ class MFAC(PolicyGradient[MFACSettings]):
 
     @classmethod
     def blueprint(cls, settings: Any, spec: EnvSpec) -> Blueprint:
-        return replace(super().blueprint(settings, spec), neighborhood=settings)
+        head = super().blueprint(settings, spec).head
+        return MeanFieldBlueprint(spec, settings, head, neighborhood=settings)

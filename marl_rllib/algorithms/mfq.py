@@ -17,6 +17,7 @@ from marl_rllib.data.batch import Batch
 from marl_rllib.data.losses import boltzmann_value, standardized
 from marl_rllib.data.returns import Transitions
 from marl_rllib.envs.spaces.spec import EnvSpec
+from marl_rllib.policy.blueprints import MeanFieldBlueprint
 from marl_rllib.policy.heads import Boltzmann, EpsilonGreedy
 from marl_rllib.policy.mean_field import Neighborhood
 from marl_rllib.policy.team import Blueprint
@@ -74,7 +75,7 @@ class MFQ(QLearning[MFQSettings]):
     @classmethod
     def blueprint(cls, settings: Any, spec: EnvSpec) -> Blueprint:
         head = Boltzmann if settings.behavior == "boltzmann" else EpsilonGreedy
-        return Blueprint(spec, settings, head.name, neighborhood=settings)
+        return MeanFieldBlueprint(spec, settings, head.name, neighborhood=settings)
 
     def exploration(self, env_steps: int, run_steps: int) -> float:
         if self.settings.behavior == "greedy":

@@ -17,6 +17,7 @@ from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.networks.normalizers import with_added_epsilon
 from marl_rllib.policy import wrappers
+from marl_rllib.policy.blueprints import read_blueprint
 from marl_rllib.policy.store import (
     MissingCode,
     Reference,
@@ -26,7 +27,7 @@ from marl_rllib.policy.store import (
     given_for,
     own_code,
 )
-from marl_rllib.policy.team import Blueprint, RandomPolicy, TeamPolicy
+from marl_rllib.policy.team import RandomPolicy, TeamPolicy
 from marl_rllib.storage import Place
 
 WEIGHTS = "weights.safetensors"
@@ -144,7 +145,7 @@ def _unpacked(
         for other in policy.get("watched", ()):
             bundle_checks.require_modest_spaces(other["spaces"])
             other["state_space"] = None
-        blueprint = None if policy["head"] == "random" else Blueprint.from_json(policy)
+        blueprint = None if policy["head"] == "random" else read_blueprint(policy)
         for each in (spec, trained):
             bundle_checks.require_modest_inputs(each, blueprint)
         if blueprint and not blueprint.algorithm:  # whose shapes only that code knows

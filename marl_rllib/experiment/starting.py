@@ -14,7 +14,7 @@ from marl_rllib.planning.plan import Plan
 from marl_rllib.planning.planner import make_plan
 from marl_rllib.planning.team_settings import TeamSettings
 from marl_rllib.policy.fitting import fitted
-from marl_rllib.policy.likeness import acts_alike, differing, network_settings, unlike_settings
+from marl_rllib.policy.likeness import acts_alike, differing, unlike_settings
 from marl_rllib.policy.mean_field import Neighborhood
 from marl_rllib.policy.settings import PolicySettings
 from marl_rllib.policy.store import SavedPolicy, Weights
@@ -99,7 +99,7 @@ def _users_keys(algorithm: str) -> set[str]:
 
 def _inherited(section: Section, saved: SavedPolicy, team: str) -> dict[str, Any]:
     blueprint, trained = saved.policies[team].blueprint, saved.teams[team].get("algorithm", {})
-    offered = network_settings(blueprint)
+    offered = blueprint.network_settings()
     if trained and not differing({"name": section["name"]}, trained):
         if blueprint.algorithm:  # the user's own code builds the policy
             offered |= {key: trained[key] for key in _users_keys(section["name"]) & trained.keys()}
@@ -172,7 +172,7 @@ def _misreading(
     assert team.blueprint
     ours, section = team.blueprint, plan.describe_teams()[name]["algorithm"]
     if keys := unlike_settings(ours, theirs):
-        return _in_words(keys, network_settings(ours), network_settings(theirs))
+        return _in_words(keys, ours.network_settings(), theirs.network_settings())
     source = fitted(source, team.spec, f"team {name!r}")
     if ours.settings.encoder == "attention" and source.spec.entities != team.spec.entities:
         return "env.entities or env.targets marks the observations in another way than before"

@@ -38,7 +38,7 @@ def step_bytes(team: Team, agents: int, replay: ReplaySettings | None = None) ->
     per_action, linked = 1, 0  # the legal mask, and neighbours
     if blueprint:
         per_action += size["last_action"] * blueprint.settings.last_action
-        per_action += 4 * (blueprint.neighborhood is not None)
+        per_action += 4 * (blueprint.mean_field() is not None)
         linked = (
             8 * blueprint.settings.max_neighbors * (blueprint.settings.communication == "graph")
         )

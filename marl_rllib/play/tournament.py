@@ -19,6 +19,7 @@ from marl_rllib.play.scores import scoring_env
 from marl_rllib.policy.fitting import playing, regrouped
 from marl_rllib.policy.store import SavedPolicy
 from marl_rllib.policy.team import NetworkPolicy, RandomPolicy
+from marl_rllib.policy.transformer import TransformerPolicy
 from marl_rllib.seeds import derive
 from marl_rllib.training.metrics import first_teams_results, standings
 
@@ -104,7 +105,7 @@ def _halves(name: str, saved: SavedPolicy, env: BatchedEnv) -> list[Policies]:
     (whole,) = regrouped(saved.policies, env.spec, f"For {name}, the environment").values()
     if isinstance(whole, NetworkPolicy) and (
         whole.neighborhood
-        or whole.blueprint.transformer_blocks
+        or isinstance(whole, TransformerPolicy)
         or whole.blueprint.settings.communication != "none"
     ):
         warnings.warn(

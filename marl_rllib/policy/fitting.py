@@ -9,6 +9,7 @@ from gymnasium import spaces
 from marl_rllib.envs.spaces.names import prefix
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError, first_few
+from marl_rllib.policy.blueprints import JointObservationBlueprint
 from marl_rllib.policy.subteam import built
 from marl_rllib.policy.team import EXTRA, Blueprint, RandomPolicy, TeamPolicy
 
@@ -58,7 +59,7 @@ def playing(policy: TeamPolicy, team: EnvSpec, where: str) -> TeamPolicy:
     if set(team.agents) < set(whole.agents) and not _difference(
         team, policy, whole.subset(team.agents)
     ):
-        if policy.blueprint.joint_observation:
+        if isinstance(policy.blueprint, JointObservationBlueprint):
             raise InputError(f"{where}: a MADQN policy sees its whole team, and cannot be split.")
         return _with_weights(replace(policy.blueprint, plays=team.agents), policy)
     return fitted(policy, team, where)
@@ -91,8 +92,9 @@ def _difference(team: EnvSpec, policy: TeamPolicy, trained: EnvSpec) -> str:
     if isinstance(policy, RandomPolicy) or policy.blueprint.settings.encoder != "attention":
         return ""
     ours, theirs = team.entities, trained.entities
-    recounted = ours and theirs and ours.form == theirs.form and ours.kinds != theirs.kinds
-    return f"the agents observe {ours}, and the policy was trained for {theirs}" * bool(recounted)
+    if ours and theirs and ours.form == theirs.form and ours.kinds != theirs.kinds:
+        return f"the agents observe {ours}, and the policy was trained for {theirs}"
+    return ""
 
 
 def _with_weights(blueprint: Blueprint, source: TeamPolicy) -> TeamPolicy:
@@ -149,21 +151,24 @@ def _ties(new: Blueprint, trained: EnvSpec, had: Shapes, needs: Shapes) -> Itera
     spec, settings = new.spec, new.settings
     agents, actions = spec.size != trained.size, spec.action_size != trained.action_size
     flat = spec.obs_size != trained.obs_size and settings.encoder != "attention"
+    sees_team = isinstance(new, JointObservationBlueprint)
     causes = [
         (agents, "network.identity", "agent_id: false"),
         (agents and not settings.share_weights, "network.head.bias", "share_weights: true"),
-        (agents and new.joint_observation, "network.first", "another algorithm than madqn"),
+        (agents and sees_team, "network.first", "another algorithm than madqn"),
         (agents and not flat, "normalizer", "normalize_observations: true"),
         (flat, "network.first", "encoder: attention"),
         (flat, "normalizer", "encoder: attention"),
         (actions, "network.head", "encoder: attention and env.targets"),
         (actions and settings.last_action, "network.first", "last_action: false"),
-        (actions and new.neighborhood, "network.first", "an algorithm without a mean action"),
+        (actions and new.mean_field(), "network.first", "an algorithm without a mean action"),
     ]
     found: dict[str, str] = {}
     for holds, start, cure in causes:
         for key in (key for key in unfit if holds and key.startswith(start)):
             found.setdefault(f" To free it, train with {cure}.", key)
-    for cure, key in (found or dict.fromkeys([""] * bool(unfit), "".join(unfit[:1]))).items():
+    if unfit and not found:  # no cure is known
+        found[""] = unfit[0]
+    for cure, key in found.items():
         was, now = had.get(key, "absent"), needs.get(key, "absent")
         yield f"Its weight {key} is {was}, and would have to be {now}.{cure}"

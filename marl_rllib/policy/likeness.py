@@ -15,13 +15,6 @@ from marl_rllib.redaction import without_folders
 _AGENTS_TRIED = 256  # over all copies
 
 
-def network_settings(blueprint: Blueprint) -> dict[str, Any]:
-    """The keys of an `algorithm` section that shape the policy, with their values."""
-    described = blueprint.to_json()
-    blocks = {"blocks": blueprint.transformer_blocks} if blueprint.transformer_blocks else {}
-    return {**described["settings"], **(described["neighborhood"] or {}), **blocks}
-
-
 def differing(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> list[str]:
     """The keys that both have, with other values. A user's file may have moved."""
     shared = (key for key in ours if key in theirs)
@@ -34,7 +27,7 @@ def unlike_settings(ours: Blueprint, theirs: Blueprint) -> list[str]:
 
 
 def _in_effect(blueprint: Blueprint, spec: EnvSpec) -> dict[str, Any]:
-    values, settings = network_settings(blueprint), blueprint.settings
+    values, settings = blueprint.network_settings(), blueprint.settings
     if settings.encoder == "auto":
         values["encoder"] = "conv" if settings.images(spec.observation_space) else "mlp"
     encoder, communication = values["encoder"], settings.communication

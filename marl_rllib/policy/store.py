@@ -21,9 +21,10 @@ from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.files import DamagedFile, read_versioned, write_atomically, write_json
 from marl_rllib.networks.normalizers import with_added_epsilon
+from marl_rllib.policy.blueprints import read_blueprint
 from marl_rllib.policy.fitting import playing, team_of
 from marl_rllib.policy.subteam import built
-from marl_rllib.policy.team import EXTRA, Blueprint, RandomPolicy, TeamPolicy, in_mode
+from marl_rllib.policy.team import EXTRA, RandomPolicy, TeamPolicy, in_mode
 from marl_rllib.policy.weight_files import (
     DESCRIPTION,
     DESCRIPTION_FORMAT,
@@ -223,7 +224,7 @@ class SavedPolicy:
 def build(team: Mapping[str, Any], weights: Mapping[str, Tensor]) -> TeamPolicy:
     if team["policy"]["head"] == "random":
         return RandomPolicy(EnvSpec.from_json(team["policy"]["spec"]))
-    policy = built(Blueprint.from_json(team["policy"]))
+    policy = built(read_blueprint(team["policy"]))
     acting = (key for key in weights if key.startswith("policy.") and key.split(".")[1] != EXTRA)
     policy.load_state_dict({key.removeprefix("policy."): weights[key] for key in acting})
     policy.sampled = bool(team.get("sample"))

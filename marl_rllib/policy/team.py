@@ -42,14 +42,14 @@ Act = Callable[[TeamObservation, Memory, bool, torch.Generator], tuple[Tensor, M
 
 @dataclass(frozen=True)
 class Blueprint:
-    """All that it takes to build a team's policy, bar the weights."""
+    """All that it takes to build a team's policy, bar the weights.
+
+    An algorithm whose policy has other inputs or another form derives from it.
+    """
 
     spec: EnvSpec  # of the team's agents only
     settings: PolicySettings
     head: str
-    joint_observation: bool = False  # each agent also sees its team-mates' observations
-    neighborhood: Neighborhood | None = None  # each agent also sees these agents' mean action
-    transformer_blocks: int = 0  # with some, it is a TransformerPolicy
     # The `name` and other settings of a user's algorithm, if only that can build its policy.
     algorithm: Mapping[str, Any] | None = None
     watched: tuple[EnvSpec, ...] = ()  # the other teams that such an algorithm is built with
@@ -59,15 +59,32 @@ class Blueprint:
     def has_own_code(self) -> bool:
         return bool(self.algorithm) or ":" in self.settings.encoder + self.settings.communication
 
+    @property
+    def observations_seen(self) -> int:
+        """How many of them one agent's inputs hold."""
+        return self.settings.window
+
+    def observed(self, own: Tensor) -> list[Tensor]:
+        """Those observations, from each agent's `own` [B, T, N, window * O]."""
+        return [own]
+
+    def mean_field(self) -> Neighborhood | None:
+        """The agents whose mean action each agent also sees."""
+        return None
+
+    def network_settings(self) -> dict[str, Any]:
+        """The keys of an `algorithm` section that shape the policy, with their values."""
+        return self.settings.model_dump(include=set(PolicySettings.model_fields))
+
     def build(self) -> "NetworkPolicy":
         """A policy to load weights into. Making it leaves the global random stream as it was."""
-        from marl_rllib.policy.transformer import TransformerPolicy
-
-        usual = TransformerPolicy if self.transformer_blocks else NetworkPolicy
         with torch.random.fork_rng(devices=[]):
-            policy = self._by_algorithm(self.algorithm) if self.algorithm else usual(self)
+            policy = self._by_algorithm(self.algorithm) if self.algorithm else self._usual_policy()
         policy.blueprint = self
         return policy.requires_grad_(False)
+
+    def _usual_policy(self) -> "NetworkPolicy":
+        return NetworkPolicy(self)
 
     def _by_algorithm(self, section: Mapping[str, Any]) -> "NetworkPolicy":
         method = imports.load(section["name"], "algorithm")
@@ -86,28 +103,15 @@ class Blueprint:
             "spec": self.spec.to_json(),
             "settings": self.settings.model_dump(include=set(PolicySettings.model_fields)),
             "head": self.head,
-            "joint_observation": self.joint_observation,
-            "neighborhood": self.neighborhood
-            and self.neighborhood.model_dump(include=set(Neighborhood.model_fields)),
-            **({"transformer_blocks": self.transformer_blocks} if self.transformer_blocks else {}),
+            **self._stored_form(),
             **({"algorithm": dict(self.algorithm)} if self.algorithm else {}),
             **({"watched": [each.to_json() for each in self.watched]} if self.watched else {}),
             **({"plays": list(self.plays)} if self.plays else {}),
         }
 
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "Blueprint":
-        return cls(
-            EnvSpec.from_json(data["spec"]),
-            PolicySettings.parse({"encoder": "mlp", **data["settings"]}),
-            data["head"],
-            data["joint_observation"],
-            Neighborhood.parse(data["neighborhood"]) if data.get("neighborhood") else None,
-            data.get("transformer_blocks", 0),
-            data.get("algorithm"),
-            tuple(map(EnvSpec.from_json, data.get("watched", ()))),
-            tuple(data.get("plays", ())),
-        )
+    def _stored_form(self) -> dict[str, Any]:
+        """The keys by which `read_blueprint` tells the subclasses apart."""
+        return {"joint_observation": False, "neighborhood": None}
 
 
 class TeamPolicy(nn.Module, ABC):
@@ -237,19 +241,18 @@ class NetworkPolicy(TeamPolicy):
         usual_head = type(head) in HEADS.values()
         self.blueprint = replace(blueprint, head=head.name) if usual_head else blueprint
         self._past = settings.window - 1
-        self.neighborhood, self.sees_last_action = blueprint.neighborhood, settings.last_action
+        self.neighborhood, self.sees_last_action = blueprint.mean_field(), settings.last_action
         action_inputs = settings.last_action + (self.neighborhood is not None)
         self._held_actions = spec.action_size if action_inputs else 0
-        seen = settings.window * (1 + spec.size * blueprint.joint_observation)
         self.input_parts = [
-            Part.observations(spec, seen, own=True),
+            Part.observations(spec, blueprint.observations_seen, own=True),
             Part(spec.action_size * action_inputs),
         ]
         self.input_size = sum(part.total for part in self.input_parts)
         self.normalizer = settings.standardizer(Part.observations(spec))
         stack = None if settings.share_weights else spec.size
         encoder = Encoder(self.input_parts, settings, stack)
-        self.max_neighbors = settings.max_neighbors * (settings.communication == "graph")
+        self.max_neighbors = settings.max_neighbors if settings.communication == "graph" else 0
         self.network: Any
         if (own := make_own(encoder.size, head.outputs) if make_own else None) is not None:
             if settings.communication != "none":
@@ -308,9 +311,7 @@ class NetworkPolicy(TeamPolicy):
             )
             blank = self.normalizer(torch.zeros_like(obs[0, 0]))
             x = windows(x, counted, episode, blank)
-        parts = [x]
-        if self.blueprint.joint_observation:
-            parts.append(x.flatten(2).unsqueeze(2).expand(-1, -1, self.spec.size, -1))
+        parts = self.blueprint.observed(x)
         for actions in (observation.last_action, observation.mean_action):
             if actions is not None and actions.shape[-1]:
                 parts.append(actions.view(*obs.shape[:3], -1))

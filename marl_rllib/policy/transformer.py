@@ -1,6 +1,7 @@
 """MAT's policy (Wen et al., 2022): an encoder across the team, and a decoder of its actions."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -94,13 +95,30 @@ class Autoregressive(Head):
         raise InputError("In mat, an agent's probabilities depend on what those before it draw.")
 
 
+@dataclass(frozen=True, kw_only=True)
+class TransformerBlueprint(Blueprint):
+    blocks: int
+
+    def network_settings(self) -> dict[str, Any]:
+        return super().network_settings() | {"blocks": self.blocks}
+
+    def _usual_policy(self) -> NetworkPolicy:
+        return TransformerPolicy(self)
+
+    def _stored_form(self) -> dict[str, Any]:
+        return super()._stored_form() | {"transformer_blocks": self.blocks}
+
+
 class TransformerPolicy(NetworkPolicy):
     """The usual network embeds each agent's inputs, and holds any memory."""
 
     def __init__(
-        self, blueprint: Blueprint, head: Head | None = None, make_own: MakeNetwork | None = None
+        self,
+        blueprint: TransformerBlueprint,
+        head: Head | None = None,
+        make_own: MakeNetwork | None = None,
     ) -> None:
-        spec, settings, blocks = blueprint.spec, blueprint.settings, blueprint.transformer_blocks
+        spec, settings, blocks = blueprint.spec, blueprint.settings, blueprint.blocks
         if not 1 <= blocks <= MOST_BLOCKS:
             raise InputError(f"A transformer has 1 to {MOST_BLOCKS} blocks (got {blocks}).")
         sizes = settings.hidden[-1], settings.attention_heads
