@@ -23,7 +23,8 @@ class NonFiniteError(RuntimeError):
 
 
 def first_few(names: Sequence[str], most: int) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+    listed = ", ".join(names[:most])
+    return f"{listed} and {len(names) - most:,} more" if len(names) > most else listed
 
 
 def nearest(name: object, valid: Iterable[object], likeness: float = 0.5) -> str | None:
@@ -40,7 +41,7 @@ def unknown(kind: str, name: object, valid: Iterable[object], where: str = "") -
     if close := nearest(name, options):
         message += f" Did you mean {close!r}?"
     if options and (not close or len(options) <= 16):
-        message += f" Choose from: {', '.join(options[:60])}{', ...' * (len(options) > 60)}."
+        message += f" Choose from: {', '.join(options[:60])}{', ...' if len(options) > 60 else ''}."
     error = InputError(message)
     error.suggestion = close
     return error

@@ -50,7 +50,9 @@ def anchored(reference: str, folder: Path) -> str:
         stem = folder.joinpath(*parts)
         files = [stem.with_suffix(".py"), stem / "__init__.py"]
     file = next(filter(os.path.isfile, files), files[0] if source.endswith(".py") else None)
-    return reference if file is None else f"{file.resolve()}{':' * bool(name)}{name}"
+    if file is None:
+        return reference
+    return f"{file.resolve()}:{name}" if name else str(file.resolve())
 
 
 def load(reference: str, where: str) -> Any:
@@ -104,7 +106,7 @@ def load_attribute(module: ModuleType, name: str, source: str) -> Any:
             last = index == len(parts) - 1
             public = [key for key in dir(found) if key[0] != "_"]
             valid = [key for key in public if not last or callable(getattr(found, key, None))]
-            inside = f":{'.'.join(parts[:index])}" * (index > 0)
+            inside = f":{'.'.join(parts[:index])}" if index else ""
             raise unknown("name", part, valid, source + inside)
         found = getattr(found, part)
     return found

@@ -25,7 +25,8 @@ def check(
     from marl_rllib.experiment.reader import parse_change, read_experiment
 
     file = Path(env) if env.lower().endswith((".yaml", ".yml")) else None
-    given = [("env", env)] * (file is None) + list(map(parse_change, changes or []))
+    given = [] if file else [("env", env)]
+    given += map(parse_change, changes or [])
     experiment = read_experiment(file, given, defaults={"algorithm": {"name": "mappo"}})
 
     from marl_rllib.experiment import env_report
@@ -53,7 +54,8 @@ def _suggestion(found: dict[str, Any]) -> str:
 
 
 def _rows(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    traits = ["taking turns"] * found["turn_based"] + ["some leave early"] * found["agents_die"]
+    words = {"turn_based": "taking turns", "agents_die": "some leave early"}
+    traits = [text for key, text in words.items() if found[key]]
     yield "agents", "; ".join([f"{len(found['agents']):,}", *traits])
     for pool, count in found["max_agents"].items():
         whose = "" if pool == "*" else f" with the prefix {pool}"
@@ -61,7 +63,7 @@ def _rows(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for name, team in found["teams"].items():
         yield f"team {name}" if name != "team" else "one team", first_few(team["agents"], 6)
         for group in team["spaces"]:
-            whose = f"{first_few(group['agents'], 6)}: " * (len(team["spaces"]) > 1)
+            whose = f"{first_few(group['agents'], 6)}: " if len(team["spaces"]) > 1 else ""
             yield "  observation", whose + group["observation"]
             yield "  action", whose + group["action"]
         if stats := team["random_return"]:
@@ -87,6 +89,6 @@ def _rows(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
 def _lengths(found: dict[str, Any]) -> str:
     if not (steps := found["episode_steps"]):
         return f"no episode ended in {found['steps']:,} steps"
-    spread = f" ({steps['min']:,.0f} to {steps['max']:,.0f})" * (steps["min"] < steps["max"])
-    limit = ", with a time limit" * found["time_limit"]
+    spread = f" ({steps['min']:,.0f} to {steps['max']:,.0f})" if steps["min"] < steps["max"] else ""
+    limit = ", with a time limit" if found["time_limit"] else ""
     return f"{round(steps['mean'], 1):,g} steps{spread} over {found['episodes']:,} episodes{limit}"

@@ -19,7 +19,7 @@ from marl_rllib.cli.players import (
     warn_of_cuts,
 )
 from marl_rllib.cli.terminal import CheckpointOption, RunArgument, TrialOption, console, print_table
-from marl_rllib.cli.trials import exit_on_signals
+from marl_rllib.rllib.signals import exit_on_signals
 
 
 def render(

@@ -9,8 +9,9 @@ import typer
 
 from marl_rllib.cli.status import warn_of
 from marl_rllib.cli.terminal import AddressOption, DebugOption, RunArgument, console
-from marl_rllib.cli.trials import check_experiment, exit_on_signals, run_trials, wandb_tracking
+from marl_rllib.cli.trials import check_experiment, run_trials, wandb_tracking
 from marl_rllib.errors import InputError
+from marl_rllib.rllib.signals import exit_on_signals
 
 if TYPE_CHECKING:
     from marl_rllib.experiment.schema import Experiment

@@ -56,26 +56,24 @@ def print_status(run: "Run", status: list[dict[str, Any]] | None = None) -> None
     from marl_rllib.tracking.progress import clock, describe
 
     found = status or _examined(run)[0]
-    running = any(row["seconds_since_step"] is not None for row in found)
-
-    def ago(seconds: float | None) -> str:
-        return "-" if seconds is None else f"{clock(seconds)} ago"
-
-    rows = (
-        (
-            row["trial"],
-            row["state"]
-            + (" in stage {stage} of {last_stage}".format(**row) if "stage" in row else ""),
-            f"{row['env_steps']:,}",
-            "-" if row["resume_step"] is None else f"{row['resume_step']:,}",
-            "-" if row["return"] is None else f"{row['return']:.4g}",
-            clock(row["seconds"]),
-            row["device"] or "-",
-            *[ago(row["seconds_since_step"])] * running,
-            *[describe(row["params"])] * bool(run.trials[0].setting),
-        )
-        for row in found
-    )
-    headers = ["trial", "state", "steps", "resumes from", "return per agent", "time", "device"]
-    headers += ["last step"] * running
-    print_table(headers + ["values"] * bool(run.trials[0].setting), rows, numbers_from=2)
+    any_is_running = any(row["seconds_since_step"] is not None for row in found)
+    rows = []
+    for row in found:
+        cells = {
+            "trial": row["trial"],
+            "state": row["state"],
+            "steps": f"{row['env_steps']:,}",
+            "resumes from": "-" if row["resume_step"] is None else f"{row['resume_step']:,}",
+            "return per agent": "-" if row["return"] is None else f"{row['return']:.4g}",
+            "time": clock(row["seconds"]),
+            "device": row["device"] or "-",
+        }
+        if "stage" in row:
+            cells["state"] += f" in stage {row['stage']} of {row['last_stage']}"
+        if any_is_running:
+            seconds = row["seconds_since_step"]
+            cells["last step"] = "-" if seconds is None else f"{clock(seconds)} ago"
+        if run.trials[0].setting:
+            cells["values"] = describe(row["params"])
+        rows.append(cells)
+    print_table(rows[0], (cells.values() for cells in rows), numbers_from=2)

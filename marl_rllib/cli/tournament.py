@@ -55,7 +55,8 @@ def tournament(
     if not 2 <= len(trials) <= MOST_PLAYERS:
         raise InputError(f"A tournament takes 2 to {MOST_PLAYERS} trials (got {len(trials)}).")
     names = distinct(
-        run.path.resolve().name + f" {trial.name}" * (len(run.trials) > 1) for run, trial in trials
+        run.path.resolve().name + (f" {trial.name}" if len(run.trials) > 1 else "")
+        for run, trial in trials
     )
     _, _, experiment = open_trial(str(trials[0][0].path), trials[0][1].name, env, changes)
 
@@ -94,8 +95,9 @@ def tournament(
         f"{episodes:,} episodes of {where} for each pair and seating. "
         f"{modes_in_words(games.modes)}\n"
     )
-    tables = [results.matrix_table()] * (len(names) <= MOST_PRINTED) + [results.players_table()]
-    if len(tables) > 1:
+    tables = [results.players_table()]
+    if len(names) <= MOST_PRINTED:
+        tables.insert(0, results.matrix_table())
         screen.print(results.caption)
     for table in tables:
         print_table(table.headers, table.shown(), numbers_from=1)

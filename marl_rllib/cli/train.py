@@ -20,16 +20,11 @@ from marl_rllib.cli.terminal import (
     StepsOption,
     console,
 )
-from marl_rllib.cli.trials import (
-    WandbOption,
-    check_experiment,
-    exit_on_signals,
-    flag_changes,
-    run_trials,
-)
+from marl_rllib.cli.trials import WandbOption, check_experiment, flag_changes, run_trials
 from marl_rllib.errors import InputError
 from marl_rllib.messages import warn
 from marl_rllib.redaction import without_secrets
+from marl_rllib.rllib.signals import exit_on_signals
 
 if TYPE_CHECKING:
     from marl_rllib.experiment.schema import Experiment
@@ -148,7 +143,7 @@ def _print_plan(experiment: "Experiment", plan: "Plan") -> None:
         console().print(f"A sweep over {', '.join(space)}: {count:,} in all. The first:")
     console().print(
         f"{plan.env.name}: {plan.steps:,} steps in {plan.stated_copies} copies, "
-        f"seed{'s' * (len(experiment.seed) > 1)} {seeds}"
+        f"seed{'s' if len(experiment.seed) > 1 else ''} {seeds}"
     )
     for name, team in plan.teams.items():
         console().print(f"  {name}: {team.player} for {team.spec.listed_agents()}")

@@ -14,7 +14,6 @@ from marl_rllib.cli.terminal import console, outliving_the_terminal, print_table
 from marl_rllib.errors import InputError
 from marl_rllib.files import full_disk
 from marl_rllib.redaction import scrubbed
-from marl_rllib.rllib import signals
 
 if TYPE_CHECKING:
     from marl_rllib.experiment.schema import Experiment
@@ -37,10 +36,6 @@ def flag_changes(
     """The keys that the flags of `train` and `submit` set."""
     flags = {"algorithm": algo, "env": env, "steps": steps, "seed": seed, "wandb.project": wandb}
     return [(key, value) for key, value in flags.items() if value is not None]
-
-
-def exit_on_signals() -> None:
-    signals.exit_on_signals()
 
 
 class Checked(NamedTuple):
@@ -216,7 +211,7 @@ def _print_ending(
         screen.print(f"  Resume it:  marl resume {quoted}")
     elif shortfalls:
         screen.print(f"  Extend it:  marl resume {quoted} --steps N")
-    if any(any(trial.policy_folder.glob("*.safetensors")) for trial in run.trials):
+    if any(trial.has_policy() for trial in run.trials):
         screen.print(f"  Score it:   marl evaluate {quoted} --against random")
         screen.print(f"  Deploy it:  marl_rllib.load_policy({str(run.path)!r})")
     if ranking:

@@ -157,7 +157,7 @@ class BatchPolicy:
                 uniform = legal / legal.sum(-1, keepdim=True).clamp(min=1)
                 found = uniform if kind == "probabilities" else uniform * torch.nan
             elif kind == "values" and not isinstance(head, EpsilonGreedy | Boltzmann):
-                instead = " Ask for probabilities()." * isinstance(head, Categorical)
+                instead = " Ask for probabilities()." if isinstance(head, Categorical) else ""
                 raise InputError(f"Team {team!r} does not act on values.{instead}")
             else:
                 output = policy.outputs(seen[team], joint.memories[team])[0]

@@ -129,7 +129,7 @@ class TuneSettings(Settings):
         dotted = dict(flattened(space))
         for key in dotted:
             if key.split(".")[0] in _FIXED:
-                advice = " List the seeds under `seed`." * (key == "seed")
+                advice = " List the seeds under `seed`." if key == "seed" else ""
                 raise InputError(f"space.{key}: this key cannot be searched.{advice}")
         return dotted
 

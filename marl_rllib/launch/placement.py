@@ -65,7 +65,7 @@ def _total(parts: Iterable[Bundle]) -> str:
     for part in parts:
         sums.update(part)
     return " and ".join(
-        f"{sums[kind]:g} {kind}{'s' * (sums[kind] != 1)}" for kind in ("CPU", "GPU")
+        f"{sums[kind]:g} {kind}{'' if sums[kind] == 1 else 's'}" for kind in ("CPU", "GPU")
     )
 
 
@@ -81,8 +81,9 @@ def require_room(resources: Resources, may_grow: bool = True) -> str | None:
     possible = autoscaler.listed_nodes(len(wanted)) if may_grow else []
     if fits(wanted, possible) or (may_grow and autoscaler.makes_room(wanted)):
         return f"Waiting for the autoscaler: {needs}."
-    growth = f", and can grow to no more than {_total(possible)}" * (len(possible) > len(live))
-    raise InputError(f"resources: {needs}{growth}.")
+    if len(possible) > len(live):
+        needs += f", and can grow to no more than {_total(possible)}"
+    raise InputError(f"resources: {needs}.")
 
 
 def require_shared(run: Place) -> None:

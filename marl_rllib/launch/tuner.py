@@ -75,10 +75,11 @@ class Cluster:
 def _devices(nodes: list[gpus.Node], needs: set[Resources]) -> str:
     if share := max(each.gpus or 0 for each in needs):
         names = ", ".join(dict.fromkeys(node.gpu.name for node in nodes)) or "GPU"
-        return f"Device: {names}" + f", with up to {int(1 / share)} trials on each" * (share <= 0.5)
+        sharing = f", with up to {int(1 / share)} trials on each" if share <= 0.5 else ""
+        return f"Device: {names}{sharing}"
     if faults := [node.gpu.fault for node in nodes if node.gpu.fault]:
         return f"Device: CPU, because {faults[0]}"
-    return "Device: CPU" + ", because there are fewer GPUs than learners" * bool(nodes)
+    return "Device: CPU, because there are fewer GPUs than learners" if nodes else "Device: CPU"
 
 
 @contextmanager

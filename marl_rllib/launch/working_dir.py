@@ -210,7 +210,8 @@ def _ignore_files(folder: Path) -> list[tuple[Path, GitIgnoreSpec]]:
 
 def _ignored(rules: list[tuple[Path, GitIgnoreSpec]], path: Path, is_folder: bool) -> bool:
     for folder, spec in reversed(rules):
-        verdict = spec.check_file(f"{path.relative_to(folder)}{'/' * is_folder}").include
+        name = path.relative_to(folder)
+        verdict = spec.check_file(f"{name}/" if is_folder else str(name)).include
         if verdict is not None:
             return verdict
     return False

@@ -93,7 +93,7 @@ def build(
     texts["trials.csv"], texts["curves.csv"] = listing.csv(), score_tables.curves(curves).csv()
     texts["marl-eval.json"] = json.dumps(score_tables.marl_eval(tasks)) + "\n"
     sources = len({record.source for record in records} - {each.source for each in stored})
-    title = f"{sources} run{'s' * (sources != 1)}" if runs else "Results"
+    title = f"{sources} run{'' if sources == 1 else 's'}" if runs else "Results"
     if len(runs) == sources == 1:
         title = runs[0].manifest.get("name", "Report")
     texts[PAGE] = _page(title, parts, rules if runs else None, sorted(texts))

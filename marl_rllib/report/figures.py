@@ -123,7 +123,7 @@ def improvements(comparison: Comparison) -> Figure:
     for (first, second), (value, low, high) in comparison.improvements.items():
         place = names.index(first), names.index(second)
         clear = low is not None and high is not None and not low <= 0.5 <= high
-        values[place], cells[place] = value, f"{value:.2f}" + "*" * clear
+        values[place], cells[place] = value, f"{value:.2f}*" if clear else f"{value:.2f}"
     figure, axes = _matrix(names, values, cells, cmap="RdBu", vmin=-0.1, vmax=1.1)
     axes.set_title("P(row beats column)")
     return figure

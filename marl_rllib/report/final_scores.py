@@ -67,7 +67,7 @@ def score_task(task: Task, scorer: Scorer, report: Callable[[Record], None]) -> 
     for record in task.records:
         report(record)
         if record.stored:
-            record.problem = f"its file has no {task.metric}" * (record.score is None)
+            record.problem = f"its file has no {task.metric}" if record.score is None else ""
             continue
         if not record.policy_folder:
             failed = record.state == "failed"
@@ -97,8 +97,9 @@ def _score(task: Task, record: Record, scorer: Scorer) -> None:
     if task.metric not in record.episodes:  # such as a loss, which playing does not give
         logged = points(record, task.logged(task.metric))[2].tolist()
         record.episodes[task.metric] = logged[-1:]
-        record.from_logs += [task.metric] * bool(logged)
-        record.problem = f"it has no {task.metric}" * (not logged)
+        record.problem = "" if logged else f"it has no {task.metric}"
+        if logged:
+            record.from_logs += [task.metric]
 
 
 def _lineup(task: Task, saved: SavedPolicy) -> dict[str, TeamPolicy]:
@@ -108,7 +109,7 @@ def _lineup(task: Task, saved: SavedPolicy) -> dict[str, TeamPolicy]:
 
 def _stand_ins(task: Task, saved: SavedPolicy, scorer: Scorer) -> tuple[str, dict[str, TeamPolicy]]:
     """The same for every trial. A return against one's own opponents compares with no other."""
-    if not (against := scorer.rules.against or "random" * bool(task.learning_opponents)):
+    if not (against := scorer.rules.against or ("random" if task.learning_opponents else "")):
         return "", {}
     others = [name for name in saved.policies if name not in task.side] or saved.policies
     specs = {name: saved.policies[name].spec for name in others}

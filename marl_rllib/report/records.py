@@ -110,7 +110,7 @@ def _records(run: Run, tell: Callable[[str], None], metric: str | None) -> Itera
     try:
         whole = read_stored(run.path / CONFIG)
     except InputError as error:
-        named = f"{run.path / CONFIG}: " * (str(run.path / CONFIG) not in str(error))
+        named = "" if str(run.path / CONFIG) in str(error) else f"{run.path / CONFIG}: "
         tell(scrubbed(f"The run {run.path} is left out. {named}{error}"))
         return
     for fault in filter(None, (run.fault, *(it for each in run.trials for it in each.faults()))):

@@ -41,7 +41,8 @@ def scores(comparisons: Mapping[Task, Comparison]) -> Table:
             counts = len(trials), unfinished or None
             own = where
             if terms := trials[0].stored:
-                own = [task.name, terms.env or "", terms.against or "random" * bool(task.against)]
+                against = terms.against or ("random" if task.against else "")
+                own = [task.name, terms.env or "", against]
             how = [task.metric, _actions(trials), _cut(trials)]
             rows.append([*own, name, *counts, *estimates, steps, seconds, *how])
         if task.baseline:

@@ -53,7 +53,7 @@ def of_task(
     }
     text = f"Trained on {given.pop('env.id')}"
     text += f", with {score_tables.listed(given)}." if given else "."
-    text += f" Scored on {task.scored_on}." * bool(task.scored_on)
+    text += f" Scored on {task.scored_on}." if task.scored_on else ""
     text += f" Returns are those of the team {task.side[0]}." if task.side else ""
     measure = metrics.in_words(task.metric)
     text += f" Scores are the {measure}" + (", and lower is better." if task.sign < 0 else ".")
@@ -64,8 +64,8 @@ def of_task(
     if len(task.ranked) > 1 or any(len(method.scored) > 1 for method in task.ranked):
         label = measure if measure == task.metric else measure.capitalize()
         label += ", in cut episodes" if task.ranked[0].is_cut else ""
-        label += f" against {without_folders(task.against)}" * bool(task.against)
-        label += f" on {without_folders(task.scored_on)}" * bool(task.scored_on)
+        label += f" against {without_folders(task.against)}" if task.against else ""
+        label += f" on {without_folders(task.scored_on)}" if task.scored_on else ""
         figure = figures.final_scores(comparison, label, looks, task.baseline)
         caption = f"Final scores{_among(figures.MOST_ROWS, comparison)}. {_BARS}"
         section.pictures.append(Picture.of(figure, f"{task.slug}-scores", caption))
@@ -88,9 +88,11 @@ def _curves(task: Task, curves: Mapping[str, Curve], looks: Looks) -> Iterator[P
     kind = "Evaluation" if task.logged(task.metric).startswith(metrics.EVALUATION) else "Training"
     y_label = f"{kind} {metrics.in_words(task.metric)}"
     counts = {len(curve.seeds) for curve in curves.values()}
-    caption = f"{y_label} during training" + ", as the mean over seeds" * (max(counts) > 1)
+    caption = f"{y_label} during training"
+    caption += ", as the mean over seeds" if max(counts) > 1 else ""
     caption += " with its 95% interval." if max(counts) >= FEWEST_SEEDS else "."
-    caption += " Thin lines are seeds." * (2 in counts and len(curves) <= figures.MOST_WITH_SEEDS)
+    if 2 in counts and len(curves) <= figures.MOST_WITH_SEEDS:
+        caption += " Thin lines are seeds."
     if any(np.isnan(curves[name].whole).any() for name in curves.keys() & looks.keys()):
         caption += " A line is dotted where only some of its seeds got that far."
     by_time = "The same, against the mean time that seeds took to reach each step."
@@ -115,7 +117,7 @@ def _improvement(comparison: Comparison, slug: str) -> Iterator[Picture]:
 
 def _among(shown: int, comparison: Comparison) -> str:
     count = len(comparison.scores)
-    return f" among the best {shown} of {count} methods" * (shown < count)
+    return f" among the best {shown} of {count} methods" if shown < count else ""
 
 
 def _notes(task: Task, rules: Terms) -> Iterator[str]:
@@ -217,9 +219,9 @@ def of_sweep(records: Sequence[Record], slug: str, tasks: Sequence[Task]) -> Sec
         f"{len(records):,} trials of {count:,} settings. The best setting's score is the luckiest "
         "of many, so train it with other seeds before you report it."
     )
-    caption = "Final score against each key." + " The others vary too." * (
-        len(records[0].params) > 1
-    )
+    caption = "Final score against each key."
+    if len(records[0].params) > 1:
+        caption += " The others vary too."
     one_task = sum(not set(records).isdisjoint(task.records) for task in tasks) == 1
     cut = sum(record.is_cut for record in records)
     figure = score_by_key(records, one_task and cut in (0, len(records)), tasks[0].sign)

@@ -67,7 +67,8 @@ def _scale(axes: Axes, key: str, distribution: Distribution, values: Sequence[An
         return []
     kinds: list[Any] = []
     for value in (*distribution.values, *values):
-        kinds += [value] * (value not in kinds)
+        if value not in kinds:
+            kinds.append(value)
     shown = (without_secrets({key: value})[key] for value in kinds)
     names = [wrapped(one_line(in_words({"": value})[1:]), 24) for value in shown]
     slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}

@@ -172,7 +172,8 @@ class Trial:
             try:
                 self._stored(name, key)
             except DamagedFile as error:
-                found.append(str(error) + " The trial counts as interrupted." * (key == "state"))
+                outcome = " The trial counts as interrupted." if key == "state" else ""
+                found.append(f"{error}{outcome}")
         if self.setting and (fault := config_fault(self.path / CONFIG)):
             found.append(fault)
         if bad := list(map(str, self.bad_lines())):
@@ -363,5 +364,5 @@ def require_unused(path: Place) -> None:
 def default_path(name: str) -> Path:
     safe = re.sub(r"[^\w.-]+", "-", name).strip(".-") or "run"
     base = f"{safe}-{datetime.now():%Y%m%d-%H%M%S}"
-    candidates = (Path("runs", base + f"-{n}" * (n > 1)) for n in range(1, 1_000))
+    candidates = (Path("runs", f"{base}-{n}" if n > 1 else base) for n in range(1, 1_000))
     return next(path for path in candidates if not path.exists())

@@ -227,7 +227,7 @@ class RunFollower(threading.Thread):
             error = scrubbed(trial.error_file.read_text())
             run.summary["error"] = error.strip().rpartition("\n")[2]
         run.config.update(self._config(), allow_val_change=True)  # PBT changes it
-        if not any(trial.policy_folder.glob("*.safetensors")):
+        if not trial.has_policy():
             return
         # wandb would stage a copy, and delete it once sent. This one stays, for any later sync.
         (bundles := self._assignment.folder / "policies").mkdir(exist_ok=True)

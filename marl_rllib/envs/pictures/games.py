@@ -65,7 +65,7 @@ class Payoffs(Painter):
                 canvas.text((left - 0.03, corner(row + 0.5, 0)[1]), str(row), GREY)
             for column in range(columns * (whole.ndim > 1)):
                 canvas.text((corner(0, column + 0.5)[0], top - 0.03), str(column), GREY)
-        title = "agent_0 down" + ", agent_1 across" * (whole.ndim > 1)
+        title = "agent_0 down, agent_1 across" if whole.ndim > 1 else "agent_0 down"
         stage = f"Stage {('1', '2A', '2B')[played]}: " if len(self.env.tables) > 1 else ""
         canvas.text((0.5, 0.06), stage + title)
         if action is None:

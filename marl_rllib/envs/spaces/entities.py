@@ -146,7 +146,7 @@ class Entities:
 
     def __str__(self) -> str:
         sets = (f"{self.count(kind)} {kind} of {self.features(kind)}" for kind in self.kinds)
-        pointing = f"; its last actions point at the {self.targets}" * bool(self.targets)
+        pointing = f"; its last actions point at the {self.targets}" if self.targets else ""
         return f"{self.plain_size} plain values, {', '.join(sets)}{pointing}"
 
 

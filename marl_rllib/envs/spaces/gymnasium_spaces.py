@@ -67,12 +67,13 @@ def keyed_leaves(space: Space, keys: Keys = ()) -> Iterator[tuple[Keys, Space]]:
     elif isinstance(space, _PLAIN):
         yield keys, space
     else:
-        raise InputError(
+        message = (
             f"the space {space!r:.80}{at(keys)} is not supported. Use gymnasium's Box, Discrete, "
             "MultiDiscrete or MultiBinary, nested in Dict or Tuple if you like."
-            + " An observation may hold a Sequence once env.max_entities is set."
-            * isinstance(space, spaces.Sequence)
         )
+        if isinstance(space, spaces.Sequence):
+            message += " An observation may hold a Sequence once env.max_entities is set."
+        raise InputError(message)
 
 
 def leaves(space: Space) -> Iterator[Space]:
