@@ -11,7 +11,7 @@ from marl_rllib.planning.teams import Team
 # Compiling takes about half a minute for each team that learns. It then saves a millisecond or two
 # on each call of a graph: a gradient step, or a step of all copies of a built-in environment.
 LEAST_CALLS = 20_000
-LONG_RUN_STEPS = 2_000_000  # from here on, fewer calls repay it too, because each is larger
+LONG_RUN_STEPS = 2_000_000  # such a run can spare the time, and its few calls may be large
 
 
 def speedups(
