@@ -4,6 +4,7 @@ import os
 import random
 import time
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import numpy as np
 from gymnasium import spaces
@@ -44,9 +45,9 @@ class Jittery(ParallelEnv):
     def step(self, actions):
         time.sleep(random.SystemRandom().uniform(0, self.longest_wait))
         if self.log:
-            with open(f"{self.log}/{os.getpid()}", "ab") as file:
+            with Path(self.log, str(os.getpid())).open("ab") as file:
                 file.write(b".")
-        while self.stuck_while and os.path.exists(f"{self.stuck_while}/{os.getpid()}"):
+        while self.stuck_while and Path(self.stuck_while, str(os.getpid())).exists():
             time.sleep(0.01)
         paid = {agent: float(actions[agent] == cue) for agent, cue in self.cues.items()}
         self.left -= 1

@@ -6,11 +6,11 @@ from dataclasses import replace
 import pytest
 import torch
 
-from marl_rllib.algorithms.registry import ALGORITHMS, method_class
+from marl_rllib.algorithms.registry import method_class
 from marl_rllib.data.batch import LOG_PROB
 from marl_rllib.data.losses import importance_weights
 from marl_rllib.training.source import with_log_probs
-from tests.support.making import VARIANTS, rig, same, shake
+from tests.support.making import VARIANTS, losses, rig, same, shake
 from tests.support.paced import paced_rig
 
 SHORT = {"steps": 400, "rollout": {"steps": 8}}
@@ -109,18 +109,18 @@ def test_ppo_weighs_an_old_decision_by_how_likely_it_is_now():
     torch.testing.assert_close(weighed, fresh.expand_as(weighed) / 2)
 
 
-@pytest.mark.parametrize("continuous", [False, True])
-@pytest.mark.parametrize("algorithm", [it for it in ALGORITHMS if method_class(it).weighs_old_rows])
-def test_rows_that_the_current_policy_played_are_learnt_from_as_fresh_ones(algorithm, continuous):
-    if (algorithm, continuous) not in VARIANTS:
-        pytest.skip("it takes no such actions")
-    fresh, told = (rig(algorithm, kwargs={"continuous": continuous}, batch_steps=16) for _ in "ab")
-    batches = fresh.collector.collect().batches
-    plan = replace(told.plan, overlap=True)
-    with_extras = with_log_probs(batches, plan, {told.team: told.method.policy})
-    for made, rows in ((fresh, batches), (told, with_extras)):
+@pytest.mark.parametrize(
+    ("algorithm", "continuous"), [it for it in VARIANTS if method_class(it[0]).weighs_old_rows]
+)
+def test_rows_that_the_current_policy_played_count_as_fresh_ones(algorithm, continuous):
+    fresh, told = (rig(algorithm, kwargs={"continuous": continuous}) for _ in range(2))
+    batch, plan = fresh.batch(), replace(told.plan, overlap=True)
+    (with_extras,) = with_log_probs(
+        {told.team: batch}, plan, {told.team: told.method.policy}
+    ).values()
+    found = []
+    for made, rows in ((fresh, batch), (told, with_extras)):
         torch.manual_seed(0)
-        made.learn(rows, range(32))
-    torch.testing.assert_close(
-        told.method.state_dict(), fresh.method.state_dict(), atol=1e-3, rtol=1e-3
-    )
+        found.append([loss.value for loss in losses(made.method, rows).values()])
+    assert LOG_PROB in with_extras.extras
+    torch.testing.assert_close(*found)
