@@ -17,7 +17,7 @@ from marl_rllib.migrations.defaults import ALGORITHM_0_1, RESOURCES_0_2, with_ol
 from marl_rllib.settings import as_dicts
 
 
-class Record:
+class Placeholder:
     """Holds the attributes of an object that nothing uses any more."""
 
 
@@ -78,7 +78,7 @@ OLD_NAMES: dict[str, str | type] = {
     "training.team_settings:Frozen": "planning.team_settings:Frozen",
     "training.team_settings:Snapshots": "planning.team_settings:Snapshots",
     "training.team_settings:TeamSettings": "planning.team_settings:TeamSettings",
-    "training.teams:Team": Record,
+    "training.teams:Team": Placeholder,
 }
 
 

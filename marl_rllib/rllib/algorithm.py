@@ -5,11 +5,10 @@ import threading
 import time
 import warnings
 from collections import defaultdict
-from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from pyarrow import fs
 from ray.rllib.utils.metrics import (
@@ -26,7 +25,6 @@ from ray.tune.utils import flatten_dict
 from marl_rllib.compiling.products import threads
 from marl_rllib.errors import InputError
 from marl_rllib.games.game import Episodes
-from marl_rllib.planning.plan import Plan
 from marl_rllib.policy import store
 from marl_rllib.rllib.callbacks import UNSUPPORTED_HOOKS, Hooks
 from marl_rllib.rllib.checkpoint import capture, conditions, restore, without_stale
@@ -37,27 +35,22 @@ from marl_rllib.rllib.learner import JointLearner
 from marl_rllib.rllib.local import start_ray
 from marl_rllib.rllib.module import TeamModule
 from marl_rllib.rllib.plain_data import replace_plans
-from marl_rllib.rllib.rllib_internals import AlgorithmBase, actors, finish_update, local_learner
+from marl_rllib.rllib.rllib_internals import finish_update
 from marl_rllib.rllib.rounds import Rounds
-from marl_rllib.rllib.runner import JointEnvRunner
 from marl_rllib.rllib.stop_request import StopRequest
-from marl_rllib.rllib.workers import Workers
+from marl_rllib.rllib.trainer import Trainer
 from marl_rllib.runs.checkpoints import Checkpoint, Damaged
 from marl_rllib.storage import is_uri
 from marl_rllib.torch_defaults import as_we_need_them
 from marl_rllib.training.metrics import mirrors_results, return_metrics
 
-Result = TypeVar("Result")
 LONGEST_ITERATION_STEPS = 10_000
 _TRAINING = "training"  # the folder of our own checkpoint, inside RLlib's
 _ACTING = ("forward_inference", "_forward_inference", "_forward")
 
 
-class MARLAlgorithm(AlgorithmBase):
+class MARLAlgorithm(Trainer):
     """An iteration ends after a hundredth of the run, at most 10,000 steps, or at an evaluation."""
-
-    config: MARLConfig
-    plan: Plan
 
     def __init__(self, config: Any = None, *args: Any, **kwargs: Any) -> None:
         if isinstance(config, MARLConfig):
@@ -70,14 +63,13 @@ class MARLAlgorithm(AlgorithmBase):
         self.plan = config.prepared_plan or config.make_plan()
         for warning in self.plan.warnings:
             warnings.warn(warning, stacklevel=1)
-        self.env_steps = self.episodes = 0
         self.stop_request = StopRequest()
         # Held while the learners are unfit to be saved: during an update, and after one has failed.
         self.learning = threading.Lock()
         self.last_step = self.plan.steps  # a run that is extended keeps its schedules
         self.pause_every = self.plan.evaluate_every  # another period at which iterations end
         self.pause_at = 0  # and a step at which one does
-        self.probe_steps, self.lost_episodes = self.plan.findings.steps_taken, 0
+        self.probe_steps = self.plan.findings.steps_taken
         self.evaluating = Evaluating(self)
         self._rounds: Rounds | None = None
         self._report: dict[str, float] = {}
@@ -93,18 +85,6 @@ class MARLAlgorithm(AlgorithmBase):
         unseeded.seed = self.plan.seed
         self.config = unseeded.copy(copy_frozen=True)
 
-    @cached_property
-    def samplers(self) -> Workers[JointEnvRunner]:
-        return Workers(self.env_runner, actors(self.env_runner_group), replaced=True)
-
-    @cached_property
-    def learners(self) -> Workers[JointLearner]:
-        return Workers(local_learner(self.learner_group), actors(self.learner_group), False)
-
-    def on_learner(self, call: Callable[[JointLearner], Result]) -> Result:
-        """On the first, whose weights are every learner's."""
-        return self.learners.first(call)
-
     def _iteration_end(self) -> int:
         report_every = min(max(self.plan.steps // 100, 1), LONGEST_ITERATION_STEPS)
         periods = (report_every, self.plan.evaluate_every, self.pause_every, self.last_step)
@@ -119,7 +99,6 @@ class MARLAlgorithm(AlgorithmBase):
         return self._rounds
 
     def forget_work_under_way(self) -> None:
-        """Of weights that are being replaced."""
         self.evaluating.close()
         self._rounds = None
 
@@ -214,7 +193,7 @@ class MARLAlgorithm(AlgorithmBase):
     def _simulators_work(self) -> dict[str, int]:
         if self.plan.batched:
             return {}
-        others = {"probe_steps": self.probe_steps, "evaluation_steps": self.evaluating.steps_taken}
+        others = {"probe_steps": self.probe_steps, "evaluation_steps": self.evaluation_steps}
         counts = {"simulator_steps": self.env_steps + sum(others.values()), **others}
         if self.lost_episodes:
             counts["lost_episodes"] = self.lost_episodes

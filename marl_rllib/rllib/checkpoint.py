@@ -5,24 +5,20 @@ import warnings
 import zlib
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from marl_rllib.planning.plan import Plan
 from marl_rllib.policy.store import Weights
 from marl_rllib.rllib import replay_pieces
 from marl_rllib.rllib.learner import JointLearner
 from marl_rllib.rllib.runner import JointEnvRunner
+from marl_rllib.rllib.trainer import Trainer
 from marl_rllib.runs.checkpoints import Checkpoint
 from marl_rllib.runs.pieces import PieceFolder, PiecesInMemory
 from marl_rllib.training import league
 
-if TYPE_CHECKING:
-    from marl_rllib.rllib.algorithm import MARLAlgorithm
 
-
-def capture(
-    algorithm: "MARLAlgorithm", replay: bool | PieceFolder, episodes: bool = True
-) -> Checkpoint:
+def capture(algorithm: Trainer, replay: bool | PieceFolder, episodes: bool = True) -> Checkpoint:
     """`replay` is copied into memory if it is True. A folder gets only the rows that it lacks.
 
     Without `episodes`, the runners are left alone, and so may be busy or broken.
@@ -47,19 +43,19 @@ def capture(
         "env_steps": algorithm.env_steps,
         "episodes": algorithm.episodes,
         "probe_steps": algorithm.probe_steps,
-        "evaluation_steps": algorithm.evaluating.steps_taken,
+        "evaluation_steps": algorithm.evaluation_steps,
         "lost_episodes": algorithm.lost_episodes,
     }
     return Checkpoint({**facts, "layout": _layout(algorithm)}, files, shards, pieces)
 
 
-def restore(algorithm: "MARLAlgorithm", checkpoint: Checkpoint) -> None:
+def restore(algorithm: Trainer, checkpoint: Checkpoint) -> None:
     algorithm.forget_work_under_way()
     facts = checkpoint.facts
     steps = algorithm.env_steps = facts["env_steps"]
     algorithm.episodes, algorithm.lost_episodes = facts["episodes"], facts.get("lost_episodes", 0)
     algorithm.probe_steps = algorithm.plan.findings.steps_taken + facts.get("probe_steps", 0)
-    algorithm.evaluating.steps_taken = facts.get("evaluation_steps", 0)
+    algorithm.evaluation_steps = facts.get("evaluation_steps", 0)
     saved, learners = checkpoint.numbered("learner"), algorithm.learners
     shards, pieces = checkpoint.replay, checkpoint.pieces
     if checkpoint.format <= 2:
@@ -79,7 +75,7 @@ def restore(algorithm: "MARLAlgorithm", checkpoint: Checkpoint) -> None:
     algorithm.samplers.start(calls)()
 
 
-def _layout(algorithm: "MARLAlgorithm") -> dict[str, int]:
+def _layout(algorithm: Trainer) -> dict[str, int]:
     """Episodes under way go on only if this is the same."""
     return {"runners": len(algorithm.samplers), "copies": algorithm.plan.copies}
 
@@ -108,7 +104,7 @@ def without_stale(checkpoint: Checkpoint, plan: Plan) -> Checkpoint:
     return replace(checkpoint, files=files, replay=[] if "replay" in stale else checkpoint.replay)
 
 
-def start_from(algorithm: "MARLAlgorithm", weights: Weights) -> list[str]:
+def start_from(algorithm: Trainer, weights: Weights) -> list[str]:
     """Says which networks did not fit."""
     return algorithm.learners.each(lambda learner: learner.league.start_from(weights))[0]
 
@@ -121,7 +117,7 @@ class Carried(NamedTuple):
     weights: Weights
 
     @classmethod
-    def of(cls, algorithm: "MARLAlgorithm", pieces: PieceFolder | None) -> "Carried":
+    def of(cls, algorithm: Trainer, pieces: PieceFolder | None) -> "Carried":
         """Replay waits among the `pieces`, or else in memory."""
         checkpoint, plan = capture(algorithm, replay=pieces or True), algorithm.plan
         checkpoint.facts["conditions"] = conditions(plan)
@@ -132,7 +128,7 @@ class Carried(NamedTuple):
         policy = {key: it for key, it in self.weights[team].items() if key.startswith("policy.")}
         return self._replace(weights={**self.weights, team: policy})
 
-    def into(self, algorithm: "MARLAlgorithm") -> list[str]:
+    def into(self, algorithm: Trainer) -> list[str]:
         """All of it if the environment and the networks are the same, and else the weights."""
         notices = start_from(algorithm, self.weights)
         weights = algorithm.on_learner(JointLearner.weights)

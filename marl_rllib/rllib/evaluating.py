@@ -4,7 +4,7 @@ import warnings
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ray.rllib.utils.metrics import (
     ENV_RUNNER_RESULTS,
@@ -21,11 +21,9 @@ from marl_rllib.planning.evaluations import FEWEST_EPISODES, steps_allowed
 from marl_rllib.policy.store import Weights
 from marl_rllib.rllib.callbacks import Hooks
 from marl_rllib.rllib.learner import JointLearner
+from marl_rllib.rllib.trainer import Trainer
 from marl_rllib.training.metrics import return_metrics
 from marl_rllib.trees import map_tensors
-
-if TYPE_CHECKING:
-    from marl_rllib.rllib.algorithm import MARLAlgorithm
 
 
 @dataclass(frozen=True)
@@ -37,10 +35,9 @@ class Scored:
 
 
 class Evaluating:
-    def __init__(self, algorithm: "MARLAlgorithm") -> None:
+    def __init__(self, algorithm: Trainer) -> None:
         self._algorithm, self._plan = algorithm, algorithm.plan
         self.waits = False  # even where it need not, as when a score decides what happens next
-        self.steps_taken = 0
         self.scored: Scored | None = None  # by the scores last given, unless they are the current
         self._episode_steps = 0.0  # the mean, in the latest of training's episodes
         self._thread = ThreadPoolExecutor(1)
@@ -77,7 +74,7 @@ class Evaluating:
         if not (plan.evaluation_share and self._episode_steps):
             return planned
         allowed = steps_allowed(plan.evaluation_share, plan.steps, plan.findings.steps_taken)
-        left = allowed * self._algorithm.env_steps / plan.steps - self.steps_taken
+        left = allowed * self._algorithm.env_steps / plan.steps - self._algorithm.evaluation_steps
         count = min(int(left / self._episode_steps), planned)
         if final:
             return max(count, 1)
@@ -103,7 +100,7 @@ class Evaluating:
 
     def _metrics(self, episodes: Episodes, steps: int) -> dict[str, Any]:
         plan, algorithm = self._plan, self._algorithm
-        self.steps_taken += steps
+        algorithm.evaluation_steps += steps
         if not len(episodes):
             warnings.warn("No episode ended within an evaluation's steps.", stacklevel=1)
         if episodes.cut.any() and plan.finds_episode_steps:

@@ -1,0 +1,39 @@
+"""The part of the Algorithm that checkpoints and evaluations work with."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import TypeVar
+
+from marl_rllib.planning.plan import Plan
+from marl_rllib.rllib.config import MARLConfig
+from marl_rllib.rllib.learner import JointLearner
+from marl_rllib.rllib.rllib_internals import AlgorithmBase, actors, local_learner
+from marl_rllib.rllib.runner import JointEnvRunner
+from marl_rllib.rllib.workers import Workers
+
+Result = TypeVar("Result")
+
+
+class Trainer(AlgorithmBase):
+    """A trial's plan, its workers, and the counts of what it has done."""
+
+    config: MARLConfig
+    plan: Plan
+    env_steps = episodes = lost_episodes = probe_steps = evaluation_steps = 0
+
+    @cached_property
+    def samplers(self) -> Workers[JointEnvRunner]:
+        return Workers(self.env_runner, actors(self.env_runner_group), replaced=True)
+
+    @cached_property
+    def learners(self) -> Workers[JointLearner]:
+        return Workers(local_learner(self.learner_group), actors(self.learner_group), False)
+
+    def on_learner(self, call: Callable[[JointLearner], Result]) -> Result:
+        """On the first, whose weights are every learner's."""
+        return self.learners.first(call)
+
+    @abstractmethod
+    def forget_work_under_way(self) -> None:
+        """Of weights that are being replaced."""
