@@ -4,7 +4,7 @@ A family adds to FreshSettings or ReplaySettings, and an algorithm to its family
 """
 
 from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field
 
@@ -28,8 +28,6 @@ _ONLY_WITH = {
     "max_neighbors": ("communication", "graph"),
     "batch_agents": ("communication", "none"),
 }
-# What version 0.1 did, which had none of these settings.
-UNSTATED = {"bound_targets": False, "sample_targets": False}
 
 
 class SampledAgents(Settings):
@@ -87,10 +85,6 @@ class MethodSettings(PolicySettings):
     have schedules of their own."""
     grad_clip: Positive | None = 10.0
     """Largest gradient norm. With null, gradients are not clipped."""
-
-    @classmethod
-    def unstated(cls) -> dict[str, Any]:
-        return {name: value for name, value in UNSTATED.items() if name in cls.model_fields}
 
     @property
     def memories(self) -> set[MemoryKind]:

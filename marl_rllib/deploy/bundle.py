@@ -15,7 +15,7 @@ from marl_rllib import imports, redaction
 from marl_rllib.deploy import bundle_checks, manifest
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
-from marl_rllib.networks.normalizers import with_added_epsilon
+from marl_rllib.migrations.policies import upgraded_manifest, upgraded_weights
 from marl_rllib.policy import wrappers
 from marl_rllib.policy.blueprints import read_blueprint
 from marl_rllib.policy.store import (
@@ -98,7 +98,7 @@ def open_bundle(
 ) -> SavedPolicy:
     content, files = manifest.read(folder)
     try:
-        content = _from_format_1(content) if content["format"] == 1 else content
+        content = upgraded_manifest(content)
         saved = _unpacked(content, files[WEIGHTS], folder, own)
         origin = content["origin"]
         trials = (None, origin["trial"], str(origin["trial"]).rpartition("-")[2])
@@ -114,12 +114,6 @@ def open_bundle(
             "Leave out the trial and the checkpoint, or export another."
         )
     return saved
-
-
-def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
-    """Its teams are greedy, and only its origin lists the wrappers."""
-    env = content["origin"].get("fitted_to") or content["origin"]["env"]
-    return content | {"wrappers": env["wrappers"] if env else []}
 
 
 def _unpacked(
@@ -150,8 +144,7 @@ def _unpacked(
             bundle_checks.require_modest_inputs(each, blueprint)
         if blueprint and not blueprint.algorithm:  # whose shapes only that code knows
             bundle_checks.require_fit(blueprint, held[team])
-        if content["format"] == 1:
-            held[team] = with_added_epsilon(held[team])
+        held[team] = upgraded_weights(held[team], content["format"])
         teams[team] = {"policy": policy}
         weights[team] = {f"policy.{name}": tensor for name, tensor in held[team].items()}
         if blueprint and own_code(policy):

@@ -34,8 +34,6 @@ BUILT_IN = {
 }
 Reductions = dict[str, Literal["last", "sum", "mean", "max"]]
 MaskReading = Literal["parts", "combinations", "declared", "sorted", "positive", "zero"]
-# What stored runs and policies that lack these keys were trained with.
-UNSTATED: dict[str, Any] = {"reseed": None, "masks": ("parts", "sorted", "positive")}
 
 
 class Stretch(Settings):

@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from marl_rllib.envs.settings import UNSTATED
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.experiment import catalog, tuned, yaml_file
 from marl_rllib.experiment.origins import Origins
@@ -15,6 +14,7 @@ from marl_rllib.experiment.paths import anchored, found_from
 from marl_rllib.experiment.schema import IN_FULL, Experiment
 from marl_rllib.experiment.tune_settings import flattened
 from marl_rllib.files import DamagedFile
+from marl_rllib.migrations.experiments import upgraded
 from marl_rllib.planning.team_settings import PLAYERS, TeamSettings
 from marl_rllib.redaction import without_secrets
 from marl_rllib.runs.folder import config_fault
@@ -40,7 +40,7 @@ def read_file(path: Path, origins: Origins | None = None) -> dict[str, Any]:
             if keys[-1] in _BARE and (*keys, _BARE[keys[-1]]) not in lines and _is_bare(own, keys):
                 origins.places[".".join((*keys, _BARE[keys[-1]]))] = f"{file}, line {line}"
         with origins.in_errors():
-            own = _normalized(own, file.parent)
+            own = _normalized(upgraded(own), file.parent)
         _unseat(data.get("teams"), own.get("teams"))
         _extend(data, own)
     return data
@@ -293,9 +293,7 @@ def read_stored(config: Place, changes: Iterable[tuple[str, Any]] = ()) -> Exper
     data = yaml_file.parse(yaml_file.read_text(config), str(config))[0]
     if not isinstance(data, dict):
         raise DamagedFile(f"{config} is damaged.")
-    if isinstance(env := data.get("env"), dict) and "win_by" in env:  # a run wrote it in full
-        data["env"] = UNSTATED | env
-    return Experiment.parse(changed(_spelt_out(data), changes))
+    return Experiment.parse(changed(_spelt_out(upgraded(data)), changes))
 
 
 def with_changes(experiment: Experiment, changes: Mapping[str, Any]) -> Experiment:
@@ -318,4 +316,4 @@ def _misplaced(key: Any, data: dict[str, Any]) -> InputError:
     for name in keys:
         if key in keys[name]:
             return InputError(f"unknown key {key!r}. Did you mean '{name}.{key}'?")
-    return unknown("key", key, [*Experiment.model_fields, "extends"])
+    return unknown("key", key, sorted({*Experiment.model_fields, "extends"} - {"fallbacks"}))

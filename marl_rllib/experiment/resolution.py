@@ -27,17 +27,22 @@ def resolve(
 
     `known` findings spare it a probe, and `cores` are those that one trial has.
     """
-    experiment = _with_first_defaults(experiment) if experiment.defaults == 1 else experiment
     with experiment.origins.in_errors():
-        experiment = with_inherited_settings(experiment)
+        experiment = _with_fallbacks(with_inherited_settings(experiment))
     settings = experiment.settings()
     with experiment.origins.in_errors():
         return _resolved(experiment, settings, known, cores)
 
 
-def _with_first_defaults(experiment: Experiment) -> Experiment:
+def _with_fallbacks(experiment: Experiment) -> Experiment:
+    """A preset takes their place."""
+    sections = [experiment.algorithm, *(it.algorithm or {} for it in experiment.teams.values())]
+    if not experiment.fallbacks or any(each.get("preset") for each in sections):
+        return experiment
+
     def filled(section: dict[str, Any]) -> dict[str, Any]:
-        return method_class(section["name"]).Settings.unstated() | section
+        known = method_class(section["name"]).Settings.model_fields
+        return {key: it for key, it in experiment.fallbacks.items() if key in known} | section
 
     teams = {
         name: team.model_copy(update={"algorithm": filled(team.algorithm)})
@@ -71,7 +76,7 @@ def _resolved(
             f"algorithm: no team would use {experiment.algorithm_name}, since each names its own. "
             f"Change a team's with --set teams.{plan.learning[0]}.algorithm=..."
         )
-    data = experiment.model_dump()
+    data = experiment.model_dump(exclude={"fallbacks"})
     data["name"] = (
         experiment.name
         or f"{_short_name(plan.env.name)}-{short_name(experiment.algorithm_name)}"[:100]

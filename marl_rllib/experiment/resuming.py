@@ -12,6 +12,7 @@ from marl_rllib.errors import InputError
 from marl_rllib.experiment.named_files import contents_checksum, named_path
 from marl_rllib.experiment.reader import read_stored
 from marl_rllib.experiment.schema import Experiment
+from marl_rllib.migrations.experiments import as_checksummed
 from marl_rllib.redaction import without_folders, without_secrets
 from marl_rllib.runs.folder import CONFIG, Run
 
@@ -24,7 +25,11 @@ def checksum(experiment: Experiment, code: Path) -> str:
     It is stored in runs, so it must never change. It leaves out secrets and folders, which
     `require_same` compares with the run's own.
     """
-    text = yaml.safe_dump(_in_checksum(_given(experiment)))
+    return _checksum(_given(experiment), code)
+
+
+def _checksum(given: dict[str, Any], code: Path) -> str:
+    text = yaml.safe_dump(_in_checksum(given))
     files = sorted(each for each in code.glob("*.py") if each.is_file()) if ".py" in text else []
     return hashlib.sha256(b"".join([text.encode(), *map(Path.read_bytes, files)])).hexdigest()[:16]
 
@@ -34,7 +39,8 @@ def require_same(experiment: Experiment, code: Path, run: Run) -> None:
     keys = list(_unlike_in_secrets_or_folders(experiment, stored, code, run.manifest.get("code")))
     if began is None:  # a run of version 0.1, or one whose manifest was rebuilt
         keys += _unlike_in_plain_settings(experiment, stored)
-    if keys or began not in (None, checksum(experiment, code)):
+    given = as_checksummed(_given(experiment), yaml.safe_load((run.path / CONFIG).read_bytes()))
+    if keys or began not in (None, _checksum(given, code)):
         cause = f", with another {without_folders(without_secrets(keys[0]))}" if keys else ""
         raise InputError(
             f"Another experiment began the run {run.path}{cause}. Choose another --out."

@@ -1,12 +1,12 @@
 """The experiment file's keys."""
 
-import copy
 import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import yaml
 from pydantic import Field, PrivateAttr, field_validator, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from marl_rllib.algorithms.registry import method_class
 from marl_rllib.errors import InputError
@@ -22,7 +22,7 @@ from marl_rllib.tracking.settings import WandbSettings
 if TYPE_CHECKING:
     from marl_rllib.algorithms.settings import MethodSettings
 
-FORMAT = 1
+FORMAT = 2
 IN_FULL = {"format", "callbacks", "init_from", "rollout", "wandb"}  # as only a run writes a file
 
 
@@ -40,11 +40,10 @@ class CheckpointSettings(Settings):
 
 
 class Experiment(TrialSettings):
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     """The version of the file's format."""
-    defaults: Literal[1, 2] = 2
-    """Set this to 1 for the algorithms' defaults of version 0.1. Runs that were saved by that
-    version use 1 automatically."""
+    fallbacks: SkipJsonSchema[dict[str, Any]] = {}
+    """A migration's values for the settings that an algorithm has, and its section leaves out."""
     tuned: bool = True
     """On a benchmark suite, what is not given starts from the settings that we tuned for it."""
     name: str | None = Field(None, max_length=100, coerce_numbers_to_str=True)
@@ -99,18 +98,6 @@ class Experiment(TrialSettings):
                 section = TeamSettings.parse(team, f"teams.{name}").algorithm
                 if section and "name" in section:
                     return {**data, "algorithm": section["name"]}
-        return data
-
-    @model_validator(mode="before")
-    @classmethod
-    def _keeps_a_stored_runs_defaults(cls, data: Any) -> Any:
-        stored = isinstance(data, Mapping) and data.keys() >= IN_FULL
-        if not stored:
-            return data
-        data = {"defaults": 1, **copy.deepcopy(dict(data))}
-        for team in data["teams"].values() if isinstance(data.get("teams"), dict) else ():
-            if isinstance(team, dict) and isinstance(team.get("frozen"), dict):
-                team["frozen"].setdefault("sample", False)  # as all were before there was a choice
         return data
 
     @field_validator("seed")
@@ -169,6 +156,8 @@ class Experiment(TrialSettings):
     def to_yaml(self, in_full: bool = True) -> str:
         data: dict[str, Any] = self.model_dump(exclude_defaults=not in_full)
         data |= {"format": self.format}
+        if not self.fallbacks:
+            data.pop("fallbacks", None)
         data |= {"steps": self.steps, "seed": self.seed, "name": self.name}
         if tune := self.tune.model_dump(exclude_defaults=True):
             data["tune"] = tune
@@ -181,9 +170,6 @@ class Experiment(TrialSettings):
         data["teams"] = {
             name: team.model_dump(exclude_defaults=True) for name, team in self.teams.items()
         }
-        for name, team in self.teams.items():
-            if team.frozen:  # a stored run that lacks the key is from before it
-                data["teams"][name]["frozen"]["sample"] = team.frozen.sample
         first = {key: data[key] for key in ("format", "name", "env", "algorithm", "steps", "seed")}
         # The last key takes one line, so a file that is cut anywhere lacks it, or is not YAML.
         last = "callbacks" if in_full else "teams"

@@ -1,6 +1,5 @@
 """Running statistics. They are buffers, so they travel and are saved with the weights."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -102,17 +101,6 @@ class AgentStandardizer(Standardizer, PerAgent):
         if self.origin is not None:
             values = values - own(self.origin)
         return (values.float() - own(self.mean)).div_(own(self.deviation)).clamp_(-LIMIT, LIMIT)
-
-
-def with_added_epsilon(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Weights of version 0.2 or before, which added EPSILON to every variance, as they played."""
-
-    def is_a_divisor(key: str) -> bool:
-        owner, _, name = key.rpartition(".")
-        read_otherwise = ".kinds." in key or owner.endswith("moments")
-        return name == "variance" and f"{owner}.count" in weights and not read_otherwise
-
-    return {key: each + EPSILON if is_a_divisor(key) else each for key, each in weights.items()}
 
 
 def _pooled(values: Tensor, groups: Tensor) -> Tensor:

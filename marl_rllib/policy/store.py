@@ -20,7 +20,7 @@ from marl_rllib import imports
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.files import DamagedFile, read_versioned, write_atomically, write_json
-from marl_rllib.networks.normalizers import with_added_epsilon
+from marl_rllib.migrations.policies import upgraded_description, upgraded_weights
 from marl_rllib.policy.blueprints import read_blueprint
 from marl_rllib.policy.fitting import playing, team_of
 from marl_rllib.policy.subteam import built
@@ -176,13 +176,13 @@ class SavedPolicy:
                 team, _, name = key.rpartition("/")
                 weights[team][name] = tensor
             header = header_of(content)
-            if header.get("format", "1") == "1":  # a resumed run has files of both formats
-                weights = {team: with_added_epsilon(each) for team, each in weights.items()}
+            stored_as = int(header.get("format", 1))  # a resumed run has files of several formats
+            weights = {team: upgraded_weights(each, stored_as) for team, each in weights.items()}
             env_steps = int(header["env_steps"])
             teams = description["teams"]
             policies = {team: build(teams[team], weights[team]) for team in teams}
             spec, version = EnvSpec.from_json(description["spec"]), int(description["format"])
-            wrappers = described(description["wrappers"]) if version > 1 else []
+            wrappers = described(upgraded_description(description)["wrappers"])
             return cls(spec, teams, policies, weights, env_steps, wrappers, version)
         except MissingCode:
             raise

@@ -1,6 +1,5 @@
 """Result files: a trial's scores, curves and settings, which a report can take for the trial."""
 
-import copy
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -12,7 +11,8 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.experiment.schema import Experiment
-from marl_rllib.files import UNREADABLE, DamagedFile, read_versioned
+from marl_rllib.files import DamagedFile, read_versioned
+from marl_rllib.migrations.experiments import of_result
 from marl_rllib.redaction import WITHHELD, scrubbed, without_folders, without_secrets
 from marl_rllib.report import metrics
 from marl_rllib.report.curves import points, spaced
@@ -59,9 +59,7 @@ def read(file: Place) -> Record:
         raise DamagedFile(f"{file} is damaged, at `{error.errors()[0]['loc'][0]}`.") from None
     first_format = int(content["format"]) == 1
     try:
-        experiment = Experiment.parse(
-            _from_first_format(result.experiment) if first_format else result.experiment
-        )
+        experiment = Experiment.parse(of_result(result.experiment, int(content["format"])))
         _ = experiment.evaluation_env  # which is checked when it is first asked for
         for name, team in experiment.teams.items():
             if team.same_as and team.same_as not in experiment.teams:
@@ -91,23 +89,6 @@ def read(file: Place) -> Record:
         sampled=bool(result.scored.sample),
         **result.model_dump(include={*_FACTS, "made_with", "episodes", "defaults"}),
     )
-
-
-def _from_first_format(experiment: dict[str, Any]) -> dict[str, Any]:
-    """It took what stood under a name such as keys_collected for a secret.
-
-    Its frozen teams were greedy.
-    """
-    experiment = copy.deepcopy(experiment)
-    with suppress(*UNREADABLE):  # the parser names the fault
-        for env in (experiment["env"], experiment["evaluation"].get("env", {})):
-            for key in ("metrics", "entities"):
-                if WITHHELD in identity(env.get(key)):
-                    del env[key]
-        for team in experiment["teams"].values():
-            if team.get("frozen"):
-                team["frozen"]["sample"] = False
-    return experiment
 
 
 def _unsigned(key: str, value: Any, file: Place) -> Any:

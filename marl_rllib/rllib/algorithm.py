@@ -234,10 +234,8 @@ class MARLAlgorithm(Trainer):
         if path is not None and filesystem is None and not is_uri(path):
             path = Path(path).absolute()
         saved: str = super().save_to_path(path, filesystem=filesystem, **kwargs)
-        components = dict(self.get_checkpointable_components())
-        replace_plans(
-            filesystem or fs.FileSystem.from_uri(str(path or saved))[0], saved, components
-        )
+        stored_on = filesystem or fs.FileSystem.from_uri(str(path or saved))[0]
+        replace_plans(stored_on, saved, dict(self.get_checkpointable_components()))
         if kwargs.get("state") is None:
             with TemporaryDirectory() as folder:
                 checkpoint = capture(self, replay=True)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from marl_rllib.migrations.checkpoints import upgraded
 from marl_rllib.planning.plan import Plan
 from marl_rllib.policy.store import Weights
 from marl_rllib.rllib import replay_pieces
@@ -15,7 +16,6 @@ from marl_rllib.rllib.runner import JointEnvRunner
 from marl_rllib.rllib.trainer import Trainer
 from marl_rllib.runs.checkpoints import Checkpoint
 from marl_rllib.runs.pieces import PieceFolder, PiecesInMemory
-from marl_rllib.training import league
 
 
 def capture(algorithm: Trainer, replay: bool | PieceFolder, episodes: bool = True) -> Checkpoint:
@@ -51,21 +51,18 @@ def capture(algorithm: Trainer, replay: bool | PieceFolder, episodes: bool = Tru
 
 def restore(algorithm: Trainer, checkpoint: Checkpoint) -> None:
     algorithm.forget_work_under_way()
+    checkpoint = upgraded(checkpoint)
     facts = checkpoint.facts
     steps = algorithm.env_steps = facts["env_steps"]
     algorithm.episodes, algorithm.lost_episodes = facts["episodes"], facts.get("lost_episodes", 0)
     algorithm.probe_steps = algorithm.plan.findings.steps_taken + facts.get("probe_steps", 0)
     algorithm.evaluation_steps = facts.get("evaluation_steps", 0)
     saved, learners = checkpoint.numbered("learner"), algorithm.learners
-    shards, pieces = checkpoint.replay, checkpoint.pieces
-    if checkpoint.format <= 2:
-        saved = list(map(league.from_format_2, saved))
-        shards, pieces = replay_pieces.from_format_2(checkpoint.numbered("replay"))
     if len(saved) == len(learners):
         learners.start([partial(_load, each, steps, True) for each in saved])()
     else:
         learners.each(partial(_load, saved[0], steps, False))
-    replay_pieces.load(learners, shards, pieces)
+    replay_pieces.load(learners, checkpoint.replay, checkpoint.pieces)
     episodes: list[bytes | None] = [*checkpoint.numbered("runner")]
     if not episodes or checkpoint.facts["layout"] != _layout(algorithm):
         episodes = [None] * len(algorithm.samplers)
@@ -96,9 +93,10 @@ def conditions(plan: Plan) -> dict[str, int]:
 
 def without_stale(checkpoint: Checkpoint, plan: Plan) -> Checkpoint:
     """An Algorithm in Python may be restored with other settings than it was saved with."""
+    checkpoint = upgraded(checkpoint)
     saved = checkpoint.facts["conditions"]
     stale = tuple(kind for kind, now in conditions(plan).items() if saved[kind] != now)
-    if "replay" in stale and (any(checkpoint.replay) or checkpoint.numbered("replay")):
+    if "replay" in stale and any(checkpoint.replay):
         warnings.warn("Replay starts afresh: its size or the environment differs.", stacklevel=1)
     files = {name: each for name, each in checkpoint.files.items() if not name.startswith(stale)}
     return replace(checkpoint, files=files, replay=[] if "replay" in stale else checkpoint.replay)

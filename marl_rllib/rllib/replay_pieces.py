@@ -4,26 +4,20 @@ Pieces pass through the trial's process one at a time, so no process holds a sec
 """
 
 import math
-import secrets
-import zlib
 from collections.abc import Iterator
 from functools import partial
-
-import torch
 
 from marl_rllib.data.batch import Batch
 from marl_rllib.rllib.learner import JointLearner
 from marl_rllib.rllib.workers import Workers
 from marl_rllib.runs.packing import pack, unpack
-from marl_rllib.runs.pieces import Piece, Pieces, PiecesInMemory, Shard
+from marl_rllib.runs.pieces import Piece, Pieces, Shard, written
 from marl_rllib.training.buffers import ReplayBuffer
-from marl_rllib.training.league import stored_batch
 from marl_rllib.trees import map_tensors
 
 PIECE_BYTES = 16 << 20
 SMALLEST_BYTES = 256 << 10  # a smaller last piece is written again, so that files stay few
 Shards = list[dict[str, Shard]]  # by learner, and then by team
-_CPU = torch.device("cpu")
 
 
 def save(learners: Workers[JointLearner], pieces: Pieces) -> Shards:
@@ -38,7 +32,7 @@ def save(learners: Workers[JointLearner], pieces: Pieces) -> Shards:
                 kept.pop()
             for rows in list(_missing(shard, kept, max(PIECE_BYTES // row_bytes, 1))):
                 content = learners.one(index, partial(_packed, team, rows))
-                kept.append(_written(pieces, rows, content))
+                kept.append(written(pieces, rows, content))
             shards[team] = shard._replace(pieces=sorted(kept, key=lambda piece: piece.start))
         saved.append(shards)
     return saved
@@ -82,33 +76,12 @@ def _deal(learners: Workers[JointLearner], team: str, saved: list[Shard], pieces
         dealt += piece.stop - piece.start - overwritten
 
 
-def from_format_2(files: list[bytes]) -> tuple[Shards, Pieces]:
-    """Up to that format, each learner's buffers were one file, with rows in the ring's order."""
-    pieces, shards = PiecesInMemory(), Shards()
-    for file in files:
-        shards.append({})
-        for team, state in unpack(file, _CPU, Batch=stored_batch).items():
-            rows, capacity = state["rows"].resized(state["longest"]), state["capacity"]
-            oldest = state["cursor"] if rows.rows == capacity else 0
-            numbers = range(oldest, oldest + rows.rows)
-            content = pack(rows.take(torch.arange(numbers.start, numbers.stop) % capacity))
-            piece = _written(pieces, numbers, content)
-            shards[-1][team] = Shard(capacity, numbers.stop, state["longest"], [piece])
-    return shards, pieces
-
-
 def _missing(shard: Shard, kept: list[Piece], most: int) -> Iterator[range]:
     """The rows that no piece holds, at `most` so many at a time."""
     starts = [shard.oldest, *(piece.stop for piece in kept)]
     stops = [*(piece.start for piece in kept), shard.added]
     for start, stop in zip(starts, stops, strict=True):
         yield from (range(first, min(first + most, stop)) for first in range(start, stop, most))
-
-
-def _written(pieces: Pieces, rows: range, content: bytes) -> Piece:
-    name = f"{rows.start}-{rows.stop}-{secrets.token_hex(6)}.safetensors"
-    pieces.write(name, content)
-    return Piece(name, rows.start, rows.stop, zlib.crc32(content))
 
 
 # The rest runs on a learner.
@@ -143,7 +116,7 @@ def _put_back(team: str, shard: Shard, piece: Piece, content: bytes, learner: Jo
 
 
 def _take(team: str, shard: Shard, which: slice, content: bytes, learner: JointLearner) -> None:
-    rows: Batch = unpack(content, learner.device, Batch=stored_batch)
+    rows: Batch = unpack(content, learner.device, Batch=Batch)
     _buffer(learner, team).put_back(map_tensors(lambda tensor: tensor[which], rows), shard)
 
 

@@ -17,7 +17,7 @@ from marl_rllib.runs.pieces import Damaged as Damaged
 from marl_rllib.runs.pieces import Piece, PieceFolder, Pieces, PiecesInMemory, Shard
 from marl_rllib.storage import Place, RemotePath, StorageError, remove_tree
 
-FORMAT = 3  # up to 2, replay was a file for each learner; in 1, a row held part of one episode
+FORMAT = 3
 MANIFEST = "checkpoint.json"
 _REPLAY = "replay"
 _SUFFIX, _OTHER_SUFFIX = ".safetensors", ".again.safetensors"

@@ -1,5 +1,6 @@
 """Replay as a checkpoint holds it: in pieces, each written once and shared by later checkpoints."""
 
+import secrets
 import zlib
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -81,3 +82,9 @@ class PieceFolder:
 
 
 Pieces = PiecesInMemory | PieceFolder
+
+
+def written(pieces: Pieces, rows: range, content: bytes) -> Piece:
+    name = f"{rows.start}-{rows.stop}-{secrets.token_hex(6)}.safetensors"
+    pieces.write(name, content)
+    return Piece(name, rows.start, rows.stop, zlib.crc32(content))

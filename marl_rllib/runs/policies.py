@@ -1,18 +1,12 @@
 """Finding the policy that a path means."""
 
-import warnings
-from dataclasses import replace
-
-import yaml
-
 from marl_rllib.deploy.bundle import is_bundle, open_bundle
 from marl_rllib.errors import InputError
-from marl_rllib.files import UNREADABLE
-from marl_rllib.policy.store import Reference, SavedPolicy, run_around
+from marl_rllib.migrations.run_policies import completed_from_its_run
+from marl_rllib.policy.store import Reference, SavedPolicy
 from marl_rllib.policy.weight_files import DESCRIPTION
-from marl_rllib.policy.wrappers import described
-from marl_rllib.runs.folder import CONFIG, MANIFEST, Run, Trial
-from marl_rllib.storage import Place, Source, StorageError, locate
+from marl_rllib.runs.folder import MANIFEST, Run, Trial
+from marl_rllib.storage import Place, Source, locate
 
 
 def policy_folder(source: Source, trial: str | int | None) -> Place:
@@ -38,37 +32,4 @@ def open_saved(
     if is_bundle(folder):
         return open_bundle(folder, trial, checkpoint, **own)
     saved = SavedPolicy.open(folder, checkpoint, **own)
-    return _as_its_run_says(saved, folder) if saved.format == 1 else saved
-
-
-def _as_its_run_says(saved: SavedPolicy, folder: Place) -> SavedPolicy:
-    """Format 1 holds neither the mode nor the wrappers, and its frozen teams were greedy."""
-    if not (run := run_around(folder)):
-        return saved
-    trial = Trial(folder.resolve().parent)
-    file = trial.path / CONFIG if (trial.path / CONFIG).exists() else run / CONFIG
-    try:
-        config = yaml.safe_load(file.read_bytes())
-        if "callbacks" not in config:  # its last key
-            raise ValueError("it is cut short")
-        sample = bool(config["evaluation"].get("sample"))
-        frozen = [name for name, team in config.get("teams", {}).items() if "frozen" in team]
-        stages = config.get("stages", [])
-        reached = stages[: int(trial.latest().get("stage", 0))] if stages else []
-        sections = [config["env"], *(stage.get("env", {}) for stage in reached)]
-        listed = [each["wrappers"] for each in sections if "wrappers" in each]
-        wrappers = described(listed[-1] if listed else ())
-    except StorageError:
-        raise
-    except (*UNREADABLE, yaml.YAMLError):
-        warnings.warn(
-            f"{file} is missing or damaged, and it alone says whether this policy is sampled and "
-            "what wrappers it needs. By default, it plays greedily.",
-            stacklevel=1,
-        )
-        return saved
-    policies = {
-        name: policy.in_mode(sample and name not in frozen)
-        for name, policy in saved.policies.items()
-    }
-    return replace(saved, policies=policies, wrappers=wrappers)
+    return completed_from_its_run(saved, folder, Trial(folder.resolve().parent).latest)

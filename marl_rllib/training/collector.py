@@ -119,10 +119,6 @@ class Collector(RowSource):
         self._rivalry_checks = rivalry_checks(self._plan, from_the_start=False)
         self.policy.memories, self._prefix = state["carries"], state["prefix"]
         self._memories = state["prefix_carries"]
-        if isinstance(self._memories, dict):
-            # Format 1 has only the first, which stands in for the others. A row that starts at a
-            # later one, as only the next few can, starts from a memory that is some steps old.
-            self._memories = [self._memories] * len(self._prefix)
         restore(self.policy.generator, state["generator"], env_steps)
 
     def collect(self, last: bool = False) -> Sample:

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from marl_rllib.algorithms.method import Method, WatchedTeam
 from marl_rllib.data.batch import Batch, join
-from marl_rllib.networks.normalizers import with_added_epsilon
 from marl_rllib.planning.plan import Plan
 from marl_rllib.policy.team import TeamPolicy
 from marl_rllib.runs.packing import pack, unpack
@@ -120,25 +119,8 @@ class League:
 
     def load(self, saved: bytes, env_steps: int, own: bool) -> None:
         """`own` says whether this learner saved it. Replay is left empty."""
-        state = unpack(saved, self._device, Batch=stored_batch)
+        state = unpack(saved, self._device, Batch=Batch)
         for name, updater in self.updaters.items():
             updater.set_state(state["teams"][name], env_steps, own)
         for name, pool in self._pools.items():
             pool.set_state(state["pools"][name])
-
-
-def from_format_2(saved: bytes) -> bytes:
-    """What `save` gave up to that format, when normalisers added an epsilon to each variance."""
-    state = unpack(saved, torch.device("cpu"), Batch=stored_batch)
-    for team in state["teams"].values():
-        team["weights"] = with_added_epsilon(team["weights"])
-    for pool in state["pools"].values():
-        pool["snapshots"] = list(map(with_added_epsilon, pool["snapshots"]))
-        pool["playing"] = pool["playing"] and with_added_epsilon(pool["playing"])
-    return pack(state)
-
-
-def stored_batch(valid: Tensor, **fields: Any) -> Batch:
-    """In a row of format 1, all steps up to the last valid one were played."""
-    fields.setdefault("played", valid.flip(1).cumsum(1).flip(1) > 0)
-    return Batch(valid=valid, **fields)

@@ -2,14 +2,12 @@
 
 import pytest
 import torch
-import yaml
 
 from marl_rllib import InputError, QMIXConfig, method_class
 from marl_rllib.algorithms.registry import ALGORITHMS
 from marl_rllib.experiment.resolution import resolve
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.experiment.stages import at_stage, check_stages
-from marl_rllib.launch.sweeps import of_setting
 from tests.support.making import losses, rig, shake
 
 SPREAD = "batched/simple_spread"
@@ -85,24 +83,6 @@ def test_a_preset_that_would_change_little_or_nothing_is_not_taken_in_silence():
         check_stages(*resolved("qmix", stages=[{"step": 10, "algorithm": {"preset": "paper"}}]))
     with pytest.raises(InputError, match="unknown key 'preset'"):
         resolved({"name": "iql", "preset": "paper"})
-
-
-@pytest.mark.parametrize(("name", "key"), [("qmix", "bound_targets"), ("maddpg", "sample_targets")])
-def test_a_run_from_before_a_setting_existed_goes_on_without_it(name, key):
-    experiment, plan = resolved(name)
-    stored = yaml.safe_load(experiment.to_yaml())
-    assert stored["algorithm"].pop(key) is True
-    assert resolve(Experiment.parse(stored))[0].algorithm[key] is True
-    del stored["defaults"]
-    swept = {"algorithm": "iql", "tune": {"space": {"algorithm.name": [name]}}}
-    for old in (stored, stored | swept):
-        trial = of_setting(Experiment.parse(old), {"algorithm.name": name})
-        assert resolve(trial)[0].algorithm[key] is False
-    settings = plan.teams["team"].settings
-    state = settings.__getstate__()
-    del state["__dict__"][key]
-    settings.__setstate__(state)
-    assert getattr(settings, key) is False
 
 
 def test_comas_critic_may_step_once_for_each_time_step():

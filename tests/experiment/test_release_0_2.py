@@ -19,7 +19,7 @@ from safetensors.torch import load_file
 
 from marl_rllib import config_class, load_policy
 from marl_rllib.experiment.reader import read_experiment
-from marl_rllib.networks.normalizers import with_added_epsilon
+from marl_rllib.migrations.policies import with_added_epsilon
 from marl_rllib.runs.folder import Run
 from tests.support.paths import SAMPLES
 
@@ -80,7 +80,9 @@ def test_a_run_keeps_its_settings(here, name):
     file = here / f"{name}-run" / "config.yaml"
     stored = yaml.safe_load(file.read_text())
     found = yaml.safe_load(read_experiment(file).to_yaml().replace(f"{here}/", ""))
+    assert (stored.pop("format"), stored.pop("defaults"), found["format"]) == (1, 2, 2)
     assert_holds(found, stored)
+    assert found["resources"]["processes"] == 0
 
 
 @needs_supersuit

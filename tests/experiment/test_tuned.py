@@ -51,7 +51,6 @@ def test_what_is_given_holds_even_where_it_equals_the_general_default():
         ["env=batched/simple_spread"],
         ["env=gym:lbforaging:Foraging-8x8-2p-2f-v3"],
         ["algorithm=ia2c"],
-        ["defaults=1"],
         ["teams.agent.algorithm.preset=paper"],
         ["algorithm={name: mappo, preset: paper}"],
         ["tune.space={algorithm.name: [ippo, iql]}"],

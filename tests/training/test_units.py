@@ -7,7 +7,8 @@ from gymnasium import spaces
 
 from marl_rllib import InputError
 from marl_rllib.deploy.deployed import Policy
-from marl_rllib.networks.normalizers import AgentStandardizer, Standardizer, with_added_epsilon
+from marl_rllib.migrations.policies import with_added_epsilon
+from marl_rllib.networks.normalizers import AgentStandardizer, Standardizer
 from marl_rllib.networks.per_agent import only_agents
 from tests.support.cues import CUES, Cues, cues
 from tests.support.making import rig

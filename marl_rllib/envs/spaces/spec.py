@@ -10,7 +10,6 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from marl_rllib.envs.settings import UNSTATED
 from marl_rllib.envs.spaces.actions import ActionCodec, has_stand_in_bound
 from marl_rllib.envs.spaces.entities import Entities, Marks
 from marl_rllib.envs.spaces.gymnasium_spaces import (
@@ -22,6 +21,7 @@ from marl_rllib.envs.spaces.gymnasium_spaces import (
 )
 from marl_rllib.envs.spaces.observations import ObservationCodec
 from marl_rllib.errors import InputError, first_few
+from marl_rllib.migrations.defaults import ENV_0_1
 
 if TYPE_CHECKING:  # a simulator's process does without torch
     from torch import Tensor
@@ -227,7 +227,7 @@ class EnvSpec:
             data["state_size"],
             space_from_json(data["state_space"]) if data.get("state_space") else None,
             data.get("turn_based", False),
-            tuple(data.get("masks", UNSTATED["masks"])),
+            tuple(data.get("masks", ENV_0_1["masks"])),
             data.get("masked", False),
             tuple(marks[index] for index in entities.get("agents", ())),
             entities.get("targets"),

@@ -26,7 +26,7 @@ def file_for(experiment: Experiment) -> Path | None:
     sections = [experiment.algorithm, *(it.algorithm or {} for it in experiment.teams.values())]
     presets = any(each.get("preset") for each in sections)
     presets |= any(key.endswith("algorithm.preset") for key in experiment.tune.space)
-    if presets or not experiment.tuned or experiment.defaults == 1:
+    if presets or not experiment.tuned or experiment.fallbacks:
         return None
     suites = [_SUITE.match(each) for each in values("env", "id", experiment.env.id)]
     files = {

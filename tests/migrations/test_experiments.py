@@ -1,0 +1,77 @@
+"""Experiment files of format 1 open, and a run that stored one keeps what it had."""
+
+import pytest
+import yaml
+
+from marl_rllib.errors import InputError
+from marl_rllib.experiment.reader import read_experiment, read_stored
+from marl_rllib.experiment.resolution import resolve
+from marl_rllib.launch.sweeps import of_setting
+from tests.support.paths import SAMPLES
+
+SWEEP = SAMPLES / "release-0.2/sweep-run/config.yaml"
+FIRST_SWEEP = SAMPLES / "checkpoint-format-1/config.yaml"
+GAME = f"{SAMPLES}/release-0.2/games.py:Signs"
+
+
+@pytest.fixture
+def file_of(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.dont_write_bytecode", True)
+
+    def file_of(data):
+        (tmp_path / "old.yaml").write_text(yaml.safe_dump(data))
+        return tmp_path / "old.yaml"
+
+    return file_of
+
+
+@pytest.mark.parametrize(("name", "key"), [("qmix", "bound_targets"), ("maddpg", "sample_targets")])
+def test_a_sweep_from_before_a_setting_existed_goes_on_without_it(name, key):
+    trial = of_setting(read_stored(FIRST_SWEEP), {"algorithm": name})
+    resolved = resolve(trial)[0]
+    assert resolved.algorithm[key] is False
+    assert "fallbacks" not in resolved.to_yaml()
+
+
+@pytest.mark.parametrize(("defaults", "bounded"), [(1, False), (2, True)])
+def test_a_files_defaults_still_hold_and_are_saved_with_it(file_of, defaults, bounded):
+    given = {"env": "batched/two_step", "algorithm": "qmix", "defaults": defaults}
+    stored = yaml.safe_load(read_experiment(file_of(given)).to_yaml(in_full=False))
+    assert stored["format"] == 2 and "defaults" not in stored
+    assert resolve(read_experiment(file_of(stored)))[0].algorithm["bound_targets"] is bounded
+
+
+def test_the_first_defaults_leave_out_a_suites_tuned_settings(file_of):
+    given = {"env": "batched/lbf-8x8-2p-2f", "algorithm": "ippo"}
+    assert read_experiment(file_of(given)).algorithm != {"name": "ippo"}
+    assert read_experiment(file_of(given | {"defaults": 1})).algorithm == {"name": "ippo"}
+
+
+def test_defaults_is_no_setting_of_todays_format(file_of):
+    given = {"env": "batched/two_step", "algorithm": "qmix"}
+    with pytest.raises(InputError, match="unknown key 'defaults'"):
+        read_experiment(file_of(given | {"format": 2, "defaults": 1}))
+    with pytest.raises(InputError, match="unknown key 'defaults'"):
+        read_experiment(file_of(given), [("defaults", 1)])
+
+
+@pytest.mark.parametrize(
+    ("in_processes", "runners", "copies", "processes"),
+    [(None, 0, 16, 0), (None, 2, 16, 0), (True, 0, 4, 4)],
+)
+def test_a_sweeps_trials_are_placed_and_evaluated_as_they_were(
+    file_of, monkeypatch, in_processes, runners, copies, processes
+):
+    monkeypatch.setattr("marl_rllib.planning.workers._repays_processes", lambda *_: True)
+    stored = yaml.safe_load(SWEEP.read_text()) | {"steps": 10_000}
+    stored["env"] |= {"id": GAME, "processes": in_processes}
+    stored["resources"] |= {"envs": None, "env_runners": runners}
+    stored["evaluation"] |= {"every": None, "episodes": None}
+    plan = resolve(of_setting(read_stored(file_of(stored)), {}), cores=8)[1]
+    assert (plan.copies, plan.processes, plan.overlap) == (copies, processes, False)
+    assert (plan.evaluate_every, plan.evaluation_episodes) == (500, 8)
+    assert (plan.env.timeout or 0) > 86_400 if in_processes else plan.env.timeout is None
+
+
+def test_a_sweep_normalises_as_it_did():
+    assert read_stored(SWEEP).fallbacks == {"normalize_observations": True}
