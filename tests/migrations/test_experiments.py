@@ -10,7 +10,7 @@ from marl_rllib.launch.sweeps import of_setting
 from tests.support.paths import SAMPLES
 
 SWEEP = SAMPLES / "release-0.2/sweep-run/config.yaml"
-FIRST_SWEEP = SAMPLES / "checkpoint-format-1/config.yaml"
+FIRST_RUN = SAMPLES / "recurrent-replay-format-1/config.yaml"
 GAME = f"{SAMPLES}/release-0.2/games.py:Signs"
 
 
@@ -26,8 +26,10 @@ def file_of(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("name", "key"), [("qmix", "bound_targets"), ("maddpg", "sample_targets")])
-def test_a_sweep_from_before_a_setting_existed_goes_on_without_it(name, key):
-    trial = of_setting(read_stored(FIRST_SWEEP), {"algorithm": name})
+def test_a_sweep_from_before_a_setting_existed_goes_on_without_it(file_of, name, key):
+    swept = {"algorithm": {"name": "iql"}, "tune": {"space": {"algorithm.name": {"grid": [name]}}}}
+    stored = read_stored(file_of(yaml.safe_load(FIRST_RUN.read_text()) | swept))
+    trial = of_setting(stored, {"algorithm.name": name})
     resolved = resolve(trial)[0]
     assert resolved.algorithm[key] is False
     assert "fallbacks" not in resolved.to_yaml()
