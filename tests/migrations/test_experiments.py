@@ -28,8 +28,9 @@ def file_of(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("name", "key"), [("qmix", "bound_targets"), ("maddpg", "sample_targets")])
 def test_a_sweep_from_before_a_setting_existed_goes_on_without_it(file_of, name, key):
     swept = {"algorithm": {"name": "iql"}, "tune": {"space": {"algorithm.name": {"grid": [name]}}}}
-    stored = read_stored(file_of(yaml.safe_load(FIRST_RUN.read_text()) | swept))
-    trial = of_setting(stored, {"algorithm.name": name})
+    stored = yaml.safe_load(FIRST_RUN.read_text()) | swept
+    stored["env"] |= {"id": "batched/two_step", "kwargs": {}}
+    trial = of_setting(read_stored(file_of(stored)), {"algorithm.name": name})
     resolved = resolve(trial)[0]
     assert resolved.algorithm[key] is False
     assert "fallbacks" not in resolved.to_yaml()
