@@ -32,7 +32,10 @@ SECONDS, SECONDS_FOR_ONE_EPISODE = 3, 10
 
 def check(settings: EnvSettings, teams: Mapping[str, TeamSettings]) -> dict[str, Any]:
     """What `marl check --json` prints."""
-    return with_enough_seats(settings, partial(_check, teams=teams))
+    try:
+        return with_enough_seats(settings, partial(_check, teams=teams))
+    except NonFiniteError as error:
+        raise InputError(f"env: {error}") from None
 
 
 def _check(settings: EnvSettings, teams: Mapping[str, TeamSettings]) -> dict[str, Any]:
@@ -42,16 +45,13 @@ def _check(settings: EnvSettings, teams: Mapping[str, TeamSettings]) -> dict[str
         seeded_globals(0, "probe"),
         closing(make_env(settings, copies=1)) as env,
     ):
-        try:
-            (first, _), began = survey(env, settings), time.perf_counter()  # as training plans from
+        (first, _), began = survey(env, settings), time.perf_counter()  # as training plans from
 
-            def enough(episodes: int, _: object) -> bool:
-                allowed = SECONDS if episodes else SECONDS_FOR_ONE_EPISODE
-                return episodes >= ENOUGH_EPISODES or time.perf_counter() - began > allowed
+        def enough(episodes: int, _: object) -> bool:
+            allowed = SECONDS if episodes else SECONDS_FOR_ONE_EPISODE
+            return episodes >= ENOUGH_EPISODES or time.perf_counter() - began > allowed
 
-            played = probe(env, MOST_STEPS, enough)
-        except NonFiniteError as error:
-            raise InputError(f"env: {error}") from None
+        played = probe(env, MOST_STEPS, enough)
         rate = len(played.reward) / (time.perf_counter() - began)
         pay = pay_for_teams(env, first, DEFAULT_STEPS)
         if played.paid_late.any():
