@@ -3,18 +3,20 @@
 A family adds to FreshSettings or ReplaySettings, and an algorithm to its family's.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field
 
+from marl_rllib.algorithms.buffer_needs import BufferNeeds
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.networks.layers import MemoryKind
 from marl_rllib.policy.settings import PolicySettings
 from marl_rllib.settings import Count, Fraction, LearningRate, Natural, Positive, Rate, Settings
 
 DEFAULT_REPLAY_STEPS = 200_000
-MOST_UPDATES = 10**7  # between two collections: hours in which nothing is logged or saved
+MOST_UPDATES = 10**7  # between two collections, since nothing is logged or saved meanwhile
 Epochs = Annotated[Count, Field(le=MOST_UPDATES)]
 UpdateInterval = Annotated[Positive, Field(ge=1 / MOST_UPDATES)]
 Reward = Literal["auto", "own", "team_mean", "team_sum"]
@@ -103,6 +105,10 @@ class MethodSettings(PolicySettings):
     def target_steps(self) -> TargetSteps:
         return TargetSteps(0.0)
 
+    def buffer_needs(self) -> BufferNeeds:
+        """Of settings that `for_run` has filled in."""
+        raise NotImplementedError
+
     def agents_per_row(self, spec: EnvSpec) -> int:
         """In a minibatch."""
         sampled = self.batch_agents if isinstance(self, SampledAgents) else None
@@ -121,21 +127,18 @@ class MethodSettings(PolicySettings):
 
     def warnings_for(self, steps: int) -> Iterator[str]:
         """What is allowed in a run of `steps`, but probably not meant."""
-        given = vars(self)
+        given, fields = vars(self), type(self).model_fields
         for name, (switch, position) in _ONLY_WITH.items():
-            changed = name in given and given[name] not in (
-                None,
-                type(self).model_fields[name].default,
-            )
+            changed = name in given and given[name] not in (None, fields[name].default)
             if changed and given.get(switch, position) != position:
                 yield f"{name} has no effect unless {switch} is {position}."
         if self.communication_kwargs and ":" not in self.communication:
             yield "communication_kwargs has no effect unless communication is your own class."
-        heads = type(self).model_fields["attention_heads"].default
+        heads = fields["attention_heads"].default
         if self.attention_heads != heads and not self.attending_widths():
             yield "attention_heads has no effect, since nothing uses attention."
         rates = [given[name] for name in ("lr", "critic_lr") if name in given]
-        decays = self.lr_final_fraction != type(self).model_fields["lr_final_fraction"].default
+        decays = self.lr_final_fraction != fields["lr_final_fraction"].default
         if decays and not any(isinstance(each, float) for each in rates):
             yield "lr_final_fraction has no effect on a rate that has its own schedule."
 
@@ -143,7 +146,7 @@ class MethodSettings(PolicySettings):
 class FreshSettings(MethodSettings):
     """The settings of an on-policy algorithm, which learns from each batch and then drops it."""
 
-    # A null batch_steps is the largest that leaves the run so many batches.
+    # The default batch_steps is at most the first, and leaves the run at least the second.
     largest_batch: ClassVar[int] = 3_200
     fewest_batches: ClassVar[int] = 30
 
@@ -160,6 +163,15 @@ class FreshSettings(MethodSettings):
         size = self.batch_steps or min(max(steps // self.fewest_batches, 1), largest)
         return super().for_run(steps, time_limit, spec).model_copy(update={"batch_steps": size})
 
+    def buffer_needs(self) -> BufferNeeds:
+        assert self.batch_steps
+        return BufferNeeds(
+            batch_steps=self.batch_steps,
+            interval=self.batch_steps,
+            epochs=self.epochs,
+            minibatches=self.minibatches,
+        )
+
     def warnings_for(self, steps: int) -> Iterator[str]:
         yield from super().warnings_for(steps)
         if (self.batch_steps or 0) > steps:
@@ -171,8 +183,8 @@ class FreshSettings(MethodSettings):
 class ReplaySettings(TargetSettings, MethodSettings):
     """The settings of an algorithm that learns from a replay buffer, with target networks."""
 
-    longest_interval: ClassVar[float] = 200.0  # the most that a null steps_per_update becomes
-    largest_batch: ClassVar[int] = 800  # and a null batch_steps
+    longest_interval: ClassVar[float] = 200.0  # the largest default steps_per_update
+    largest_batch: ClassVar[int] = 800  # the largest default batch_steps
 
     warmup_steps: Natural | None = None
     """Environment steps before the first update. By default, it is 2% of the run, at most
@@ -202,6 +214,16 @@ class ReplaySettings(TargetSettings, MethodSettings):
         size = self.batch_steps or min(self.largest_batch, self._steps_within(2**20, spec))
         chosen = {"warmup_steps": warmup, "steps_per_update": interval, "batch_steps": size}
         return super().for_run(steps, time_limit, spec).model_copy(update=chosen)
+
+    def buffer_needs(self) -> BufferNeeds:
+        assert self.batch_steps and self.steps_per_update
+        return BufferNeeds(
+            batch_steps=self.batch_steps,
+            interval=self.steps_per_update,
+            replay_steps=self.replay_steps or DEFAULT_REPLAY_STEPS,
+            replay_bytes=math.inf if self.replay_steps else self.replay_gib * 2**30,
+            half_images=self.replay_half_images,
+        )
 
     def warnings_for(self, steps: int) -> Iterator[str]:
         yield from super().warnings_for(steps)

@@ -9,8 +9,6 @@ import torch
 from torch import Tensor
 
 from marl_rllib.algorithms.settings import (
-    DEFAULT_REPLAY_STEPS,
-    FreshSettings,
     MethodSettings,
     ReplaySettings,
 )
@@ -27,12 +25,11 @@ DRAWN_VALUES = 2**19  # observed ones, in the minibatches that replay gives at o
 
 
 class Buffer(ABC):
-    updates_per_batch = 1  # for each that is prepared
-
     def __init__(
         self, settings: MethodSettings, plan: Plan, team: str, generator: torch.Generator
     ) -> None:
         self._plan, self._team, self._generator = plan, team, generator
+        self.needs = settings.buffer_needs()
         spec = plan.teams[team].spec
         self._population, self._agents = spec.size, settings.agents_per_row(spec)
         self._samples_agents = self._agents < self._population
@@ -67,8 +64,8 @@ class ReplayBuffer(Buffer):
     ) -> None:
         super().__init__(settings, plan, team, generator)
         self._settings = settings
-        assert settings.warmup_steps is not None and settings.steps_per_update  # by for_run()
-        self._warmup, self._interval = settings.warmup_steps, settings.steps_per_update
+        assert settings.warmup_steps is not None  # by for_run()
+        self._warmup = settings.warmup_steps
         # Another team's recurrent policy needs whole rows too, to say what it would do next.
         watched = (plan.teams[other].blueprint for other in plan.watched_by(team))
         recurrent = any(each and each.settings.memory != "none" for each in watched)
@@ -101,34 +98,25 @@ class ReplayBuffer(Buffer):
         """All its rows are back."""
         self._refilled_at = self._saved_refill
 
-    def _rows_for(self, steps: int) -> int:
-        return math.ceil(steps / self._plan.row_steps)
-
     def _allocate(self, like: Batch) -> Replay:
         settings, steps = self._settings, self._plan.row_length
         specs = [self._plan.teams[n].spec for n in (self._team, *self._plan.watched_by(self._team))]
         like = narrowed(map_tensors(lambda tensor: tensor[:1], like), specs, settings)
-        rows = self._rows_for(settings.replay_steps or DEFAULT_REPLAY_STEPS)
-        if settings.replay_steps is None:
-            rows = int(min(rows, settings.replay_gib * 2**30 / Replay.bytes_per_row(like, steps)))
+        rows = self.needs.replay_rows(self._plan.row_steps, Replay.bytes_per_row(like, steps))
         return Replay(like, max(rows // replicas.count, 1), steps, self._generator)
 
     def _due(self, env_steps: int) -> int:
-        return int(max(env_steps - self._warmup, 0) / self._interval)
+        return int(max(env_steps - self._warmup, 0) / self.needs.interval)
 
     def batches(self, fresh: Batch, span: range) -> Iterator[Batch]:
         fresh = fresh.with_team_reward() if self._samples_agents else fresh
         self.replay = replay = self.replay or self._allocate(fresh)
         replay.add(fresh)
-        size, agents = (
-            self._settings.batch_steps,
-            self._draw_agents if self._samples_agents else None,
-        )
-        assert size  # by for_run()
-        size = math.ceil(size / replicas.count)
+        agents = self._draw_agents if self._samples_agents else None
+        size = math.ceil(self.needs.batch_steps / replicas.count)
         due = self._due(span.stop) - self._due(max(span.start, self._refilled_at))
         draw = replay.sample_rows if self._whole_rows else replay.sample_steps
-        rows = self._rows_for(size) if self._whole_rows else size
+        rows = math.ceil(size / self._plan.row_steps) if self._whole_rows else size
         # Small minibatches are drawn several at a time, which takes the operations of one.
         values = size * self._agents * max(fresh.obs.shape[-1], 1)
         most = 1 if agents else max(DRAWN_VALUES // values, 1)
@@ -140,12 +128,8 @@ class ReplayBuffer(Buffer):
 class FreshBuffer(Buffer):
     """Gathers a batch from one policy, passes over it in shuffled minibatches, and drops it."""
 
-    def __init__(
-        self, settings: FreshSettings, plan: Plan, team: str, generator: torch.Generator
-    ) -> None:
-        super().__init__(settings, plan, team, generator)
-        self._settings = settings
-        self.updates_per_batch = settings.epochs * settings.minibatches
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
         self._gathered: list[Batch] = []
         self._steps = 0
 
@@ -153,14 +137,14 @@ class FreshBuffer(Buffer):
         self._gathered.append(self._of_some_agents(fresh) if self._samples_agents else fresh)
         # Episodes' ends count too, so that every batch has the same number of collections.
         self._steps += max(len(span), self._plan.collection_steps)
-        if self._steps < (self._settings.batch_steps or 0):
+        if self._steps < self.needs.batch_steps:
             return
         batch, self._gathered, self._steps = join(self._gathered), [], 0
         yield batch
 
     def minibatches(self, batch: Batch) -> Iterator[Batch]:
-        parts = min(self._settings.minibatches, replicas.fewest(batch.rows, batch.valid.device))
-        for _ in range(self._settings.epochs):
+        parts = min(self.needs.minibatches, replicas.fewest(batch.rows, batch.valid.device))
+        for _ in range(self.needs.epochs):
             order = torch.randperm(batch.rows, generator=self._generator, device=batch.valid.device)
             yield from map(batch.take, order.tensor_split(parts)) if parts > 1 else [batch]
 
@@ -179,10 +163,6 @@ class FreshBuffer(Buffer):
         return fresh.with_team_reward().take_agents(rows, agents)
 
 
-def make_buffer(
-    settings: MethodSettings, plan: Plan, team: str, generator: torch.Generator
-) -> Buffer:
-    if isinstance(settings, ReplaySettings):
-        return ReplayBuffer(settings, plan, team, generator)
-    assert isinstance(settings, FreshSettings)
-    return FreshBuffer(settings, plan, team, generator)
+def make_buffer(settings: Any, plan: Plan, team: str, generator: torch.Generator) -> Buffer:
+    kind = FreshBuffer if settings.buffer_needs().on_policy else ReplayBuffer
+    return kind(settings, plan, team, generator)

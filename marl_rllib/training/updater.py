@@ -80,7 +80,7 @@ class Updater:
         self._prepare: Callable[[Batch], Batch] = method.prepare
         if type(method).prepare is not Method.prepare:
             # On a CPU, targets that serve several updates take too little time to repay compiling.
-            often = self.buffer.updates_per_batch < 4 or device.type != "cpu"
+            often = self.buffer.needs.updates_per_batch < 4 or device.type != "cpu"
             self._prepare = self._faster("targets", self._prepared) if often else self._prepared
         self._passes = cache(self._find_passes)
         self.before_update: list[Hook] = []
