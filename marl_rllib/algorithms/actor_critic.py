@@ -54,7 +54,7 @@ class ValueBaseline(Baseline):
         method = self.method
         recalled = method.critic.recall(method.critic_inputs(batch), batch)
         if recalled.requires_grad and not method.critic.sees_actions:
-            return self._judge(batch, recalled)[:, :-1]  # cutting first would copy it, twice
+            return self._judge(batch, recalled)[:, :-1]  # slicing the inputs would copy them
         actions = method.policy.taken(batch) if method.critic.sees_actions else None
         return self._judge(batch, recalled[:, :-1].contiguous(), actions)
 

@@ -67,7 +67,8 @@ class Phase:
     # Adjacent phases with the same shared pass take it once, with gradients, and their losses get
     # the batch that it gives. Each then moves its parameters down the sum of their losses.
     shared_pass: Callable[[Batch], Batch] | None = None
-    # Agents that learn in turn need one each, or the momentum of one would go on moving it.
+    # Agents that learn in turn need one each. With one for all, momentum would keep moving an
+    # agent's weights after its turn.
     optimizers: int = 1
 
 
@@ -100,7 +101,7 @@ class Method(nn.Module, ABC, Generic[S]):
     discrete: ClassVar[bool] = True
     continuous: ClassVar[bool] = False
     uses_state: ClassVar[bool] = False
-    central: ClassVar[bool] = False  # whether a value rests on more than one agent sees
+    central: ClassVar[bool] = False  # whether its critic sees more than a single agent does
     watches_others: ClassVar[bool] = False  # needs the other teams' rows, in Batch.others
     weighs_old_rows: ClassVar[bool] = False  # needs LOG_PROB in Batch.extras, if rows may be old
 

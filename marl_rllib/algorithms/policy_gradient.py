@@ -136,7 +136,7 @@ class PolicyGradient(Method[P]):
 
     def _bonus(self, env_steps: int, run_steps: int) -> float:
         if self.settings.entropy_bonus is None:
-            # Unlike a softmax's, a Gaussian's entropy has no ceiling, so it takes a lighter push.
+            # Unlike a softmax's, a Gaussian's entropy has no upper bound, so its bonus is smaller.
             return 0.005 if self.spec.continuous else 0.05
         return at(self.settings.entropy_bonus, env_steps, run_steps)
 

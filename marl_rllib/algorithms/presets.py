@@ -8,7 +8,7 @@ from pydantic import model_validator
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.settings import Schedule, Settings
 
-EPISODE_STEPS = 100  # taken for an episode's length, where it has no known limit
+EPISODE_STEPS = 100  # the assumed length of an episode that has no known limit
 
 
 # A preset's value may be a function of an episode's steps and the team's size.

@@ -24,7 +24,8 @@ from marl_rllib.policy.heads import TINY, Categorical, SquashedGaussian
 from marl_rllib.policy.team import Blueprint
 from marl_rllib.settings import Positive
 
-MOST_ASKED = 32  # with more actions, a central critic has an output for each after all
+# Up to so many actions, a central critic runs once for each. With more, it has an output for each.
+MOST_ASKED = 32
 
 
 class SACSettings(ActionCriticSettings, ReplaySettings):

@@ -30,7 +30,7 @@ def _ranges(leaf: Space) -> list[tuple[int, int]]:
         return [(int(leaf.start), int(leaf.n))]
     if isinstance(leaf, spaces.MultiDiscrete):
         return list(zip(leaf.start.ravel().tolist(), leaf.nvec.ravel().tolist(), strict=True))
-    return [(0, 2)] * spaces.flatdim(leaf) * isinstance(leaf, spaces.MultiBinary)
+    return [(0, 2)] * spaces.flatdim(leaf) if isinstance(leaf, spaces.MultiBinary) else []
 
 
 def _layout(codec: ActionCodec) -> tuple[list[_Entry], list[int]]:

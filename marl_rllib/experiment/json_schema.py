@@ -67,7 +67,8 @@ class _AsWritten(_Described):
         section = super().model_schema(schema)
         short = schema["cls"].from_shorthand.__qualname__ != Settings.from_shorthand.__qualname__
         section.pop("required", None)
-        return section | {"type": ["object", "null", *["string", "number"] * short]}
+        bare = ["string", "number"] if short else []
+        return section | {"type": ["object", "null", *bare]}
 
 
 def schema_of(model: type[Settings]) -> Schema:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -69,7 +70,8 @@ class AgentNetwork(PerAgent):
         acts and their neighbours, for communication.
         """
         x = x if self.encoder is None else self.encoder(x)
-        layers = [self.first, *[*self.body][1::2], *[self.head] * head]
+        hidden: list[Any] = [self.first, *list(self.body)[1::2]]
+        layers = [*hidden, self.head] if head else hidden
         usual = len(self.body) == self._depth and all(type(each) is Linear for each in layers)
         usual &= self.communication is None and not self._normed
         weights = [each.weight for each in layers] if usual else []  # a user may have added some
@@ -77,7 +79,7 @@ class AgentNetwork(PerAgent):
             biases = [each.bias for each in layers]
             if self.identity is not None:
                 biases[0] = biases[0] + self.identity
-            names = [self._name] * (len(layers) - head) + ["none"] * head
+            names = [self._name] * len(hidden) + (["none"] if head else [])
             return dense.dense(x, [*chain(*zip(weights, biases, strict=True))], names, wanted)
         x = self.first(x)
         if self.identity is not None:

@@ -33,8 +33,8 @@ class Cell(ABC):
     """Its output is the first W values of its memory."""
 
     gates: ClassVar[int]
-    memories: ClassVar[int]  # the memory is so many times W
-    extras: ClassVar[int] = 1  # and so is `extra`
+    memories: ClassVar[int]  # the size of the memory, in multiples of W
+    extras: ClassVar[int] = 1  # the size of `extra`, in multiples of W
 
     @abstractmethod
     def __call__(self, by_input: Tensor, by_memory: Tensor, memory: Tensor) -> Tensor:

@@ -17,8 +17,8 @@ from marl_rllib.networks.cells import tanh_
 from marl_rllib.torch_internals import reshaped
 
 LEAST_PRODUCTS = 4_000_000  # below this, a call through Python costs more than it saves
-LEAST_TRACED_PRODUCTS = 24_000_000  # and below this a compiler does better, bar with tanh
-LEAST_LEFT_OUT = 0.1  # the share of entries that repays picking the others out
+LEAST_TRACED_PRODUCTS = 24_000_000  # below this, compiled code is faster, except with tanh
+LEAST_LEFT_OUT = 0.1  # with a smaller share of unwanted entries, skipping them saves no time
 _threshold_backward = torch.ops.aten.threshold_backward.grad_input
 _tanh_backward = torch.ops.aten.tanh_backward.grad_input
 # Each function in place, and its gradient from that of its output, and the output.

@@ -97,7 +97,7 @@ class EntityEncoder(nn.Module):
         self.keys = nn.ModuleList(Linear(width, width, stack) for _ in entities.kinds)
         self.size = width * (1 + len(entities.kinds))
         self._counts = [1, *map(entities.count, entities.kinds)]
-        self.activations = sum(self._counts) * width * (4 + 8 * layers)  # left by an observation
+        self.activations = sum(self._counts) * width * (4 + 8 * layers)  # for one observation
 
     def forward(self, x: Tensor) -> Tensor:
         plain = self._entities.plain_values(x)

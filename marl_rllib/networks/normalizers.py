@@ -11,7 +11,7 @@ from marl_rllib.networks.per_agent import PerAgent
 LIMIT = 10.0  # no scaled input or reward is larger than this
 EPSILON = 1e-8  # the least variance, for a feature whose size is 1 or more
 TINY = 1e-37  # about the least variance that 32 bits hold
-UNKNOWN = 1e20  # a reward beyond any
+UNKNOWN = 1e20  # stands for an unknown bound on rewards
 
 
 class Standardizer(nn.Module):

@@ -102,7 +102,7 @@ class OwnCommunication(nn.Module):
         kind = imports.load(reference, "algorithm.communication")
         first = next(iter(parameters(kind).values()), None)
         named = first and first.kind in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD)
-        given = [width] * bool(named and first and first.name not in kwargs)
+        given = [width] if named and first and first.name not in kwargs else []
         self.own = _built(reference, "communication", kwargs, *given)
         with torch.no_grad():
             output = self.own(torch.zeros(3, 2, width), torch.ones(3, 2, dtype=torch.bool))

@@ -153,7 +153,7 @@ class Unrolled(torch.autograd.Function):
         narrow = device != "meta" and torch.is_autocast_enabled(device)
         cell = "fused gru" if cell == "gru" and device == "cuda" else cell
         context.kinds = cell, torch.get_autocast_dtype(device) if narrow else x.dtype
-        # It narrows its own products. Autocast would round the fused cell's memory too.
+        # It lowers the precision of its own products. Autocast would round the memory too.
         with torch.autocast(device, enabled=False) if narrow else nullcontext():
             output, *saved = torch.ops.marl_rllib.unroll(*context.kinds, x, memory, masks, weights)
         context.save_for_backward(*saved, *weights)

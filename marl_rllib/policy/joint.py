@@ -144,7 +144,7 @@ class JointPolicy:
             return joint
         joint = torch.zeros(*shape, self.spec.action_size, device=self.device)
         for team, action in actions.items():
-            action = self.policies[team].encode(action)  # a choice is its own highest entry
+            action = self.policies[team].encode(action)  # one-hot, so argmax gives it back
             joint[:, self.columns[team], : action.shape[-1]] = action
         return torch.addcmul(self._centre, joint, self._half_range).clamp_(self._low, self._high)
 

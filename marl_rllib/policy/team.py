@@ -332,7 +332,7 @@ class NetworkPolicy(TeamPolicy):
         Without the `dead` it is faster, and the outputs of agents that are not alive mean nothing.
         """
         inputs = self.inputs(batch) if inputs is None else inputs
-        wanted = None if dead or not self._usual_head else batch.alive  # it may look across agents
+        wanted = None if dead or not self._usual_head else batch.alive  # a user's head may read all
         if isinstance(self.network, OwnNetwork):
             wanted = batch.alive
         output: Tensor = (network or self.network)(

@@ -57,7 +57,7 @@ class Autoregressive(Head):
     def decode(self, encoded: Tensor, action: Tensor) -> Tensor:
         """Outputs [..., M, A] for the first M agents, from the `action`s of all but the last."""
         count, device = encoded.shape[-2], encoded.device
-        self.choice.exploration = self.exploration  # a move to a device parts them
+        self.choice.exploration = self.exploration  # moving to a device unties the two
         if not self._continuous:
             action = action.unsqueeze(-1) == torch.arange(self.choice.outputs, device=device)
         acted = encoded[..., :-1, -1:]

@@ -69,9 +69,8 @@ class Table:
 
     def _split(self, row: Sequence[Cell]) -> Iterator[object]:
         for name, cell in zip(self.columns, row, strict=True):
-            values = (
-                cell if isinstance(cell, Estimate) else [cell] * (1 + 2 * (name in self.estimates))
-            )
+            width = len(Estimate._fields) if name in self.estimates else 1
+            values = cell if isinstance(cell, Estimate) else [cell] * width
             for value in values:
                 if isinstance(value, str):  # a spreadsheet would run these as formulas
                     yield re.sub(r"^(?=[=+\-@])", "'", one_line(value))

@@ -40,7 +40,7 @@ def _move(source: Place, target: Place) -> None:
 
 def start_afresh(trial: Trial) -> list[str]:
     """Sets aside what an earlier start recorded, and says so."""
-    policies = [trial.policy_folder] * any(trial.policy_folder.glob("*.safetensors"))
+    policies = [trial.policy_folder] if any(trial.policy_folder.glob("*.safetensors")) else []
     if not (paths := [*policies, *trial.path.glob(METRICS)]):
         return []
     folder = set_aside(trial, *paths, *trial.path.glob("events.out.*"))

@@ -50,12 +50,12 @@ class ParticlePainter(Painter):
             canvas.disc(at, body.radius * unit, tint(colour, 0.7), INK if hit else colour)
         # Landmarks go on top, since the point is often to cover them.
         goal = int(env.goal[0]) if isinstance(env, GoalEnv) else None
+        others = AMBER if goal is None else GREY
         for index, at in enumerate(self._on_canvas(env.landmarks[0])):
             if env.landmark_radius is not None:
                 canvas.disc(at, env.landmark_radius * unit, GREY)
             else:
-                colour = AMBER if goal is None else GREEN if index == goal else GREY
-                canvas.disc(at, 0.06 * unit, colour, PAPER)
+                canvas.disc(at, 0.06 * unit, GREEN if index == goal else others, PAPER)
         if isinstance(env, SimpleSpeakerListener):
             x, y = paths[-1][0]
             word = "ABC"[int(env.said[0].argmax())] if action is not None else "..."

@@ -23,13 +23,14 @@ class JaxEnvOnGpu(JaxEnv):
     """
 
     is_pure = True
+    _following: Frame | None = None  # the starts that the last step brought, until they are used
 
     @property
     def tensors(self) -> dict[str, Any]:
         return {"_frame": self._frame}
 
     def _restarted(self, mask: Tensor) -> Frame:
-        following = vars(self).pop("_following", None) or self._starts(self.copies)
+        following, self._following = self._following or self._starts(self.copies), None
         return where(mask, following, self._frame)
 
     def _stepped(self, action: Tensor, metrics: tuple[str, ...]) -> Iterable[Tensor]:
