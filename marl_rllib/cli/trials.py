@@ -1,6 +1,7 @@
 """What `marl train` and `marl resume` share: running the trials, and saying how they ended."""
 
 import shlex
+import signal
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
@@ -218,7 +219,9 @@ def _print_ending(
         screen.print(f"  Train the best setting:  marl train {shlex.quote(str(run.path / BEST))}")
     if failed:
         screen.print("  Add --debug to train in one process, where breakpoints work.")
-    return 130 if interrupted else 1 if failed or unranked else 0
+    if interrupted:
+        return 128 + signal.SIGINT  # as a shell reports it
+    return 1 if failed or unranked else 0
 
 
 def _simulators_work(trials: "list[Trial]") -> str:

@@ -134,7 +134,8 @@ class TrainingProgress:
 
         def order(name: str) -> tuple[bool, float]:
             score = trials[name].get("objective")
-            rank = math.inf if score is None else -score if rising else score
+            sign = -1 if rising else 1
+            rank = math.inf if score is None else sign * score
             return trials[name]["state"] != "running", rank
 
         states = Counter(facts["state"] for facts in trials.values())
