@@ -45,7 +45,7 @@ class ValueBaseline(Baseline):
 
     for_each_action = False
 
-    def _judge(self, batch: Batch, recalled: Tensor, actions: Tensor | None = None) -> Tensor:
+    def _value_of(self, batch: Batch, recalled: Tensor, actions: Tensor | None = None) -> Tensor:
         seen = None if actions is None else self.method.critic_actions(actions)
         values: Tensor = self.method.critic(recalled, seen, batch.alive[:, : recalled.shape[1]])
         return values.squeeze(-1)
@@ -54,19 +54,19 @@ class ValueBaseline(Baseline):
         method = self.method
         recalled = method.critic.recall(method.critic_inputs(batch), batch)
         if recalled.requires_grad and not method.critic.sees_actions:
-            return self._judge(batch, recalled)[:, :-1]  # slicing the inputs would copy them
+            return self._value_of(batch, recalled)[:, :-1]  # slicing the inputs would copy them
         actions = method.policy.taken(batch) if method.critic.sees_actions else None
-        return self._judge(batch, recalled[:, :-1].contiguous(), actions)
+        return self._value_of(batch, recalled[:, :-1].contiguous(), actions)
 
     def estimate(self, batch: Batch, output: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         method, policy = self.method, self.method.policy
         recalled = method.critic.recall(method.critic_inputs(batch), batch)
         actions = method.joint_actions(batch, output) if method.critic.sees_actions else None
-        values = method.value_scaler.restore(self._judge(batch, recalled, actions))
+        values = method.value_scaler.restore(self._value_of(batch, recalled, actions))
         returns = method.returns(batch, values[:, 1:])
         if actions is None:
             return values[:, :-1], returns, returns - values[:, :-1]
         # A baseline must not depend on the action taken, so it is Q of a fresh draw.
         drawn = policy.encode(policy.head.sample(output, batch.legal, method.generator))
-        baseline = self._judge(batch, recalled, drawn * batch.acting[..., None])
+        baseline = self._value_of(batch, recalled, drawn * batch.acting[..., None])
         return values[:, :-1], returns, (values - method.value_scaler.restore(baseline))[:, :-1]

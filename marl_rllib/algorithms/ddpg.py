@@ -43,16 +43,15 @@ class DDPG(Method[D]):
         self.policy.shrink_outputs()
         if spec.turn_based:  # one-step targets must hold the rewards paid during each agent's wait
             self.columns = spec.size
-        self.judge = ActionCritics(self, others, self.critic_count)
-        self.other_normalizers, self.critics = self.judge.normalizers, self.judge.networks
+        self.q_values = ActionCritics(self, others, self.critic_count)
+        self.other_normalizers, self.critics = self.q_values.normalizers, self.q_values.networks
         self.add_target("actor", self.policy.network)
         self.add_target("critics", self.critics)
 
     @classmethod
     def blueprint(cls, settings: Any, spec: EnvSpec) -> Blueprint:
-        return Blueprint(
-            spec, settings, Deterministic.name if spec.continuous else Categorical.name
-        )
+        head = Deterministic if spec.continuous else Categorical
+        return Blueprint(spec, settings, head.name)
 
     def exploration(self, env_steps: int, run_steps: int) -> float:
         schedule = self.settings.noise if self.spec.continuous else self.settings.epsilon
@@ -67,7 +66,7 @@ class DDPG(Method[D]):
 
     def observe(self, batch: Batch) -> None:
         super().observe(batch)
-        self.judge.observe(batch)
+        self.q_values.observe(batch)
 
     def next_actions(self, batch: Batch) -> Tensor:
         """Each agent's, from its own target actor."""
@@ -83,8 +82,10 @@ class DDPG(Method[D]):
         return self.policy.head.best(output, legal)
 
     def prepare(self, batch: Batch) -> Batch:
-        batch = self.judge.prepare(batch, self.next_actions(batch))
-        next_q = self.judge(self.target["critics"], batch, batch.prepared["following"], after=True)
+        batch = self.q_values.prepare(batch, self.next_actions(batch))
+        next_q = self.q_values(
+            self.target["critics"], batch, batch.prepared["following"], after=True
+        )
         return self.with_targets(batch, torch.stack(next_q).amin(0)[..., 0])
 
     def with_targets(self, batch: Batch, next_q: Tensor) -> Batch:
@@ -94,7 +95,7 @@ class DDPG(Method[D]):
     def critic_loss(self, batch: Batch) -> Loss:
         """The one-step TD error (Lowe et al., 2017, eq. 6)."""
         fixed = batch.prepared
-        first, *twins = (q[..., 0] for q in self.judge(self.critics, batch, fixed["taken"]))
+        first, *twins = (q[..., 0] for q in self.q_values(self.critics, batch, fixed["taken"]))
         loss = self.value_loss(first, fixed["target"], fixed["counted"])
         for twin in twins:
             loss.entries = loss.entries + self.value_error(twin, fixed["target"])
@@ -112,7 +113,7 @@ class DDPG(Method[D]):
         else:
             scores = output + gumbel_like(output, self.generator)
             own = straight_through(scores, legal, self.settings.gumbel_temperature)
-        (q,) = self.judge([self.critics[0]], batch, self.judge.with_own(fixed["taken"], own))
+        (q,) = self.q_values([self.critics[0]], batch, self.q_values.with_own(fixed["taken"], own))
         penalty = (output.square() * legal).sum(-1) / legal.sum(-1).clamp(min=1)
         return q[..., 0], self.settings.logit_penalty * penalty
 

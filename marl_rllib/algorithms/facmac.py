@@ -57,7 +57,7 @@ class FACMAC(DDPG[FACMACSettings]):
     def critic_loss(self, batch: Batch) -> Loss:
         """The TD(λ) error of the team's value (eq. 6)."""
         fixed = batch.prepared
-        q = self.judge(self.critics, batch, fixed["taken"])[0][..., 0]
+        q = self.q_values(self.critics, batch, fixed["taken"])[0][..., 0]
         values = self.mixer(q * batch.acting[:, :-1], fixed["state"])
         return self.value_loss(values, fixed["target"], fixed["counted"], agent_values=q)
 

@@ -37,11 +37,8 @@ class MATD3(DDPG[MATD3Settings]):
         return [critic, replace(actor, period=self.settings.actor_period)]
 
     def target_action(self, output: Tensor, legal: Tensor) -> Tensor:
-        head, scale, limit = (
-            self.policy.head,
-            self.settings.target_noise,
-            self.settings.target_noise_clip,
-        )
+        head = self.policy.head
+        scale, limit = self.settings.target_noise, self.settings.target_noise_clip
         if not isinstance(head, Deterministic):
             scale = 1 if self.settings.sample_targets else scale
             return greedy(output + scale * gumbel_like(output, self.generator), legal)

@@ -252,9 +252,8 @@ class Method(nn.Module, ABC, Generic[S]):
         entries = self.value_error(values, targets)
         values = values.detach()
         if agent_values is None:  # a team's value is each of its agents'
-            agent_values = values.expand(
-                -1, -1, self.settings.agents_per_row(self.spec) if values.shape[2] == 1 else -1
-            )
+            agents = self.settings.agents_per_row(self.spec) if values.shape[2] == 1 else -1
+            agent_values = values.expand(-1, -1, agents)
         return Loss(
             entries=entries,
             mask=mask,

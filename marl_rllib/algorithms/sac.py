@@ -64,8 +64,8 @@ class SAC(Method[S]):
         self.columns = spec.size  # each agent's value holds its own entropy
         self._asks_each = self.central and not spec.continuous and spec.action_size <= MOST_ASKED
         outputs = 1 if spec.continuous or self._asks_each else spec.action_size
-        self.judge = ActionCritics(self, others, 2, outputs)
-        self.other_normalizers, self.critics = self.judge.normalizers, self.judge.networks
+        self.q_values = ActionCritics(self, others, 2, outputs)
+        self.other_normalizers, self.critics = self.q_values.normalizers, self.q_values.networks
         self.add_target("critics", self.critics)
         self.temperature = Temperature(settings, spec.size)
         usual = -1.0 if spec.continuous else 0.3
@@ -76,9 +76,8 @@ class SAC(Method[S]):
 
     @classmethod
     def blueprint(cls, settings: Any, spec: EnvSpec) -> Blueprint:
-        return Blueprint(
-            spec, settings, SquashedGaussian.name if spec.continuous else Categorical.name
-        )
+        head = SquashedGaussian if spec.continuous else Categorical
+        return Blueprint(spec, settings, head.name)
 
     def phases(self) -> Sequence[Phase]:
         settings, critics = self.settings, list(self.critics.parameters())
@@ -90,7 +89,7 @@ class SAC(Method[S]):
 
     def observe(self, batch: Batch) -> None:
         super().observe(batch)
-        self.judge.observe(batch)
+        self.q_values.observe(batch)
 
     def possible_values(self) -> tuple[Tensor, Tensor]:
         """Entropy adds at most 4 for each output, and a narrow Gaussian takes away about that."""
@@ -119,11 +118,13 @@ class SAC(Method[S]):
     ) -> list[Tensor]:
         """Each critic's Q [B, T, N, 1 or A] of each agent's `own` action, or of all of them."""
         joint = batch.prepared["following" if after else "taken"]
-        ask = self.judge.asker(critics, batch, after)
+        ask = self.q_values.asker(critics, batch, after)
         if not self._asks_each:
-            return ask(self.judge.with_own(joint, own * (present if self.spec.continuous else 0)))
+            return ask(
+                self.q_values.with_own(joint, own * (present if self.spec.continuous else 0))
+            )
         actions = torch.eye(self.spec.action_size, device=own.device)
-        answers = (ask(self.judge.with_own(joint, action * present)) for action in actions)
+        answers = (ask(self.q_values.with_own(joint, action * present)) for action in actions)
         return [torch.cat(each, -1) for each in zip(*answers, strict=True)]
 
     def _mean(self, q: Tensor, own: Tensor, present: Tensor) -> Tensor:
@@ -137,7 +138,7 @@ class SAC(Method[S]):
         (own, entropy), alive = self._policy(batch, slice(1, None)), batch.alive[:, 1:, :, None]
         choosing = batch.choosing(self.central)[:, 1:, :, None]
         following = own * choosing if self.spec.continuous else self.next_actions(batch)
-        batch, steps = self.judge.prepare(batch, following), self.transitions(batch)
+        batch, steps = self.q_values.prepare(batch, following), self.transitions(batch)
         q = torch.minimum(*self._q(self.target["critics"], batch, own, alive, after=True))
         value = self._mean(q, own, alive) + self.temperature().exp() * entropy * alive[..., 0]
         return batch.with_prepared(target=lambda_returns(steps, value, 0), counted=steps.mask)
@@ -145,7 +146,7 @@ class SAC(Method[S]):
     def critic_loss(self, batch: Batch) -> Loss:
         fixed, own, acting = batch.prepared, self.policy.taken(batch), batch.acting[:, :-1, :, None]
         if self._asks_each:
-            first, twin = (q[..., 0] for q in self.judge(self.critics, batch, fixed["taken"]))
+            first, twin = (q[..., 0] for q in self.q_values(self.critics, batch, fixed["taken"]))
         else:
             tables = self._q(self.critics, batch, own, acting)
             first, twin = (self._mean(q, own, acting) for q in tables)

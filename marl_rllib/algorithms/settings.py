@@ -39,6 +39,9 @@ class SampledAgents(Settings):
     """Agents that each row of a minibatch samples from a larger team. With null, all of them are
     used."""
 
+    def _most_agents(self) -> int | None:
+        return self.batch_agents
+
 
 class TargetSteps(NamedTuple):
     """Target networks move `rate` of the way after each update, or each period-th."""
@@ -109,9 +112,12 @@ class MethodSettings(PolicySettings):
         """Of settings that `for_run` has filled in."""
         raise NotImplementedError
 
+    def _most_agents(self) -> int | None:
+        return None
+
     def agents_per_row(self, spec: EnvSpec) -> int:
         """In a minibatch."""
-        sampled = self.batch_agents if isinstance(self, SampledAgents) else None
+        sampled = self._most_agents()
         return min(sampled, spec.size) if sampled and self.communication == "none" else spec.size
 
     def _steps_within(self, values: int, spec: EnvSpec) -> int:
