@@ -204,12 +204,14 @@ class Game:
 
     def _examine(self, source: str, values: Tensor) -> None:
         sizes = values.abs()
-        for copy, agent, entry in (~(sizes < TOO_LARGE)).nonzero()[:1].tolist():
+        if (faulty := ~(sizes < TOO_LARGE)).any():
+            copy, agent, entry = faulty.nonzero()[0].tolist()
             value, whose = values[copy, agent, entry], self._whose(source, agent, entry)
             what = f"too large a value ({value:.3g}) as the" if value.isfinite() else "a non-finite"
-            when = f", at step {int(self._lengths[copy])} of an episode" * self._on_cpu
+            when = f", at step {int(self._lengths[copy])} of an episode" if self._on_cpu else ""
             raise NonFiniteError(f"The environment gave {what} {whose}{when}, in copy {copy}.")
-        for agent, entry in (sizes >= self._limits[source]).any(0).nonzero()[:1].tolist():
+        if (huge := (sizes >= self._limits[source]).any(0)).any():
+            agent, entry = huge.nonzero()[0].tolist()
             self._limits[source] = TOO_LARGE
             warn_once(
                 f"The environment gave {HUGE:g} or more as the {self._whose(source, agent, entry)}"

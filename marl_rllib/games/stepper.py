@@ -23,13 +23,15 @@ def traceable(env: BatchedEnv) -> FixedLengthEnv | None:
 class Stepper:
     def __init__(self, env: BatchedEnv, policy: JointPolicy) -> None:
         self._env, self._policy = env, policy
+        # The functions as written, which speed_up() replaces with compiled ones.
+        self.act, self.step, self.reset = self._act, self._step, self._reset
 
-    def act(self, observations: Observations, explore: bool) -> tuple[dict[str, Tensor], Tensor]:
+    def _act(self, observations: Observations, explore: bool) -> tuple[dict[str, Tensor], Tensor]:
         """Each team's actions, and the same as the environment takes them."""
         actions = self._policy.act(observations, explore)
         return actions, self._policy.for_env(actions)
 
-    def step(
+    def _step(
         self, observations: Observations, explore: bool
     ) -> tuple[dict[str, Tensor], Step, Observations]:
         actions, joint = self.act(observations, explore)
@@ -46,7 +48,7 @@ class Stepper:
         step = self._env.step_only(joint, mask)
         return actions, step, self._policy.by_team(step.observation)
 
-    def reset(self, mask: Tensor | None) -> tuple[Observation, Observations]:
+    def _reset(self, mask: Tensor | None) -> tuple[Observation, Observations]:
         self._policy.reset(mask)
         observation = self._env.reset(mask)
         return observation, self._policy.by_team(observation)
@@ -82,8 +84,8 @@ class Stepper:
             return call
 
         if built_in is None:
-            vars(self)["act"] = compiled("The policy", self.act, True)
+            self.act = compiled("The policy", self._act, True)
             return
-        vars(self)["step"] = compiled("The environment's step", self.step, True)
-        if env.device.type != "cpu":  # there, every step resets under a mask
-            vars(self)["reset"] = compiled("The environment's reset", self.reset)
+        self.step = compiled("The environment's step", self._step, True)
+        if env.device.type != "cpu":  # on a GPU, every step resets under a mask
+            self.reset = compiled("The environment's reset", self._reset)

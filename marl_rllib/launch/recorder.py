@@ -93,7 +93,7 @@ class Recorder:
             if is_best or not self._algorithm.plan.has_fixed_opponents:
                 self._best = new
                 names.append("best")
-        wait = SECONDS_BETWEEN_UPLOADS * isinstance(self._trial.path, RemotePath)
+        wait = SECONDS_BETWEEN_UPLOADS if isinstance(self._trial.path, RemotePath) else 0
         if score is not None or time.monotonic() - self._flushed >= wait:
             self.flush(names, score)
 

@@ -9,7 +9,7 @@ import psutil
 
 from marl_rllib.algorithms.attention_critic import AttentionCritic
 from marl_rllib.algorithms.method import Method
-from marl_rllib.algorithms.settings import DEFAULT_REPLAY_STEPS, FreshSettings, ReplaySettings
+from marl_rllib.algorithms.settings import MethodSettings
 from marl_rllib.errors import InputError
 from marl_rllib.networks.communication import Graph
 from marl_rllib.networks.entities import EntityEncoder
@@ -29,7 +29,7 @@ _REMEDIES = {
 }
 
 
-def step_bytes(team: Team, agents: int, replay: ReplaySettings | None = None) -> int:
+def step_bytes(team: Team, agents: int, replay: MethodSettings | None = None) -> int:
     """One step of so many of a team's agents, as collected or as `replay` stores it."""
     spec, blueprint = team.spec, team.blueprint
     size = {"obs": 4, "state": 4, "last_action": 4, "action": 4 if spec.continuous else 8}
@@ -64,7 +64,8 @@ def estimate(plan: Plan) -> dict[str, float]:
 def _learner(plan: Plan, name: str, frames: int) -> dict[str, float]:
     team = plan.teams[name]
     settings, watched = team.settings, [plan.teams[other] for other in plan.watched_by(name)]
-    assert isinstance(settings, ReplaySettings | FreshSettings) and settings.batch_steps
+    assert settings
+    buffer = settings.buffer_needs()
     method = team.sketch_method([each.spec for each in watched])
     # Trained weights come with a gradient, two moments, and a copy to act with or to save.
     networks = sum(each.nbytes * (5 if each.requires_grad else 1) for each in method.parameters())
@@ -84,19 +85,17 @@ def _learner(plan: Plan, name: str, frames: int) -> dict[str, float]:
             )
     agents = settings.agents_per_row(team.spec)
     step = step_bytes(team, agents) + sum(step_bytes(each, each.spec.size) for each in watched)
-    steps, value_bytes = settings.batch_steps, 8.0  # a value and its gradient
-    if isinstance(settings, FreshSettings):
+    steps, value_bytes = buffer.batch_steps, 8.0  # a value and its gradient
+    if buffer.on_policy:
         steps = max(steps, plan.collection_steps) * plan.row_length // plan.row_steps
-        value_bytes = max(value_bytes / settings.minibatches, 2)  # or the whole, without gradients
+        value_bytes = max(value_bytes / buffer.minibatches, 2)  # or the whole, without gradients
     needs = {
         "networks": float(networks),
         "minibatch": steps * (3 * step + value_bytes * agents * activations),
     }
-    if isinstance(settings, ReplaySettings):
+    if buffer.replay_steps:
         row = frames * sum(step_bytes(each, each.spec.size, settings) for each in (team, *watched))
-        replay = row * (settings.replay_steps or DEFAULT_REPLAY_STEPS) / plan.row_steps
-        budget = replay if settings.replay_steps else settings.replay_gib * GIB
-        needs["replay"] = max(min(replay, budget), row)
+        needs["replay"] = row * max(buffer.replay_rows(plan.row_steps, row), 1)
     return needs
 
 

@@ -2,7 +2,7 @@
 
 import math
 
-from marl_rllib.algorithms.settings import MOST_UPDATES, FreshSettings, ReplaySettings
+from marl_rllib.algorithms.settings import MOST_UPDATES
 from marl_rllib.errors import InputError
 from marl_rllib.planning.footprint import GIB, machine_bytes
 from marl_rllib.planning.plan import Plan
@@ -37,12 +37,11 @@ def require_feasible(plan: Plan, resources: Resources) -> None:
 
 
 def _updates_in_a_row(plan: Plan, team: str) -> tuple[float, str]:
-    settings, collected = plan.teams[team].settings, plan.collection_steps
-    if isinstance(settings, FreshSettings):
-        rows = collected // plan.row_steps * math.ceil((settings.batch_steps or 1) / collected)
-        return settings.epochs * min(settings.minibatches, rows), "Lower algorithm.epochs"
-    assert isinstance(settings, ReplaySettings) and settings.steps_per_update
-    return collected / settings.steps_per_update, "Raise algorithm.steps_per_update"
+    buffer, collected = plan.teams[team].buffer_needs, plan.collection_steps
+    if not buffer.on_policy:
+        return collected / buffer.interval, "Raise algorithm.steps_per_update"
+    rows = collected // plan.row_steps * math.ceil(buffer.batch_steps / collected)
+    return buffer.epochs * min(buffer.minibatches, rows), "Lower algorithm.epochs"
 
 
 def require_local_room(plan: Plan, resources: Resources, trials: int) -> None:
@@ -50,9 +49,10 @@ def require_local_room(plan: Plan, resources: Resources, trials: int) -> None:
     workers = trials * (1 + resources.env_runners + resources.learners)
     copies = trials * plan.processes
     if (needed := workers * WORKER_BYTES + copies * COPY_BYTES) > machine_bytes():
+        envs = ", resources.envs" if copies else ""
         raise InputError(
             f"This starts {workers + copies:,} processes, which need at least {needed / GIB:,.0f} "
             f"GiB of memory, and this machine has {machine_bytes() / GIB:,.0f}. Lower "
-            f"resources.env_runners{', resources.envs' * bool(copies)} or tune.concurrency, or "
+            f"resources.env_runners{envs} or tune.concurrency, or "
             "name a cluster with --address."
         )

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from marl_rllib.algorithms.settings import FreshSettings
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.planning.findings import Findings
@@ -70,8 +69,8 @@ def choose_rollout(
 
 def _smallest_fresh_batch(teams: Mapping[str, Team]) -> int | None:
     """A collection is no larger, so that each on-policy team keeps its own pace."""
-    fresh = (team.settings for team in teams.values() if isinstance(team.settings, FreshSettings))
-    return min((each.batch_steps for each in fresh if each.batch_steps), default=None)
+    buffers = (team.buffer_needs for team in teams.values() if team.settings)
+    return min((each.batch_steps for each in buffers if each.on_policy), default=None)
 
 
 def _fewest_copies(trial: TrialSettings) -> int:
@@ -146,7 +145,7 @@ def burn_in(asked: int | None, teams: Mapping[str, Team]) -> int:
     if asked is not None:
         return asked
     fresh = [
-        isinstance(each, FreshSettings) and getattr(each, "critic_memory", "none") == "none"
+        each.buffer_needs().on_policy and getattr(each, "critic_memory", "none") == "none"
         for each in (team.settings for team in teams.values())
         if each and each.memories
     ]

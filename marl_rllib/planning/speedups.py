@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from marl_rllib.algorithms.registry import ALGORITHMS
-from marl_rllib.algorithms.settings import FreshSettings, ReplaySettings
 from marl_rllib.compiling.compiled import Speedups
 from marl_rllib.planning.settings import TrialSettings
 from marl_rllib.planning.teams import Team
@@ -39,8 +38,4 @@ def speedups(
 
 
 def _steps_per_update(team: Team) -> float:
-    settings = team.settings
-    assert isinstance(settings, FreshSettings | ReplaySettings) and settings.batch_steps
-    if isinstance(settings, FreshSettings):
-        return settings.batch_steps / (settings.epochs * settings.minibatches)
-    return settings.steps_per_update or 1
+    return team.buffer_needs.interval / team.buffer_needs.updates_per_batch

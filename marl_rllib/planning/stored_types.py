@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from marl_rllib.algorithms.settings import ReplaySettings
+from marl_rllib.algorithms.settings import MethodSettings
 from marl_rllib.data.batch import Batch
 from marl_rllib.data.replay import LARGEST_HALVED
 from marl_rllib.envs.spaces.gymnasium_spaces import Space, leaves
@@ -15,9 +15,9 @@ from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.networks.images import find_images
 
 
-def stored_types(spec: EnvSpec, settings: ReplaySettings) -> dict[str, torch.dtype]:
+def stored_types(spec: EnvSpec, settings: MethodSettings) -> dict[str, torch.dtype]:
     """By the name of the Batch's field."""
-    halve = settings.replay_half_images
+    halve = settings.buffer_needs().half_images
     obs = _narrowest((codec.space for codec in dict.fromkeys(spec.observation_codecs)), halve)
     state = torch.float32 if spec.state_space is None else _narrowest([spec.state_space], halve)
     if settings.normalize_observations == "precise":
@@ -29,7 +29,7 @@ def stored_types(spec: EnvSpec, settings: ReplaySettings) -> dict[str, torch.dty
     return types | {"action": action, "last_action": torch.uint8}
 
 
-def narrowed(batch: Batch, specs: Sequence[EnvSpec], settings: ReplaySettings) -> Batch:
+def narrowed(batch: Batch, specs: Sequence[EnvSpec], settings: MethodSettings) -> Batch:
     """`specs` are the team's, and then those of `batch.others`."""
     types = stored_types(specs[0], settings)
     others = zip(batch.others, specs[1:], strict=True)

@@ -35,7 +35,8 @@ def survey(env: BatchedEnv, settings: EnvSettings) -> tuple[Probe, bool]:
     reseeds = env.is_users_own and _needs_reseeding(env, env.in_python and settings.reseed is None)
     played = probe(env)
     bounds = torch.stack(env.spec.action_bounds()).abs()
-    for _, agent, _ in (bounds.isfinite() & (bounds >= WIDE_BOUND)).nonzero()[:1].tolist():
+    if (wide := bounds.isfinite() & (bounds >= WIDE_BOUND)).any():
+        _, agent, _ = wide.nonzero()[0].tolist()
         warn_once(
             f"Agent {env.spec.agents[agent]!r} has an action with a bound of {WIDE_BOUND:g} or "
             "more, and its policy spans that whole range. If it means no limit, make it infinite."

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from marl_rllib.algorithms.buffer_needs import BufferNeeds
 from marl_rllib.algorithms.method import Method
 from marl_rllib.algorithms.registry import ALGORITHMS, method_class, short_name
 from marl_rllib.algorithms.settings import MethodSettings
@@ -50,6 +51,11 @@ class Team:
     @property
     def method_class(self) -> type[Method[Any]]:
         return method_class(str(self.algorithm))
+
+    @property
+    def buffer_needs(self) -> BufferNeeds:
+        assert self.settings, "only a team with an algorithm has a buffer"
+        return self.settings.buffer_needs()
 
     @property
     def uses_state(self) -> bool:

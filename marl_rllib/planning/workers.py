@@ -8,7 +8,6 @@ import cloudpickle
 import psutil
 
 from marl_rllib.algorithms.registry import ALGORITHMS
-from marl_rllib.algorithms.settings import ReplaySettings
 from marl_rllib.envs.loading.pinned import Pinned
 from marl_rllib.errors import InputError
 from marl_rllib.planning.findings import Findings
@@ -64,9 +63,7 @@ def choose_workers(
 def _may_overlap(findings: Findings, teams: Mapping[str, Team]) -> bool:
     """Unasked, it costs no exact resume, and no method that would take old rows for fresh ones."""
     learning = [team for team in teams.values() if team.learns]
-    allows_lag = (
-        it.algorithm in ALGORITHMS or isinstance(it.settings, ReplaySettings) for it in learning
-    )
+    allows_lag = (it.algorithm in ALGORITHMS or not it.buffer_needs.on_policy for it in learning)
     plays_the_past = any(team.given.snapshots.probability for team in teams.values())
     return all(allows_lag) and not (findings.resumes_exactly or plays_the_past)
 

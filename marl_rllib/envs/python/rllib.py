@@ -94,7 +94,8 @@ class MultiAgent(Simulator):
         )
         # The end of all is a termination only for those that it is not a time limit for.
         terminated = flagged({**ended, ALL: False}, "terminations", everyone)
-        terminated += without(everyone, terminated, truncated) * bool(ended.get(ALL))
+        if ended.get(ALL):
+            terminated += without(everyone, terminated, truncated)
         self._playing = dict.fromkeys(without(everyone, terminated, truncated))
         goes_on = (
             ALL in ended and not ended[ALL] and not (isinstance(out, Mapping) and out.get(ALL))

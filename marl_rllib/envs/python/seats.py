@@ -21,8 +21,9 @@ class NoSeat(InputError):
 
 
 def pool_of(agent: Any, pools: Pools) -> str | None:
-    stem = prefix(str(agent))
-    return stem if stem in pools else ANY_NAME if ANY_NAME in pools else None
+    if (stem := prefix(str(agent))) in pools:
+        return stem
+    return ANY_NAME if ANY_NAME in pools else None
 
 
 def keeps_its_name(agent: Any, pools: Pools) -> bool:

@@ -157,7 +157,7 @@ def by_agent(value: Any, what: str, *orders: Collection[Any]) -> Mapping[Any, An
             return dict(zip(agents, each, strict=True))
     if orders and len(each) == 1:
         return dict.fromkeys(orders[-1], each[0])
-    either = ", or one value for all" * bool(orders)
+    either = ", or one value for all" if orders else ""
     raise InputError(f"the {what} must be a dict by agent{either} (got {value!r:.60})")
 
 
@@ -231,15 +231,17 @@ def spaces_of(env: Any, kind: str, agents: Sequence[Any]) -> list[Space]:
     single = from_gym(getattr(env, f"{kind}_space", None))
     # PettingZoo's own default method only warns, and reads the dict.
     own = callable(single) and getattr(single, "__module__", "") != "pettingzoo.utils.env"
-    many = None if own else getattr(env, f"{kind}_spaces", None)
+    many: Any = None if own else getattr(env, f"{kind}_spaces", None)
     if isinstance(single, Mapping) and not many and set(single) >= set(agents):
         many = single
-    if not (own or many or isinstance(single, gymnasium.Space)):
+    if not (own or many):
+        if isinstance(single, gymnasium.Space):
+            return [single] * len(agents)
         raise InputError(f"the environment has no {kind}_space(agent)")
     found = []
     for agent in agents:
         try:
-            found.append(single(agent) if own else many[agent] if many else single)
+            found.append(single(agent) if own else many[agent])
         except LookupError:
             raise InputError(f"agent {agent!r} has no {kind} space") from None
     return found
