@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from pydantic import ValidationError
+
 from marl_rllib.envs.faults import warn_once
 from marl_rllib.errors import InputError
 from marl_rllib.planning.rivalry import Pay, Rivalry, find_rivalry, opponents
@@ -45,7 +47,14 @@ def checked(team: Team, pay: Pay) -> Team:
 
 
 def _may_choose(team: Team) -> bool:
-    return bool(team.settings and team.settings.reward == "auto")
+    """Whether `reward` was left to us, and the other settings would allow `own`."""
+    if not team.settings or team.settings.reward != "auto":
+        return False
+    try:
+        team.settings.model_validate(dict(team.settings) | {"reward": "own"})
+    except ValidationError:
+        return False
+    return True
 
 
 def object_to(team: Team, rivalry: Rivalry | None) -> None:

@@ -55,7 +55,7 @@ def next_utility(settings, online, target, legal):
 
 
 def team_reward(settings, rewards):
-    return sum(rewards.tolist()) / (len(rewards) if settings.reward == "team_mean" else 1)
+    return sum(rewards.tolist()) / (1 if settings.reward == "team_sum" else len(rewards))
 
 
 def penalty(settings, error):

@@ -130,7 +130,7 @@ def test_a_policy_trained_on_the_twin_scores_on_mpe2_as_a_plain_loop_finds(
     result = json.loads(marl("evaluate", trained["run"], *arguments)[1])
     env, policy = simple_spread_v4.parallel_env(N=2, max_cycles=10), load_policy(trained["run"])
     returns = []
-    for seed in list(filter(None, seeds)):
+    for seed in list(filter(None, seeds))[-2:]:  # the earlier ones were a probe's
         observations, infos = env.reset(seed=seed)
         policy.reset()
         returns.append(0)

@@ -146,7 +146,7 @@ def test_a_simulator_that_allows_one_instance_gets_a_process_per_copy(tmp_path):
     assert made.plan.env.processes and made.batch().valid.sum() == 8
     assert len({file.name.split("-")[0] for file in tmp_path.glob("*.open")}) == 2
     made.collector.game.env.close()
-    assert len(list(tmp_path.glob("*.closed"))) == len(list(tmp_path.iterdir())) == 3
+    assert len(list(tmp_path.glob("*.closed"))) == len(list(tmp_path.iterdir())) == 4  # 2 probes
 
 
 def test_an_error_in_another_process_arrives_with_its_traceback(tmp_path):

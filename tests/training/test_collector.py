@@ -125,6 +125,7 @@ def test_the_gpus_way_of_stepping_collects_the_same_rows_and_finds_the_same_faul
     deferred.collector.game._on_cpu = False
     for _ in range(3):
         expected, found = usual.collector.collect(), deferred.collector.collect()
+        found.seconds = expected.seconds
         map_tensors(torch.testing.assert_close, vars(found), vars(expected))
     faulty = rig("qmix", Faulty, {"fault": "reward"}, trial={"rollout": {"steps": 400}})
     faulty.collector.game._on_cpu = False

@@ -121,6 +121,6 @@ def test_rows_that_the_current_policy_played_count_as_fresh_ones(algorithm, cont
     found = []
     for made, rows in ((fresh, batch), (told, with_extras)):
         torch.manual_seed(0)
-        found.append([loss.value for loss in losses(made.method, rows).values()])
+        found.append([loss.mean() for loss in losses(made.method, rows).values()])
     assert LOG_PROB in with_extras.extras
     torch.testing.assert_close(*found)

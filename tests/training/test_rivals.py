@@ -33,9 +33,9 @@ def members(made):
 def test_rivals_get_teams_of_their_own(rules):
     made = rig("mappo", env := contest(**rules))
     assert members(made) == [[agent] for agent in env.possible_agents]
-    assert "win_rate/bot_0" in return_metrics(made.collector.collect().episodes, made.plan) or (
-        rules.get("rounds")
-    )
+    while not len(episodes := made.collector.collect().episodes):
+        pass
+    assert "win_rate/bot_0" in return_metrics(episodes, made.plan)
 
 
 def test_partners_in_a_contest_stay_together():
@@ -52,8 +52,10 @@ def test_a_crowd_of_rivals_is_one_team_on_its_own_rewards():
     env = contest(possible_agents=[f"bot_{index}" for index in range(12)])
     plan = rig("mappo", env).plan
     assert plan.teams["team"].settings.reward == "own" and not plan.has_fixed_opponents
-    with pytest.raises(InputError, match="are rivals: their rewards always add up to the same"):
-        rig("qmix", env)
+    assert rig("pqn", env, mixer="none").plan.teams["team"].settings.reward == "own"
+    for algorithm in ("qmix", "pqn"):
+        with pytest.raises(InputError, match="are rivals: their rewards always add up to the same"):
+            rig(algorithm, env)
 
 
 def test_a_prize_for_a_sole_winner_is_not_pooled_unless_the_algorithm_must():
