@@ -45,13 +45,15 @@ def read_count(value: Any) -> Any:
     raise ValueError("should be a whole number, such as 500000, 500k or 2M")
 
 
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value] * (value is not None)
+def listed(value: Any) -> Any:
+    if value is None:
+        return []
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _numbers(value: Any) -> Any:
     """Reads 64,64 as a list. In a list's place, a comma never groups thousands."""
-    return re.split(r"[,\s]+", value.strip("[], ")) if isinstance(value, str) else _listed(value)
+    return re.split(r"[,\s]+", value.strip("[], ")) if isinstance(value, str) else listed(value)
 
 
 Natural = Annotated[int, Field(ge=0, le=10**15), BeforeValidator(read_count)]
@@ -61,7 +63,7 @@ Positive = Annotated[float, Field(gt=0), BeforeValidator(_number)]
 NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_number)]
 Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
 Rate = Annotated[float, Field(gt=0, le=1), BeforeValidator(_number)]
-OneOrMore = BeforeValidator(_listed)
+OneOrMore = BeforeValidator(listed)
 Numbers = BeforeValidator(_numbers)
 Widths = Annotated[tuple[Width, ...], Field(min_length=1, max_length=32), Numbers]
 

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from marl_rllib.envs.python.seats import ANY_NAME
 from marl_rllib.errors import unknown
-from marl_rllib.settings import Count, Fraction, Natural, OneOrMore, Positive, Settings
+from marl_rllib.settings import Count, Fraction, Natural, OneOrMore, Positive, Settings, listed
 
 # id: (where the class is, what it is). An id with hyphens is one of a family, which a module has.
 BUILT_IN = {
@@ -119,7 +119,9 @@ class EnvSettings(Settings):
     @field_validator("max_agents", mode="before", json_schema_input_type=dict[str, int] | int)
     @classmethod
     def _may_be_one_number(cls, value: Any) -> Any:
-        return value if isinstance(value, dict) else {} if value is None else {ANY_NAME: value}
+        if value is None:
+            return {}
+        return value if isinstance(value, dict) else {ANY_NAME: value}
 
     @field_validator(
         "entities",
@@ -190,8 +192,7 @@ class EnvSettings(Settings):
     def _may_be_a_list(cls, value: Any) -> Any:
         if isinstance(value, dict):
             return {str(key): str(how or "last").lower() for key, how in value.items()}
-        names = value if isinstance(value, list | tuple) else [value] * (value is not None)
-        return dict.fromkeys(map(str, names), "last")
+        return dict.fromkeys(map(str, listed(value)), "last")
 
     @field_validator("kwargs", mode="before")
     @classmethod
