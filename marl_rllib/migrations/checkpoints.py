@@ -69,5 +69,5 @@ def _runner_of_format_1(saved: bytes) -> bytes:
 
 def _record(name: str) -> type:
     """A dataclass that takes any fields, and is packed again as it was found."""
-    takes_any = {"__init__": lambda self, **fields: vars(self).update(fields)}
+    takes_any = {"__init__": lambda self, **fields: self.__dict__.update(fields)}
     return make_dataclass(name, [], init=False, namespace=takes_any)

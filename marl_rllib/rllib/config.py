@@ -209,8 +209,8 @@ class MARLConfig(AlgorithmConfig):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if isinstance(state["plan"], Mapping):  # from a runner's or a learner's checkpoint
-            state = vars(self.from_state(state | {"class": type(self)}))
-        vars(self).update(state)
+            state = self.from_state(state | {"class": type(self)}).__dict__
+        self.__dict__.update(state)
 
     def build_algo(self, *args: Any, **kwargs: Any) -> Any:
         self._validate_pickling()  # before RLlib copies the config

@@ -78,3 +78,13 @@ def test_a_sweeps_trials_are_placed_and_evaluated_as_they_were(
 
 def test_a_sweep_normalises_as_it_did():
     assert read_stored(SWEEP).fallbacks == {"normalize_observations": True}
+
+
+def test_the_sample_of_format_2_keeps_its_settings():
+    file = SAMPLES / "experiment-format-2.yaml"
+    found = yaml.safe_load(resolve(read_experiment(file))[0].to_yaml())
+    for key, stored in yaml.safe_load(file.read_text()).items():
+        if isinstance(stored, dict):  # which may have gained settings
+            assert stored.items() <= found[key].items()
+        else:
+            assert stored == found[key]

@@ -48,12 +48,13 @@ def test_a_restored_algorithm_keeps_its_automatic_choices(build, tmp_path, monke
     monkeypatch.setattr("marl_rllib.planning.rollout.BATCHED_COPIES", 7)
     restored = Algorithm.from_checkpoint(str(tmp_path / "saved"))
     restored.stop()
-    assert restored.plan.copies == saver.plan.copies != MAPPOConfig.make_plan(saver.config).copies
+    assert restored.plan.copies == saver.plan.copies != saver.config.make_plan().copies
 
 
 @pytest.mark.usefixtures("build")
 @pytest.mark.parametrize(
-    "sample", ["rllib-checkpoint-format-1/checkpoint", "release-0.2/rllib-qmix"]
+    "sample",
+    ["rllib-checkpoint-format-1/checkpoint", "release-0.2/rllib-qmix", "rllib-checkpoint-format-3"],
 )
 def test_a_module_and_a_learner_open_alone(sample):
     module = RLModule.from_checkpoint(str(SAMPLES / sample / MODULE))
@@ -62,6 +63,18 @@ def test_a_module_and_a_learner_open_alone(sample):
     for restored in (module, learner.module["team"]):
         state = restored.state_dict()
         assert all(state[key].equal(torch.as_tensor(each)) for key, each in saved.items())
+
+
+@pytest.mark.usefixtures("build")
+def test_the_sample_of_format_3_goes_on_as_it_did():
+    """It needs its replay buffer for that."""
+    algorithm = Algorithm.from_checkpoint(str(SAMPLES / "rllib-checkpoint-format-3"))
+    try:
+        *_, last = (algorithm.train() for _ in range(4))
+    finally:
+        algorithm.stop()
+    assert (last["env_steps"], last["training_iteration"]) == (220, 11)
+    assert last["loss/team/updates"] == 9
 
 
 def test_a_newer_checkpoint_is_refused():

@@ -1,0 +1,111 @@
+format: 2
+name: two_step-vdn
+env:
+  id: batched/two_step
+  kwargs: {}
+  wrappers: []
+  imports: []
+  python: null
+  metrics: {}
+  state: auto
+  processes: null
+  timeout: null
+  max_lost_fraction: 0.2
+  reseed: null
+  masks: []
+  win_by: auto
+  entities: {}
+  targets: null
+  max_entities: null
+  max_agents: {}
+algorithm:
+  name: vdn
+  encoder: auto
+  encoder_kwargs: {}
+  conv_channels:
+  - 16
+  - 16
+  attention_width: 32
+  attention_layers: 0
+  attention_heads: 4
+  activation: relu
+  normalize_observations: true
+  hidden:
+  - 64
+  - 64
+  layer_norm: false
+  memory: none
+  share_weights: true
+  agent_id: true
+  last_action: false
+  window: 1
+  communication: none
+  communication_kwargs: {}
+  max_neighbors: 8
+  gamma: 0.99
+  reward: team_mean
+  reward_scale: 1.0
+  normalize_rewards: true
+  time_limit: bootstrap
+  value_loss: mse
+  optimizer: adam
+  optimizer_eps: 1.0e-05
+  lr: 0.002
+  lr_final_fraction: 0.1
+  grad_clip: 10.0
+  target_update: soft
+  tau: 0.1
+  target_period: 200
+  warmup_steps: 8
+  steps_per_update: 16.0
+  batch_steps: 800
+  replay_steps: null
+  replay_gib: 1.5
+  replay_half_images: true
+  epsilon:
+    start: 1.0
+    end: 0.05
+    shape: linear
+    anneal_fraction: null
+    anneal_steps: null
+  double_q: true
+  td_lambda: 0.6
+  bound_targets: false
+  preset: null
+steps: 400
+seed:
+- 0
+teams: {}
+resources:
+  env_runners: 0
+  envs: 128
+  processes: 0
+  learners: 0
+  gpus: null
+  overlap: false
+  restarts: 10
+  memory_gib: null
+  compile: null
+  cuda_graphs: null
+  bf16: false
+rollout:
+  steps: 2
+  burn_in: 8
+evaluation:
+  every: 64
+  episodes: 8
+  max_share: null
+  max_episode_steps: null
+  sample: false
+  steps: null
+  env: {}
+tuned: true
+checkpoint:
+  keep: 20
+  minutes: 5.0
+  every: null
+  retain: 2
+  replay: null
+init_from: null
+wandb: null
+callbacks: []
