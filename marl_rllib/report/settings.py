@@ -97,7 +97,9 @@ def plain(value: Any) -> Any:
     if isinstance(value, enum.Enum):
         return value.name
     if isinstance(value, float):
-        return int(value) if value.is_integer() else value if math.isfinite(value) else str(value)
+        if not math.isfinite(value):
+            return str(value)
+        return int(value) if value.is_integer() else value
     return value if value is None or isinstance(value, int | str) else str(value)
 
 

@@ -214,7 +214,9 @@ def _reduction(record: Record, metric: str) -> str:
 
 
 def _player(team: TeamSettings) -> str:
-    return "random" if team.random else "frozen" if team.frozen else "learns"
+    if team.random:
+        return "random"
+    return "frozen" if team.frozen else "learns"
 
 
 def _of_method(record: Record, settings: Flat) -> Flat:

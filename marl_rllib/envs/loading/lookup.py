@@ -198,7 +198,8 @@ def _find_in_gymnasium(env_id: str) -> Registered:
     versions = [each for each in gym.registry if each.lower().rpartition("-v")[0] == stem]
     close = versions[-1] if versions else nearest(name, gym.registry)
     hint = f" Did you mean {env_id.removesuffix(name) + close!r}?" if close else ""
-    hint += " Name the package that registers it, as in gym:package:ID." * (not source)
+    if not source:
+        hint += " Name the package that registers it, as in gym:package:ID."
     raise InputError(f"Gymnasium knows no {name!r}.{hint}")
 
 

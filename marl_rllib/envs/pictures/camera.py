@@ -50,13 +50,9 @@ class Camera(BatchedEnv):
         self._env = env = _make_drawable(settings)
         self.spec, self.copies, self.device = env.spec, env.copies, env.device
         self._name, self._show, self._fresh = settings.name, show, True
-        own = (
-            env.envs[0]
-            if isinstance(env, PythonEnv)
-            else env.env
-            if isinstance(env, Guarded)
-            else env
-        )
+        own: Any = env.env if isinstance(env, Guarded) else env
+        if isinstance(env, PythonEnv):
+            own = env.envs[0]
         self._own, self._painter = own, _painter_for(own)
         metadata = getattr(own, "metadata", None)
         asked = metadata.get("render_fps") if isinstance(metadata, dict) else None
@@ -91,9 +87,8 @@ class Camera(BatchedEnv):
         except NotImplementedError:
             frame = None
         except Exception as error:
-            advice = " It draws in a window, so it needs a display." * (
-                "pyglet" in traceback.format_exc()
-            )
+            windowed = "pyglet" in traceback.format_exc()
+            advice = " It draws in a window, so it needs a display." if windowed else ""
             raise InputError(
                 f"{self._name} cannot be filmed: render() raised {described(error)}.{advice}"
             ) from error
