@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _CHANGEABLE = (
     "resources",
+    "env.python",
     "checkpoint",
     "wandb",
     "tune.concurrency",

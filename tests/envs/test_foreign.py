@@ -231,7 +231,7 @@ def test_every_command_works_with_a_bare_virtual_environment(tmp_path):
     )
     experiment = {"env": {"id": "lamps.py:Lamps", "python": "private-venv"}, "steps": 3_000}
     experiment["algorithm"] = {"name": "ippo", "hidden": [16], "lr": 0.01, "batch_steps": 200}
-    experiment["resources"] = {"envs": 2}
+    experiment["resources"] = {"envs": 2, "env_runners": 1}
     (tmp_path / "lamps.yaml").write_text(json.dumps(experiment))
 
     def marl(*arguments):
@@ -240,7 +240,9 @@ def test_every_command_works_with_a_bare_virtual_environment(tmp_path):
 
     assert json.loads(marl("check", "lamps.yaml", "--json"))["interface"] == "SMAC"
     marl("train", "lamps.yaml", "--out", "run")
-    marl("resume", "run", "--steps", "4000")
+    (tmp_path / "private-venv").rename(tmp_path / "private-venv-2")
+    marl("resume", "run", "--steps", "4000", "--set", "env.python=private-venv-2")
+    (tmp_path / "private-venv-2").rename(tmp_path / "private-venv")
     (team,) = json.loads(marl("evaluate", "run", "--episodes", "4", "--json"))["teams"].values()
     assert team["return"]["mean"] == 4  # random play earns 2
     marl("render", "run", "--out", "lamps.gif")

@@ -15,10 +15,11 @@ import pickle
 import random
 import signal
 import sys
+import time
 import traceback
 import warnings
 from collections import deque
-from collections.abc import Callable, Mapping, MappingView
+from collections.abc import Callable, KeysView, Mapping, ValuesView
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -69,10 +70,11 @@ def tagged_data(value: Any) -> Tagged:
         return kind, value.dtype.str, value.shape, value.tobytes()
     if isinstance(value, Mapping):
         return "plain", dict(value)
-    if isinstance(value, (list, deque, range, MappingView)):
+    if isinstance(value, (list, deque, range, KeysView, ValuesView)):
         return "plain", list(value)
     if isinstance(value, str):
         return "plain", str.__str__(value)
+    base: Any
     for base in (int, float, tuple, set):
         if isinstance(value, base):
             return "plain", base(value)
@@ -224,6 +226,9 @@ class Guest:
             importlib.import_module("numpy.random").seed(seed)
         if "torch" in sys.modules:
             sys.modules["torch"].default_generator.manual_seed(seed)
+
+    def cpu_seconds(self) -> float:
+        return time.process_time()
 
     def chance(self, env: Any) -> list[str]:
         """As Simulator.chance()."""

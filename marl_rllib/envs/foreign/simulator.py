@@ -1,5 +1,6 @@
 """A simulator whose environment is in another interpreter."""
 
+import time
 from collections.abc import Mapping
 from functools import wraps
 from typing import Any
@@ -42,6 +43,9 @@ class Foreign(Simulator):
 
     def chance(self) -> list[str]:
         return list(self._interpreter.ask("chance", self.env))
+
+    def cpu_seconds(self) -> float:
+        return time.process_time() + float(self._interpreter.ask("cpu_seconds"))
 
     def plays_on(self, actions: dict[Any, Any], steps: int) -> bool:
         return self._inner.plays_on(actions, steps)
