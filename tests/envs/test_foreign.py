@@ -27,7 +27,7 @@ from tests.support.paths import ROOT
 
 OLD = """
 import numpy as np
-from gymnasium import register, spaces
+from gymnasium import spaces
 
 class Old:
     '''With the interface of gym 0.21.'''
@@ -49,6 +49,20 @@ class Old:
 
     def render(self):
         return np.full((4, 6, 3), 7, np.uint8) if self.render_mode else None
+
+class Keyed(Old):
+    def reset(self):
+        return {"a": 0}, {"a": 1}
+
+class Wrapper:
+    def __init__(self, env):
+        self.unwrapped = env
+
+    def __getattr__(self, name):
+        return getattr(self.unwrapped, name)
+
+    def reset(self, **kwargs):
+        return self.unwrapped.reset(**kwargs)
 
 def scaled(env, by=1.0):
     step = env.step
@@ -164,7 +178,7 @@ def test_it_plays_as_in_our_own_interpreter(env_id, monkeypatch):
 
 
 def test_gyms_old_interface_is_understood_and_prints_go_to_stderr(old, capfd):
-    settings = there(f"{old}:Old", kwargs={"size": [3, 4]})
+    settings = there(f"{old}:Old", kwargs={"size": [3, 4]}, wrappers=f"{old}:Wrapper")
     with gathered_warnings() as warnings, closing(build_simulator(settings)) as simulator:
         assert simulator.reset(seed=5).observations["agent_1"].tolist() == [5, 1]
         outcome = simulator.step({"agent_0": 1, "agent_1": 0})
@@ -175,6 +189,11 @@ def test_gyms_old_interface_is_understood_and_prints_go_to_stderr(old, capfd):
     assert any("one `done`" in text for text in warnings)
     printed = capfd.readouterr()
     assert "a line" in printed.err and not printed.out
+
+
+def test_two_agents_observations_are_not_taken_for_observations_and_an_info(old):
+    with closing(build_simulator(there(f"{old}:Keyed"))) as simulator:
+        assert simulator.reset(None).observations == {"agent_0": {"a": 0}, "agent_1": {"a": 1}}
 
 
 def test_wrappers_and_a_config_take_effect(old):

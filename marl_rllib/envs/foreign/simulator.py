@@ -7,6 +7,8 @@ from typing import Any
 
 from marl_rllib.envs.faults import warn_once
 from marl_rllib.envs.foreign.interpreter import Interpreter
+from marl_rllib.envs.loading.arguments import parameters, takes_any_keyword
+from marl_rllib.envs.python.lists import Gymnasium
 from marl_rllib.envs.python.simulator import About, Outcome, Simulator
 from marl_rllib.envs.spaces.gymnasium_spaces import Space
 
@@ -19,8 +21,12 @@ class Foreign(Simulator):
     def __init__(self, inner: Simulator, interpreter: Interpreter) -> None:
         self._inner, self._interpreter, self.env = inner, interpreter, inner.env
         reset, step = self.env.reset, self.env.step
+        # An old wrapper takes any keyword, and passes it on to a reset() that may take no seed.
+        passes_on = takes_any_keyword(reset) and "seed" not in parameters(reset)
+        signed = getattr(self.env, "unwrapped", self.env).reset if passes_on else reset
+        listed = isinstance(inner, Gymnasium) and not isinstance(self.env.action_space, Mapping)
         vars(self.env).update(
-            reset=wraps(reset, updated=())(lambda **given: _with_info(reset(**given))),
+            reset=wraps(signed, updated=())(lambda **given: _with_info(reset(**given), listed)),
             step=lambda actions: _with_truncation(step(actions)),
         )
 
@@ -61,9 +67,12 @@ class Foreign(Simulator):
             self._interpreter.close()
 
 
-def _with_info(result: Any) -> Any:
-    """Before gym 0.26 and PettingZoo 1.23, reset() returned only the observations."""
-    if isinstance(result, tuple) and len(result) == 2:
+def _with_info(result: Any, listed: bool) -> Any:
+    """Before gym 0.26 and PettingZoo 1.23, reset() returned only the observations.
+
+    If those are `listed` by agent, a pair of dicts is what two agents observe.
+    """
+    if isinstance(result, tuple) and len(result) == 2 and not (listed and type(result[0]) is dict):
         infos = result[1] if isinstance(result[1], list | tuple) else [result[1]]
         if all(isinstance(each, dict | None) for each in infos):
             return result
