@@ -142,7 +142,9 @@ def test_a_simulator_that_allows_one_instance_gets_a_process_per_copy(tmp_path):
     class Local(Lonely):
         started = False
 
-    made = rig("vdn", Local, {"folder": str(tmp_path)}, {"resources": {"envs": 2}})
+    made = rig(
+        "vdn", Local, {"folder": str(tmp_path)}, {"resources": {"envs": 2, "overlap": False}}
+    )
     assert made.plan.env.processes and made.batch().valid.sum() == 8
     assert len({file.name.split("-")[0] for file in tmp_path.glob("*.open")}) == 2
     made.collector.game.env.close()
