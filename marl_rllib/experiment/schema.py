@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import yaml
 from pydantic import Field, PrivateAttr, field_validator, model_validator
-from pydantic.json_schema import SkipJsonSchema
+from pydantic.json_schema import SkipJsonSchema, WithJsonSchema
 
 from marl_rllib.algorithms.registry import method_class
 from marl_rllib.errors import InputError
@@ -40,8 +40,8 @@ class CheckpointSettings(Settings):
 
 
 class Experiment(TrialSettings):
-    format: Literal[2] = 2
-    """The version of the file's format."""
+    format: Annotated[Literal[2], WithJsonSchema({"enum": [1, 2]})] = 2
+    """The version of the file's format. An earlier one is upgraded as it is read."""
     fallbacks: SkipJsonSchema[dict[str, Any]] = {}
     """A migration's values for the settings that an algorithm has, and its section leaves out."""
     tuned: bool = True
