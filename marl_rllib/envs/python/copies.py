@@ -163,9 +163,9 @@ class Copies:
         return outcome
 
     def _inspected_step(self, simulator: Simulator, actions: dict[Any, Any]) -> Outcome:
-        clock, cpu = time.perf_counter(), time.process_time()
+        cpu, clock = simulator.cpu_seconds(), time.perf_counter()
         outcome = simulator.step(actions)
-        self._timings.append((time.perf_counter() - clock, time.process_time() - cpu))
+        self._timings.append((time.perf_counter() - clock, simulator.cpu_seconds() - cpu))
         self._numbers_met |= numbers_in(outcome, self.spec.index)
         self._keys_met |= dict.fromkeys(keys_in(outcome))
         return outcome

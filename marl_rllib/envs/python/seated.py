@@ -101,6 +101,9 @@ class Seated(Simulator):
     def chance(self) -> list[str]:
         return self._inner.chance()
 
+    def cpu_seconds(self) -> float:
+        return self._inner.cpu_seconds()
+
     def mask_sources(self) -> list[str]:
         return self._inner.mask_sources()
 

@@ -2,6 +2,7 @@
 
 import inspect
 import random
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -106,6 +107,10 @@ class Simulator(ABC):
             elif type(each) is random.Random:
                 states.append(each.getstate())
         return list(map(repr, states))
+
+    def cpu_seconds(self) -> float:
+        """A clock for the work that its steps take."""
+        return time.process_time()
 
     def mask_sources(self) -> list[str]:
         """Its methods and attributes that look as if they gave the legal actions."""
