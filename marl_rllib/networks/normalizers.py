@@ -80,7 +80,7 @@ class AgentStandardizer(Standardizer, PerAgent):
         super().__init__(features, groups=groups)
         self.count = torch.zeros(agents, 1, dtype=torch.long)
         self.mean, self.variance = torch.zeros(agents, features), torch.ones(agents, features)
-        self.register_buffer("origin", torch.zeros(agents, features) if precise else None)
+        self.register_buffer("origin", self.mean.double() if precise else None)
 
     @torch.no_grad()
     def update(self, values: Tensor, mask: Tensor) -> None:
@@ -127,10 +127,10 @@ class ValueScaler(Standardizer):
         super().__init__(1, enabled)
 
     def forward(self, values: Tensor) -> Tensor:
-        return (values - self.mean) / self.deviation
+        return (values - self.mean) / self.deviation if self.enabled else values
 
     def restore(self, values: Tensor) -> Tensor:
-        return values * self.deviation + self.mean
+        return values * self.deviation + self.mean if self.enabled else values
 
 
 class RewardScaler(nn.Module):
@@ -155,6 +155,8 @@ class RewardScaler(nn.Module):
 
     @property
     def factor(self) -> Tensor:
+        if not self.moments.enabled:  # though it may hold those of the run that it started from
+            return torch.full_like(self.largest, self.scale)
         size = (self.moments.variance + self.moments.mean.square()).sqrt()[0]
         size = size.maximum(self.largest / LIMIT)  # a rare reward must not become a huge one
         return self.scale / torch.where(self.largest > 0, size, 1)

@@ -144,3 +144,15 @@ def test_the_command_inherits_and_refuses_before_it_trains(marl, tmp_path):
     assert yaml.safe_load(said[said.index("format:") :])["algorithm"]["activation"] == "tanh"
     status, _, errors = marl(*command, "--set", "algorithm.activation=relu", "--dry-run")
     assert status == 2 and "algorithm.activation is relu, and was tanh" in " ".join(errors.split())
+
+
+def test_scaling_that_is_switched_off_does_not_use_the_sources_statistics():
+    trained, values = planned("mappo")[1].build_method("team"), torch.tensor([[100.0], [300.0]])
+    for scaler in (trained.reward_scaler, trained.value_scaler):
+        scaler.update(values, torch.ones(2, 1, dtype=torch.bool))
+    off = {"normalize_rewards": False, "normalize_values": False, "reward_scale": 2}
+    method = planned({"name": "mappo", **off})[1].build_method("team")
+    method.start_from(trained.state_dict())
+    assert method.reward_scaler(values).equal(2 * values)
+    assert method.value_scaler(values).equal(values)
+    assert method.value_scaler.restore(values).equal(values)

@@ -19,6 +19,7 @@ CASES = {
     "apart": (lambda self, agent, cue: CUES[cue] + (0, 500)[agent == "bot_1"], "per_agent"),
     "clock": (lambda self, agent, cue: 1.7e9 + CUES[cue].astype(float), "precise"),
     "whole clock": (lambda self, agent, cue: 10**9 + CUES[cue].astype(np.int64), "precise"),
+    "microseconds": (lambda self, agent, cue: 1.712345e15 + CUES[cue].astype(float), "precise"),
     "latitude": (lambda self, agent, cue: 48.85 + 1e-7 * CUES[cue].astype(float), "precise"),
 }
 
