@@ -24,7 +24,7 @@ from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.seeds import seeded_globals
 from marl_rllib.training.probe import checksum, random_game
 
-STEPS = 16
+STEPS, MOST_STEPS = 16, 200  # between these, play stops once an episode has ended
 # Two instances count as hung after so many times as long as one took, and these seconds more.
 PATIENCE, SPARE_SECONDS = 20, 10
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)  # harmless to share
@@ -73,16 +73,19 @@ def _instance(settings: EnvSettings, index: int) -> BatchedEnv:
 
 def _play(env: Copies, beside: BatchedEnv | None = None) -> Tensor:
     """Checksums of some steps. The other instance leaves the global generators as they were."""
-    seen = []
+    seen, ended = [], False
     with seeded_globals(0, "first"):
         game, other = random_game(env, seed=0), None
-        for step in range(STEPS):
+        for step in range(MOST_STEPS):
             if beside:
                 with seeded_globals(step, "second"):
                     other = other or random_game(beside, seed=1)
                     other.step(explore=True)
             move = game.step(explore=True)
             seen += [checksum(move.after["all"].obs[0]), move.reward[0]]
+            ended |= bool(move.terminated | move.truncated)
+            if ended and step + 1 >= STEPS:
+                break
     return torch.cat(seen)
 
 

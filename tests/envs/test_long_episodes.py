@@ -58,6 +58,7 @@ class Lives(Cues):
     [
         ({"deaths": {"bot_0": [5], "bot_1": [5]}}, 40),
         ({"deaths": {"bot_0": [5, 6, 7], "bot_1": [5, 6, 7]}}, 40),
+        ({"deaths": dict.fromkeys(["bot_0", "bot_1"], range(5, 35))}, 40),
         ({"deaths": {"bot_0": [5], "bot_1": [9, 30]}}, 40),
         ({"deaths": {"bot_0": [250], "bot_1": [250]}, "rounds": 300}, 300),
         # These leave `agents` full at the end, so their flags are all that there is to go by.

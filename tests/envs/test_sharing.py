@@ -45,6 +45,16 @@ class OneClock(Cues):
                 return super().step(actions)
 
 
+class OnePurse(Cues):
+    """What it shares shows only when it pays, at the end of a long episode."""
+
+    rounds, purse = 40, {}
+
+    def pay(self, right):
+        self.purse.update({agent: self.purse.get(agent, 0) + right[agent] for agent in right})
+        return {agent: self.purse.pop(agent) if self.time == self.rounds else 0 for agent in right}
+
+
 class GlobalChance(Cues):
     def deal(self):
         self.random = np.random.default_rng(random.randrange(2**32))
@@ -57,6 +67,7 @@ class GlobalChance(Cues):
         (OneTable, True),
         (OneUnseededTable, True),
         (OneClock, True),
+        (OnePurse, True),
         (Cues, None),
         (Unseeded, None),
         (GlobalChance, None),

@@ -29,7 +29,7 @@ from marl_rllib.errors import InputError
 STEP = ("observations", "rewards", "terminations", "truncations", "infos")
 # To see whether an episode goes on, it is played on for this many times its steps, or at least:
 TIMES_AS_LONG, LEAST_STEPS_ON = 10, 1_000
-LONGEST_DEATH = 10  # after so many more steps with every flag raised, it is over
+LONGEST_DEATH = 100  # after so many more steps with every flag raised, it is over
 _DICTS = {dict, defaultdict}
 
 
