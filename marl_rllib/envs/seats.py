@@ -35,6 +35,14 @@ def seats_of(pool: str, count: int) -> list[str]:
     return [f"{'agent' if pool == ANY_NAME else pool}_{index}" for index in range(count)]
 
 
+def _lists_ids(value: Any) -> bool:
+    try:
+        set(value)
+    except TypeError:
+        return False
+    return not isinstance(value, str)
+
+
 class Seats:
     """Who has which seat in one episode. A newcomer gets the one that has been free for longest."""
 
@@ -73,6 +81,17 @@ class Seats:
                 agent,
             )
         return self._free[pool].pop(0)
+
+    def in_info(self, info: Any) -> Any:
+        """An agent's info with seats for its neighbours, of whom those without one have left."""
+        if not isinstance(info, Mapping):
+            return info
+        seated = {
+            key: [self._held.get(it, it) for it in info[key] if self.has_one(it)]
+            for key in info.keys() & {"neighbors", "neighbours"}
+            if _lists_ids(info[key])
+        }
+        return {**info, **seated} if seated else info
 
     def keep_only(self, agents: Collection[Any]) -> None:
         """Frees the seats of all others."""

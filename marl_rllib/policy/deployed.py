@@ -212,6 +212,8 @@ class BatchPolicy:
         seated = [self._seated(copy, each) for copy, each in enumerate(named)]
         if self._spec.pools:
             named, infos = (list(map(_by_seat, each, seated)) for each in (named, infos))
+            for copy, each in enumerate(infos):
+                infos[copy] = {seat: self._seats[copy].in_info(it) for seat, it in each.items()}
         try:
             self._write(named, infos)
         except InputError as error:

@@ -27,9 +27,8 @@ class RivalsError(InputError):
 
 
 def has_common_reward(team: Team) -> bool:
-    """One that can be checked. Seats' rewards cannot: they depend on who sat there."""
     common = team.settings is not None and team.settings.reward != "own"
-    return common and team.spec.size > 1 and not team.spec.pools
+    return common and team.spec.size > 1
 
 
 def with_own_rewards(team: Team) -> Team:
@@ -61,12 +60,14 @@ def _may_choose(team: Team) -> bool:
 
 def _object(team: Team, rivalry: Rivalry | None) -> None:
     """Agents that the user listed as a team stay one, unless their total is constant."""
-    if rivalry is None:
+    # Seats' rewards depend on who sat there, so only their total tells anything.
+    if rivalry is None or (team.spec.pools and not rivalry.constant_total):
         return
     found = f"rivals: {rivalry.evidence}, and {team.algorithm} maximises their total."
     remedy = "Put them in teams of their own, or train on each agent's own reward, as ippo does."
     # A team in which only the finder is paid looks like a contest, unless turns are taken.
     unsure = rivalry.sole_winner and not (team.spec.turn_based or _may_choose(team))
+    unsure |= bool(team.spec.pools) and not _may_choose(team)
     if unsure or (team.given.agents and not rivalry.constant_total):
         doubt(f"The agents of team {team.name!r} seem to be {found} {remedy}")
         return

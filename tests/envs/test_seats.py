@@ -8,7 +8,7 @@ import pytest
 from marl_rllib import InputError
 from marl_rllib.policy.deployed import Policy
 from marl_rllib.training.metrics import return_metrics
-from tests.support.cues import Taxis, cues
+from tests.support.cues import Contest, Taxis, cues
 from tests.support.making import rig
 
 
@@ -71,3 +71,47 @@ class WithBystander(Taxis):
 def test_check_points_out_what_never_happens(marl, monkeypatch, env, expected):
     (warning,) = checked(marl, monkeypatch, env)["warnings"]
     assert expected in warning
+
+
+class Convoy(Taxis):
+    """Each taxi's neighbours are the other that waits, and one that has left."""
+
+    def name(self, number):
+        return f"taxi_{20 - number}"
+
+    def infos(self):
+        pairs = zip(self.waiting, reversed(self.waiting), strict=True)
+        return {taxi: {"neighbors": [other, "taxi_1"]} for taxi, other in pairs}
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)[0], self.infos()
+
+    def step(self, actions):
+        return *super().step(actions)[:4], self.infos()
+
+
+def test_neighbours_are_found_in_their_seats():
+    made = rig("iql", Convoy, communication="graph", max_neighbors=1)
+    neighbors = made.batch().neighbors[0, ..., 0]
+    assert neighbors[0, :2].tolist() == [1, 0] and neighbors[1, 2:4].tolist() == [3, 2]
+
+    policy = Policy(made.plan.spec, {"team": made.method.policy}).batch(1)
+    seen, infos = Convoy().reset(seed=0)
+    assert policy._read([seen], [infos])[1]["team"].neighbors[0, :2, 0].tolist() == [1, 0]
+
+
+class Guests(Contest):
+    """Two rivals, who have new names in each game."""
+
+    games = 0
+
+    def reset(self, seed=None, options=None):
+        self.games += 1
+        self.possible_agents = [f"guest_{2 * self.games + each}" for each in range(2)]
+        return super().reset(seed, options)
+
+
+def test_rivals_in_seats_learn_from_their_own_rewards():
+    assert rig("mappo", Guests).method.settings.reward == "own"
+    assert rig("mappo", Taxis).method.settings.reward == "auto"
+    assert any("seem to be rivals" in each for each in rig("qmix", Guests).plan.warnings)

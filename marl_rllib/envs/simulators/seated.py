@@ -88,7 +88,7 @@ class Seated(Simulator):
             observations=keyed(outcome.observations),
             playing=listed(outcome.playing),
             expected=listed(outcome.expected),
-            infos=keyed(outcome.infos),
+            infos={seat: seats.in_info(it) for seat, it in keyed(outcome.infos).items()},
             shared_info={key: it for key, it in shared if not seats.has_one(key)},
             rewards=keyed(outcome.rewards),
             terminated=listed(outcome.terminated),
