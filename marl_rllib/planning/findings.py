@@ -84,7 +84,7 @@ def find(trial: TrialSettings, needs: Needs) -> Findings:
 
     def with_these_seats(settings: EnvSettings) -> Findings:
         with gathered_warnings() as gathered, seeded_globals(0, "probe"):
-            settings = with_default_processes(settings, instances.open)
+            settings = with_default_processes(settings, instances.open, trial.steps)
             with instances.open(settings) as env:
                 found = _probed(env, settings, trial, needs)
             if trial.evaluation.env:
@@ -143,6 +143,6 @@ def _start_with_places(env: BatchedEnv) -> Observation:
 
 def _with_evaluation_env(found: Findings, instances: _Instances) -> Findings:
     settings = found.asked.model_copy(update={"env": found.env}).evaluation_env
-    settings = with_default_processes(settings, instances.open)
+    settings = with_default_processes(settings, instances.open, found.asked.steps)
     with instances.open(settings) as env:
         return replace(found, evaluation_env=settings, evaluation_spec=env.spec)

@@ -25,7 +25,8 @@ from marl_rllib.games.game import Game
 from marl_rllib.planning.probe import checksum, random_game
 from marl_rllib.seeds import seeded_globals
 
-STEPS = 16
+STEPS, MOST_STEPS = 16, 200  # between these, play stops once an episode has ended
+RUN_STEPS_FOR_EACH = 150  # of those, so that probes stay a small part of a short run
 # Two instances count as hung after so many times as long as one took, and these seconds more.
 PATIENCE, SPARE_SECONDS = 20, 10
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)  # harmless to share
@@ -40,29 +41,34 @@ def _single_copy(settings: EnvSettings, index: int) -> AbstractContextManager[Ba
     return closing(make_env(settings, copies=1, seat=Seat(vector_index=index)))
 
 
-def with_default_processes(settings: EnvSettings, opened: Open = _single_copy) -> EnvSettings:
+def with_default_processes(
+    settings: EnvSettings, opened: Open = _single_copy, run_steps: int | None = None
+) -> EnvSettings:
     """Gives each copy a process, if that was left open and instances disturb each other."""
     undecided = settings.processes is None and not is_batched(settings)
-    if undecided and _disturb_each_other(settings, opened):
+    steps = (
+        min(max(run_steps // RUN_STEPS_FOR_EACH, STEPS), MOST_STEPS) if run_steps else MOST_STEPS
+    )
+    if undecided and _disturb_each_other(settings, opened, steps):
         return settings.model_copy(update={"processes": True})
     return settings
 
 
-def _disturb_each_other(settings: EnvSettings, opened: Open) -> bool:
+def _disturb_each_other(settings: EnvSettings, opened: Open, steps: int) -> bool:
     """Whether one instance fails, hangs or plays otherwise, once a second plays beside it."""
     began = time.monotonic()
     with gathered_warnings(), seeded_globals(0, "sharing"), opened(settings, 0) as first:
         if not first.in_python:  # a user's jaxmarl class or VMAS scenario
             return False
-        alone = _play(first)
+        alone = _play(first, steps)
         try:
             with (
                 _deadline(PATIENCE * (time.monotonic() - began) + SPARE_SECONDS),
                 opened(settings, 1) as second,
             ):
-                if _play(first, beside=second).equal(alone):
+                if _play(first, steps, beside=second).equal(alone):
                     return False
-                repeats = _play(first).equal(_play(first))
+                repeats = _play(first, steps).equal(_play(first, steps))
                 return repeats or _changes_shared_variables(cast(PythonEnv, first))
         except NoSeat:
             raise
@@ -76,18 +82,21 @@ def _repeatable_game(env: BatchedEnv, seed: int) -> Game:
     return random_game(env, seed)
 
 
-def _play(env: BatchedEnv, beside: BatchedEnv | None = None) -> Tensor:
+def _play(env: BatchedEnv, most_steps: int, beside: BatchedEnv | None = None) -> Tensor:
     """Checksums of some steps. The other instance leaves the global generators as they were."""
-    seen = []
+    seen, ended = [], False
     with seeded_globals(0, "first"):
         game, other = _repeatable_game(env, seed=0), None
-        for step in range(STEPS):
+        for step in range(most_steps):
             if beside:
                 with seeded_globals(step, "second"):
                     other = other or _repeatable_game(beside, seed=1)
                     other.step(explore=True)
             move = game.step(explore=True)
             seen += [checksum(move.after["all"].obs[0]), move.reward[0]]
+            ended |= bool(move.terminated | move.truncated)
+            if ended and step + 1 >= STEPS:
+                break
     return torch.cat(seen)
 
 
