@@ -63,9 +63,7 @@ def object_to(team: Team, rivalry: Rivalry | None) -> None:
         return
     found = f"rivals: {rivalry.evidence}, and {team.algorithm} maximises their total."
     remedy = "Put them in teams of their own, or train on each agent's own reward, as ippo does."
-    # A team in which only the finder is paid looks like a contest, unless turns are taken.
-    unsure = rivalry.sole_winner and not (team.spec.turn_based or _may_choose(team))
-    unsure |= bool(team.spec.pools) and not _may_choose(team)
+    unsure = bool(team.spec.pools) and not _may_choose(team)
     if unsure or (team.given.agents and not rivalry.constant_total):
         warn_once(f"The agents of team {team.name!r} seem to be {found} {remedy}")
         return

@@ -12,7 +12,7 @@ from marl_rllib.envs.protocol import BatchedEnv, Observation
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
-from marl_rllib.planning.probe import PROBE_STEPS, Probe, probe
+from marl_rllib.planning.probe import PROBE_STEPS, Probe, probe, random_policy
 from marl_rllib.planning.rivalry import Pay
 from marl_rllib.planning.seating import with_enough_seats
 from marl_rllib.planning.settings import TrialSettings
@@ -47,7 +47,7 @@ class Findings:
     pay: Pay
     inspection: Inspection
     by_turns: bool  # taking a converted environment's turns directly changed nothing
-    start: Observation | None  # with positions and neighbours, if they are needed
+    first_frames: tuple[Observation, ...]  # with positions and neighbours, if they are needed
     evaluation_env: EnvSettings | None = None  # if it differs
     evaluation_spec: EnvSpec | None = None
     steps_taken: int = 0  # of a Python environment
@@ -124,7 +124,7 @@ def _probed(env: BatchedEnv, settings: EnvSettings, trial: TrialSettings, needs:
         pay=pay,
         inspection=inspection,
         by_turns=worth_trying and _same_by_turns(env, played),
-        start=_start_with_places(env) if needs.places else None,
+        first_frames=_first_frames(env) if needs.places else (),
     )
 
 
@@ -135,10 +135,14 @@ def _same_by_turns(env: BatchedEnv, played: Probe) -> bool:
     return again.seen.equal(played.seen) and again.reward.equal(played.reward)
 
 
-def _start_with_places(env: BatchedEnv) -> Observation:
+def _first_frames(env: BatchedEnv) -> tuple[Observation, Observation]:
+    """Before and after a step, since mean field needs no places until someone has acted."""
+    joint = random_policy(env)
     env.with_places = True
     env.seed(0)
-    return env.reset()
+    start = env.reset()
+    actions = joint.act(joint.by_team(start), explore=True)
+    return start, env.step(joint.for_env(actions)).observation
 
 
 def _with_evaluation_env(found: Findings, instances: _Instances) -> Findings:

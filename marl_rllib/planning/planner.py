@@ -51,9 +51,11 @@ def make_plan(
     plan = _plan(trial, findings, teams, seed, cores or usable_cores(), own_code)
     require_feasible(plan, trial.resources)
     require_memory(plan, trial.resources.memory_gib)
-    if findings.start:  # which shows a lack of positions or neighbours
+    if findings.first_frames:  # acting on them shows a lack of positions or neighbours
         policies = {name: team.build_policy() for name, team in teams.items()}
-        JointPolicy(plan.spec, policies, 1, torch.Generator()).by_team(findings.start)
+        joint = JointPolicy(plan.spec, policies, 1, torch.Generator())
+        for frame in findings.first_frames:
+            joint.act(joint.by_team(frame), explore=True)
     return replace(_with_evaluation_teams(plan), warnings=(*gathered, *_warnings(plan)))
 
 

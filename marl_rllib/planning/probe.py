@@ -54,10 +54,13 @@ def _weights(size: int) -> Tensor:
     return torch.rand(size, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
 
 
-def random_game(env: BatchedEnv, seed: int, max_steps: int | None = None) -> Game:
+def random_policy(env: BatchedEnv) -> JointPolicy:
     generator = torch.Generator().manual_seed(0)
-    policy = JointPolicy(env.spec, {"all": RandomPolicy(env.spec)}, 1, generator)
-    return Game(env, policy, seed, max_steps, precise=True)
+    return JointPolicy(env.spec, {"all": RandomPolicy(env.spec)}, 1, generator)
+
+
+def random_game(env: BatchedEnv, seed: int, max_steps: int | None = None) -> Game:
+    return Game(env, random_policy(env), seed, max_steps, precise=True)
 
 
 def probe(

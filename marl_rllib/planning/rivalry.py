@@ -48,7 +48,6 @@ class Totals:
 class Rivalry:
     evidence: str
     constant_total: bool = False
-    sole_winner: bool = False
 
 
 def find_rivalry(
@@ -68,7 +67,7 @@ def find_rivalry(
     if left < CANCELLED:
         return Rivalry("what one of them gains, the others lose")
     if prizes and _have_one_winner(pay.episodes):
-        return Rivalry("only one of them can win an episode", sole_winner=True)
+        return Rivalry("only one of them can win an episode")
     return None
 
 

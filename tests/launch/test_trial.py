@@ -66,7 +66,7 @@ def start(build, tmp_path):
 def test_a_last_evaluation_that_a_stop_broke_off_is_made_after_the_resume(start, monkeypatch):
     (first := start()).step()
     first.algorithm.stop_request.asked = True
-    monkeypatch.setattr(first.algorithm, "evaluate", broken)
+    monkeypatch.setattr(first.algorithm.env_runner.evaluator, "play", broken)
     assert first.step()["ending"] == "interrupted"
     result = start().step()
     assert (result["ending"], result["env_steps"]) == ("done", 75)

@@ -58,10 +58,13 @@ def test_a_crowd_of_rivals_is_one_team_on_its_own_rewards():
             rig(algorithm, env)
 
 
-def test_a_prize_for_a_sole_winner_is_not_pooled_unless_the_algorithm_must():
+def test_a_prize_for_a_sole_winner_is_not_pooled_unless_the_user_names_the_team():
     env = contest(draw=0.0)
     assert rig("mappo", env).plan.teams["team"].settings.reward == "own"
-    assert "only one of them can win" in rig("qmix", env).plan.warnings[0]
+    with pytest.raises(InputError, match=r"only one of them can win.*list them in teams"):
+        rig("qmix", env)
+    named = {"teams": {"team": {"agents": env.possible_agents}}}
+    assert "only one of them can win" in rig("qmix", env, trial=named).plan.warnings[0]
 
 
 @pytest.mark.parametrize("algorithm", ["qmix", "mappo"])
