@@ -86,7 +86,7 @@ def with_agents(batch, order, absent):
             torch.where(values < 0, -1, order.argsort()[values]) if name == "neighbors" else values
         )
 
-    fields = {k: v for k, v in vars(batch).items() if k not in ("others", "prepared")}
+    fields = {k: v for k, v in vars(batch).items() if k not in ("others", "prepared", "extras")}
     return replace(batch, **{name: changed(name, each) for name, each in fields.items()})
 
 
