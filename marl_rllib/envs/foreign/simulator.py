@@ -51,7 +51,7 @@ class Foreign(Simulator):
         return list(self._interpreter.ask("chance", self.env))
 
     def cpu_seconds(self) -> float:
-        return time.process_time() + float(self._interpreter.ask("cpu_seconds"))
+        return time.thread_time() + float(self._interpreter.ask("cpu_seconds"))
 
     def plays_on(self, actions: dict[Any, Any], steps: int) -> bool:
         return self._inner.plays_on(actions, steps)

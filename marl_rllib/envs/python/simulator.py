@@ -109,8 +109,8 @@ class Simulator(ABC):
         return list(map(repr, states))
 
     def cpu_seconds(self) -> float:
-        """A clock for the work that its steps take."""
-        return time.process_time()
+        """A clock for the work that its steps take. Other threads, such as torch's, spin idly."""
+        return time.thread_time()
 
     def mask_sources(self) -> list[str]:
         """Its methods and attributes that look as if they gave the legal actions."""
