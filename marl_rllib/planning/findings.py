@@ -139,6 +139,7 @@ def _first_frames(env: BatchedEnv) -> tuple[Observation, Observation]:
     """Before and after a step, since mean field needs no places until someone has acted."""
     joint = random_policy(env)
     env.with_places = True
+    env.observe_precisely(False)
     env.seed(0)
     start = env.reset()
     actions = joint.act(joint.by_team(start), explore=True)
