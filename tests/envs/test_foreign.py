@@ -268,5 +268,6 @@ def test_every_command_works_with_a_bare_virtual_environment(tmp_path):
     marl("report", "run", "--episodes", "2", "--out", "report")
     marl("export", "run", "--out", "bundle")
     shared = [it for name in ("report", "bundle") for it in (tmp_path / name).rglob("*.*")]
-    assert shared and not any(b"/private-venv" in it.read_bytes() for it in shared)
+    files = list(filter(Path.is_file, shared))
+    assert files and not any(b"/private-venv" in it.read_bytes() for it in files)
     assert b"private-venv" not in b"".join(map(Path.read_bytes, (tmp_path / "bundle").glob("*.*")))
