@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOWEST := .venv/lowest
 NEWEST := .venv/newest
+HALF := $(addprefix tests/,cli experiment gpu launch migrations play report rllib)
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
 .PHONY: install demo test test-all test-ci test-cluster test-gpu test-lowest test-newest lint reference site
@@ -25,8 +26,9 @@ demo: .venv/usable
 	$(BIN)/marl train experiments/demo.yaml --out $(DEMO)
 	$(BIN)/marl evaluate $(DEMO) --env mpe2.simple_spread_v4 --against random
 
+# In two halves at once.
 test: install
-	$(BIN)/pytest -m 'not slow'
+	printf '%s\n' '$(HALF)' '$(addprefix --ignore=,$(HALF))' | xargs -P 2 -L 1 $(BIN)/pytest -q -m 'not slow'
 
 test-all: install
 	$(BIN)/pytest
