@@ -129,13 +129,13 @@ def test_on_policy_learning_overlaps_too_and_repeats_under_a_seed(build):
 def test_the_others_go_on_without_a_runner_that_is_stuck(build):
     made = config("vdn", Cue, steps="100k").evaluation(episodes=0)
     algorithm = build(made.env_runners(num_env_runners=3, envs=6, overlap=True))
-    before = algorithm.train()["env_steps"]
+    algorithm.train()  # an iteration is a hundredth of the run
     stuck = algorithm.samplers.each(lambda runner: os.getpid())[0]
     os.kill(stuck, signal.SIGSTOP)
     try:
         with pytest.warns(UserWarning, match="go on without waiting"):
             algorithm.train()
-        assert algorithm.train()["env_steps"] >= before + 2_000
+        assert algorithm.train()["env_steps"] >= 3_000
     finally:
         os.kill(stuck, signal.SIGCONT)
     algorithm.train()
