@@ -256,6 +256,9 @@ def _may_pass(error: BaseException) -> bool:
         return not error.actor_init_failed
     if isinstance(error, RayError | LostPeer | StorageError):
         return True
+    if isinstance(error, IndexError):  # RLlib's, if the runner that it asks for spaces has died
+        innermost = traceback.extract_tb(error.__traceback__)[-1]
+        return (Path(innermost.filename).stem, innermost.name) == ("env_runner_group", "get_spaces")
     # Ray raises a TypeError of its own as it handles the death of a learner that is starting.
     return isinstance(error.__context__, RayActorError) and _may_pass(error.__context__)
 

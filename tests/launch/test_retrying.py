@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 import ray
+from ray.rllib.env.env_runner_group import EnvRunnerGroup
 
 from marl_rllib import InputError
 from marl_rllib.data.replicas import LostPeer
@@ -37,6 +38,7 @@ def is_retried(tmp_path, monkeypatch):
         (LostPeer("gone"), True),
         (StorageError("away"), True),
         (RuntimeError("my gloomy simulator: Connection reset by peer"), False),
+        (IndexError("my own list"), False),
         (OSError("AWS Error in my own code"), False),
     ],
 )
@@ -87,3 +89,12 @@ def test_an_outage_of_the_store_is_no_missing_or_damaged_file():
     with pytest.raises(InputError) as caught:
         file.exists()
     assert isinstance(caught.value, StorageError)
+
+
+def test_a_runner_that_dies_while_rllib_asks_for_its_spaces_is_retried(is_retried):
+    """RLlib leaves a dead runner's answer out of the list."""
+    group = SimpleNamespace(
+        _worker_manager=SimpleNamespace(actor_ids=lambda: [1]),
+        foreach_env_runner=lambda *_, **__: [],
+    )
+    assert is_retried(lambda: EnvRunnerGroup.get_spaces(group))
