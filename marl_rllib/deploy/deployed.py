@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from marl_rllib.data.batch import TeamObservation
 from marl_rllib.deploy.resizing import spec_seen_in
 from marl_rllib.envs.python.dicts import DenseObservations
-from marl_rllib.envs.python.env import read_dense
 from marl_rllib.envs.python.lists import agent_names, listed
 from marl_rllib.envs.python.magent import MAgent
 from marl_rllib.envs.python.seats import Seats
 from marl_rllib.envs.python.simulator import agents_infos
+from marl_rllib.envs.python.tensors import read_dense
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.policy.fitting import regrouped

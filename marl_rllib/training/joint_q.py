@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from marl_rllib.algorithms.q_learning import QLearning
 from marl_rllib.envs.python.dicts import DenseObservations
-from marl_rllib.envs.python.env import read_dense
+from marl_rllib.envs.python.tensors import read_dense
 from marl_rllib.errors import InputError
 from marl_rllib.policy.joint import JointPolicy
 

@@ -13,7 +13,6 @@ from torch import Tensor
 
 from marl_rllib.envs.inspection import Inspection
 from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
-from marl_rllib.envs.python.dicts import DenseObservations
 from marl_rllib.envs.python.frames import Frames, Options
 from marl_rllib.envs.python.groups import Group
 from marl_rllib.envs.python.reliability import Reliability
@@ -151,14 +150,6 @@ def as_sent(actions: NDArray[Any]) -> Any:
 
 def _tensor(values: NDArray[Any]) -> Tensor:
     return torch.from_numpy(values.copy())
-
-
-def read_dense(dense: DenseObservations, state: NDArray[Any]) -> Observation:
-    """A copy, since the arrays are written again."""
-    arrays = {name: getattr(dense, name) for name in ("obs", "legal", "alive", "acting")}
-    tensors = {name: _tensor(each) for name, each in (arrays | dense.places.read()).items()}
-    waiting = _tensor(dense.waiting) if dense.spec.turn_based else None
-    return Observation(state=_tensor(state), waiting=waiting, **tensors)
 
 
 def as_observation(frames: Frames, env: BatchedEnv) -> Observation:
