@@ -257,8 +257,8 @@ def _may_pass(error: BaseException) -> bool:
     if isinstance(error, RayError | LostPeer | StorageError):
         return True
     if isinstance(error, IndexError):  # RLlib's, if the runner that it asks for spaces has died
-        innermost = traceback.extract_tb(error.__traceback__)[-1]
-        return (Path(innermost.filename).stem, innermost.name) == ("env_runner_group", "get_spaces")
+        frames = traceback.extract_tb(error.__traceback__)  # none, if it came from a worker
+        return bool(frames) and frames[-1].name == "get_spaces"
     # Ray raises a TypeError of its own as it handles the death of a learner that is starting.
     return isinstance(error.__context__, RayActorError) and _may_pass(error.__context__)
 
