@@ -107,7 +107,7 @@ def test_a_stopped_job_saves_and_is_resumed(command, cluster, project, s3, tmp_p
     file = project / "experiment.yaml"
     with running("submit", file, *options, cwd=tmp_path, env=cluster.variables) as attached:
         lines = iter(attached.process.stdout.readline, "")
-        job = job_in(next(lines))
+        job = job_in(next(line for line in lines if "Job: " in line))
         assert any("/100M steps" in line for line in lines), attached.finish()
         attached.process.send_signal(signal.SIGINT)
         status, _, errors = attached.finish()
