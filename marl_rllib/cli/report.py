@@ -50,7 +50,8 @@ def report(
     """Compare runs: a page, figures and tables, with intervals over seeds."""
     from marl_rllib.files import DamagedFile
     from marl_rllib.report.folder import Folder, find_results
-    from marl_rllib.runs.folder import MANIFEST, NeverBegan, Run
+    from marl_rllib.runs.folder import NeverBegan, Run
+    from marl_rllib.runs.layout import MANIFEST
     from marl_rllib.storage import Place, locate
 
     if (checkpoint := checkpoint.lower()) not in _CHECKPOINTS:

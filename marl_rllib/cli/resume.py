@@ -15,7 +15,8 @@ from marl_rllib.rllib.signals import exit_on_signals
 
 if TYPE_CHECKING:
     from marl_rllib.experiment.schema import Experiment
-    from marl_rllib.runs.folder import Run, Trial
+    from marl_rllib.runs.folder import Run
+    from marl_rllib.runs.trial import Trial
 
 _CHANGEABLE = (
     "resources",
@@ -45,7 +46,8 @@ def resume(
     """Continue a run or a sweep from its checkpoints, or extend a finished one."""
     from marl_rllib.experiment.reader import parse_change, read_stored, with_changes
     from marl_rllib.runs import lock
-    from marl_rllib.runs.folder import CONFIG, Run
+    from marl_rllib.runs.folder import Run
+    from marl_rllib.runs.layout import CONFIG
 
     exit_on_signals()
     given = list(map(parse_change, changes or []))
@@ -93,7 +95,7 @@ def resume(
 def _mend(run: "Run", experiment: "Experiment") -> None:
     """Says what is damaged, and writes again what the run's other files tell."""
     from marl_rllib.launch import sweeps
-    from marl_rllib.runs.folder import Trial
+    from marl_rllib.runs.trial import Trial
 
     warn_of([run.fault, *(fault for trial in run.trials for fault in trial.faults())])
     if run.fault:

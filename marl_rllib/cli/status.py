@@ -32,8 +32,8 @@ def status(run: RunArgument, as_json: JsonOption = False) -> None:
 def _examined(run: "Run") -> tuple[list[dict[str, Any]], str]:
     """Each trial's row, with its stage in a curriculum; and the fault of config.yaml, if any."""
     from marl_rllib.experiment.reader import read_stored
-    from marl_rllib.runs.folder import CONFIG
     from marl_rllib.runs.health import examined
+    from marl_rllib.runs.layout import CONFIG
 
     rows = examined(run)
     try:

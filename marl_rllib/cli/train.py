@@ -75,7 +75,9 @@ def train(
     experiment.precheck()
 
     from marl_rllib.experiment import resuming
-    from marl_rllib.runs.folder import MANIFEST, Run, Trial, default_path, require_unused
+    from marl_rllib.runs.folder import Run, default_path, require_unused
+    from marl_rllib.runs.layout import MANIFEST
+    from marl_rllib.runs.trial import Trial
 
     code = Path(os.environ.get("MARL_CODE_ROOT") or (local.parent if local else ".")).resolve()
     if resume and not out:

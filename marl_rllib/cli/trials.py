@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from marl_rllib.launch.monitor import Report
     from marl_rllib.planning.findings import Findings
     from marl_rllib.planning.plan import Plan
-    from marl_rllib.runs.folder import Run, Trial
+    from marl_rllib.runs.folder import Run
+    from marl_rllib.runs.trial import Trial
     from marl_rllib.storage import Place
     from marl_rllib.tracking.tracker import Tracker
 
@@ -172,7 +173,7 @@ def _print_ending(
     """Says how it ended, where the run is and what to type next. Returns the exit status."""
     from marl_rllib.launch.monitor import without_ray
     from marl_rllib.launch.sweeps import BEST
-    from marl_rllib.runs.folder import OUTPUT
+    from marl_rllib.runs.layout import OUTPUT
 
     screen, errors, metric = console(), console(stderr=True), experiment.tune.metric
     states = {trial: trial.state for trial in run.trials}

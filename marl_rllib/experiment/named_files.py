@@ -9,7 +9,7 @@ from pathlib import Path
 
 from marl_rllib import imports
 from marl_rllib.redaction import WITHHELD, without_secrets
-from marl_rllib.runs.folder import MANIFEST
+from marl_rllib.runs.layout import MANIFEST
 
 MOST_FILES = 1_000
 

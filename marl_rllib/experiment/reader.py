@@ -17,7 +17,7 @@ from marl_rllib.files import DamagedFile
 from marl_rllib.migrations.experiments import upgraded
 from marl_rllib.planning.team_settings import PLAYERS, TeamSettings
 from marl_rllib.redaction import without_secrets
-from marl_rllib.runs.folder import config_fault
+from marl_rllib.runs.layout import config_fault
 from marl_rllib.storage import Place
 
 MOST_FILES = 16

@@ -14,7 +14,8 @@ from marl_rllib.experiment.reader import read_stored
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.migrations.experiments import as_checksummed
 from marl_rllib.redaction import without_folders, without_secrets
-from marl_rllib.runs.folder import CONFIG, Run
+from marl_rllib.runs.folder import Run
+from marl_rllib.runs.layout import CONFIG
 
 Keys = tuple[Any, ...]
 

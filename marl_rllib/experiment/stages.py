@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.reader import read_stored, with_changes
 from marl_rllib.experiment.schema import Experiment
-from marl_rllib.runs.folder import Run, Trial
+from marl_rllib.runs.folder import Run
+from marl_rllib.runs.trial import Trial
 
 if TYPE_CHECKING:
     from marl_rllib.planning.findings import Findings

@@ -14,7 +14,8 @@ from marl_rllib.files import naming, write_atomically
 from marl_rllib.launch.monitor import Watcher
 from marl_rllib.redaction import scrubbed
 from marl_rllib.rllib import ray_internals, relay
-from marl_rllib.runs.folder import OUTPUT, Trial
+from marl_rllib.runs.layout import OUTPUT
+from marl_rllib.runs.trial import Trial
 from marl_rllib.storage import Place, RemotePath
 from marl_rllib.tracking.progress import clock
 

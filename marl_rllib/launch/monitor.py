@@ -17,7 +17,7 @@ from marl_rllib.errors import DiskFull
 from marl_rllib.files import full_disk, write_atomically
 from marl_rllib.messages import plain, warn
 from marl_rllib.rllib.stop_request import StopRequest
-from marl_rllib.runs.folder import Trial
+from marl_rllib.runs.trial import Trial
 from marl_rllib.storage import Place
 
 # A trial's name, and its latest result or only its `state`, `notices` or `idle` seconds.

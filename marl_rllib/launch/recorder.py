@@ -16,7 +16,7 @@ from marl_rllib.rllib.algorithm import MARLAlgorithm
 from marl_rllib.rllib.learner import JointLearner
 from marl_rllib.runs import repair
 from marl_rllib.runs.cut_scores import Score, is_cut
-from marl_rllib.runs.folder import Trial
+from marl_rllib.runs.trial import Trial
 from marl_rllib.storage import Place, RemotePath
 from marl_rllib.tracking.events import EventFile
 

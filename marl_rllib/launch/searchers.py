@@ -13,7 +13,8 @@ from marl_rllib.experiment.tune_settings import Distribution, TuneSettings
 from marl_rllib.launch import sweeps
 from marl_rllib.launch.job import OBJECTIVE
 from marl_rllib.runs.cut_scores import Score, is_cut, standing
-from marl_rllib.runs.folder import Run, Trial
+from marl_rllib.runs.folder import Run
+from marl_rllib.runs.trial import Trial
 
 CUT = "objective_is_cut"  # in a trial's result, whether its episodes were cut short
 

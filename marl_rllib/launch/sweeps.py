@@ -16,7 +16,9 @@ from marl_rllib.experiment.schema import Experiment
 from marl_rllib.files import write_atomically, write_json
 from marl_rllib.redaction import without_secrets
 from marl_rllib.runs.cut_scores import Score, is_cut, standing
-from marl_rllib.runs.folder import CONFIG, FORMAT, RANKING, Run, Trial, trial_name
+from marl_rllib.runs.folder import Run
+from marl_rllib.runs.layout import CONFIG, FORMAT, RANKING
+from marl_rllib.runs.trial import Trial, trial_name
 from marl_rllib.tracking.progress import describe
 
 Params = dict[str, Any]

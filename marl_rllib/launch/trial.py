@@ -36,7 +36,8 @@ from marl_rllib.rllib.classes import config_class
 from marl_rllib.rllib.config import OWN_RESOURCES, MARLConfig
 from marl_rllib.runs.checkpoints import Checkpoint, Checkpoints
 from marl_rllib.runs.cut_scores import is_cut
-from marl_rllib.runs.folder import CONFIG, MANIFEST, Trial
+from marl_rllib.runs.layout import CONFIG, MANIFEST
+from marl_rllib.runs.trial import Trial
 from marl_rllib.tracking.progress import describe
 
 SECONDS_TO_FINISH = 4.0  # after a request to stop, a collection has once or twice this

@@ -31,7 +31,8 @@ from marl_rllib.rllib import signals
 from marl_rllib.rllib.local import LocalRay, environment
 from marl_rllib.rllib.relay import Relay
 from marl_rllib.runs.checkpoints import Checkpoint, Checkpoints, Damaged
-from marl_rllib.runs.folder import Run, Trial
+from marl_rllib.runs.folder import Run
+from marl_rllib.runs.trial import Trial
 from marl_rllib.storage import Place, RemotePath, StorageError, remove_tree
 
 if TYPE_CHECKING:

@@ -16,8 +16,10 @@ from marl_rllib.policy import wrappers
 from marl_rllib.policy.fitting import regrouped
 from marl_rllib.policy.store import MissingCode, SavedPolicy
 from marl_rllib.redaction import only_numbers, without_folders, without_secrets
-from marl_rllib.runs import folder as runs
+from marl_rllib.runs.folder import Run
+from marl_rllib.runs.layout import MANIFEST
 from marl_rllib.runs.policies import open_saved, policy_folder
+from marl_rllib.runs.trial import Trial
 from marl_rllib.storage import Place
 from marl_rllib.torch_defaults import as_we_need_them
 
@@ -73,11 +75,11 @@ def _origin(folder: Place, saved: SavedPolicy, checkpoint: str) -> Any:
     """Where the policy came from. One that `save_policy` wrote has no run to say much."""
     if bundle.is_bundle(folder):
         return manifest.read(folder)[0]["origin"]
-    trial, env = runs.Trial(folder.resolve().parent), None
+    trial, env = Trial(folder.resolve().parent), None
     run = trial.path.parent.parent
-    if in_a_run := trial.path.parent.name == "trials" and (run / runs.MANIFEST).exists():
+    if in_a_run := trial.path.parent.name == "trials" and (run / MANIFEST).exists():
         try:
-            env = _described(read_trial(runs.Run(run), trial).env)
+            env = _described(read_trial(Run(run), trial).env)
         except InputError as error:  # acting needs none of it
             warnings.warn(f"The bundle will not name its environment: {error}", stacklevel=1)
     return {

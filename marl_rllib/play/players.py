@@ -12,8 +12,9 @@ from marl_rllib.errors import InputError, unknown
 from marl_rllib.policy.fitting import regrouped
 from marl_rllib.policy.store import SavedPolicy
 from marl_rllib.policy.team import RandomPolicy, TeamPolicy
-from marl_rllib.runs.folder import Run, Trial
+from marl_rllib.runs.folder import Run
 from marl_rllib.runs.policies import open_saved, policy_folder
+from marl_rllib.runs.trial import Trial
 from marl_rllib.storage import Place, locate
 
 Policies = dict[str, TeamPolicy]  # by team

@@ -18,7 +18,7 @@ from marl_rllib.planning.rollout import most_copies
 from marl_rllib.planning.sharing import with_default_processes
 from marl_rllib.play.players import Match
 from marl_rllib.policy.team import TeamPolicy, in_mode
-from marl_rllib.runs.folder import Trial
+from marl_rllib.runs.trial import Trial
 from marl_rllib.seeds import derive
 from marl_rllib.training.metrics import (
     agents_to_list,

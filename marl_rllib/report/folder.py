@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from marl_rllib.errors import InputError
 from marl_rllib.files import DamagedFile, read_versioned, write_atomically, write_json
-from marl_rllib.runs.folder import MANIFEST
+from marl_rllib.runs.layout import MANIFEST
 from marl_rllib.storage import Place, Source, locate
 
 FORMAT = 1

@@ -15,7 +15,9 @@ from marl_rllib.redaction import scrubbed
 from marl_rllib.report.hidden import Flat
 from marl_rllib.report.metrics import CUT, RETURN, is_reported
 from marl_rllib.report.settings import as_received, flat, given_defaults
-from marl_rllib.runs.folder import CONFIG, Row, Run
+from marl_rllib.runs.folder import Run
+from marl_rllib.runs.layout import CONFIG
+from marl_rllib.runs.trial import Row
 from marl_rllib.storage import Place
 
 

@@ -22,7 +22,7 @@ from marl_rllib.report.names import Names, slug, slugs, within
 from marl_rllib.report.records import Record, Terms
 from marl_rllib.report.settings import as_received, as_written, flat
 from marl_rllib.report.tasks import Task
-from marl_rllib.runs.folder import Row
+from marl_rllib.runs.trial import Row
 from marl_rllib.storage import Place
 
 FORMAT = 2

@@ -24,8 +24,8 @@ from marl_rllib.report.folder import digest
 from marl_rllib.report.hidden import identity, shared, texts_in
 from marl_rllib.report.records import Record, Terms
 from marl_rllib.report.settings import is_from_a_suite, plain
-from marl_rllib.runs.folder import Trial
 from marl_rllib.runs.policies import open_saved
+from marl_rllib.runs.trial import Trial
 from marl_rllib.storage import Place
 
 

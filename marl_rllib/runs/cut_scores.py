@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from marl_rllib.runs.folder import Row
+from marl_rllib.runs.trial import Row
 
 CUT_FRACTION = "evaluation/cut_fraction"
 _PENALTY = 1e9  # beyond any score, and small enough to keep cut scores apart

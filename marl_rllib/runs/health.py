@@ -6,7 +6,8 @@ from marl_rllib.errors import InputError
 from marl_rllib.files import read_versioned
 from marl_rllib.policy.weight_files import DESCRIPTION, DESCRIPTION_FORMAT, fault_of, weights_file
 from marl_rllib.runs.checkpoints import Checkpoints
-from marl_rllib.runs.folder import Run, Trial
+from marl_rllib.runs.folder import Run
+from marl_rllib.runs.trial import Trial
 from marl_rllib.storage import RemotePath
 
 

@@ -5,7 +5,9 @@ from marl_rllib.errors import InputError
 from marl_rllib.migrations.run_policies import completed_from_its_run
 from marl_rllib.policy.store import Reference, SavedPolicy
 from marl_rllib.policy.weight_files import DESCRIPTION
-from marl_rllib.runs.folder import MANIFEST, Run, Trial
+from marl_rllib.runs.folder import Run
+from marl_rllib.runs.layout import MANIFEST
+from marl_rllib.runs.trial import Trial
 from marl_rllib.storage import Place, Source, locate
 
 

@@ -13,7 +13,8 @@ from marl_rllib.policy.weight_files import (
     weights_file,
 )
 from marl_rllib.runs.cut_scores import CUT_FRACTION, Score
-from marl_rllib.runs.folder import METRICS, Trial
+from marl_rllib.runs.layout import METRICS
+from marl_rllib.runs.trial import Trial
 from marl_rllib.storage import Place, RemotePath
 
 

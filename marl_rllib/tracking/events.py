@@ -10,7 +10,7 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 
 from marl_rllib.files import naming
-from marl_rllib.runs.folder import Row
+from marl_rllib.runs.trial import Row
 from marl_rllib.storage import Place, RemotePath
 
 

@@ -14,7 +14,8 @@ import wandb
 import yaml
 
 from marl_rllib.redaction import scrubbed, without_secrets
-from marl_rllib.runs.folder import CONFIG, Row, State, Trial
+from marl_rllib.runs.layout import CONFIG
+from marl_rllib.runs.trial import Row, State, Trial
 from marl_rllib.tracking import wandb_internals
 from marl_rllib.tracking.position import Position, on_server
 from marl_rllib.tracking.tracker import Assignment, Mode, Say

@@ -13,7 +13,7 @@ from functools import cache
 import wandb
 from filelock import FileLock
 
-from marl_rllib.runs.folder import State, Trial
+from marl_rllib.runs.trial import State, Trial
 from marl_rllib.tracking.follower import RunFollower
 from marl_rllib.tracking.processes import kill_descendants
 from marl_rllib.tracking.tracker import SECONDS_TO_FINISH, Assignment

@@ -9,7 +9,8 @@ from contextlib import suppress
 from math import inf
 from pathlib import Path
 
-from marl_rllib.runs.folder import Run, Trial
+from marl_rllib.runs.folder import Run
+from marl_rllib.runs.trial import Trial
 from marl_rllib.tracking.processes import kill_descendants
 
 SECONDS_PER_VIDEO = 120

@@ -9,7 +9,8 @@ import safetensors.torch
 from marl_rllib import InputError, load_policy
 from marl_rllib.policy.weight_files import header_of
 from marl_rllib.runs import repair
-from marl_rllib.runs.folder import Run, Trial, require_unused
+from marl_rllib.runs.folder import Run, require_unused
+from marl_rllib.runs.trial import Trial
 from marl_rllib.storage import locate
 from tests.report.making import made_run, read_csv
 from tests.support.cluster import s3_server

@@ -15,7 +15,8 @@ from marl_rllib.launch.trial import Training
 from marl_rllib.report.curves import curve_of
 from marl_rllib.report.records import read_records
 from marl_rllib.report.tasks import tasks_of
-from marl_rllib.runs.folder import CONFIG, Run
+from marl_rllib.runs.folder import Run
+from marl_rllib.runs.layout import CONFIG
 from tests.report.making import env, made_run
 from tests.support.command import succeeds
 from tests.support.crowds import FREE, market

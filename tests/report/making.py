@@ -11,7 +11,8 @@ from marl_rllib.experiment.resolution import resolve
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.launch import sweeps
 from marl_rllib.policy import store
-from marl_rllib.runs.folder import CONFIG, Run
+from marl_rllib.runs.folder import Run
+from marl_rllib.runs.layout import CONFIG
 
 _RESOLVED = {}
 

@@ -7,7 +7,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 from marl_rllib.launch.job import Job
 from marl_rllib.launch.trial import Training
-from marl_rllib.runs.folder import Trial
+from marl_rllib.runs.trial import Trial
 from marl_rllib.storage import locate
 from marl_rllib.tracking.events import EventFile
 from tests.support.cluster import s3_server
