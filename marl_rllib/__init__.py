@@ -30,7 +30,7 @@ _NAMES = {
     "data.returns": "Transitions lambda_returns n_step_returns",
     "networks.normalizers": "Standardizer ValueScaler",
     "policy.heads": "Head EpsilonGreedy Boltzmann Categorical Gaussian Deterministic",
-    "policy.team": "NetworkPolicy",
+    "policy.network": "NetworkPolicy",
     "settings": "Schedule",
 }
 _HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}

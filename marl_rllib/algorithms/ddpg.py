@@ -13,8 +13,8 @@ from marl_rllib.data.batch import Batch
 from marl_rllib.data.losses import straight_through
 from marl_rllib.data.returns import lambda_returns
 from marl_rllib.envs.spaces.spec import EnvSpec
+from marl_rllib.policy.blueprints import Blueprint
 from marl_rllib.policy.heads import Categorical, Deterministic, gumbel_like
-from marl_rllib.policy.team import Blueprint
 from marl_rllib.settings import NonNegative, Positive, Probability, Schedule
 
 

@@ -7,8 +7,7 @@ from typing import Any
 
 from marl_rllib.algorithms.q_learning import IndependentQSettings, QLearning
 from marl_rllib.envs.spaces.spec import EnvSpec
-from marl_rllib.policy.blueprints import JointObservationBlueprint
-from marl_rllib.policy.team import Blueprint
+from marl_rllib.policy.blueprints import Blueprint, JointObservationBlueprint
 
 
 class MADQN(QLearning[IndependentQSettings]):

@@ -12,8 +12,8 @@ from marl_rllib.algorithms.actor_critic import ValueBaseline
 from marl_rllib.algorithms.policy_gradient import PolicyGradient, PolicyGradientSettings
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.networks.encoders import Part
-from marl_rllib.policy.team import Blueprint
-from marl_rllib.policy.transformer import MOST_BLOCKS, TransformerBlueprint, TransformerPolicy
+from marl_rllib.policy.blueprints import Blueprint, TransformerBlueprint
+from marl_rllib.policy.transformer import MOST_BLOCKS, TransformerPolicy
 from marl_rllib.settings import Count, LearningRate, Positive, Width, Widths
 
 

@@ -20,8 +20,9 @@ from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.networks.encoders import Part
 from marl_rllib.networks.normalizers import RewardRange, RewardScaler
 from marl_rllib.networks.target import TargetNetworks
+from marl_rllib.policy.blueprints import Blueprint
 from marl_rllib.policy.heads import HEADS, Categorical, Gaussian, Head
-from marl_rllib.policy.team import Blueprint, NetworkPolicy
+from marl_rllib.policy.network import NetworkPolicy
 from marl_rllib.settings import Scheduled
 
 S = TypeVar("S", bound=MethodSettings)

@@ -11,9 +11,8 @@ from marl_rllib.algorithms.policy_gradient import PolicyGradient, PolicyGradient
 from marl_rllib.algorithms.presets import UNCLIPPED, Preset
 from marl_rllib.algorithms.settings import Reward, SampledAgents
 from marl_rllib.envs.spaces.spec import EnvSpec
-from marl_rllib.policy.blueprints import MeanFieldBlueprint
+from marl_rllib.policy.blueprints import Blueprint, MeanFieldBlueprint
 from marl_rllib.policy.mean_field import Neighborhood
-from marl_rllib.policy.team import Blueprint
 
 
 class MFACSettings(Neighborhood, SampledAgents, ActionValues, Preset, PolicyGradientSettings):

@@ -17,10 +17,9 @@ from marl_rllib.data.batch import Batch
 from marl_rllib.data.losses import boltzmann_value, standardized
 from marl_rllib.data.returns import Transitions
 from marl_rllib.envs.spaces.spec import EnvSpec
-from marl_rllib.policy.blueprints import MeanFieldBlueprint
+from marl_rllib.policy.blueprints import Blueprint, MeanFieldBlueprint
 from marl_rllib.policy.heads import Boltzmann, EpsilonGreedy
 from marl_rllib.policy.mean_field import Neighborhood
-from marl_rllib.policy.team import Blueprint
 from marl_rllib.settings import Schedule
 
 

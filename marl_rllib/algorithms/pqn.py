@@ -17,8 +17,8 @@ from marl_rllib.data.losses import double_q
 from marl_rllib.data.masked import chosen
 from marl_rllib.data.returns import lambda_returns
 from marl_rllib.envs.spaces.spec import EnvSpec
+from marl_rllib.policy.blueprints import Blueprint
 from marl_rllib.policy.heads import EpsilonGreedy
-from marl_rllib.policy.team import Blueprint
 from marl_rllib.settings import Fraction, Positive, Probability
 
 

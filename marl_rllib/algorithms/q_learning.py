@@ -15,8 +15,9 @@ from marl_rllib.data.losses import double_q
 from marl_rllib.data.masked import chosen
 from marl_rllib.data.returns import Transitions, lambda_returns
 from marl_rllib.envs.spaces.spec import EnvSpec
+from marl_rllib.policy.blueprints import Blueprint
 from marl_rllib.policy.heads import EpsilonGreedy
-from marl_rllib.policy.team import Blueprint, NetworkPolicy
+from marl_rllib.policy.network import NetworkPolicy
 from marl_rllib.settings import Fraction, Probability
 
 

@@ -20,8 +20,8 @@ from marl_rllib.data.returns import lambda_returns
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.networks.per_agent import PerAgent
+from marl_rllib.policy.blueprints import Blueprint
 from marl_rllib.policy.heads import TINY, Categorical, SquashedGaussian
-from marl_rllib.policy.team import Blueprint
 from marl_rllib.settings import Positive
 
 # Up to so many actions, a central critic runs once for each. With more, it has an output for each.

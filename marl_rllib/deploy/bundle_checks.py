@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from marl_rllib.envs.spaces.spec import EnvSpec
-from marl_rllib.policy.team import Blueprint
+from marl_rllib.policy.blueprints import Blueprint
+from marl_rllib.policy.building import built_whole
 
 MOST_SPACE_VALUES = 2**25  # a 4K picture has fewer
 MOST_INPUT_VALUES = 2**29  # of all agents in one step
@@ -56,7 +57,7 @@ def require_fit(blueprint: Blueprint, tensors: Mapping[str, Tensor]) -> None:
         settings = settings.model_copy(update={"communication": "none"})
         unknown += ("network.communication.",)
     with torch.device("meta"):
-        needed = replace(blueprint, settings=settings).build().state_dict()
+        needed = built_whole(replace(blueprint, settings=settings)).state_dict()
     for name in sorted(needed.keys() | tensors.keys()):
         found, wanted = (_form(each.get(name)) for each in (tensors, needed))
         if found != wanted and not name.startswith(unknown):

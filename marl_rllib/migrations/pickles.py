@@ -74,6 +74,8 @@ OLD_NAMES: dict[str, str | type] = {
     "envs.observations:ObservationCodec": "envs.spaces.observations:ObservationCodec",
     "envs.spec:EnvSpec": "envs.spaces.spec:EnvSpec",  # a user's pickled class may use it
     "experiment.configuring:_make_callback": "rllib.callbacks:make_callback",
+    "policy.team:Blueprint": "policy.blueprints:Blueprint",
+    "policy.team:NetworkPolicy": "policy.network:NetworkPolicy",  # a user's may derive from it
     "training.plan:Plan": PlanChoices,
     "training.team_settings:Frozen": "planning.team_settings:Frozen",
     "training.team_settings:Snapshots": "planning.team_settings:Snapshots",

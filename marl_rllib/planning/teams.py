@@ -20,10 +20,12 @@ from marl_rllib.planning.probe import Probe
 from marl_rllib.planning.rivalry import Pay, Totals
 from marl_rllib.planning.team_inference import ONLY_TEAM, infer_teams, teams_oppose
 from marl_rllib.planning.team_settings import Frozen, TeamSettings
+from marl_rllib.policy.blueprints import Blueprint
+from marl_rllib.policy.building import built, built_whole
+from marl_rllib.policy.network import NetworkPolicy
 from marl_rllib.policy.settings import PolicySettings
 from marl_rllib.policy.store import SavedPolicy
-from marl_rllib.policy.subteam import built
-from marl_rllib.policy.team import Blueprint, NetworkPolicy, RandomPolicy, TeamPolicy
+from marl_rllib.policy.team import RandomPolicy, TeamPolicy
 from marl_rllib.runs.policies import open_saved
 from marl_rllib.seeds import derive
 
@@ -260,7 +262,7 @@ def _with_blueprint(team: Team, others: Sequence[EnvSpec]) -> Team:
         return replace(team, blueprint=team.method_class.blueprint(team.settings, team.spec))
     policy = team.sketch_method(others).policy
     blueprint = policy.blueprint
-    if _form(policy) != _form(blueprint.build()):
+    if _form(policy) != _form(built_whole(blueprint)):
         settings = team.settings.model_dump(mode="json", exclude=set(PolicySettings.model_fields))
         watched = tuple(replace(each, state_size=0, state_space=None) for each in others)
         section = {"name": team.algorithm, **settings}

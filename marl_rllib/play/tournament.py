@@ -17,8 +17,9 @@ from marl_rllib.games.episodes import play_episodes
 from marl_rllib.play.players import Opponent, Policies, opponents_from
 from marl_rllib.play.scores import scoring_env
 from marl_rllib.policy.fitting import playing, regrouped
+from marl_rllib.policy.network import NetworkPolicy
 from marl_rllib.policy.store import SavedPolicy
-from marl_rllib.policy.team import NetworkPolicy, RandomPolicy
+from marl_rllib.policy.team import RandomPolicy
 from marl_rllib.policy.transformer import TransformerPolicy
 from marl_rllib.seeds import derive
 from marl_rllib.training.metrics import first_teams_results, standings

@@ -9,9 +9,9 @@ from gymnasium import spaces
 from marl_rllib.envs.spaces.names import prefix
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError, first_few
-from marl_rllib.policy.blueprints import JointObservationBlueprint
-from marl_rllib.policy.subteam import built
-from marl_rllib.policy.team import EXTRA, Blueprint, RandomPolicy, TeamPolicy
+from marl_rllib.policy.blueprints import Blueprint, JointObservationBlueprint
+from marl_rllib.policy.building import built, built_whole
+from marl_rllib.policy.team import EXTRA, RandomPolicy, TeamPolicy
 
 Shapes = Mapping[str, list[int]]
 
@@ -77,7 +77,7 @@ def fitted(policy: TeamPolicy, team: EnvSpec, where: str) -> TeamPolicy:
     if attends and (fault := _unlike_entities(team, trained)):
         raise InputError(f"{where}: {fault}.")
     with torch.device("cpu" if policy.blueprint.has_own_code else "meta"):
-        shapes = _shapes(blueprint.build())
+        shapes = _shapes(built_whole(blueprint))
     if ties := list(_ties(blueprint, trained, _shapes(policy), shapes)):
         raise InputError("\n".join([f"{where}: {difference}.", *ties]))
     if fault := _unlike_actions(team, trained) if attends else _unlike_agents(team, trained):

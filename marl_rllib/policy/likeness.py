@@ -8,8 +8,9 @@ from torch import Tensor
 
 from marl_rllib.envs.protocol import Observation
 from marl_rllib.envs.spaces.spec import EnvSpec
+from marl_rllib.policy.blueprints import Blueprint
 from marl_rllib.policy.joint import JointPolicy
-from marl_rllib.policy.team import Blueprint, TeamPolicy
+from marl_rllib.policy.team import TeamPolicy
 from marl_rllib.redaction import without_folders
 
 _AGENTS_TRIED = 256  # over all copies

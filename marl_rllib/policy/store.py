@@ -22,8 +22,8 @@ from marl_rllib.errors import InputError, unknown
 from marl_rllib.files import DamagedFile, read_versioned, write_atomically, write_json
 from marl_rllib.migrations.policies import upgraded_description, upgraded_weights
 from marl_rllib.policy.blueprints import read_blueprint
+from marl_rllib.policy.building import built
 from marl_rllib.policy.fitting import playing, team_of
-from marl_rllib.policy.subteam import built
 from marl_rllib.policy.team import EXTRA, RandomPolicy, TeamPolicy, in_mode
 from marl_rllib.policy.weight_files import (
     DESCRIPTION,

@@ -8,12 +8,8 @@ from torch import Tensor
 
 from marl_rllib.data.batch import FRAME_FIELDS, Batch, TeamObservation
 from marl_rllib.data.masked import greedy
-from marl_rllib.policy.team import Blueprint, Memory, NetworkPolicy, TeamPolicy
-
-
-def built(blueprint: Blueprint) -> TeamPolicy:
-    """A policy to load weights into."""
-    return SubteamPolicy(blueprint.build()) if blueprint.plays else blueprint.build()
+from marl_rllib.policy.network import NetworkPolicy
+from marl_rllib.policy.team import Memory, TeamPolicy
 
 
 class SubteamPolicy(TeamPolicy):

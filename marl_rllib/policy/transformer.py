@@ -1,7 +1,6 @@
 """MAT's policy (Wen et al., 2022): an encoder across the team, and a decoder of its actions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,8 +13,10 @@ from marl_rllib.errors import InputError
 from marl_rllib.networks.attention import AcrossAgents
 from marl_rllib.networks.layers import Linear, mlp
 from marl_rllib.networks.own import MakeNetwork
+from marl_rllib.policy.blueprints import TransformerBlueprint
 from marl_rllib.policy.heads import HEADS, Head
-from marl_rllib.policy.team import Blueprint, Memory, NetworkPolicy
+from marl_rllib.policy.network import NetworkPolicy
+from marl_rllib.policy.team import Memory
 
 MOST_BLOCKS = 8
 
@@ -93,20 +94,6 @@ class Autoregressive(Head):
 
     def probabilities(self, output: Tensor, legal: Tensor) -> Tensor:
         raise InputError("In mat, an agent's probabilities depend on what those before it draw.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class TransformerBlueprint(Blueprint):
-    blocks: int
-
-    def network_settings(self) -> dict[str, Any]:
-        return super().network_settings() | {"blocks": self.blocks}
-
-    def _usual_policy(self) -> NetworkPolicy:
-        return TransformerPolicy(self)
-
-    def _stored_form(self) -> dict[str, Any]:
-        return super()._stored_form() | {"transformer_blocks": self.blocks}
 
 
 class TransformerPolicy(NetworkPolicy):

@@ -9,7 +9,7 @@ import torch
 from gymnasium import spaces
 
 from marl_rllib.policy import store
-from marl_rllib.policy.team import NetworkPolicy
+from marl_rllib.policy.network import NetworkPolicy
 from tests.support.envs import Skirmish
 from tests.support.making import rig, shake
 from tests.support.paths import SAMPLES
