@@ -15,7 +15,12 @@ from marl_rllib import imports, redaction
 from marl_rllib.deploy import bundle_checks, manifest
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
-from marl_rllib.migrations.policies import upgraded_manifest, upgraded_weights
+from marl_rllib.migrations.policies import (
+    upgraded_manifest,
+    upgraded_policy,
+    upgraded_spec,
+    upgraded_weights,
+)
 from marl_rllib.policy import wrappers
 from marl_rllib.policy.blueprints import read_blueprint
 from marl_rllib.policy.store import (
@@ -70,8 +75,9 @@ def _stateless(spec: EnvSpec) -> dict[str, Any]:
     return {key: each for key, each in spec.to_json().items() if not key.startswith("state")}
 
 
-def _spec(described: Mapping[str, Any]) -> EnvSpec:
+def _spec(described: Mapping[str, Any], version: int) -> EnvSpec:
     bundle_checks.require_modest_spaces(described["spaces"])
+    described = upgraded_spec(described, version)
     return EnvSpec.from_json({**described, "state_size": 0, "state_space": None})
 
 
@@ -119,7 +125,8 @@ def open_bundle(
 def _unpacked(
     content: Mapping[str, Any], stored: bytes, folder: Place, own: Mapping[str, Reference]
 ) -> SavedPolicy:
-    spec = _spec(content["spec"])
+    version = content["format"]
+    spec = _spec(content["spec"], version)
     members = [agent for team in content["teams"].values() for agent in team["agents"]]
     if sorted(members) != sorted(spec.agents):
         raise ValueError("each agent should be in one team")
@@ -132,19 +139,20 @@ def _unpacked(
     teams, weights, policies = {}, {}, {}
     for team, described in content["teams"].items():
         own_spec = spec.subset(described["agents"])
-        trained = _spec(described["trained"]) if "trained" in described else own_spec
+        trained = _spec(described["trained"], version) if "trained" in described else own_spec
         if own_spec.difference(trained.subset(own_spec.agents)):
             raise ValueError("a team's spaces should be its agents'")
         policy = {**described, "spec": trained.to_json()}
         for other in policy.get("watched", ()):
             bundle_checks.require_modest_spaces(other["spaces"])
             other["state_space"] = None
+        policy = upgraded_policy(policy, version)
         blueprint = None if policy["head"] == "random" else read_blueprint(policy)
         for each in (spec, trained):
             bundle_checks.require_modest_inputs(each, blueprint)
         if blueprint and not blueprint.algorithm:  # whose shapes only that code knows
             bundle_checks.require_fit(blueprint, held[team])
-        held[team] = upgraded_weights(held[team], content["format"])
+        held[team] = upgraded_weights(held[team], version)
         teams[team] = {"policy": policy}
         weights[team] = {f"policy.{name}": tensor for name, tensor in held[team].items()}
         if blueprint and own_code(policy):
@@ -155,7 +163,7 @@ def _unpacked(
             policies[team] = build(teams[team], weights[team])
         policies[team].sampled = bool(described.get("sample"))
     env_steps, listed = int(content["origin"]["env_steps"]), wrappers.described(content["wrappers"])
-    return SavedPolicy(spec, teams, policies, weights, env_steps, listed, content["format"])
+    return SavedPolicy(spec, teams, policies, weights, env_steps, listed, version)
 
 
 def _with_own_code(

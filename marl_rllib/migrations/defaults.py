@@ -5,6 +5,8 @@ from typing import Any
 # Version 0.1:
 ALGORITHM_0_1 = {"bound_targets": False, "sample_targets": False}
 ENV_0_1: dict[str, Any] = {"reseed": None, "masks": ("parts", "sorted", "positive")}
+SPEC_0_1 = {"state_space": None, "turn_based": False, "masks": ENV_0_1["masks"], "masked": False}
+POLICY_0_1 = {"encoder": "mlp"}
 # Versions 0.1 and 0.2:
 ALGORITHM_0_2 = {"normalize_observations": True}
 RESOURCES_0_2 = {"processes": 0, "overlap": False}

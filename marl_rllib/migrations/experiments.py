@@ -6,7 +6,6 @@ from typing import Any
 
 from marl_rllib.files import UNREADABLE
 from marl_rllib.migrations import defaults
-from marl_rllib.redaction import WITHHELD
 
 _ONLY_A_RUN_WROTE = {"format", "callbacks", "init_from", "rollout", "wandb"}  # all of these
 
@@ -48,18 +47,6 @@ def _state_what_the_run_had(data: dict[str, Any]) -> None:
     own_code = any(":" in each.get("name", "") for each in sections)  # with defaults of its own
     if data.get("tune", {}).get("space") and not own_code:
         data["fallbacks"] = data.get("fallbacks", {}) | defaults.ALGORITHM_0_2
-
-
-def of_result(experiment: dict[str, Any], version: int) -> dict[str, Any]:
-    """From a result file. In its format 1, a name such as keys_collected counted as a secret."""
-    experiment = upgraded(experiment, by_a_run=True)
-    if version == 1:
-        with suppress(*UNREADABLE):
-            for env in (experiment["env"], experiment["evaluation"].get("env", {})):
-                for key in ("metrics", "entities"):
-                    if WITHHELD in str(env.get(key)):
-                        del env[key]
-    return experiment
 
 
 def as_checksummed(given: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:

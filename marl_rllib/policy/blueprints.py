@@ -107,7 +107,7 @@ def read_blueprint(data: Mapping[str, Any]) -> Blueprint:
     """From what `Blueprint.to_json` gave."""
     common = (
         EnvSpec.from_json(data["spec"]),
-        PolicySettings.parse({"encoder": "mlp", **data["settings"]}),
+        PolicySettings.parse(data["settings"]),
         data["head"],
         data.get("algorithm"),
         tuple(map(EnvSpec.from_json, data.get("watched", ()))),

@@ -167,6 +167,7 @@ class SavedPolicy:
         description = read_versioned(folder / DESCRIPTION, DESCRIPTION_FORMAT)
         content = _read(path := _find(folder, checkpoint))
         try:
+            description = upgraded_description(description)
             for name, team in description["teams"].items():
                 for kind, (section, key) in own_code(team["policy"]).items():
                     given = given_for(name, own.get(kind))
@@ -182,7 +183,7 @@ class SavedPolicy:
             teams = description["teams"]
             policies = {team: build(teams[team], weights[team]) for team in teams}
             spec, version = EnvSpec.from_json(description["spec"]), int(description["format"])
-            wrappers = described(upgraded_description(description)["wrappers"])
+            wrappers = described(description["wrappers"])
             return cls(spec, teams, policies, weights, env_steps, wrappers, version)
         except MissingCode:
             raise

@@ -1,7 +1,6 @@
 """Result files: a trial's scores, curves and settings, which a report can take for the trial."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -12,13 +11,13 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.files import DamagedFile, read_versioned
-from marl_rllib.migrations.experiments import of_result
-from marl_rllib.redaction import WITHHELD, scrubbed, without_folders, without_secrets
+from marl_rllib.migrations.results import settings_of_format_1, upgraded_experiment
+from marl_rllib.redaction import scrubbed, without_folders, without_secrets
 from marl_rllib.report import metrics
 from marl_rllib.report.curves import points, spaced
 from marl_rllib.report.folder import RESULT, digest, find_results
-from marl_rllib.report.hidden import Flat, Hidden, Unsigned, hidden, identity, texts_in
-from marl_rllib.report.names import Names, slug, slugs, within
+from marl_rllib.report.hidden import Flat, Hidden, hidden, identity
+from marl_rllib.report.names import Names, slugs, within
 from marl_rllib.report.records import Record, Terms
 from marl_rllib.report.settings import as_received, as_written, flat
 from marl_rllib.report.tasks import Task
@@ -57,9 +56,9 @@ def read(file: Place) -> Record:
         result = _Result.model_validate(content)
     except ValidationError as error:
         raise DamagedFile(f"{file} is damaged, at `{error.errors()[0]['loc'][0]}`.") from None
-    first_format = int(content["format"]) == 1
+    version = int(content["format"])
     try:
-        experiment = Experiment.parse(of_result(result.experiment, int(content["format"])))
+        experiment = Experiment.parse(upgraded_experiment(result.experiment, version))
         _ = experiment.evaluation_env  # which is checked when it is first asked for
         for name, team in experiment.teams.items():
             if team.same_as and team.same_as not in experiment.teams:
@@ -67,9 +66,8 @@ def read(file: Place) -> Record:
     except InputError as error:
         raise DamagedFile(scrubbed(f"{file} is left out. {error}")) from None
     settings = flat(as_written(experiment)) | flat(asdict(result.scored), "scored.")
-    if first_format:
-        settings |= flat({"env": {"metrics": result.experiment.get("env", {}).get("metrics", {})}})
-        settings = {key: _unsigned(key, value, file) for key, value in settings.items()}
+    if version == 1:
+        settings = settings_of_format_1(settings, result.experiment, file)
     else:
         settings |= result.first_stage
         settings = {k: v for k, v in settings.items() if not within(k, result.hidden)}
@@ -89,17 +87,6 @@ def read(file: Place) -> Record:
         sampled=bool(result.scored.sample),
         **result.model_dump(include={*_FACTS, "made_with", "episodes", "defaults"}),
     )
-
-
-def _unsigned(key: str, value: Any, file: Place) -> Any:
-    """In format 1, only the number in a file's name tells settings that look the same apart."""
-    label = slug(f"{key.rpartition('.')[2]} {value}")
-    numbered = re.search(rf"{re.escape(label)}-(\d+)-", file.name)
-    number, texts = numbered[1] if numbered else "", list(texts_in(value))
-    names_file = "kwargs" in key and any(re.fullmatch(r"[^/]+\.[A-Za-z]\w*", it) for it in texts)
-    if names_file or key.endswith("frozen.run") or WITHHELD in identity(value):
-        return Unsigned(value, f"{file.parent.resolve()} {number}")  # another report's may differ
-    return Unsigned(value, number) if number or any(".py" in it for it in texts) else value
 
 
 def of_tasks(tasks: Iterable[Task], terms: Terms, folder: Place) -> Iterator[tuple[str, str]]:

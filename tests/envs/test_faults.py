@@ -17,6 +17,7 @@ from marl_rllib.deploy.deployed import Policy
 from marl_rllib.envs.faults import EnvExit, already_told
 from marl_rllib.envs.loading.make import make_env
 from marl_rllib.errors import NonFiniteError
+from marl_rllib.migrations.policies import upgraded_spec
 from marl_rllib.planning.probe import probe
 from tests.support.making import rig
 from tests.support.quirks import Dice, dice, planned, settings
@@ -114,7 +115,7 @@ def test_an_old_policy_with_a_huge_bound_warns_as_it_loads():
     stored = EnvSpec(["a"], [spaces.Discrete(2)], [huge]).to_json()
     del stored["masks"]
     with pytest.warns(UserWarning, match="acts on another scale"):
-        EnvSpec.from_json(stored)
+        EnvSpec.from_json(upgraded_spec(stored, version=1))
 
 
 def leaves(self, seen, paid, ended):

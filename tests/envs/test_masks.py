@@ -11,6 +11,7 @@ from marl_rllib import EnvSpec, InputError
 from marl_rllib.deploy.deployed import Policy
 from marl_rllib.envs.loading.make import make_env
 from marl_rllib.envs.spaces.actions import ActionCodec
+from marl_rllib.migrations.policies import upgraded_spec
 from marl_rllib.policy.team import RandomPolicy
 from tests.envs.test_guard import Counter
 from tests.support.quirks import Dice, dice, planned, settings
@@ -163,6 +164,6 @@ def test_a_stored_policy_reads_masks_as_it_was_trained_and_misses_them():
         policy.act(seen), policy.act(seen)
     assert len(caught) == 1
     del stored["masks"]
-    older = EnvSpec.from_json(stored)
+    older = EnvSpec.from_json(upgraded_spec(stored, version=1))
     action = Policy(older, {"all": RandomPolicy(older)}).act(seen, {"p_0": mask})["p_0"]
     assert action.tolist() == [0, 1]

@@ -1,6 +1,5 @@
 """What an environment, or one team in it, looks like to a policy."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from marl_rllib.envs.spaces.actions import ActionCodec, has_stand_in_bound
+from marl_rllib.envs.spaces.actions import ActionCodec
 from marl_rllib.envs.spaces.entities import Entities, Marks
 from marl_rllib.envs.spaces.gymnasium_spaces import (
     Space,
@@ -21,7 +20,6 @@ from marl_rllib.envs.spaces.gymnasium_spaces import (
 )
 from marl_rllib.envs.spaces.observations import ObservationCodec
 from marl_rllib.errors import InputError, first_few
-from marl_rllib.migrations.defaults import ENV_0_1
 
 if TYPE_CHECKING:  # a simulator's process does without torch
     from torch import Tensor
@@ -211,13 +209,6 @@ class EnvSpec:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "EnvSpec":
         distinct = [space_from_json(space) for space in data["spaces"]]
-        actions = (distinct[index] for index in set(data["action_spaces"]))
-        if "masks" not in data and any(map(has_stand_in_bound, actions)):  # version 0.1 wrote it
-            warnings.warn(
-                "This policy's actions were stretched over a huge bound, which now counts as "
-                "infinite. It acts on another scale, so train it again.",
-                stacklevel=1,
-            )
         entities = data.get("entities", {})
         marks = [each and Marks.from_json(each) for each in entities.get("marks", ())]
         return cls(
@@ -225,10 +216,10 @@ class EnvSpec:
             tuple(distinct[index] for index in data["observation_spaces"]),
             tuple(distinct[index] for index in data["action_spaces"]),
             data["state_size"],
-            space_from_json(data["state_space"]) if data.get("state_space") else None,
-            data.get("turn_based", False),
-            tuple(data.get("masks", ENV_0_1["masks"])),
-            data.get("masked", False),
+            space_from_json(data["state_space"]) if data["state_space"] else None,
+            data["turn_based"],
+            tuple(data["masks"]),
+            data["masked"],
             tuple(marks[index] for index in entities.get("agents", ())),
             entities.get("targets"),
             tuple(data.get("pools", {}).items()),
