@@ -75,8 +75,9 @@ def _write_and_rename(path: Path, content: bytes) -> None:
 
 def remove_partial_files(folder: Place) -> None:
     """Those that killed writers left in it, at any depth."""
-    for file in folder.rglob(".*.partial") if isinstance(folder, Path) else ():
-        file.unlink(missing_ok=True)
+    if isinstance(folder, Path):
+        for file in folder.rglob(".*.partial"):
+            file.unlink(missing_ok=True)
 
 
 def require_room(folder: Path, size: int, sparse_size: int = 0) -> None:

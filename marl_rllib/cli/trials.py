@@ -82,8 +82,9 @@ def check_experiment(experiment: "Experiment", address: str | None, debug: bool)
         examples = list(sweeps.examples(experiment)) if tune.space else [experiment]
         if not address or resources.memory_gib:
             checked = list(map(resolved, examples))
-            for each, plan in checked if not (address or debug) else ():
-                require_local_room(plan, each.resources, sweeps.at_once(experiment))
+            if not address and not debug:
+                for each, plan in checked:
+                    require_local_room(plan, each.resources, sweeps.at_once(experiment))
             return Checked(checked, tuple(known), cores)
         # On a cluster, each trial checks the memory of the node that it is given.
         roomy = (resolved(with_changes(each, {"resources.memory_gib": 1e9})) for each in examples)
@@ -240,8 +241,10 @@ def _simulators_work(trials: "list[Trial]") -> str:
 
 def _unreached_stages(experiment: "Experiment", trials: "list[Trial]") -> list[str]:
     """A sentence for each of these trials that ended before the curriculum's last stage."""
+    if not experiment.stages:
+        return []
     sentences, last = [], len(experiment.stages)
-    for trial in trials if last else ():
+    for trial in trials:
         if (reached := int(trial.latest().get("stage", 0))) == last:
             continue
         stage, starts = experiment.stages[reached], []

@@ -241,8 +241,10 @@ class BatchPolicy:
                 "choose illegal actions. Call act(observations, infos).",
                 stacklevel=5,
             )
-        for _, index in np.argwhere(~np.isfinite(self._dense.obs).all(2)):
-            raise InputError(f"the observation of agent {self._spec.agents[index]!r} is not finite")
+        finite = np.isfinite(self._dense.obs).all(2)  # [E, N]
+        if not finite.all():
+            agent = self._spec.agents[np.argwhere(~finite)[0, 1]]
+            raise InputError(f"the observation of agent {agent!r} is not finite")
         state = np.zeros((self._copies, 0), np.float32)
         return seated, self._joint.by_team(read_dense(self._dense, state))
 

@@ -34,9 +34,10 @@ def spec_seen_in(
     like = {agent: trained.index.get(agent, models[prefix(agent)]) for agent in agents}
     shapes: dict[str, Space] = {}  # by prefix
     try:
-        for agent, value in seen if attends else ():
-            space = shapes.get(prefix(agent), trained.observation_codecs[like[agent]].space)
-            shapes[prefix(agent)] = resized(space, value)
+        if attends:
+            for agent, value in seen:
+                space = shapes.get(prefix(agent), trained.observation_codecs[like[agent]].space)
+                shapes[prefix(agent)] = resized(space, value)
     except (LookupError, TypeError, ValueError):
         return None
     spec = replace(

@@ -36,8 +36,9 @@ class _Described(GenerateJsonSchema):
 
     def model_schema(self, schema: core_schema.ModelSchema) -> Schema:
         section, model = super().model_schema(schema), schema["cls"]
-        for name, field in section["properties"].items() if issubclass(model, Settings) else ():
-            field["description"] = model.help(name)
+        if issubclass(model, Settings):
+            for name, field in section["properties"].items():
+                field["description"] = model.help(name)
         return section
 
 

@@ -258,8 +258,9 @@ def read_experiment(
             first = (kinds if isinstance(kinds, list) else next(iter(kinds.values())))[0]
             data[key] = first[_BARE[key]] if isinstance(first, dict) else first
     with origins.in_errors():
-        for key in data.keys() - Experiment.model_fields.keys():
-            raise _misplaced(key, data)
+        for key in data:
+            if key not in Experiment.model_fields:
+                raise _misplaced(key, data)
         experiment = as_given = Experiment.parse(data)
         if not data.keys() >= IN_FULL and (basis := tuned.file_for(experiment)):
             data.setdefault("algorithm", experiment.algorithm)  # which only a team may have named

@@ -43,8 +43,9 @@ def check_stages(experiment: Experiment, first: "Plan") -> "list[Findings]":
         try:
             if stage.score is None and (stage.step or 0) >= experiment.steps:
                 raise InputError(f"the run ends at step {experiment.steps:,}, before it starts.")
-            for key in stage.algorithm.keys() & {"name", "preset", "optimizer", "batch_agents"}:
-                raise InputError(f"algorithm.{key} cannot change within a run. Use init_from.")
+            for key in ("name", "preset", "optimizer", "batch_agents"):
+                if key in stage.algorithm:
+                    raise InputError(f"algorithm.{key} cannot change within a run. Use init_from.")
             plan = resolve(at_stage(experiment, index + 1), known)[1]
             known.append(plan.findings)
             if plan.learning != first.learning:

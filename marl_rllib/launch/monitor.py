@@ -71,8 +71,9 @@ class Watcher(tune.Callback, tune.Stopper):
 
     def close(self) -> None:
         self._closed.set()
-        for name in sorted(self.at_work - self.saved) if self.interrupted else ():
-            warn(f"{name} was not saved. What it learnt since its last checkpoint is lost.")
+        if self.interrupted:
+            for name in sorted(self.at_work - self.saved):
+                warn(f"{name} was not saved. What it learnt since its last checkpoint is lost.")
 
     @contextmanager
     def minding_the_disk(self) -> Iterator[None]:

@@ -117,8 +117,9 @@ class Recorder:
             own_score = score
         weights = algorithm.on_learner(JointLearner.weights)
         store.write_weights(folder, list(names), weights, algorithm.env_steps, own_score)
-        for old in saved_steps(folder)[::-1][self._keep :] if score is not None else ():
-            weights_file(folder, f"step-{old}").unlink()
+        if score is not None:
+            for old in saved_steps(folder)[::-1][self._keep :]:
+                weights_file(folder, f"step-{old}").unlink()
         self._trial.write_metrics(self.rows, self._written)
         self._events.flush()
         self._written = len(self.rows)

@@ -59,8 +59,9 @@ class Cluster:
         cases = sweeps.resource_cases(job.experiment)
         asked = [sweeps.of_setting(job.experiment, each).resources for each in cases]
         nodes = gpus.gpu_nodes() if any(each.gpus != 0 for each in asked) else []
-        for node in nodes if any(each.gpus for each in asked) else ():
-            require_usable(node.gpu)
+        if any(each.gpus for each in asked):
+            for node in nodes:
+                require_usable(node.gpu)
         if auto := [each for each in asked if each.gpus is None]:
             largest = max(auto, key=lambda each: (each.learners, each.env_runners))
             trials = min(trials, job.experiment.tune.concurrency or trials)
@@ -183,8 +184,9 @@ def _train_on_tune(
             tuner.fit()
     finally:
         remove_tree(storage)
-        for trial in trials if experiment.tune.scheduler == "pbt" else ():
-            Checkpoints(trial.path).end_lending()
+        if experiment.tune.scheduler == "pbt":
+            for trial in trials:
+                Checkpoints(trial.path).end_lending()
 
 
 def _storage(place: Place) -> dict[str, Any]:

@@ -174,9 +174,10 @@ class _Folder:
             return "is named like a secret"
         if _CACHE.fullmatch(path.name) or (is_folder and path.name == "wandb"):
             return "is a cache"
-        for marker, kind in _MARKERS.items() if is_folder else ():
-            if os.path.lexists(path / marker):
-                return f"is {kind}"
+        if is_folder:
+            for marker, kind in _MARKERS.items():
+                if os.path.lexists(path / marker):
+                    return f"is {kind}"
         if _ignored(self._rules(path.parent), path, is_folder):
             return "is listed in a .gitignore or .rayignore"
         if path.is_symlink():

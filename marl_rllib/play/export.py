@@ -60,8 +60,9 @@ def export_bundle(
             )
         origin["fitted_to"] = _described(env)
     content, files = bundle.pack(saved)
-    for team, entry, graph in graphs.graphs(saved.policies) if onnx else ():
-        content["teams"][team]["onnx"], files[entry["file"]] = entry, graph
+    if onnx:
+        for team, entry, graph in graphs.graphs(saved.policies):
+            content["teams"][team]["onnx"], files[entry["file"]] = entry, graph
     manifest.write(out, {"origin": origin, **content}, files)
 
 

@@ -87,6 +87,6 @@ def joint_q_table(
                 raise InputError("Only vdn, qmix, qplex and wqmix have a joint Q table.")
             method.load_state_dict(saved.weights[name], strict=False)  # targets are not saved
             return joint_q.joint_q_table(method, observations, state)
-    for stranger in agents - set(saved.spec.agents):
-        raise unknown("agent", stranger, saved.spec.agents)
+    if strangers := agents - set(saved.spec.agents):
+        raise unknown("agent", strangers.pop(), saved.spec.agents)
     raise InputError("Pass the observations of all the agents of one team that learnt.")

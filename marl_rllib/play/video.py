@@ -73,8 +73,9 @@ class Video:
         with self._closing:
             if failure is None:
                 self._finish(self._encoder)
-                for arguments in _GIF_PASSES if self._suffix == ".gif" else ():
-                    self._finish(self._start(arguments))
+                if self._suffix == ".gif":
+                    for arguments in _GIF_PASSES:
+                        self._finish(self._start(arguments))
                 (self._scratch / f"video{self._suffix}").replace(self.path)
 
     def _write(self, times: int) -> None:

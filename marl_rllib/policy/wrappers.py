@@ -94,8 +94,9 @@ class Wrapping:
             with_wrapper,  # else PettingZoo need not be installed
         )
 
-        for name in own.keys() - set(self._names):
-            raise unknown("wrapper", name, self._names, "wrap()")
+        for name in own:
+            if name not in self._names:
+                raise unknown("wrapper", name, self._names, "wrap()")
         for entry in [self._entry(name, arguments, own) for name, arguments in self._listed]:
             env = with_wrapper(env, entry, "this environment")
         self._overlooked = False

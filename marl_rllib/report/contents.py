@@ -49,8 +49,9 @@ def build(
         _require_known(metric, runs, stored)
         for task in tasks:
             final_scores.require_own_metric(task, rules)
-    for task in tasks if rules.env or rules.against else ():
-        final_scores.require_playable(task, scorer)
+    if rules.env or rules.against:
+        for task in tasks:
+            final_scores.require_playable(task, scorer)
     folder.claim([*_ALWAYS, *(f"scores.{ending}" for ending in _FORMATS)])
     matrices = {}
     for task in tasks:

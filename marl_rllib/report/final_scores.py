@@ -49,7 +49,9 @@ def require_playable(task: Task, scorer: Scorer) -> None:
 def require_own_metric(task: Task, rules: Terms) -> None:
     """The other teams are replaced for the final score, so their metrics would rank nothing."""
     replaced = task.side and (task.learning_opponents or rules.against)
-    for name, team in task.records[0].config.teams.items() if replaced else ():
+    if not replaced:
+        return
+    for name, team in task.records[0].config.teams.items():
         if name not in task.side and {name, *team.agents} & set(task.metric.split("/")[1:]):
             raise InputError(
                 f"--metric {task.metric}: a report scores the team {task.side[0]}, and gives "

@@ -193,10 +193,11 @@ def _conditions(record: Record, settings: Flat) -> Flat:
     """What a policy is up against, and what its score measures."""
     found = {k: v for k, v in settings.items() if within(k, _OF_THE_TASK)}
     teams = record.config.teams
-    for name, team in teams.items() if len(teams) > 1 else ():
-        found |= {f"teams.{name}": _player(team), f"teams.{name}.agents": list(team.agents)}
-        if team.frozen:
-            found |= {k: v for k, v in settings.items() if within(k, [f"teams.{name}.frozen"])}
+    if len(teams) > 1:
+        for name, team in teams.items():
+            found |= {f"teams.{name}": _player(team), f"teams.{name}.agents": list(team.agents)}
+            if team.frozen:
+                found |= {k: v for k, v in settings.items() if within(k, [f"teams.{name}.frozen"])}
     if record.metric.startswith("info/"):
         name = record.metric.removeprefix("info/")
         found[f"env.metrics.{name}"] = _reduction(record, record.metric)

@@ -100,10 +100,11 @@ class Checkpoint:
                 if version >= 3:
                     suffix = manifest["suffix"]
                     replay = [{k: _shard(**it[k]) for k in it} for it in manifest["replay"]]
-                for key, expected in sums.items() if with_files else ():
-                    files[key] = (folder / (name := f"{key}{suffix}")).read_bytes()
-                    if zlib.crc32(files[key]) != expected:
-                        raise Damaged(f"{name} fails its checksum")
+                if with_files:
+                    for key, expected in sums.items():
+                        files[key] = (folder / (name := f"{key}{suffix}")).read_bytes()
+                        if zlib.crc32(files[key]) != expected:
+                            raise Damaged(f"{name} fails its checksum")
         except FileNotFoundError:
             raise Damaged("a file is missing") from None
         except (StorageError, PermissionError):

@@ -47,8 +47,9 @@ def descend(optimizer: torch.optim.Optimizer, gradients: Sequence[Tensor], which
     parameters, count = group["params"], len(gradients)
     if not 0 <= which < len(parameters) // count:
         raise InputError(f"step(): the phase has no optimizer {which}. See Phase.optimizers.")
-    for parameter in parameters if len(parameters) > count else ():
-        parameter.grad = None
+    if len(parameters) > count:
+        for parameter in parameters:
+            parameter.grad = None
     for parameter, gradient in zip(parameters[which * count :], gradients, strict=False):
         parameter.grad = gradient.contiguous()  # the fused kernel ignores strides
     optimizer.step()

@@ -30,8 +30,8 @@ def _classes(env: Any) -> set[str]:
 
 def suite_of(env: Any) -> str | None:
     """The package in envs.suites whose `own` module runs this object."""
-    for name in _classes(env) & _SUITES.keys():
-        return _SUITES[name]
+    if known := _classes(env) & _SUITES.keys():
+        return _SUITES[min(known)]
     first = next(iter(parameters(getattr(env, "reset", dict)).values()), None)
     needs_a_key = first and first.name in ("key", "rng") and first.default is first.empty
     return "jax" if needs_a_key and hasattr(env, "step_env") else None

@@ -101,9 +101,10 @@ def _from_text(text: str, kinds: set[type]) -> Any:
             with suppress(ValueError):
                 return read(text)
     for kind in kinds:
-        for member in kind if issubclass(kind, enum.Enum) else ():
-            if text.lower() in (member.name.lower(), str(member.value).lower()):
-                return member
+        if issubclass(kind, enum.Enum):
+            for member in kind:
+                if text.lower() in (member.name.lower(), str(member.value).lower()):
+                    return member
     if PurePath in kinds:
         return Path(text)
     if kinds & {tuple, list, set, dict, np.ndarray} or re.fullmatch(r"\(.*,.*\)", text):

@@ -100,25 +100,30 @@ class Entities:
         plain: dict[str, tuple[Span, Space]] = {}
         kinds: dict[str, tuple[Span, ...]] = {}
         start = 0
-        for stretch, count in zip(marks.stretches, marks.counts, strict=True) if marks else ():
-            span, start = Span(start, stretch.size, count), start + stretch.size * count
-            if stretch.name and not stretch.ignored:
-                kinds[stretch.name] = (*kinds.get(stretch.name, ()), span)
-            elif not stretch.ignored:
-                plain[str(len(plain))] = span, spaces.Box(-np.inf, np.inf, (span.size * count,))
-        for keys, leaf in () if marks else keyed_leaves(space):
-            name, size = ".".join(map(str, keys)) or "entities", spaces.flatdim(leaf)
-            if isinstance(leaf, spaces.Box) and len(leaf.shape) == 2:
-                kinds[name] = (Span(start, leaf.shape[1], leaf.shape[0]),)
-            else:
-                plain[name] = Span(start, size), leaf
-            start += size
+        if marks:
+            for stretch, count in zip(marks.stretches, marks.counts, strict=True):
+                span, start = Span(start, stretch.size, count), start + stretch.size * count
+                if stretch.name and not stretch.ignored:
+                    kinds[stretch.name] = (*kinds.get(stretch.name, ()), span)
+                elif not stretch.ignored:
+                    plain[str(len(plain))] = span, spaces.Box(-np.inf, np.inf, (span.size * count,))
+        else:
+            for keys, leaf in keyed_leaves(space):
+                name, size = ".".join(map(str, keys)) or "entities", spaces.flatdim(leaf)
+                if isinstance(leaf, spaces.Box) and len(leaf.shape) == 2:
+                    kinds[name] = (Span(start, leaf.shape[1], leaf.shape[0]),)
+                else:
+                    plain[name] = Span(start, size), leaf
+                start += size
         if not kinds:
             return None
         if start != spaces.flatdim(space):
             raise InputError(f"env.entities: it marks {start:,} values of {space}")
-        for name in (name for name, spans in kinds.items() if len({it.rows for it in spans}) > 1):
-            raise InputError(f"env.entities: the stretches called {name!r} differ in their count")
+        for name, spans in kinds.items():
+            if len({it.rows for it in spans}) > 1:
+                raise InputError(
+                    f"env.entities: the stretches called {name!r} differ in their count"
+                )
         rest = spaces.Tuple([leaf for _, leaf in plain.values()])
         sizes = [(name, [span.size for span in spans]) for name, spans in kinds.items()]
         targets = targets if targets in kinds else None

@@ -37,9 +37,10 @@ class Robot(MultiAgentMujocoEnv):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         # Pusher's joints share one label, so the package orders them differently in each instance.
-        for by_distance in self.k_dicts if self.agent_obsk is not None else ():
-            for joints in by_distance.values():
-                joints.sort(key=lambda joint: (joint.label, joint.act_ids or 0))
+        if self.agent_obsk is not None:
+            for by_distance in self.k_dicts:
+                for joints in by_distance.values():
+                    joints.sort(key=lambda joint: (joint.label, joint.act_ids or 0))
         self.observation_factorization = self.create_observation_mapping()
 
     def render(self) -> NDArray[Any]:

@@ -81,8 +81,8 @@ def _build(name: str, kwargs: Mapping[str, Any]) -> Any:
     if isinstance(env, SimpleMPE):
         taken = (each for kind in type(env).__mro__[:-1] for each in parameters(kind).values())
         valid = [*(each.name for each in taken if each.kind < each.VAR_KEYWORD), *_PARTICLE_KEYS]
-        for key in kwargs.keys() - valid:
-            raise unknown("argument", key, valid, "env.kwargs")
+        if invalid := kwargs.keys() - valid:
+            raise unknown("argument", min(invalid), valid, "env.kwargs")
     return env
 
 

@@ -151,7 +151,8 @@ def make_vmas(
     max_steps: int | None = 100,
     **kwargs: Any,
 ) -> Vmas:
-    for name in kwargs.keys() & parameters(vmas.make_env).keys():
+    if reserved := kwargs.keys() & parameters(vmas.make_env).keys():
+        name = min(reserved)
         raise InputError(f"env.kwargs.{name}: the trainer sets this argument of VMAS itself")
     if not isinstance(continuous_actions, bool):
         raise InputError(
