@@ -36,8 +36,7 @@ def resolve(
 
 def _with_fallbacks(experiment: Experiment) -> Experiment:
     """A preset takes their place."""
-    sections = [experiment.algorithm, *(it.algorithm or {} for it in experiment.teams.values())]
-    if not experiment.fallbacks or any(each.get("preset") for each in sections):
+    if not experiment.fallbacks or experiment.has_preset:
         return experiment
 
     def filled(section: dict[str, Any]) -> dict[str, Any]:
@@ -45,9 +44,8 @@ def _with_fallbacks(experiment: Experiment) -> Experiment:
         return {key: it for key, it in experiment.fallbacks.items() if key in known} | section
 
     teams = {
-        name: team.model_copy(update={"algorithm": filled(team.algorithm)})
-        for name, team in experiment.teams.items()
-        if team.algorithm and team.algorithm.get("name") not in (None, experiment.algorithm_name)
+        name: experiment.teams[name].model_copy(update={"algorithm": filled(section)})
+        for name, section in experiment.other_algorithms.items()
     }
     changes = {"algorithm": filled(experiment.algorithm), "teams": experiment.teams | teams}
     return experiment.model_copy(update=changes)
@@ -131,7 +129,8 @@ def _spelt_out(team: Team, plan: Plan, default: dict[str, Any]) -> dict[str, Any
 def _by_prefix(team: Team, plan: Plan) -> tuple[str, ...]:
     """The prefixes of a team's agents, unless other agents have them too."""
     prefixes = tuple(dict.fromkeys(map(prefix, team.spec.agents)))
-    return prefixes * (sum(prefix(it) in prefixes for it in plan.spec.agents) == team.spec.size)
+    matching = sum(prefix(agent) in prefixes for agent in plan.spec.agents)
+    return prefixes if matching == team.spec.size else ()
 
 
 def _short_name(env_id: str) -> str:

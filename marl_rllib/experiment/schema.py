@@ -137,6 +137,20 @@ class Experiment(TrialSettings):
     def algorithm_name(self) -> str:
         return str(self.algorithm["name"])
 
+    @property
+    def other_algorithms(self) -> dict[str, dict[str, Any]]:
+        """By team, the sections that name another algorithm. The rest add to the experiment's."""
+        return {
+            name: team.algorithm
+            for name, team in self.teams.items()
+            if team.algorithm and team.algorithm.get("name") not in (None, self.algorithm_name)
+        }
+
+    @property
+    def has_preset(self) -> bool:
+        sections = [self.algorithm, *(team.algorithm or {} for team in self.teams.values())]
+        return any(section.get("preset") for section in sections)
+
     def settings(self) -> "MethodSettings":
         """The algorithm's section, checked. This is the first step that imports torch."""
         given = {key: value for key, value in self.algorithm.items() if key != "name"}

@@ -33,11 +33,7 @@ def with_inherited_settings(experiment: Experiment) -> Experiment:
     """With the settings of `init_from`'s networks, wherever the experiment states none."""
     if (source := experiment.init_from) is None:
         return experiment
-    apart = {  # the other teams add to the experiment's section
-        name: team.algorithm
-        for name, team in experiment.teams.items()
-        if team.algorithm and team.algorithm.get("name") not in (None, experiment.algorithm_name)
-    }
+    apart = experiment.other_algorithms
     if not any(map(_unstated, [experiment.algorithm, *apart.values()])):
         return experiment
     saved = open_saved(source.run, source.trial, source.checkpoint)

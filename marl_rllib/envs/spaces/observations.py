@@ -9,6 +9,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from marl_rllib.envs.spaces.gymnasium_spaces import Padded, Space, at, keyed_leaves
+from marl_rllib.envs.spaces.masks import options_of
 from marl_rllib.errors import InputError
 
 MASK_KEY = "action_mask"
@@ -79,8 +80,7 @@ class ObservationCodec:
 
 def _form(leaf: Any) -> Any:
     if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
-        sizes = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
-        return "one-hot", np.ravel(sizes).tolist(), np.ravel(leaf.start).tolist()
+        return "one-hot", options_of(leaf), np.ravel(leaf.start).tolist()
     shape = [size for size in leaf.shape if size != 1]
     return shape, len(shape) > 1 and isinstance(leaf, spaces.Box) and np.all(leaf.high == 255)
 

@@ -23,10 +23,8 @@ def file_for(experiment: Experiment) -> Path | None:
         swept = [it for name in names for it in experiment.tune.space[name].values]
         return [str(it.get(key, given) if isinstance(it, dict) else it) for it in swept] or [given]
 
-    sections = [experiment.algorithm, *(it.algorithm or {} for it in experiment.teams.values())]
-    presets = any(each.get("preset") for each in sections)
-    presets |= any(key.endswith("algorithm.preset") for key in experiment.tune.space)
-    if presets or not experiment.tuned or experiment.fallbacks:
+    sweeps_presets = any(key.endswith("algorithm.preset") for key in experiment.tune.space)
+    if experiment.has_preset or sweeps_presets or not experiment.tuned or experiment.fallbacks:
         return None
     suites = [_SUITE.match(each) for each in values("env", "id", experiment.env.id)]
     files = {

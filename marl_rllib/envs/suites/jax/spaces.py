@@ -68,8 +68,8 @@ def flattened(space: Space, value: Any) -> Array:
         for key in keys:
             part = part[key]
         if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
-            counts = np.ravel(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec)
-            parts += [jax.nn.one_hot(jnp.ravel(part)[i], int(n)) for i, n in enumerate(counts)]
+            counts = options_of(leaf)
+            parts += [jax.nn.one_hot(jnp.ravel(part)[i], n) for i, n in enumerate(counts)]
         else:
             parts.append(jnp.ravel(part).astype(jnp.float32))
     return jnp.concatenate(parts)
