@@ -37,6 +37,8 @@ def map_tensors(function: Callable[..., Any], first: Tree, *rest: Tree) -> Tree:
 
 def where(mask: Tensor, chosen: Tree, others: Tree) -> Tree:
     """From trees of tensors [E, ...]: `chosen` where `mask` [E] holds, and elsewhere `others`."""
-    return map_tensors(
-        lambda new, old: new.where(mask.view(-1, *[1] * (new.ndim - 1)), old), chosen, others
-    )
+
+    def pick(new: Tensor, old: Tensor) -> Tensor:
+        return new.where(mask.view(-1, *[1] * (new.ndim - 1)), old) if new.numel() else new
+
+    return map_tensors(pick, chosen, others)

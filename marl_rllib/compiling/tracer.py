@@ -26,7 +26,7 @@ class Trace:
     """`graph` takes the arguments' tensors, then one from each of `draws`, then the `held` ones."""
 
     graph: fx.GraphModule
-    draws: list[Callable[[], Tensor]]  # made outside it, from the plain function's own generators
+    draws: list[partial[Tensor]]  # made outside it, from the plain function's own generators
     held: list[Tensor]  # weights and other tensors that the function found for itself
     rebuild: Callable[[Any], Any]  # from the graph's outputs to the function's result
 
@@ -79,7 +79,7 @@ def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Trace:
         with graph.inserting_before(next(n for n in graph.nodes if n.op != "placeholder")):
             return graph.placeholder(f"lifted_{node.name}")
 
-    draws: list[Callable[[], Tensor]] = []
+    draws: list[partial[Tensor]] = []
     for node in list(graph.nodes):
         if _draws(node, traced):
             args, kwargs = fx.map_arg((node.args, node.kwargs), value)

@@ -51,7 +51,7 @@ def choose_workers(
     elif asked.processes is not None:
         workers = ProcessLayout(asked.processes)
     elif may_overlap and not own_code and _repays_processes(trial, findings):
-        workers = _for_a_slow_step(findings, cores, asked.envs)
+        workers = _for_a_slow_step(findings, 1 if asked.env_runners else cores, asked.envs)
     else:
         workers = ProcessLayout()
     elsewhere = bool(workers.processes or asked.env_runners)
@@ -80,8 +80,7 @@ def _require_room_to_overlap(elsewhere: bool, teams: Mapping[str, Team]) -> None
 def _repays_processes(trial: TrialSettings, findings: Findings) -> bool:
     seconds = findings.inspection.step_seconds
     slow = seconds >= SLOW_STEP and seconds * trial.steps >= SECONDS_WORTH_PROCESSES
-    left_to_us = findings.env.processes is None and not trial.resources.env_runners
-    return slow and left_to_us and _can_travel(findings)
+    return slow and findings.env.processes is None and _can_travel(findings)
 
 
 def _can_travel(findings: Findings) -> bool:

@@ -11,20 +11,15 @@ from marl_rllib.data.masked import chosen, greedy, softmax
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.networks.per_agent import PerAgent
-from marl_rllib.policy.streams import CopyStreams
 
 TINY = 1e-20  # keeps logarithms finite
 
 
 def uniform_like(like: Tensor, generator: Generator) -> Tensor:
-    if isinstance(generator, CopyStreams):
-        return generator.draw(like.shape, normal=False)
     return torch.rand(like.shape, generator=generator, device=like.device)
 
 
 def normal_like(like: Tensor, generator: Generator) -> Tensor:
-    if isinstance(generator, CopyStreams):
-        return generator.draw(like.shape, normal=True)
     return torch.randn(like.shape, generator=generator, device=like.device)
 
 

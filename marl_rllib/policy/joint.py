@@ -47,8 +47,7 @@ class JointPolicy:
                 self.device
             )
             for team, policy in policies.items()
-            if policy.max_neighbors
-            or (policy.neighborhood and policy.neighborhood.neighborhood != "team")
+            if policy.needs_places
         }
         self.needs_places = bool(self._members)
         self._low, self._high = (bound.to(self.device) for bound in spec.action_bounds())

@@ -40,6 +40,7 @@ class TeamPolicy(nn.Module, ABC):
     neighborhood: Neighborhood | None = None
     max_neighbors = 0  # of an agent, if they communicate over a graph
     sees_last_action = False
+    acts_in_one_pass = True  # of its networks, however many agents it has
 
     def __init__(self, spec: EnvSpec) -> None:
         super().__init__()
@@ -48,6 +49,12 @@ class TeamPolicy(nn.Module, ABC):
     @property
     def mode(self) -> str:
         return "sampled" if self.sampled else "greedy"
+
+    @property
+    def needs_places(self) -> bool:
+        """Whether it needs the agents' positions or neighbours."""
+        nearby = self.neighborhood is not None and self.neighborhood.neighborhood != "team"
+        return nearby or self.max_neighbors > 0
 
     @property
     def precise(self) -> bool:

@@ -99,6 +99,8 @@ class Autoregressive(Head):
 class TransformerPolicy(NetworkPolicy):
     """The usual network embeds each agent's inputs, and holds any memory."""
 
+    acts_in_one_pass = False
+
     def __init__(
         self,
         blueprint: TransformerBlueprint,

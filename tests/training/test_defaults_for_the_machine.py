@@ -37,6 +37,13 @@ def test_a_slow_environment_gets_processes(seconds, cpu_seconds, cores, processe
     assert (plan.processes, plan.copies, plan.overlap) == (processes, copies, processes > 0)
 
 
+def test_runners_use_their_own_cores_unless_the_simulator_waits():
+    runners = {"env_runners": 2}
+    assert plan_for(1e-2, 1e-2, 8, resources=runners).processes == 0
+    plan = plan_for(1e-2, 1e-4, 8, resources=runners)
+    assert (plan.processes, plan.copies, plan.paced) == (16, 16, True)
+
+
 def test_what_the_user_states_is_kept():
     assert plan_for(1e-2, 1e-2, 8, resources={"processes": 0}).processes == 0
     plan = plan_for(1e-5, 1e-5, 8, resources={"processes": 3, "overlap": False})

@@ -1,6 +1,5 @@
 """One collection as the copies played it, and the same again as if they had played in step."""
 
-from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
@@ -8,13 +7,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from marl_rllib.compiling.numpy_forms import Array
 from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
 from marl_rllib.envs.python.env import as_observation, as_step
 from marl_rllib.envs.python.frames import Frames
 from marl_rllib.policy.team import Act, Memory
+from marl_rllib.training.paced.deciding import Decider
 from marl_rllib.trees import map_tensors
-
-Choices = dict[str, tuple[Tensor, Memory | None]]  # by team: actions, and the memory after them
 
 
 class _Sequences:
@@ -24,10 +23,10 @@ class _Sequences:
         self._rows: list[list[int]] = [[] for _ in range(copies)]
         self._size = 0
 
-    def add(self, rows: int, owners: Mapping[int, int]) -> None:
-        """So many more `rows`, of which `owners` gives some copies one each."""
-        for copy, row in owners.items():
-            self._rows[copy].append(self._size + row)
+    def add(self, rows: int, first: int, copies: list[int]) -> None:
+        """A group's `rows`, whose copies count from `first`. Only `copies` have news in them."""
+        for copy in copies:
+            self._rows[first + copy].append(self._size + copy)
         self._size += rows
 
     def as_array(self) -> NDArray[np.int64]:
@@ -39,18 +38,17 @@ class _Sequences:
 class Recording:
     def __init__(self, copies: int) -> None:
         self.frames: list[Frames] = []  # the results of resets and steps
-        self.choices: list[Choices] = []
+        self.decisions: list[list[Array]] = []
         self.frame_rows, self.choice_rows = _Sequences(copies), _Sequences(copies)
         self.seconds: list[float] = []  # that each group took, once it has played its part
 
     def add_frames(self, frames: Frames, first: int, copies: list[int]) -> None:
-        """A group's, whose copies count from `first`. Only `copies` have news in them."""
         self.frames.append(frames)
-        self.frame_rows.add(len(frames.table), {first + copy: copy for copy in copies})
+        self.frame_rows.add(len(frames.table), first, copies)
 
-    def add_choices(self, choices: Choices, copies: list[int]) -> None:
-        self.choices.append(choices)
-        self.choice_rows.add(len(copies), {copy: row for row, copy in enumerate(copies)})
+    def add_decision(self, decision: list[Array], first: int, copies: list[int]) -> None:
+        self.decisions.append(decision)
+        self.choice_rows.add(len(decision[0]), first, copies)
 
 
 class Playback(BatchedEnv):
@@ -65,13 +63,14 @@ class Playback(BatchedEnv):
         self._everyone = np.arange(self.copies)
         self._latest: Frames | None = None
 
-    def load(self, recording: Recording) -> None:
+    def load(self, recording: Recording, decider: Decider) -> None:
         """Its first rows hold the frames that the last recording ended on."""
         earlier = [] if self._latest is None else [self._latest]
         self._frames = Frames.join([*earlier, *recording.frames])
         self._frame_rows = recording.frame_rows.as_array() + self.copies * len(earlier)
         self._shown = self._everyone.copy()
-        self._choices = map_tensors(lambda *parts: torch.cat(parts), *recording.choices)
+        joined = map(np.concatenate, zip(*recording.decisions, strict=True))
+        self._choices = decider.by_team(list(map(torch.from_numpy, joined)))
         self._choice_rows = recording.choice_rows.as_array()
         self._frames_given, self._choices_given = np.zeros((2, self.copies), np.int64)
 
@@ -79,8 +78,7 @@ class Playback(BatchedEnv):
         self, team: str, seen: object, memory: Memory, *_: object
     ) -> tuple[Tensor, Memory]:
         rows = torch.from_numpy(self._choice_rows[self._everyone, self._choices_given])
-        actions, after = map_tensors(lambda each: each[rows], self._choices[team])
-        return actions, after or memory
+        return map_tensors(lambda each: each.index_select(0, rows), self._choices[team])
 
     def _advance(self, mask: Tensor | None) -> tuple[Frames, NDArray[np.bool_]]:
         moved = np.ones(self.copies, bool) if mask is None else mask.numpy()

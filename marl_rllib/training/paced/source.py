@@ -1,13 +1,17 @@
 """Rows from copies that go on while the learner learns."""
 
 from collections.abc import Callable
+from typing import cast
 
 from marl_rllib.data.batch import join
 from marl_rllib.envs.python.env import PythonEnv
+from marl_rllib.envs.python.process import ProcessGroup
 from marl_rllib.games.game import Episodes
 from marl_rllib.planning.plan import Plan
 from marl_rllib.seeds import derive
 from marl_rllib.training.collector import Collector, prepare_for_training
+from marl_rllib.training.paced.deciding import make_decider
+from marl_rllib.training.paced.lane import Lane
 from marl_rllib.training.paced.recording import Playback
 from marl_rllib.training.paced.server import Server
 from marl_rllib.training.source import Players, RowSource, Sample, with_log_probs
@@ -44,15 +48,25 @@ class PacedSource(RowSource):
     def _start(self) -> Server:
         plan, env = self._plan, self._env
         stream = (self._runner, self._env_steps) if self._env_steps else (self._runner,)
-        server = Server(plan, env, self._playing, derive(plan.seed, "exploration", *stream))
         prepare_for_training(env, plan)
-        env.with_places = server.needs_places
-        env.observe_precisely(any(it.precise for it in self._players.policies.values()))
+        policies = self._players.policies
+        env.with_places = any(each.needs_places for each in policies.values())
+        env.observe_precisely(any(each.precise for each in policies.values()))
         env.configure()
         env.seed(derive(plan.seed, "runner", *stream))
+        self._deciders = {
+            copies: [make_decider(plan, env, players, copies) for players in self._playing]
+            for copies in {len(group.indices) for group in env.groups}
+        }
+        seed = derive(plan.seed, "exploration", *stream)
+        lanes = [
+            Lane(it, plan, self._deciders[len(it.indices)], derive(seed, it.indices.start))
+            for it in cast(list[ProcessGroup], env.groups)
+        ]
         self._playback = Playback(env, list(plan.teams))
         self._collector: Collector | None = None
         self._begun = self._given = 0
+        server = Server(lanes)
         server.start()
         return server
 
@@ -61,13 +75,15 @@ class PacedSource(RowSource):
         weights = {team: policy.state_dict() for team, policy in self._players.policies.items()}
         while self._begun < self._given + (1 if last else 2):
             self._playing[self._begun % 2].load(weights)
+            for deciders in self._deciders.values():
+                deciders[self._begun % 2].refresh()
             self._begun += 1
             server.allow()
         if isinstance(recording := server.recordings.get(), BaseException):
             server.recordings.put(recording)  # for any later call, since the server has ended
             raise recording
         played_by, self._given = self._playing[self._given % 2], self._given + 1
-        self._playback.load(recording)
+        self._playback.load(recording, self._deciders[len(self._env.groups[0].indices)][0])
         self._collector = collector = self._collector or self._collector_of_playback()
         samples = [collector.collect_as_played() for _ in range(self._plan.rows_per_collection)]
         batches = {team: join([it.batches[team] for it in samples]) for team in self._plan.teams}
