@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from marl_rllib.envs.faults import no_exit, warn_once
 from marl_rllib.envs.inspection import Inspection
 from marl_rllib.envs.python.dicts import DenseObservations
-from marl_rllib.envs.python.frames import Frames, Options, record_type
+from marl_rllib.envs.python.frames import Frames, Options, Records, record_type
 from marl_rllib.envs.python.infos import keys_in, numbers_in
 from marl_rllib.envs.python.pettingzoo import Parallel
 from marl_rllib.envs.python.seated import Seated
@@ -80,11 +80,14 @@ class Copies:
         if options.agents and options.agents != self.spec.agents:
             self.spec = _in_order(self.spec, options.agents)
             self._dense = dense = DenseObservations(self.spec, len(self.simulators))
-        kind = np.float64 if options.precise else np.float32
-        dense.obs, states.values = dense.obs.astype(kind), states.values.astype(kind)
         states.strict = options.strict_state
         self._asks_for_state = options.state and not (states.lack or options.state_repeats)
-        self._type = record_type(self.spec, self.spec.state_size * self._asks_for_state, options)
+        kind = record_type(self.spec, self.spec.state_size * self._asks_for_state, options)
+        self._records = Records(len(self.simulators), kind)
+        for name in ("obs", "legal", "alive", "acting", "waiting"):
+            setattr(dense, name, self._records.hold(name, getattr(dense, name)))
+        if self._asks_for_state:
+            states.values = self._records.hold("state", states.values)
         for simulator in self._converted():
             simulator.by_turns = options.by_turns
 
@@ -101,6 +104,7 @@ class Copies:
     def reset(self, seeds: Mapping[int, int | None]) -> Frames:
         """Starts an episode in each copy that has an entry."""
         dense = self._dense
+        self._records.forget_outcomes()
         for copy, seed in seeds.items():
             self._steps[copy] = 0
             try:
@@ -111,41 +115,28 @@ class Copies:
                 self._take_in(copy, outcome)
             except InputError as error:
                 raise self._with_step(error, copy) from None
-        return self._observed(self._blank())
+        return self._frames()
 
     @no_exit
     @as_the_user_left_them()
     def step(self, copies: Sequence[int], actions: Any) -> Frames:
         """`actions` has a row for every copy, and only `copies` take theirs."""
-        dense, frames = self._dense, self._blank()
-        table, in_play = frames.table, dense.acting | dense.waiting
-        rewards = [[0.0] * self.spec.size for _ in self.simulators]
-        over = np.zeros(len(table), bool)
+        self._records.forget_outcomes()
+        fields = self._records.fields
         for copy in copies:
             if copy not in self._outcomes:  # its episode was in a process that has been replaced
-                table["lost"][copy] = table["truncated"][copy] = True
+                fields["lost"][copy] = fields["truncated"][copy] = True
                 continue
             try:
-                outcome = self._step(copy, actions[copy], table)
-                for agent, value in outcome.rewards.items():
-                    rewards[copy][dense.index(agent)] = as_reward(value, agent)
+                self._step(copy, actions[copy], fields)
             except InputError as error:
                 raise self._with_step(error, copy) from None
-            over[copy] = not outcome.playing
-        goes_on = np.asarray(dense.alive.any(1))
-        table["reward"], table["terminated"] = rewards, over & ~goes_on
-        table["truncated"] |= over & goes_on
-        table["survivors"] = np.where(goes_on[:, None], dense.alive, in_play)
-        for copy, outcome in self._outcomes.items():
-            if outcome.survivors is not None:
-                table["survivors"][copy] = self._mask(outcome.survivors)
-            if self.spec.pools:
-                table["occupants"][copy] = [outcome.occupants.get(it, 0) for it in self.spec.agents]
-        return self._observed(frames)
+        return self._frames()
 
-    def _step(self, copy: int, action: Any, table: NDArray[Any]) -> Outcome:
+    def _step(self, copy: int, action: Any, fields: Mapping[str, NDArray[Any]]) -> None:
         simulator, options = self.simulators[copy], self._options
-        chosen = self._dense.decode_all(copy, self._outcomes[copy].expected, action)
+        before = self._outcomes[copy]
+        chosen = self._dense.decode_all(copy, before.expected, action)
         self._steps[copy] += 1
         outcome = (
             self._inspected_step(simulator, chosen)
@@ -155,12 +146,30 @@ class Copies:
         if outcome.if_respawning and self._respawns:
             outcome = outcome.if_respawning
         self._take_in(copy, outcome)
+        self._write_outcome(copy, outcome, before, fields)
         if options.metrics:
             numbers = numbers_in(outcome, self.spec.index)
-            table["info"][copy] = [numbers.get(name, np.nan) for name in options.metrics]
+            fields["info"][copy] = [numbers.get(name, np.nan) for name in options.metrics]
         if outcome.if_respawning and self._respawns is None:  # finding out spoils this episode
-            table["lost"][copy] = self._respawns = simulator.plays_on(chosen, self._steps[copy])
-        return outcome
+            fields["lost"][copy] = self._respawns = simulator.plays_on(chosen, self._steps[copy])
+
+    def _write_outcome(
+        self, copy: int, outcome: Outcome, before: Outcome, fields: Mapping[str, NDArray[Any]]
+    ) -> None:
+        dense, rewards = self._dense, [0.0] * self.spec.size
+        for agent, value in outcome.rewards.items():
+            rewards[dense.index(agent)] = as_reward(value, agent)
+        fields["reward"][copy] = rewards
+        survivors = dense.alive[copy]
+        if not outcome.playing and survivors.any():
+            fields["truncated"][copy] = True
+        elif not outcome.playing:
+            fields["terminated"][copy], survivors = True, self._mask(before.playing)
+        if outcome.survivors is not None:
+            survivors = self._mask(outcome.survivors)
+        fields["survivors"][copy] = survivors
+        if self.spec.pools:
+            fields["occupants"][copy] = [outcome.occupants.get(it, 0) for it in self.spec.agents]
 
     def _inspected_step(self, simulator: Simulator, actions: dict[Any, Any]) -> Outcome:
         cpu, clock = simulator.cpu_seconds(), time.perf_counter()
@@ -224,23 +233,13 @@ class Copies:
             playing & ~acting,
         )
 
-    def _blank(self) -> Frames:
-        table = np.zeros(len(self.simulators), self._type)
-        table["info"] = np.nan
-        return Frames(table)
-
-    def _observed(self, frames: Frames) -> Frames:
-        dense, table = self._dense, frames.table
-        for name in ("obs", "legal", "alive", "acting", "waiting"):
-            table[name] = getattr(dense, name)
-        if self._asks_for_state:
-            table["state"] = self.states.values
+    def _frames(self) -> Frames:
+        dense, table = self._dense, self._records.copy()
         if self.spec.turn_based:  # between its turns an agent sees nothing, as when deployed
             for copy, outcome in self._outcomes.items():
                 if outcome.playing:
                     table["obs"][copy, dense.waiting[copy]] = 0
-        frames.places = dense.places.read()
-        return frames
+        return Frames(table, dense.places.read())
 
     def inspect(self) -> Inspection:
         """What the steps taken while `inspecting` have shown. It warns of unread masks."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from marl_rllib.envs.spaces.spec import EnvSpec
 
 _BLANK_PLACES = {"position": np.nan, "neighbors": -1}
+_NO_OUTCOME = {"reward": 0, "info": np.nan, "terminated": False, "truncated": False, "lost": False}
 
 
 @dataclass(frozen=True)
@@ -61,17 +62,41 @@ class Frames:
 
     def forget_outcomes(self, rows: NDArray[Any] | slice = slice(None)) -> None:
         """Leaves the observations of copies that have not stepped since."""
-        table = self.table
-        table["reward"][rows], table["info"][rows] = 0, np.nan
-        table["terminated"][rows] = table["truncated"][rows] = table["lost"][rows] = False
+        for name, blank in _NO_OUTCOME.items():
+            self.table[name][rows] = blank
 
     @staticmethod
     def join(parts: Sequence["Frames"]) -> "Frames":
         """A copy of them all. NumPy joins bytes ten times as fast as records."""
-        joined = np.concatenate([_as_bytes(part.table) for part in parts])
+        joined = bytearray().join([part.table.tobytes() for part in parts])
         names = dict.fromkeys(name for part in parts for name in part.places)
         places = {name: _joined_places(name, parts) for name in names}
-        return Frames(joined.view(parts[0].table.dtype)[:, 0], places)
+        return Frames(np.frombuffer(joined, parts[0].table.dtype), places)
+
+
+class Records:
+    """The table that some copies write into, step after step.
+
+    A process that wakes for one step finds the processor's caches cold, and pays for each kind of
+    NumPy call that it makes. So the fields are looked up once, and the table is copied as bytes.
+    """
+
+    def __init__(self, copies: int, kind: np.dtype[Any]) -> None:
+        self._bytes, self._kind = bytearray(copies * kind.itemsize), kind
+        table = np.frombuffer(self._bytes, kind)
+        self.fields: dict[str, NDArray[Any]] = {name: table[name] for name in kind.names or ()}
+
+    def hold(self, name: str, values: NDArray[Any]) -> NDArray[Any]:
+        """The field, which starts with these values."""
+        self.fields[name][...] = values
+        return self.fields[name]
+
+    def forget_outcomes(self) -> None:
+        for name, blank in _NO_OUTCOME.items():
+            self.fields[name][...] = blank
+
+    def copy(self) -> NDArray[Any]:
+        return np.frombuffer(self._bytes.copy(), self._kind)
 
 
 def _as_bytes(table: NDArray[Any]) -> NDArray[np.uint8]:

@@ -99,7 +99,7 @@ class Worker:
         if is_new:
             os.ftruncate(self._shared_file, max(table.nbytes, os.fstat(self._shared_file).st_size))
             self._memory, self._table = mmap.mmap(self._shared_file, table.nbytes), table
-        self._memory[:] = np.frombuffer(table, np.uint8).data
+        self._memory[:] = table.tobytes()
         return table.dtype if is_new else None
 
     def _send(self, reply: Reply) -> None:
