@@ -103,7 +103,7 @@ def train(
             update={"name": experiment.name or f"{resolved.name}-sweep"[-100:]}
         )
     resolved.origins.places = experiment.origins.places
-    _print_plan(resolved, plan)
+    _print_plan(resolved, plan, debug)
     config, names = resolved.to_yaml(), trial_names(resolved)
     if dry_run:
         shown = without_secrets(yaml.safe_load(config))
@@ -136,7 +136,7 @@ def train(
     )
 
 
-def _print_plan(experiment: "Experiment", plan: "Plan") -> None:
+def _print_plan(experiment: "Experiment", plan: "Plan", debug: bool) -> None:
     from marl_rllib.experiment import tuned
 
     seeds = ", ".join(map(str, experiment.seed))
@@ -155,7 +155,7 @@ def _print_plan(experiment: "Experiment", plan: "Plan") -> None:
         console().print(
             f"  The joined observations stand in for a state: {plan.findings.no_state}."
         )
-    if plan.processes:
+    if plan.processes and (plan.env.processes or not debug):
         console().print(f"  {_processes(plan)}")
     for warning in plan.warnings:
         warn(warning)
@@ -169,4 +169,6 @@ def _processes(plan: "Plan") -> str:
         where = f"A step takes {1_000 * plan.findings.inspection.step_seconds:.2g} ms. {where}"
     if evaluating := plan.stated_copies - plan.copies:
         where += f" Evaluation has {evaluating} of the copies, and runs beside training."
+    elif plan.evaluation_episodes:
+        where += f" Evaluation opens {plan.evaluation_copies} more."
     return where

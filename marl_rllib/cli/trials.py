@@ -79,12 +79,14 @@ def check_experiment(experiment: "Experiment", address: str | None, debug: bool)
         ranked = tune.space or tune.target is not None or tune.scheduler != "none"
         if ranked and tune.metric.startswith("evaluation/") and experiment.evaluation.episodes == 0:
             raise InputError(f"evaluation.episodes: with 0, there is no {tune.metric} to tune by")
+        if not (address or debug):  # before the probe, and again once it has chosen processes
+            require_local_room(0, resources, sweeps.at_once(experiment))
         examples = list(sweeps.examples(experiment)) if tune.space else [experiment]
         if not address or resources.memory_gib:
             checked = list(map(resolved, examples))
             if not address and not debug:
                 for each, plan in checked:
-                    require_local_room(plan, each.resources, sweeps.at_once(experiment))
+                    require_local_room(plan.processes, each.resources, sweeps.at_once(experiment))
             return Checked(checked, tuple(known), cores)
         # On a cluster, each trial checks the memory of the node that it is given.
         roomy = (resolved(with_changes(each, {"resources.memory_gib": 1e9})) for each in examples)

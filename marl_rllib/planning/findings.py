@@ -1,7 +1,7 @@
 """What one short probe finds out about an environment. It is plain data, and only a guess."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from marl_rllib.envs.faults import gathered_warnings
@@ -9,6 +9,7 @@ from marl_rllib.envs.inspection import Inspection
 from marl_rllib.envs.loading.lookup import Seat
 from marl_rllib.envs.loading.make import make_env
 from marl_rllib.envs.protocol import BatchedEnv, Observation
+from marl_rllib.envs.python.seats import NoSeat
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
@@ -70,8 +71,11 @@ class _Instances:
     steps_taken = 0
 
     @contextmanager
-    def open(self, settings: EnvSettings, index: int = 0) -> Iterator[BatchedEnv]:
-        with closing(make_env(settings, copies=1, seat=Seat(vector_index=index))) as env:
+    def open(
+        self, settings: EnvSettings, index: int = 0, processes: int = 0
+    ) -> Iterator[BatchedEnv]:
+        seat = Seat(vector_index=index)
+        with closing(make_env(settings, copies=1, seat=seat, processes=processes)) as env:
             try:
                 yield env
             finally:
@@ -80,12 +84,17 @@ class _Instances:
 
 def find(trial: TrialSettings, needs: Needs) -> Findings:
     """Plays the environment at random. Raises InputError if it breaks its interface."""
-    instances = _Instances()
+    instances, asked = _Instances(), trial.resources
+    processes = 1 if asked.processes else 0  # so that a crash or a hang is survived here too
+    may_share = not (asked.processes and asked.envs and asked.processes >= asked.envs)
+    if trial.evaluation.env:
+        _require_working(trial.evaluation_env, processes)
 
     def with_these_seats(settings: EnvSettings) -> Findings:
         with gathered_warnings() as gathered, seeded_globals(0, "probe"):
-            settings = with_default_processes(settings, instances.open, trial.steps)
-            with instances.open(settings) as env:
+            if may_share:
+                settings = with_default_processes(settings, instances.open, trial.steps)
+            with instances.open(settings, processes=processes) as env:
                 found = _probed(env, settings, trial, needs)
             if trial.evaluation.env:
                 found = _with_evaluation_env(found, instances)
@@ -93,6 +102,12 @@ def find(trial: TrialSettings, needs: Needs) -> Findings:
 
     found = with_enough_seats(trial.env, with_these_seats)
     return replace(found, steps_taken=instances.steps_taken)
+
+
+def _require_working(evaluation_env: EnvSettings, processes: int) -> None:
+    """Before the first step. Agents without a seat get one later."""
+    with gathered_warnings(), seeded_globals(0, "probe"), suppress(NoSeat):
+        make_env(evaluation_env, copies=1, processes=processes).close()
 
 
 def _probed(env: BatchedEnv, settings: EnvSettings, trial: TrialSettings, needs: Needs) -> Findings:

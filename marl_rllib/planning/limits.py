@@ -44,10 +44,10 @@ def _updates_in_a_row(plan: Plan, team: str) -> tuple[float, str]:
     return buffer.epochs * min(buffer.minibatches, rows), "Lower algorithm.epochs"
 
 
-def require_local_room(plan: Plan, resources: Resources, trials: int) -> None:
-    """For so many `trials` at a time, with all their processes on this machine."""
+def require_local_room(processes: int, resources: Resources, trials: int) -> None:
+    """For so many `trials` at a time on this machine, each with `processes` for its copies."""
     workers = trials * (1 + resources.env_runners + resources.learners)
-    copies = trials * plan.processes
+    copies = trials * processes
     if (needed := workers * WORKER_BYTES + copies * COPY_BYTES) > machine_bytes():
         envs = ", resources.envs" if copies else ""
         raise InputError(

@@ -19,9 +19,10 @@ from marl_rllib.planning.settings import TrialSettings
 from marl_rllib.planning.speedups import speedups
 from marl_rllib.planning.survey import earns_alone, warn_of_late_pay
 from marl_rllib.planning.teams import Team, has_winner, make_teams, stated_methods
-from marl_rllib.planning.workers import choose_workers, usable_cores
+from marl_rllib.planning.workers import choose_workers, require_room_to_overlap, usable_cores
 from marl_rllib.policy.fitting import regrouped
 from marl_rllib.policy.joint import JointPolicy, columns
+from marl_rllib.runs.policies import open_saved
 from marl_rllib.torch_defaults import as_we_need_them
 
 
@@ -44,6 +45,7 @@ def make_plan(
         asked = {key: bool(getattr(trial.resources, key)) for key in ("compile", "cuda_graphs")}
         trial = trial.model_copy(update={"resources": trial.resources.model_copy(update=asked)})
     needs = _needs(trial, algorithm)
+    _refuse_mistakes(trial)
     findings = next((it for it in known if it.hold_for(trial, needs)), None) or find(trial, needs)
     with gathered_warnings() as gathered:
         gathered |= dict.fromkeys(findings.warnings)
@@ -69,6 +71,18 @@ def _needs(trial: TrialSettings, algorithm: Mapping[str, Any]) -> Needs:
             for _, it in methods
         ),
     )
+
+
+def _refuse_mistakes(trial: TrialSettings) -> None:
+    """Those that show without a step of the environment."""
+    asked = trial.resources
+    if asked.overlap:
+        require_room_to_overlap(
+            bool(asked.env_runners or asked.processes != 0 or trial.env.processes), trial.teams
+        )
+    for team in trial.teams.values():
+        if source := team.frozen:
+            open_saved(source.run, source.trial, source.checkpoint)
 
 
 def _teams(trial: TrialSettings, algorithm: Mapping[str, Any], found: Findings) -> dict[str, Team]:

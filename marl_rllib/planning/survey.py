@@ -104,6 +104,7 @@ def _alike(first: _Glimpse, second: _Glimpse) -> bool:
 
 def _glimpse(env: BatchedEnv, seed: int) -> _Glimpse:
     """The starts of a few episodes, with the same draws of actions whatever the seed."""
+    lost = env.lost_episodes
     with seeded_globals(seed, "glimpse"):
         game, seen, ended = random_game(env, seed, GLIMPSED_STEPS), [], 0
         while ended < GLIMPSED_EPISODES:
@@ -111,4 +112,6 @@ def _glimpse(env: BatchedEnv, seed: int) -> _Glimpse:
             seen += [checksum(move.before["all"].obs[0]), move.reward[0]]
             ended += bool(move.terminated | move.truncated)
         chance = env.chance()
+    if env.lost_episodes > lost:  # a crash would pass for chance
+        return _glimpse(env, seed)
     return _Glimpse(torch.stack(seen), chance)

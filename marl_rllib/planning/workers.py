@@ -12,6 +12,7 @@ from marl_rllib.envs.loading.pinned import Pinned
 from marl_rllib.errors import InputError
 from marl_rllib.planning.findings import Findings
 from marl_rllib.planning.settings import TrialSettings
+from marl_rllib.planning.team_settings import TeamSettings
 from marl_rllib.planning.teams import Team
 
 SLOW_STEP = 150e-6  # seconds; passing a faster step to another process gains too little
@@ -56,7 +57,7 @@ def choose_workers(
         workers = ProcessLayout()
     elsewhere = bool(workers.processes or asked.env_runners)
     if asked.overlap:
-        _require_room_to_overlap(elsewhere, teams)
+        require_room_to_overlap(elsewhere, trial.teams)
     return ProcessLayout(workers.processes, workers.one_copy_each, may_overlap and elsewhere)
 
 
@@ -68,10 +69,10 @@ def _may_overlap(findings: Findings, teams: Mapping[str, Team]) -> bool:
     return all(allows_lag) and not (findings.resumes_exactly or plays_the_past)
 
 
-def _require_room_to_overlap(elsewhere: bool, teams: Mapping[str, Team]) -> None:
+def require_room_to_overlap(elsewhere: bool, teams: Mapping[str, TeamSettings]) -> None:
     if not elsewhere:
         raise InputError("resources.overlap: it needs env_runners or processes")
-    if any(team.given.snapshots.weighting != "uniform" for team in teams.values()):
+    if any(team.snapshots.weighting != "uniform" for team in teams.values()):
         raise InputError(
             "resources.overlap: snapshots.weighting could not tell who played an episode"
         )

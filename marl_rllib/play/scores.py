@@ -15,6 +15,7 @@ from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.games.episodes import play_episodes
 from marl_rllib.planning.rollout import most_copies
+from marl_rllib.planning.settings import Resources
 from marl_rllib.planning.sharing import with_default_processes
 from marl_rllib.play.players import Match
 from marl_rllib.policy.team import TeamPolicy, in_mode
@@ -29,6 +30,7 @@ from marl_rllib.training.metrics import (
 )
 
 MOST_EPISODE_STEPS = 10_000
+PYTHON_COPIES = 8
 
 
 def episode_limit(experiment: Experiment, trials: Iterable[Trial] = ()) -> int:
@@ -69,7 +71,7 @@ def score_run(match: Match, experiment: Experiment, **play: Any) -> dict[str, An
     }
     if opponent and opponent.folder and opponent.folder.parent.parent.name == "trials":
         result["against_trial"] = opponent.folder.parent.name
-    with closing(scoring_env(env, saved.spec, play["episodes"])) as instance:
+    with closing(scoring_env(env, experiment.resources, saved.spec, play["episodes"])) as instance:
         policies, opponents = match.line_up(instance.spec, env.name)
         if len(policies) == 1 and opponents:
             beside = score(instance, opponents, **play)
@@ -80,16 +82,22 @@ def score_run(match: Match, experiment: Experiment, **play: Any) -> dict[str, An
     return result | scores
 
 
-def scoring_env(env: EnvSettings, trained: EnvSpec, episodes: int) -> BatchedEnv:
-    copies = min(most_copies(trained), episodes, episodes if is_batched(env) else 8)
-    env = with_default_processes(env) if copies > 1 else env
-    instance = make_env(env, copies)
+def scoring_env(
+    env: EnvSettings, resources: Resources, trained: EnvSpec, episodes: int
+) -> BatchedEnv:
+    """If the run's copies had processes, these have one each, and are no more than the run's."""
+    copies = min(most_copies(trained), episodes, episodes if is_batched(env) else PYTHON_COPIES)
+    apart = resources.processes and not is_batched(env)
+    processes = min(copies, resources.envs or copies) if apart else 0
+    copies = processes or copies
+    env = with_default_processes(env) if copies > 1 and not processes else env
+    instance = make_env(env, copies, processes=processes)
     # It may be larger than the one in training, or turn out to be batched.
     most = copies if instance.in_python else min(most_copies(trained), episodes)
     if (wanted := min(most, most_copies(instance.spec))) == copies:
         return instance
     instance.close()
-    return make_env(env, wanted)
+    return make_env(env, wanted, processes=processes)
 
 
 def score(

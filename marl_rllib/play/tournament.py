@@ -49,7 +49,7 @@ def play_tournament(
 ) -> Games:
     """In the environment of `experiment`. All pairs meet the same starts."""
     names, first = list(players), next(iter(players.values()))
-    with closing(scoring_env(experiment.env, first.spec, episodes)) as env:
+    with closing(scoring_env(experiment.env, experiment.resources, first.spec, episodes)) as env:
         stand_ins = {name: RandomPolicy(each.spec) for name, each in first.policies.items()}
         teams = {n: each.spec for n, each in regrouped(stand_ins, env.spec, names[0]).items()}
         has_sides = len(teams) > 1

@@ -67,13 +67,15 @@ class Scorer:
         env, seed = self.rules.env_of(record.config), record.seed
         episodes, longest = episodes or self.rules.episodes, self._longest[record]
         policies, file = in_mode(policies, self.rules.sample), None
+        resources = record.config.resources
         if _needs_only_packages(env, policies):
             players = [[name, _fingerprint(policy)] for name, policy in policies.items()]
             facts = [_installed(), env.model_dump(), players, episodes, seed, longest]
+            facts += [resources.envs] if resources.processes else []
             file = self._cache / f"{digest(repr(facts).encode())}.json"
             with suppress(FileNotFoundError, ValueError, TypeError):
                 return dict(json.loads(file.read_bytes()))
-        with closing(scoring_env(env, self.open(record).spec, episodes)) as instance:
+        with closing(scoring_env(env, resources, self.open(record).spec, episodes)) as instance:
             scores = score(
                 instance,
                 regrouped(policies, instance.spec, env.name),

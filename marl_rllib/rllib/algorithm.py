@@ -107,10 +107,10 @@ class MARLAlgorithm(Trainer):
         seconds: dict[str, float] = defaultdict(float)
         summaries: list[Summary] = []
         weights = self.on_learner(lambda learner: learner.acting_weights(for_training=True))
-        while not summaries or (self.env_steps < end and not self.stop_request.made()):
+        while not summaries or self._goes_on(end):
             began = time.perf_counter()
-            last = 0 < self.last_step - self.env_steps <= self.plan.most_steps_in_a_round
-            collected = self.rounds.next(weights, self.env_steps, last)
+            self.evaluating.raise_if_failed()
+            collected = self.rounds.next(weights, self.env_steps, self.next_round_may_be_last)
             span = range(self.env_steps, self.env_steps + collected.env_steps)
             summaries += collected.summaries
             sampled = time.perf_counter()
@@ -121,6 +121,11 @@ class MARLAlgorithm(Trainer):
             seconds["sample"] += sampled - began
             seconds["learn"] += time.perf_counter() - sampled
         self._gather_metrics(summaries, self.env_steps - first, seconds)
+
+    def _goes_on(self, end: int) -> bool:
+        """An evaluation beside training is reported before the last round, which has its own."""
+        reports = self.evaluating.is_beside_training and self.next_round_may_be_last
+        return self.env_steps < end and not (reports or self.stop_request.made())
 
     def _learn(self, collected: Round, span: range) -> store.Weights:
         """Gives the weights to sample with next."""

@@ -16,6 +16,7 @@ from ray.rllib.utils.metrics import (
 from torch import Tensor
 
 from marl_rllib.envs.faults import warn_once
+from marl_rllib.games.episodes import Cancelled
 from marl_rllib.games.game import Episodes
 from marl_rllib.planning.evaluations import FEWEST_EPISODES, steps_allowed
 from marl_rllib.policy.store import Weights
@@ -48,20 +49,37 @@ class Evaluating:
             self._episode_steps = float(episodes.lengths.float().mean())
             self._algorithm.env_runner.evaluator.expect(int(episodes.lengths.max()))
 
+    @property
+    def is_beside_training(self) -> bool:
+        return self._plan.paced and not self.waits
+
     def after_iteration(self, due: bool, final: bool) -> dict[str, Any]:
         """Starts an evaluation if one is `due`, and gives the metrics of any that has ended."""
+        algorithm = self._algorithm
+        if self.is_beside_training and algorithm.next_round_may_be_last:
+            return self._collect()  # an iteration reports one score, and the next has its own
         if not due:
             return self._collect() if self._under_way and self._under_way[0].done() else {}
         earlier = self._collect()
         if not (episodes := self._affordable(final)):
             return earlier
-        if final or self.waits or not self._plan.paced:
+        if final or not self.is_beside_training:
             return self.now(episodes, final)
-        algorithm = self._algorithm
         weights = map_tensors(Tensor.clone, algorithm.on_learner(JointLearner.weights))
         played = self._thread.submit(self._prepared(episodes, final=False))
+        played.add_done_callback(self._pass_on_error)
         self._under_way = played, Scored(algorithm.env_steps, weights)
         return earlier
+
+    def _pass_on_error(self, played: "Future[Any]") -> None:
+        """To training, which may be far from the end of a collection."""
+        error, source = played.exception(), self._algorithm.env_runner.source
+        if error and source and not isinstance(error, Cancelled):
+            source.fail(error)
+
+    def raise_if_failed(self) -> None:
+        if self._under_way and self._under_way[0].done():
+            self._under_way[0].result()
 
     def now(self, episodes: int, final: bool = False) -> dict[str, Any]:
         self._collect()
@@ -101,6 +119,7 @@ class Evaluating:
     def _metrics(self, episodes: Episodes, steps: int) -> dict[str, Any]:
         plan, algorithm = self._plan, self._algorithm
         algorithm.evaluation_steps += steps
+        algorithm.lost_episodes += algorithm.env_runner.newly_lost_episodes()
         if not len(episodes):
             warnings.warn("No episode ended within an evaluation's steps.", stacklevel=1)
         if episodes.cut.any() and plan.finds_episode_steps:

@@ -178,12 +178,13 @@ class JointEnvRunner(EnvRunner, Checkpointable):
         plan = self.plan
         if self._evaluation_env is None:
             copies = plan.evaluation_copies
-            processes = 1 if plan.paced else min(plan.processes, copies)
+            shares_one = plan.paced and plan.processes < plan.copies
+            processes = 1 if shares_one else min(plan.processes, copies)
             self._evaluation_env = self._make_env(
                 plan.findings.evaluation_env or plan.env,
                 copies,
                 0 if self.config.num_env_runners else 1,  # the index that no sampler has
-                copies if plan.evaluates_copy_by_copy else processes,
+                processes,
             )
         return self._evaluation_env
 

@@ -20,7 +20,12 @@ class Trainer(AlgorithmBase):
 
     config: MARLConfig
     plan: Plan
+    last_step: int
     env_steps = episodes = lost_episodes = probe_steps = evaluation_steps = 0
+
+    @property
+    def next_round_may_be_last(self) -> bool:
+        return 0 < self.last_step - self.env_steps <= self.plan.most_steps_in_a_round
 
     @cached_property
     def samplers(self) -> Workers[JointEnvRunner]:

@@ -1,7 +1,7 @@
 """Playing a trial's evaluations, from the same starts each time."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed, wait
 from contextlib import contextmanager
 from functools import partial
 from threading import Event
@@ -24,6 +24,7 @@ class Evaluator:
         self._plan, self._seed = plan, derive(plan.seed, "evaluation")
         self._max_steps, self._longest_in_training = plan.max_episode_steps, 0
         self._may_grow = self._may_look = plan.finds_episode_steps and not plan.evaluation_steps
+        self._patience = min(max(plan.steps // 10, LEAST_PATIENCE), MOST_PATIENCE)
         self._cancel = Event()
 
     def expect(self, episode_steps: int) -> None:
@@ -46,13 +47,22 @@ class Evaluator:
         plan, before = self._plan, sum(env.steps_taken for env in envs)
         if self._may_grow and self._longest_in_training > self._max_steps:
             self._max_steps = 2 * self._longest_in_training
-        while (episodes := self._play(envs, players, count)).cut.any() and self._may_look:
+        if count == 1 and self._may_look and not plan.batched:  # spares it being played twice
+            episode = self._play(envs, players, 1, max(self._patience, self._max_steps))
+            if not episode.cut.any():
+                self.expect(int(episode.lengths))
+                return episode, sum(env.steps_taken for env in envs) - before
+            self._may_look = False
+        while True:
+            episodes = self._play(envs, players, count, self._max_steps)
+            if not (episodes.cut.any() and self._may_look):
+                break
             length = steps_of_a_long_episode(
                 envs[0],
                 players.policies,
                 seed=self._seed,
                 longer_than=self._max_steps,
-                most_steps=min(max(plan.steps // 10, LEAST_PATIENCE), MOST_PATIENCE),
+                most_steps=self._patience,
                 explore=plan.evaluation_samples,
                 acts=players.acts,
                 cancel=self._cancel,
@@ -63,12 +73,14 @@ class Evaluator:
             self._max_steps = 2 * length
         return episodes, sum(env.steps_taken for env in envs) - before
 
-    def _play(self, envs: Sequence[BatchedEnv], players: Players, count: int) -> Episodes:
+    def _play(
+        self, envs: Sequence[BatchedEnv], players: Players, count: int, max_steps: int
+    ) -> Episodes:
         plan = self._plan
         play = partial(
             play_episodes,
             policies=players.policies,
-            max_steps=self._max_steps,
+            max_steps=max_steps,
             explore=plan.evaluation_samples,
             acts=players.acts,
             cancel=self._cancel,
@@ -82,5 +94,11 @@ class Evaluator:
             return [play(envs[index], episodes=1, seed=seed) for seed in seeds]
 
         with ThreadPoolExecutor(len(envs)) as threads:
-            shares = list(threads.map(share_of, range(len(envs))))
+            playing = [threads.submit(share_of, index) for index in range(len(envs))]
+            for share in as_completed(playing):
+                if error := share.exception():
+                    with self.cancelled():
+                        wait(playing)
+                    raise error
+        shares = [each.result() for each in playing]
         return Episodes.join([shares[n % len(envs)][n // len(envs)] for n in range(count)])

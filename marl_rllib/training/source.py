@@ -49,6 +49,9 @@ class RowSource(ABC):
     def load(self, saved: bytes, env_steps: int) -> None:
         self.restart(env_steps)
 
+    def fail(self, error: BaseException) -> None:  # noqa: B027 - most never wait
+        """From another thread: makes collect() raise this, and not wait for its rows."""
+
     def close(self) -> None:  # noqa: B027 - most have nothing to stop
         """Stops what goes on between calls. The environment stays open."""
 

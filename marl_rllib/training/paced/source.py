@@ -40,6 +40,10 @@ class PacedSource(RowSource):
         self.close()
         self._env_steps = env_steps
 
+    def fail(self, error: BaseException) -> None:
+        if server := self._server:
+            server.recordings.put(error)
+
     def close(self) -> None:
         if self._server:
             self._server.stop()
