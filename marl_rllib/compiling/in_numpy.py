@@ -56,6 +56,7 @@ class InNumpy:
             if node.op == "call_function":
                 self._places[node] = self._translate(node)
         self._outputs = [self._places[it] for it in graph.graph.output_node().args[0]]
+        self._each_time = _needed(self._each_time, set(self._outputs))
         del self._examples, self._places
         self.refresh()
 
@@ -73,16 +74,23 @@ class InNumpy:
     def _translate(self, node: fx.Node) -> int:
         """Gives the place of its result."""
         result = self._examples[node]
-        if node.target in RESHAPING:
-            source = node.all_input_nodes[0]
-            before = self._examples[source]
-            if (before.shape, before.dtype) == (result.shape, result.dtype):
+        if (source := self._reshaped_from(node)) is not node:
+            if self._examples[source].shape == result.shape:
                 return self._places[source]
-            if (before.numel(), before.dtype) == (result.numel(), result.dtype):
-                return self._add(methodcaller("reshape", tuple(result.shape)), [source])
+            return self._add(methodcaller("reshape", tuple(result.shape)), [source])
         if self._has_form(node):
             return self._add(FORMS[node.target], node.args)
         return self._add(partial(_by_torch, node), node.all_input_nodes)
+
+    def _reshaped_from(self, node: fx.Node) -> fx.Node:
+        """The earliest node that has the same values in the same order."""
+        if node.target not in RESHAPING:
+            return node
+        source: Any = node.args[RESHAPING[node.target]]
+        before, after = self._examples[source], self._examples[node]
+        if (before.numel(), before.dtype) != (after.numel(), after.dtype):
+            return node
+        return self._reshaped_from(source)
 
     def _has_form(self, node: fx.Node) -> bool:
         """Where types are mixed, NumPy's result may be wider than torch's."""
@@ -113,6 +121,16 @@ class InNumpy:
     def _new_place(self, value: Any) -> int:
         self._values.append(value)
         return len(self._values) - 1
+
+
+def _needed(calls: Sequence[_Call], places: set[int]) -> list[_Call]:
+    """Those that the values at `places` depend on."""
+    kept = []
+    for call in reversed(calls):
+        if call.result in places:
+            kept.append(call)
+            places = places.union(call.arguments)
+    return kept[::-1]
 
 
 @np.errstate(all="ignore")  # the trainer names the source of a non-finite value

@@ -81,9 +81,19 @@ FORMS: dict[Any, Callable[..., Any]] = {
     aten.permute.default: np.ndarray.transpose,
     operator.getitem: operator.getitem,
 }
-# These leave the values in their order if they leave their number and type.
+# If these keep the number and type of the values in this argument, they keep their order too.
 RESHAPING = {
-    *(aten.view.default, aten._unsafe_view.default, aten.expand.default, aten.alias.default),
-    *(aten.unsqueeze.default, aten.squeeze.dim, aten.select.int, aten.slice.Tensor),
-    *(aten.clone.default, aten.detach.default, aten._to_copy.default),
+    aten.view.default: 0,
+    aten._unsafe_view.default: 0,
+    aten.expand.default: 0,
+    aten.alias.default: 0,
+    aten.unsqueeze.default: 0,
+    aten.squeeze.dim: 0,
+    aten.select.int: 0,
+    aten.slice.Tensor: 0,
+    aten.clone.default: 0,
+    aten.detach.default: 0,
+    aten._to_copy.default: 0,
+    aten.copy.default: 1,
+    aten.slice_scatter.default: 1,
 }
