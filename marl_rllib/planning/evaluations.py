@@ -16,6 +16,7 @@ BATCHED_SHARE, PYTHON_SHARE = 1 / 20, 1 / 40
 MOST_SHARE = 0.1  # for probes and evaluations together, in a Python environment
 SHORTEST_RUN = 10_000  # a shorter one may take as many as this one
 MARGIN = 0.8  # of what could be afforded, since episodes may grow longer
+PACE = 0.75  # of a copy that evaluates beside training, over one that trains
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def _affordable_steps(
     """Evaluation's own copies must also keep up with training's."""
     steps = steps_allowed(share, trial.steps, findings.steps_taken)
     if rollout.evaluating_copies:
-        steps = min(steps, trial.steps * rollout.evaluating_copies / rollout.copies)
+        steps = min(steps, PACE * trial.steps * rollout.evaluating_copies / rollout.copies)
     return int(MARGIN * steps)
 
 

@@ -20,8 +20,8 @@ UNFILLED_ROW_STEPS = 20
 LARGEST_UNFILLED_COLLECTION = 3_200
 BURN_IN = 8
 USUAL_WAIT = 8  # a longer one is carried by OpenDecisions, and needs no room in the prefix
-PACED_STEPS = 128  # of a copy in one collection; over so many, slow and fast steps even out
-FEWEST_COLLECTIONS = 60  # so that weights which are one collection old are never very old
+PACED_STEPS = 256  # of a copy in one collection; over so many, slow and fast steps even out
+FEWEST_COLLECTIONS = 30  # so that weights which are one collection old are never very old
 COPIES_FOR_EACH_EVALUATING = {True: 16, False: 8}  # by whether each has a process
 
 

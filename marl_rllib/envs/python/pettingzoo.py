@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from pettingzoo.utils.conversions import aec_to_parallel_wrapper
+from pettingzoo.utils.wrappers import AssertOutOfBoundsWrapper, OrderEnforcingWrapper
 
 from marl_rllib.envs.python.magent import MAgent
 from marl_rllib.envs.python.simulator import (
@@ -31,6 +32,7 @@ STEP = ("observations", "rewards", "terminations", "truncations", "infos")
 TIMES_AS_LONG, LEAST_STEPS_ON = 10, 1_000
 LONGEST_DEATH = 100  # after so many more steps with every flag raised, it is over
 _DICTS = {dict, defaultdict}
+_ONLY_CHECKING = (OrderEnforcingWrapper, AssertOutOfBoundsWrapper)
 
 
 class PettingZoo(Simulator):
@@ -184,6 +186,8 @@ class Restorable(Parallel):
 def _cycle(converted: Any, actions: dict[Any, Any]) -> tuple[dict[Any, Any], ...]:
     """What PettingZoo's conversion from turns gives, with each observation made once, not twice."""
     env = converted.aec_env
+    while type(env) in _ONLY_CHECKING:  # every attribute would pass through them, slowly
+        env = env.env
     rewards: dict[Any, Any] = defaultdict(int)
     for agent in env.agents:
         if env.agent_selection != agent:
