@@ -1,4 +1,4 @@
-"""A traced function, run by NumPy.
+"""Translating a traced function into NumPy.
 
 On the few values of one step, a call of torch costs several times one of NumPy, and lets other
 threads take the interpreter's lock. This needs no compiler, and is ready in under a second.
@@ -7,40 +7,32 @@ threads take the interpreter's lock. This needs no compiler, and is ready in und
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import methodcaller
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, fx
 
-from marl_rllib.compiling.numpy_forms import FORMS, RESHAPING, Array, aten
+from marl_rllib.compiling.numpy_forms import FORMS, RESHAPING, Array
+from marl_rllib.compiling.numpy_program import Call, Program, needed, run
 from marl_rllib.compiling.tracer import trace
 from marl_rllib.torch_internals import record
 from marl_rllib.trees import flatten, map_tensors
 
 _DRAWS = {
-    aten.rand.generator: np.random.Generator.random,
-    aten.randn.generator: np.random.Generator.standard_normal,
+    "aten.rand.generator": np.random.Generator.random,
+    "aten.randn.generator": np.random.Generator.standard_normal,
 }
 
 
-class _Call(NamedTuple):
-    function: Callable[..., Any]
-    arguments: list[int]  # places in the list of values, as is the result
-    result: int
-
-
 class InNumpy:
-    """Takes and gives the leaves of `function`'s trees, as arrays that nobody may write to.
-
-    The shapes are those of `examples`. Weights count as they were at the last refresh().
-    """
+    """Its programs take and give the leaves of `function`'s trees, in the shapes of `examples`."""
 
     @torch.no_grad()
     def __init__(self, function: Callable[..., Any], examples: tuple[Any, ...]) -> None:
         traced, given = trace(function, examples), flatten(examples)[0]
         self._held = traced.held
-        self._draws = [partial(_DRAWS[it.func], size=tuple(it.args[0])) for it in traced.draws]
+        self._draws = [partial(_DRAWS[str(it.func)], size=tuple(it.args[0])) for it in traced.draws]
         inputs = [*given, *(draw() for draw in traced.draws), *traced.held]
         self._changing = len(inputs) - len(traced.held)
         graph = record(torch.func.functionalize(traced.graph), inputs, {})  # nothing is in place
@@ -50,26 +42,28 @@ class InNumpy:
         self._values: list[Any] = [None] * len(inputs)
         self._places = {it: at for at, it in enumerate(graph.graph.find_nodes(op="placeholder"))}
         self._varying = set(range(self._changing))
-        self._each_time: list[_Call] = []
-        self._on_refresh: list[_Call] = []  # those that only weights go into
+        self._each_time: list[Call] = []
+        self._on_weights: list[Call] = []  # those that only weights go into
         for node in graph.graph.nodes:
             if node.op == "call_function":
                 self._places[node] = self._translate(node)
         self._outputs = [self._places[it] for it in graph.graph.output_node().args[0]]
-        self._each_time = _needed(self._each_time, set(self._outputs))
+        self._each_time = needed(self._each_time, set(self._outputs))
         del self._examples, self._places
-        self.refresh()
 
-    def refresh(self) -> None:
+    @property
+    def needs_torch(self) -> bool:
+        return any(getattr(call.function, "func", None) is _by_torch for call in self._each_time)
+
+    def program(self) -> Program:
+        """With the weights as they are now."""
+        values = list(self._values)
         for place, weight in enumerate(self._held, self._changing):
-            self._values[place] = weight.numpy().copy()
-        _run(self._on_refresh, self._values)
-
-    def __call__(self, arrays: Sequence[Array], random: np.random.Generator) -> list[Array]:
-        drawn = [draw(random, dtype=np.float32) for draw in self._draws]
-        values = [*arrays, *drawn, *self._values[self._changing :]]
-        _run(self._each_time, values)
-        return [values[place] for place in self._outputs]
+            values[place] = weight.numpy().copy()
+        run(self._on_weights, values)
+        used = {*self._outputs, *(place for call in self._each_time for place in call.arguments)}
+        rest = [each if place in used else None for place, each in enumerate(values)]
+        return Program(self._draws, rest[self._changing :], self._each_time, self._outputs)
 
     def _translate(self, node: fx.Node) -> int:
         """Gives the place of its result."""
@@ -78,15 +72,17 @@ class InNumpy:
             if self._examples[source].shape == result.shape:
                 return self._places[source]
             return self._add(methodcaller("reshape", tuple(result.shape)), [source])
+        if str(node.target) == "aten._to_copy.default":
+            return self._add(methodcaller("astype", result.numpy().dtype), node.args)
         if self._has_form(node):
-            return self._add(FORMS[node.target], node.args)
+            return self._add(FORMS[str(node.target)], node.args)
         return self._add(partial(_by_torch, node), node.all_input_nodes)
 
     def _reshaped_from(self, node: fx.Node) -> fx.Node:
         """The earliest node that has the same values in the same order."""
-        if node.target not in RESHAPING:
+        if str(node.target) not in RESHAPING:
             return node
-        source: Any = node.args[RESHAPING[node.target]]
+        source: Any = node.args[RESHAPING[str(node.target)]]
         before, after = self._examples[source], self._examples[node]
         if (before.numel(), before.dtype) != (after.numel(), after.dtype):
             return node
@@ -94,21 +90,21 @@ class InNumpy:
 
     def _has_form(self, node: fx.Node) -> bool:
         """Where types are mixed, NumPy's result may be wider than torch's."""
-        if node.target not in FORMS or node.kwargs:
+        if str(node.target) not in FORMS or node.kwargs:
             return False
         arguments = fx.map_arg(node.args, lambda each: _arrays(self._examples[each]))
         with np.errstate(all="ignore"):
-            found = flatten(FORMS[node.target](*arguments))[0]
+            found = flatten(FORMS[str(node.target)](*arguments))[0]
         wanted = flatten(_arrays(self._examples[node]))[0]
         return [it.dtype for it in found] == [it.dtype for it in wanted]
 
     def _add(self, function: Callable[..., Any], arguments: Sequence[Any]) -> int:
-        call = _Call(function, list(map(self._place_of, arguments)), self._new_place(None))
+        call = Call(function, list(map(self._place_of, arguments)), self._new_place(None))
         if self._varying.intersection(call.arguments):
             self._varying.add(call.result)
             self._each_time.append(call)
         else:
-            self._on_refresh.append(call)
+            self._on_weights.append(call)
         return call.result
 
     def _place_of(self, argument: Any) -> int:
@@ -121,23 +117,6 @@ class InNumpy:
     def _new_place(self, value: Any) -> int:
         self._values.append(value)
         return len(self._values) - 1
-
-
-def _needed(calls: Sequence[_Call], places: set[int]) -> list[_Call]:
-    """Those that the values at `places` depend on."""
-    kept = []
-    for call in reversed(calls):
-        if call.result in places:
-            kept.append(call)
-            places = places.union(call.arguments)
-    return kept[::-1]
-
-
-@np.errstate(all="ignore")  # the trainer names the source of a non-finite value
-def _run(calls: Sequence[_Call], values: list[Any]) -> None:
-    value_at = values.__getitem__
-    for function, arguments, result in calls:
-        values[result] = function(*map(value_at, arguments))
 
 
 def _arrays(tensors: Any) -> Any:

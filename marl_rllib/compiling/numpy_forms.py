@@ -1,15 +1,14 @@
-"""NumPy's forms of the torch operations that acting takes most, with the same arguments."""
+"""NumPy's forms of the torch operations that acting takes most, by name. It has no torch."""
 
 import operator
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-aten = torch.ops.aten
 
 
 def _along(x: Array, dim: int, index: int | slice) -> tuple[int | slice, ...]:
@@ -24,6 +23,11 @@ def _slice_scatter(x: Array, part: Array, dim: int, start: int | None, end: int 
     x = x.copy()
     x[_along(x, dim, slice(start, end))] = part
     return x
+
+
+def _expand(x: Array, sizes: Sequence[int]) -> Array:
+    shape = np.broadcast_shapes(x.shape, [1 if size == -1 else size for size in sizes])
+    return np.broadcast_to(x, shape).copy()
 
 
 def _clamp(x: Array, low: Any = None, high: Any = None) -> Array:
@@ -45,55 +49,80 @@ def _max(x: Array, dim: int, keepdim: bool = False) -> tuple[Any, Any]:
     return np.maximum.reduce(x, dim, keepdims=keepdim), x.argmax(dim, keepdims=keepdim)
 
 
-FORMS: dict[Any, Callable[..., Any]] = {
-    aten.add.Tensor: np.add,
-    aten.sub.Tensor: np.subtract,
-    aten.mul.Tensor: np.multiply,
-    aten.div.Tensor: np.divide,
-    aten.neg.default: np.negative,
-    aten.log.default: np.log,
-    aten.exp.default: np.exp,
-    aten.tanh.default: np.tanh,
-    aten.sigmoid.default: lambda x: np.tanh(x / 2) / 2 + 0.5,
-    aten.relu.default: lambda x: np.maximum(x, 0),
-    aten.addcmul.default: lambda x, left, right: x + left * right,
-    aten.lerp.Tensor: lambda start, end, weight: start + weight * (end - start),
-    aten.clamp.default: _clamp,
-    aten.clamp.Tensor: _clamp,
-    aten.lt.Tensor: np.less,
-    aten.eq.Tensor: np.equal,
-    aten.bitwise_not.default: np.invert,
-    aten.bitwise_and.Tensor: np.bitwise_and,
-    aten.bitwise_or.Tensor: np.bitwise_or,
-    aten.where.self: np.where,
-    aten.masked_fill.Scalar: lambda x, mask, value: np.where(mask, value, x),
-    aten.mm.default: np.matmul,
-    aten.bmm.default: np.matmul,
-    aten.baddbmm.default: lambda bias, left, right: bias + left @ right,
-    aten._softmax.default: _softmax,
-    aten.sum.dim_IntList: _sum,
-    aten.max.dim: _max,
-    aten.cat.default: np.concatenate,
-    aten.slice.Tensor: _slice,
-    aten.slice_scatter.default: _slice_scatter,
-    aten.select.int: lambda x, dim, index: x[_along(x, dim, index)],
-    aten.transpose.int: np.ndarray.swapaxes,
-    aten.permute.default: np.ndarray.transpose,
-    operator.getitem: operator.getitem,
+def _split_with_sizes(x: Array, sizes: Sequence[int], dim: int = 0) -> list[Array]:
+    return [_slice(x, dim, *ends) for ends in pairwise(accumulate(sizes, initial=0))]
+
+
+def _split(x: Array, size: int, dim: int = 0) -> list[Array]:
+    return [_slice(x, dim, start, start + size) for start in range(0, x.shape[dim], size)]
+
+
+def _layer_norm(
+    x: Array, shape: Sequence[int], weight: Array | None, bias: Array | None, epsilon: float
+) -> tuple[Array, Array, Array]:
+    last = tuple(range(-len(shape), 0))
+    mean = x.mean(last, keepdims=True)
+    scale = 1 / np.sqrt(np.square(x - mean).mean(last, keepdims=True) + epsilon)
+    normed = (x - mean) * scale * (1 if weight is None else weight)
+    return normed + (0 if bias is None else bias), mean, scale
+
+
+FORMS: dict[str, Callable[..., Any]] = {
+    "aten.add.Tensor": np.add,
+    "aten.sub.Tensor": np.subtract,
+    "aten.mul.Tensor": np.multiply,
+    "aten.div.Tensor": np.divide,
+    "aten.neg.default": np.negative,
+    "aten.log.default": np.log,
+    "aten.exp.default": np.exp,
+    "aten.tanh.default": np.tanh,
+    "aten.sigmoid.default": lambda x: np.tanh(x / 2) / 2 + 0.5,
+    "aten.relu.default": lambda x: np.maximum(x, 0),
+    "aten.addcmul.default": lambda x, left, right: x + left * right,
+    "aten.lerp.Tensor": lambda start, end, weight: start + weight * (end - start),
+    "aten.clamp.default": _clamp,
+    "aten.clamp.Tensor": _clamp,
+    "aten.lt.Tensor": np.less,
+    "aten.eq.Tensor": np.equal,
+    "aten.ne.Scalar": np.not_equal,
+    "aten.bitwise_not.default": np.invert,
+    "aten.bitwise_and.Tensor": np.bitwise_and,
+    "aten.bitwise_or.Tensor": np.bitwise_or,
+    "aten.where.self": np.where,
+    "aten.masked_fill.Scalar": lambda x, mask, value: np.where(mask, value, x),
+    "aten.mm.default": np.matmul,
+    "marl_rllib.product.default": np.matmul,
+    "aten.bmm.default": np.matmul,
+    "aten.baddbmm.default": lambda bias, left, right: bias + left @ right,
+    "aten._softmax.default": _softmax,
+    "aten.sum.dim_IntList": _sum,
+    "aten.max.dim": _max,
+    "aten.cat.default": np.concatenate,
+    "aten.slice.Tensor": _slice,
+    "aten.slice_scatter.default": _slice_scatter,
+    "aten.select.int": lambda x, dim, index: x[_along(x, dim, index)],
+    "aten.expand.default": _expand,
+    "aten.transpose.int": np.ndarray.swapaxes,
+    "aten.permute.default": np.ndarray.transpose,
+    "aten.split.Tensor": _split,
+    "aten.split_with_sizes.default": _split_with_sizes,
+    "aten.native_layer_norm.default": _layer_norm,
+    "aten.any.dim": lambda x, dim, keepdim=False: x.any(dim, keepdims=keepdim),
+    str(operator.getitem): operator.getitem,
 }
 # If these keep the number and type of the values in this argument, they keep their order too.
 RESHAPING = {
-    aten.view.default: 0,
-    aten._unsafe_view.default: 0,
-    aten.expand.default: 0,
-    aten.alias.default: 0,
-    aten.unsqueeze.default: 0,
-    aten.squeeze.dim: 0,
-    aten.select.int: 0,
-    aten.slice.Tensor: 0,
-    aten.clone.default: 0,
-    aten.detach.default: 0,
-    aten._to_copy.default: 0,
-    aten.copy.default: 1,
-    aten.slice_scatter.default: 1,
+    "aten.view.default": 0,
+    "aten._unsafe_view.default": 0,
+    "aten.expand.default": 0,
+    "aten.alias.default": 0,
+    "aten.unsqueeze.default": 0,
+    "aten.squeeze.dim": 0,
+    "aten.select.int": 0,
+    "aten.slice.Tensor": 0,
+    "aten.clone.default": 0,
+    "aten.detach.default": 0,
+    "aten._to_copy.default": 0,
+    "aten.copy.default": 1,
+    "aten.slice_scatter.default": 1,
 }

@@ -8,7 +8,7 @@ import torch
 
 from marl_rllib.compiling.in_numpy import InNumpy
 from marl_rllib.envs.loading.make import make_env
-from marl_rllib.envs.python.env import as_sent
+from marl_rllib.envs.python.frames import as_sent
 from marl_rllib.training.paced.deciding import Decider, TracedDecider
 from marl_rllib.training.source import Players
 from tests.support.envs import Skirmish
@@ -46,17 +46,19 @@ def require_same_decisions(made, monkeypatch):
         starting = np.ones(COPIES, bool)
         for step in range(12):
             group.start_reset(starting.nonzero()[0].tolist())
-            given = group.finish(), starting, np.arange(COPIES) != step % 5, memories
+            given = group.finish(), [starting, np.arange(COPIES) != step % 5, *memories]
             wanted = plain.decide(*given, np.random.default_rng())
             for found, each in zip(traced.decide(*given, random), wanted, strict=True):
                 np.testing.assert_allclose(found, each, atol=1e-4, strict=True)
             group.start_step(range(COPIES), as_sent(wanted[0]))
-            starting, memories = group.finish().ended, plain.memories_in(wanted)
+            starting, memories = group.finish().ended, wanted[-len(memories) :]
+    return traced
 
 
 @pytest.mark.parametrize(("algorithm", "continuous"), [it for it in VARIANTS if it[0] != "mat"])
 def test_every_algorithm_decides_the_same(algorithm, continuous, monkeypatch):
-    require_same_decisions(rig(algorithm, Skirmish, {"continuous": continuous}), monkeypatch)
+    made = rig(algorithm, Skirmish, {"continuous": continuous})
+    assert require_same_decisions(made, monkeypatch).pickled
 
 
 @pytest.mark.parametrize("settings", SETTINGS)
@@ -76,11 +78,11 @@ def test_teams_entities_and_turns_decide_the_same(env, settings, monkeypatch):
     require_same_decisions(rig("ippo", env, **settings), monkeypatch)
 
 
-def test_weights_count_as_they_were_at_the_last_refresh():
+def test_a_program_keeps_the_weights_that_it_was_made_with():
     layer, image = torch.nn.Conv2d(1, 1, 2, bias=False), torch.ones(1, 1, 2, 2)
-    torch.nn.init.constant_(layer.weight, 1)
-    graph, random = InNumpy(lambda x: [layer(x)], (image,)), np.random.default_rng()
-    torch.nn.init.constant_(layer.weight, 2)
-    assert graph([image.numpy()], random)[0].item() == 4
-    graph.refresh()
-    assert graph([image.numpy()], random)[0].item() == 8
+    graph, programs = InNumpy(lambda x: [layer(x)], (image,)), []
+    for weight in (1, 2):
+        torch.nn.init.constant_(layer.weight, weight)
+        programs.append(graph.program())
+    assert [it([image.numpy()], np.random.default_rng())[0].item() for it in programs] == [4, 8]
+    assert graph.needs_torch

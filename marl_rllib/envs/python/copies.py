@@ -115,7 +115,7 @@ class Copies:
                 self._take_in(copy, outcome)
             except InputError as error:
                 raise self._with_step(error, copy) from None
-        return self._frames()
+        return self.frames()
 
     @no_exit
     @as_the_user_left_them()
@@ -131,7 +131,7 @@ class Copies:
                 self._step(copy, actions[copy], fields)
             except InputError as error:
                 raise self._with_step(error, copy) from None
-        return self._frames()
+        return self.frames()
 
     def _step(self, copy: int, action: Any, fields: Mapping[str, NDArray[Any]]) -> None:
         simulator, options = self.simulators[copy], self._options
@@ -233,7 +233,8 @@ class Copies:
             playing & ~acting,
         )
 
-    def _frames(self) -> Frames:
+    def frames(self) -> Frames:
+        """As the last reset or step left them."""
         dense, table = self._dense, self._records.copy()
         if self.spec.turn_based:  # between its turns an agent sees nothing, as when deployed
             for copy, outcome in self._outcomes.items():

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from marl_rllib.envs.inspection import Inspection
 from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
-from marl_rllib.envs.python.frames import Frames, Options
+from marl_rllib.envs.python.frames import Frames, Options, as_sent
 from marl_rllib.envs.python.groups import Group
 from marl_rllib.envs.python.reliability import Reliability
 
@@ -141,11 +141,6 @@ class PythonEnv(BatchedEnv):
 
     def close(self) -> None:
         self._closing.close()
-
-
-def as_sent(actions: NDArray[Any]) -> Any:
-    """Choices as lists, which are faster to index and to pickle."""
-    return actions if actions.ndim > 2 else actions.tolist()
 
 
 def _tensor(values: NDArray[Any]) -> Tensor:

@@ -99,6 +99,11 @@ class Records:
         return np.frombuffer(self._bytes.copy(), self._kind)
 
 
+def as_sent(actions: NDArray[Any]) -> Any:
+    """Choices as lists, which are faster to index and to pickle."""
+    return actions if actions.ndim > 2 else actions.tolist()
+
+
 def _as_bytes(table: NDArray[Any]) -> NDArray[np.uint8]:
     return np.frombuffer(table, np.uint8).reshape(len(table), table.itemsize)
 

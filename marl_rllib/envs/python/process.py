@@ -22,7 +22,7 @@ from marl_rllib.envs.python.copies import Copies
 from marl_rllib.envs.python.frames import Frames, Options
 from marl_rllib.envs.python.groups import Group
 from marl_rllib.envs.python.reliability import Reliability
-from marl_rllib.envs.python.worker import SECONDS_TO_CLOSE, Reply
+from marl_rllib.envs.python.worker import SECONDS_ALONE, SECONDS_TO_CLOSE, Driven, Reply
 from marl_rllib.seeds import derive
 
 _IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None
@@ -63,6 +63,7 @@ class ProcessGroup(Group):
             self._process = subprocess.Popen(
                 command, pass_fds=passed, start_new_session=True, stdout=2
             )
+        self._memory: mmap.mmap | None = None
         self._launched_at = time.monotonic()
         self._playing: set[int] = set()  # the copies that this process has been asked to reset
         self._has_replied, self._knows_options = False, False
@@ -90,10 +91,17 @@ class ProcessGroup(Group):
         self._playing.update(copies)
         super().start_reset(copies)
 
+    def start_driving(self, driver: Callable[[Copies], Driven]) -> None:
+        self.start("drive", driver)
+
+    @property
+    def _patience(self) -> float:
+        return self._reliability.patience(starting=not self._has_replied)
+
     @property
     def deadline(self) -> float:
         """When the request that is under way counts as hung, by time.monotonic()."""
-        return self._asked_at + self._reliability.patience(starting=not self._has_replied)
+        return self._asked_at + SECONDS_ALONE + self._patience
 
     def finish(self) -> Any:
         while True:
@@ -120,8 +128,11 @@ class ProcessGroup(Group):
         self._request, self._has_replied, self._failures = None, True, 0
         if reply.error:
             raise reply.error
-        self._reliability.note_reply(reply.seconds, played=reply.has_table)
-        return True, self._frames(reply) if reply.has_table else reply.result
+        self._reliability.note_reply(reply.seconds, played=reply.rows > 0)
+        if not reply.rows:
+            return True, reply.result
+        frames = self._frames(reply)
+        return True, frames if reply.notes is None else Driven(frames, reply.notes)
 
     def _reply(self) -> Reply:
         reply = Reply(*pickle.loads(self.connection.recv_bytes()))
@@ -132,15 +143,16 @@ class ProcessGroup(Group):
     def _frames(self, reply: Reply) -> Frames:
         if reply.table_type is not None:
             self._type = reply.table_type
-            size = len(self.indices) * self._type.itemsize
+        size = reply.rows * self._type.itemsize
+        if self._memory is None or len(self._memory) < size:
             self._memory = mmap.mmap(self._shared_file.fileno(), size)
-        return Frames(np.frombuffer(bytearray(self._memory), self._type), reply.result)
+        return Frames(np.frombuffer(bytearray(self._memory[:size]), self._type), reply.result)
 
     def is_hung(self) -> bool:
         return time.monotonic() >= self.deadline and not self.connection.poll()
 
     def restart_hung(self) -> None:
-        cause = f"gave no answer for {round(self.deadline - self._asked_at, 1):g} seconds"
+        cause = f"gave no answer for {round(self._patience, 1):g} seconds"
         self._end()
         self._restart(cause)
 

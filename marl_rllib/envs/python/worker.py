@@ -24,13 +24,22 @@ from marl_rllib.envs.python.frames import Frames, Options
 from marl_rllib.errors import InputError
 
 SECONDS_TO_CLOSE = 10
+SECONDS_ALONE = 0.1  # after which a driver begins no further step
+
+
+class Driven(NamedTuple):
+    """What a driver gives. That is a function which steps the Copies by itself."""
+
+    frames: Frames  # of all its steps, end to end
+    notes: Any
 
 
 class Reply(NamedTuple):
     result: Any = None  # of Frames, only the places: the table is in the shared file
-    has_table: bool = False
+    rows: int = 0  # of that table
     table_type: Any = None  # given only when it changes
     seconds: float = 0.0
+    notes: Any = None  # a driver's
     warnings: tuple[str, ...] = ()
     error: Exception | None = None
     is_last: bool = False  # it answers no request, and the process is ending
@@ -41,7 +50,8 @@ class Worker:
     def __init__(self, connection: Connection, shared_file: int) -> None:
         self._connection, self._shared_file = connection, shared_file
         self._copies: Copies | None = None
-        self._table = np.zeros(0)
+        self._memory: mmap.mmap | None = None
+        self._type: np.dtype[Any] | None = None
 
     def serve(self) -> None:
         """The first message builds the copies. Its failure is the reply to every request."""
@@ -87,23 +97,26 @@ class Worker:
             self._copies.configure(options)
         if method == "reset":
             _seed_globals([seed for seed in arguments[0].values() if seed is not None])
-        result = getattr(self._copies, method)(*arguments)
+        if method == "drive":
+            result, notes = arguments[0](self._copies)
+        else:
+            result, notes = getattr(self._copies, method)(*arguments), None
         seconds = time.perf_counter() - began
         if not isinstance(result, Frames):
             return Reply(result, seconds=seconds)
-        return Reply(result.places, True, self._share(result.table), seconds)
+        return Reply(result.places, len(result.table), self._share(result.table), seconds, notes)
 
     def _share(self, table: np.ndarray[Any, Any]) -> Any:
         """Writes it into the shared file, and gives its type if that is new."""
-        is_new = table.dtype is not self._table.dtype
-        if is_new:
-            os.ftruncate(self._shared_file, max(table.nbytes, os.fstat(self._shared_file).st_size))
-            self._memory, self._table = mmap.mmap(self._shared_file, table.nbytes), table
-        self._memory[:] = table.tobytes()
+        if self._memory is None or len(self._memory) < table.nbytes:
+            os.ftruncate(self._shared_file, table.nbytes)
+            self._memory = mmap.mmap(self._shared_file, table.nbytes)
+        self._memory[: table.nbytes] = table.tobytes()
+        is_new, self._type = table.dtype is not self._type, table.dtype
         return table.dtype if is_new else None
 
     def _send(self, reply: Reply) -> None:
-        dumps = pickle.dumps if reply.has_table else cloudpickle.dumps  # which is slower
+        dumps = pickle.dumps if reply.rows else cloudpickle.dumps  # which is slower
         self._connection.send_bytes(dumps(tuple(reply)))
 
 

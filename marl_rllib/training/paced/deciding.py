@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import torch
 from torch import Tensor
@@ -15,14 +16,17 @@ from marl_rllib.envs.python.frames import Frames, record_type
 from marl_rllib.planning.plan import Plan
 from marl_rllib.policy.joint import JointPolicy, forget
 from marl_rllib.policy.team import Memory
+from marl_rllib.training.paced.course import SEEN, ByProgram
 from marl_rllib.training.source import Players
 from marl_rllib.trees import flatten, where
 
-_SEEN = ("obs", "legal", "alive", "acting", "waiting")
+MOST_PICKLED_BYTES = 2**20  # they are sent with each request
 
 
 class Decider:
-    """A decision is a list of arrays: the environment's actions, each team's, and the memories."""
+    """Its decide() is a Course's `Decide`."""
+
+    pickled: bytes | None = None  # another, with which the copies' process can decide for itself
 
     def __init__(self, plan: Plan, env: PythonEnv, players: Players, copies: int) -> None:
         self._env, self._teams = env, sorted(players.policies)
@@ -36,33 +40,25 @@ class Decider:
         """The players' weights have changed."""
 
     def decide(
-        self,
-        frames: Frames,
-        starting: Array,
-        due: Array,
-        memories: list[Array],
-        random: np.random.Generator,
+        self, frames: Frames, arrays: list[Array], random: np.random.Generator
     ) -> list[Array]:
-        """Copies that are `starting` [E] forget first. Only those `due` [E] remember this step."""
         self._joint.generator.manual_seed(int(random.integers(2**62)))
-        given = map(torch.from_numpy, [starting, due, *memories])
+        given = map(torch.from_numpy, arrays)
         return [it.numpy() for it in self._decide(as_observation(frames, self._env), *given)]
 
     def _decide(
         self, observation: Observation, starting: Tensor, due: Tensor, *memories: Tensor
     ) -> list[Tensor]:
+        """Copies that are `starting` [E] forget first. Only those `due` [E] remember this step."""
         joint = self._joint
         joint.memories = before = forget(self._memory_tree.unflatten(memories), starting)
         actions = joint.act(joint.by_team(observation), explore=True)
         after = flatten(where(due, joint.memories, before))[0]
         return [joint.for_env(actions), *(actions[team] for team in self._teams), *after]
 
-    def memories_in(self, decision: list[Any]) -> list[Any]:
-        return decision[1 + len(self._teams) :]
-
     def by_team(self, decision: list[Tensor]) -> Mapping[str, tuple[Tensor, Memory]]:
         """Each team's actions, and its memory after them."""
-        memories: Any = self._memory_tree.unflatten(self.memories_in(decision))
+        memories: Any = self._memory_tree.unflatten(decision[1 + len(self._teams) :])
         return {team: (decision[at], memories[team]) for at, team in enumerate(self._teams, 1)}
 
 
@@ -73,29 +69,27 @@ class TracedDecider(Decider):
         super().__init__(plan, env, players, copies)
         table = np.zeros(copies, record_type(plan.spec, 0, env.options))
         masks = [np.zeros(copies, bool)] * 2
-        arrays = [*(table[name].copy() for name in _SEEN), *masks, *self.first_memories]
+        arrays = [*(table[name].copy() for name in SEEN), *masks, *self.first_memories]
         self._graph = InNumpy(self._from_tensors, tuple(map(torch.from_numpy, arrays)))
+        self.refresh()
 
     def _from_tensors(self, *tensors: Tensor) -> list[Tensor]:
-        seen: dict[str, Any] = dict(zip(_SEEN, tensors, strict=False))
+        seen: dict[str, Any] = dict(zip(SEEN, tensors, strict=False))
         if not self._joint.spec.turn_based:
             del seen["waiting"]
         observation = Observation(**seen, state=seen["obs"][:, 0, :0])  # no policy of ours reads it
-        return self._decide(observation, *tensors[len(_SEEN) :])
+        return self._decide(observation, *tensors[len(SEEN) :])
 
     def refresh(self) -> None:
-        self._graph.refresh()
+        self._by_program = ByProgram(self._graph.program())
+        if not self._graph.needs_torch:
+            pickled = cloudpickle.dumps(self._by_program)
+            self.pickled = pickled if len(pickled) <= MOST_PICKLED_BYTES else None
 
     def decide(
-        self,
-        frames: Frames,
-        starting: Array,
-        due: Array,
-        memories: list[Array],
-        random: np.random.Generator,
+        self, frames: Frames, arrays: list[Array], random: np.random.Generator
     ) -> list[Array]:
-        seen = map(frames.table.__getitem__, _SEEN)
-        return self._graph([*seen, starting, due, *memories], random)
+        return self._by_program(frames, arrays, random)
 
 
 def make_decider(plan: Plan, env: PythonEnv, players: Players, copies: int) -> Decider:

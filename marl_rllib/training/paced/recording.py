@@ -23,11 +23,12 @@ class _Sequences:
         self._rows: list[list[int]] = [[] for _ in range(copies)]
         self._size = 0
 
-    def add(self, rows: int, first: int, copies: list[int]) -> None:
-        """A group's `rows`, whose copies count from `first`. Only `copies` have news in them."""
-        for copy in copies:
-            self._rows[first + copy].append(self._size + copy)
-        self._size += rows
+    def add(self, group: range, steps: list[list[int]]) -> None:
+        """A row for each of the `group`'s copies at each step. Only those listed have news."""
+        for copies in steps:
+            for copy in copies:
+                self._rows[group.start + copy].append(self._size + copy)
+            self._size += len(group)
 
     def as_array(self) -> NDArray[np.int64]:
         """[E, longest + 1], in which each copy's last row is repeated."""
@@ -42,13 +43,18 @@ class Recording:
         self.frame_rows, self.choice_rows = _Sequences(copies), _Sequences(copies)
         self.seconds: list[float] = []  # that each group took, once it has played its part
 
-    def add_frames(self, frames: Frames, first: int, copies: list[int]) -> None:
+    def add_reset(self, group: range, copies: list[int], frames: Frames) -> None:
         self.frames.append(frames)
-        self.frame_rows.add(len(frames.table), first, copies)
+        self.frame_rows.add(group, [copies])
 
-    def add_decision(self, decision: list[Array], first: int, copies: list[int]) -> None:
-        self.decisions.append(decision)
-        self.choice_rows.add(len(decision[0]), first, copies)
+    def add_steps(
+        self, group: range, copies: list[list[int]], decisions: list[Array], frames: Frames
+    ) -> None:
+        """`copies` took each step. The steps' decisions lie end to end, as do their frames."""
+        self.frames.append(frames)
+        self.frame_rows.add(group, copies)
+        self.decisions.append(decisions)
+        self.choice_rows.add(group, copies)
 
 
 class Playback(BatchedEnv):

@@ -1,4 +1,4 @@
-"""The thread that gives actions to whichever copies are ready."""
+"""The thread that keeps every process busy, and records what happens."""
 
 import selectors
 import socket
@@ -50,7 +50,7 @@ class Server(threading.Thread):
 
     def _serve(self) -> None:
         for lane in self._lanes:
-            lane.reset(list(range(len(lane.group.indices))))
+            lane.reset()
             self._listen_to(lane)
         looked = time.monotonic()
         while not self._stopping:
@@ -77,21 +77,20 @@ class Server(threading.Thread):
 
     def _replace_the_hung(self) -> None:
         for lane in self._lanes:
-            if lane.asked and lane.group.is_hung():
+            if lane.is_busy and lane.group.is_hung():
                 lane.group.restart_hung()
                 self._listen_to(lane)
 
     def _receive(self, lane: Lane) -> None:
-        if not lane.asked:  # it has died while idle, which its next request will show
+        if not lane.is_busy:  # it has died while idle, which its next request will show
             self._ignore(lane)
             return
-        done, frames = lane.group.receive()
+        done, reply = lane.group.receive()
         if not done:
             self._listen_to(lane)
             return
         recording = self._open[lane.collection]
-        recording.add_frames(frames, lane.group.indices.start, lane.asked)
-        lane.take(frames)
+        lane.take(reply, recording)
         if lane.finishes_collection():
             recording.seconds.append(lane.seconds)
             lane.seconds = 0.0
@@ -100,9 +99,8 @@ class Server(threading.Thread):
         self._go_on(lane)
 
     def _go_on(self, lane: Lane) -> None:
-        if lane.asked or lane.collection >= self._allowed:
+        if lane.is_busy or lane.collection >= self._allowed:
             return
-        decision = lane.step()
-        self._open[lane.collection].add_decision(decision, lane.group.indices.start, lane.asked)
+        lane.play()
         if lane not in self._descriptors:
             self._listen_to(lane)
