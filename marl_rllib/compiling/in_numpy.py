@@ -7,7 +7,7 @@ threads take the interpreter's lock. This needs no compiler, and is ready in und
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import methodcaller
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from marl_rllib.compiling.tracer import trace
 from marl_rllib.torch_internals import record
 from marl_rllib.trees import flatten, map_tensors
 
-_DRAWS = {
+_DRAWS: dict[str, Callable[..., Any]] = {
     "aten.rand.generator": np.random.Generator.random,
     "aten.randn.generator": np.random.Generator.standard_normal,
 }
@@ -32,7 +32,9 @@ class InNumpy:
     def __init__(self, function: Callable[..., Any], examples: tuple[Any, ...]) -> None:
         traced, given = trace(function, examples), flatten(examples)[0]
         self._held = traced.held
-        self._draws = [partial(_DRAWS[str(it.func)], size=tuple(it.args[0])) for it in traced.draws]
+        self._draws: list[Callable[..., Array]] = [
+            partial(_DRAWS[str(it.func)], size=tuple(it.args[0])) for it in traced.draws
+        ]
         inputs = [*given, *(draw() for draw in traced.draws), *traced.held]
         self._changing = len(inputs) - len(traced.held)
         graph = record(torch.func.functionalize(traced.graph), inputs, {})  # nothing is in place
@@ -47,7 +49,8 @@ class InNumpy:
         for node in graph.graph.nodes:
             if node.op == "call_function":
                 self._places[node] = self._translate(node)
-        self._outputs = [self._places[it] for it in graph.graph.output_node().args[0]]
+        outputs = cast(list[fx.Node], graph.graph.output_node().args[0])
+        self._outputs = [self._places[each] for each in outputs]
         self._each_time = needed(self._each_time, set(self._outputs))
         del self._examples, self._places
 

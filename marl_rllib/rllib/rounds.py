@@ -17,9 +17,10 @@ from marl_rllib.rllib.runner import JointEnvRunner
 from marl_rllib.rllib.workers import Workers
 
 # A runner is late if its last few collections each took so many times the usual runner's, and it
-# has held the others up for some seconds. It is lost if nothing comes for much longer.
+# has held the others up for some seconds. It is lost if nothing comes for much longer, or for a
+# little longer after a slow collection.
 REMEMBERED, TIMES_TO_BE_LATE, SECONDS_TO_BE_LATE = 3, 1.5, 1.0
-TIMES_TO_BE_LOST, SECONDS_TO_BE_LOST = 5, 5.0
+TIMES_TO_BE_LOST, SECONDS_TO_BE_LOST, TIMES_TO_BE_SLOW_AGAIN = 5, 5.0, 2
 
 
 @dataclass(eq=False)
@@ -76,21 +77,23 @@ class Rounds:
                 arrived[waiting.pop(each)] = ray.get(each)
             for runner in () if ready else waiting.values():
                 self._go_on_without(runner)
-            deadline = deadline or self._deadline(len(arrived))
+            if sooner := self._deadline(list(waiting.values())):
+                deadline = min(sooner, deadline or sooner)
         for each in (
             ray.wait(list(waiting), num_returns=len(waiting), timeout=0)[0] if waiting else ()
         ):
             arrived[waiting[each]] = ray.get(each)
         return arrived
 
-    def _deadline(self, arrived: int) -> float | None:
-        """For the rest, once half have arrived. The first round has no precedent to go by."""
+    def _deadline(self, waiting: list[_Runner]) -> float | None:
+        """Counted from when half have arrived."""
         known = [runner.seconds[-1] for runner in self._runners if runner.seconds]
-        if not (self._may_go_on and known and 2 * arrived >= len(self._runners)):
+        if not (self._may_go_on and known and 2 * len(waiting) <= len(self._runners)):
             return None
-        return time.monotonic() + max(
-            TIMES_TO_BE_LOST * statistics.median(known), SECONDS_TO_BE_LOST
-        )
+        usual = statistics.median(known)
+        if all(it.seconds and it.seconds[-1] > TIMES_TO_BE_LATE * usual for it in waiting):
+            return time.monotonic() + max(TIMES_TO_BE_SLOW_AGAIN * usual, SECONDS_TO_BE_LATE)
+        return time.monotonic() + max(TIMES_TO_BE_LOST * usual, SECONDS_TO_BE_LOST)
 
     def _judge(self, runner: _Runner) -> None:
         others = [

@@ -42,6 +42,14 @@ def test_only_endless_episodes_are_cut_unasked(rounds, evaluation, expected, mon
     assert evaluated(rounds, monkeypatch, **evaluation) == expected
 
 
+def test_a_lone_long_episode_is_played_once(monkeypatch):
+    monkeypatch.setattr("marl_rllib.planning.evaluations.CUT_STEPS", 20)
+    made = rig("iql", cues(rounds=300), trial={"steps": 1_000, "evaluation": {"episodes": 1}})
+    with closing(make_env(made.plan.env, 1)) as env:
+        episodes, steps = Evaluator(made.plan).play([env], Players({"team": made.method.policy}), 1)
+    assert (episodes.lengths.tolist(), episodes.cut.tolist(), steps) == ([300], [False], 300)
+
+
 class Lives(Cues):
     """Each step pays 1. An agent is flagged as done at the times in `deaths`."""
 

@@ -15,6 +15,9 @@ from marl_rllib.envs.loading.make import make_env
 from marl_rllib.envs.python import reliability
 from marl_rllib.envs.python.reliability import Reliability, SimulatorFailed
 from marl_rllib.envs.settings import EnvSettings
+from marl_rllib.planning.findings import Needs, find
+from marl_rllib.planning.settings import Resources, TrialSettings
+from marl_rllib.play.scores import scoring_env
 from tests.support.command import running
 from tests.support.fragile import LENGTH
 from tests.support.paths import ROOT
@@ -91,6 +94,26 @@ def test_a_fault_in_a_reset_is_followed_by_a_whole_episode(tmp_path, fault, pyth
         assert env.lost_episodes == 1
     assert any(CAUSES[fault] in text for text in warnings)
     assert not survivors(tmp_path)
+
+
+def test_a_crash_in_the_probe_is_survived_and_changes_no_finding(tmp_path):
+    def probed(times):
+        (folder := tmp_path / str(times)).mkdir()
+        env = fragile(folder, "segfault", "step", 6, times=times, processes=None)
+        trial = TrialSettings.parse({"env": env, "resources": {"envs": 2, "processes": 2}})
+        return find(trial, Needs())
+
+    whole, crashed = probed(0), probed(1)
+    assert any("SIGSEGV" in each for each in crashed.warnings)
+    assert crashed.env.reseed == whole.env.reseed
+
+
+def test_a_run_with_processes_is_scored_in_them_with_no_more_copies(tmp_path):
+    env = EnvSettings.parse(fragile(tmp_path, "segfault", "step", 1, times=0, processes=None))
+    with opened(env.model_dump()) as one:
+        spec = one.spec
+    with closing(scoring_env(env, Resources(envs=2, processes=1), spec, episodes=10)) as made:
+        assert [group.is_process for group in made.groups] == [True, True]
 
 
 def test_copies_that_share_a_process_all_lose_their_episodes(tmp_path):

@@ -56,6 +56,25 @@ class Jittery(ParallelEnv):
         return self._deal(), paid, ended, dict.fromkeys(paid, False), {}
 
 
+class SlowToEvaluate(Jittery):
+    """Without runners, the copies that evaluate have the worker_index 1."""
+
+    def __init__(self, config):
+        super().__init__(**config)
+        self.evaluates = config.worker_index == 1
+
+    def step(self, actions):
+        time.sleep(0.2 if self.evaluates else 0)
+        return super().step(actions)
+
+
+class BrokenToEvaluate(SlowToEvaluate):
+    def step(self, actions):
+        if self.evaluates:
+            raise ValueError("no evaluations here")
+        return super().step(actions)
+
+
 @contextmanager
 def paced_rig(algorithm, kwargs, copies=3, processes=3, trial=None, **settings):
     """A Rig whose `collector` is a PacedSource, and that source's environment."""

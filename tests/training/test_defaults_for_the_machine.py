@@ -67,11 +67,17 @@ def test_probes_and_evaluations_are_planned_within_a_tenth(steps, rounds):
 
 @pytest.mark.parametrize(
     "mistake",
-    [{"algorithm": {"name": "mappo", "lrr": 1}}, {"teams": {"team": {"algorithm": "nope"}}}],
+    [
+        {"algorithm": {"name": "mappo", "lrr": 1}},
+        {"teams": {"team": {"algorithm": "nope"}}},
+        {"teams": {"other": {"agents": ["bot_1"], "frozen": "runs/nope"}}},
+        {"evaluation": {"env": {"wrappers": ["nope:Wrapper"]}}},
+        {"resources": {"processes": 0, "overlap": True}},
+    ],
 )
 def test_a_mistake_in_the_settings_is_refused_before_the_first_step(mistake):
     env = cues(step=lambda *_: pytest.fail("it took a step"))
     settings = {"env": {"id": env}, "algorithm": {"name": "mappo"}, **mistake}
     algorithm = settings.pop("algorithm")
-    with pytest.raises(InputError, match=r"lrr|nope"):
+    with pytest.raises(InputError, match=r"lrr|nope|overlap"):
         make_plan(TrialSettings.parse(settings), algorithm, 0)

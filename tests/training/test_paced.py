@@ -9,7 +9,9 @@ import torch
 from marl_rllib.algorithms.registry import method_class
 from marl_rllib.data.batch import LOG_PROB
 from marl_rllib.data.losses import importance_weights
+from marl_rllib.training.paced import deciding
 from marl_rllib.training.source import with_log_probs
+from marl_rllib.trees import flatten
 from tests.support.making import VARIANTS, losses, rig, same, shake
 from tests.support.paced import paced_rig
 
@@ -41,6 +43,17 @@ def test_the_weights_do_not_depend_on_the_timing(algorithm, copies, settings):
             return made.method.state_dict()
 
     assert same(trained(0), trained(0.004))
+
+
+def test_a_process_that_decides_for_itself_plays_as_if_it_were_told(monkeypatch):
+    def collected(most_bytes):
+        monkeypatch.setattr(deciding, "MOST_PICKLED_BYTES", most_bytes)
+        with paced_rig("ippo", {}, 3, 2, SHORT, batch_steps=48, memory="gru") as (made, _):
+            batches = [made.collector.collect().batches for _ in range(3)]
+            assert bool(made.collector._deciders[1][0].pickled) == bool(most_bytes)
+            return flatten(batches)[0]
+
+    torch.testing.assert_close(collected(0), collected(2**20), rtol=0, atol=0)
 
 
 def test_rows_hold_each_step_once_with_the_action_that_earned_its_reward():

@@ -51,7 +51,8 @@ class Decider:
     ) -> list[Tensor]:
         """Copies that are `starting` [E] forget first. Only those `due` [E] remember this step."""
         joint = self._joint
-        joint.memories = before = forget(self._memory_tree.unflatten(memories), starting)
+        held: Any = self._memory_tree.unflatten(memories)
+        joint.memories = before = forget(held, starting)
         actions = joint.act(joint.by_team(observation), explore=True)
         after = flatten(where(due, joint.memories, before))[0]
         return [joint.for_env(actions), *(actions[team] for team in self._teams), *after]
