@@ -15,6 +15,7 @@ from tests.support.envs import Skirmish
 from tests.support.making import VARIANTS, rig, shake
 
 COPIES = 3
+ONE_FOR_EACH_HEAD = {"qmix", "mfq", "mappo", "maddpg", "masac"}
 SETTINGS = [
     {"memory": "lstm", "window": 2, "last_action": True, "share_weights": False},
     {"memory": "gru", "layer_norm": True, "activation": "gelu", "communication": "attention"},
@@ -55,7 +56,14 @@ def require_same_decisions(made, monkeypatch):
     return traced
 
 
-@pytest.mark.parametrize(("algorithm", "continuous"), [it for it in VARIANTS if it[0] != "mat"])
+@pytest.mark.parametrize(
+    ("algorithm", "continuous"),
+    [
+        pytest.param(*each, marks=[] if each[0] in ONE_FOR_EACH_HEAD else pytest.mark.slow)
+        for each in VARIANTS
+        if each[0] != "mat"
+    ],
+)
 def test_every_algorithm_decides_the_same(algorithm, continuous, monkeypatch):
     made = rig(algorithm, Skirmish, {"continuous": continuous})
     assert require_same_decisions(made, monkeypatch).pickled

@@ -59,7 +59,7 @@ class Course:
         self.starting = [copy for copy in copies if ended[copy]]
 
 
-class Stretch(NamedTuple):
+class PlayedAlone(NamedTuple):
     """Some steps, with their decisions end to end, and the course after them."""
 
     copies: list[list[int]]  # that took each step
@@ -93,4 +93,4 @@ def play_alone(pickled: bytes, course: Course, copies: Copies) -> Driven:
         if course.starting or course.is_full or is_long:
             break
     decisions = list(map(np.concatenate, zip(*(it.decision for it in steps), strict=True)))
-    return Driven(Frames.join(played), Stretch([it.copies for it in steps], decisions, course))
+    return Driven(Frames.join(played), PlayedAlone([it.copies for it in steps], decisions, course))
