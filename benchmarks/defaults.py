@@ -1,4 +1,4 @@
-"""The real `marl train` with MAPPO's defaults on mpe2, beside that environment stepped alone.
+"""The real `marl train` with MAPPO's defaults, beside its environment stepped alone.
 
 The command and its processes have one core, or all. Every two seconds they are paused while the
 bare environment takes a turn on one, so both meet the same machine. A round lasts from one
@@ -7,18 +7,32 @@ with training steps only. Start-up, and all before the first evaluation, is left
 """
 
 import math
+import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import mean
 from typing import IO
 
 import yaml
 from common import MARL, Measure, rows, runs_folder
-from racing import Running, contender, failure, paused, ratio, rounds, running, start, turn
+from racing import (
+    Command,
+    Running,
+    contender,
+    failure,
+    paused,
+    race,
+    ratio,
+    rounds,
+    running,
+    start,
+    turn,
+)
 
 SECONDS_PER_TURN, SECONDS_PER_LOOK = 2, 0.02
 
@@ -47,8 +61,8 @@ class Training:
 
 
 @contextmanager
-def _training(run: Path, one_core: bool) -> Iterator[Training]:
-    command = [*MARL, "train", "--algo", "mappo", "--env", "mpe2.simple_spread_v4", "--out", run]
+def _training(env: str, run: Path, one_core: bool) -> Iterator[Training]:
+    command = [*MARL, "train", "--algo", "mappo", "--env", env, "--out", run]
     with (
         tempfile.TemporaryFile("w+") as log,
         start(
@@ -70,15 +84,29 @@ def _round(training: Training, bare: Running) -> tuple[float, float]:
     return (training.evaluated_at - first) / seconds, mean(alone)
 
 
-def mpe2(one_core: bool) -> Iterator[Measure]:
+def _beside(env: str, alone: Callable[[int], Command], one_core: bool, least: float) -> Measure:
+    """`alone` gives the command that steps so many copies."""
     run = runs_folder() / "run"
-    with _training(run, one_core) as training, ExitStack() as stack:
+    with _training(env, run, one_core) as training, ExitStack() as stack:
         training.until_evaluated(math.inf)
         with training.paused():
             copies = yaml.safe_load((run / "config.yaml").read_text())["resources"]["envs"]
-            bare = stack.enter_context(running(contender("environment", 3, copies)))
+            bare = stack.enter_context(running(alone(copies)))
             bare.answer()
-        ours, alone = zip(*(_round(training, bare) for _ in range(rounds(5))), strict=True)
-    cores, least = ("one core", 0.9) if one_core else ("all cores", 1.6)
-    name = f"MAPPO's defaults on mpe2 through `marl train` on {cores}, over stepping it alone"
-    yield ratio(name, list(ours), list(alone), least, f", in {copies} copies")
+        ours, theirs = zip(*(_round(training, bare) for _ in range(rounds(5))), strict=True)
+    cores = "one core" if one_core else "all cores"
+    name = f"MAPPO's defaults on {env} through `marl train` on {cores}, over stepping it alone"
+    return ratio(name, list(ours), list(theirs), least, f", in {copies} copies")
+
+
+def mpe2(one_core: bool) -> Iterator[Measure]:
+    alone = partial(contender, "environment", 3)
+    yield _beside("mpe2.simple_spread_v4", alone, one_core, 0.9 if one_core else 1.6)
+
+
+def own() -> Iterator[Measure]:
+    """The PettingZoo parallel environment in $SIMULATOR, such as a SUMO network, on two cores."""
+    alone = contender("alone", env := os.environ["SIMULATOR"])
+    yield _beside(env, lambda _: alone, one_core=False, least=1.7)
+    two, one = race([alone, alone], [alone], usual_rounds=5, pinned=False)
+    yield ratio("Two bare processes, over one", two, one)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import peers
 from common import Measure, rows, runs_folder, train
 from contenders import waiting
-from racing import CONTENDERS, Command, contender, race, rounds
+from racing import CONTENDERS, Command, contender, rounds
 
 COPIES, RUNNERS = 16, 4
 
@@ -53,11 +53,3 @@ def slow_runner() -> Iterator[Measure]:
     for name in ("mappo", "qmix"):
         rates = [_rate("--algo", name, "--seed", seed, *line) for seed in range(rounds(3))]
         yield _over(f"{name.upper()} with one slow runner, over their sum", rates, summed, 0.85)
-
-
-def own() -> Iterator[Measure]:
-    """The PettingZoo parallel environment in $SIMULATOR, such as a SUMO network, on two cores."""
-    env, steps = os.environ["SIMULATOR"], os.environ.get("STEPS", "20k")
-    (alone,) = race([contender("alone", env)], usual_rounds=5)
-    rates = [_rate("--algo", "mappo", "--env", env, "--steps", steps) for _ in range(rounds(3))]
-    yield _over("MAPPO's defaults, over one process alone", rates, statistics.fmean(alone), 1.7)

@@ -26,7 +26,7 @@ PARTS = {
     "defaults_all_cores": partial(defaults.mpe2, one_core=False),
     "uneven": simulators.uneven,
     "slow_runner": simulators.slow_runner,
-    "simulator": simulators.own,
+    "simulator": defaults.own,
     "padding": padding.invalid_steps,
     "compiling_smax": partial(compiling.start_up, "smax_ippo"),
     "compiling_spread": partial(compiling.start_up, "spread_ippo"),
