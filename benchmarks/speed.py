@@ -27,6 +27,7 @@ PARTS = {
     "uneven": simulators.uneven,
     "slow_runner": simulators.slow_runner,
     "simulator": defaults.own,
+    "earlier": throughput.beside_earlier,
     "padding": padding.invalid_steps,
     "compiling_smax": partial(compiling.start_up, "smax_ippo"),
     "compiling_spread": partial(compiling.start_up, "spread_ippo"),
@@ -38,7 +39,8 @@ PARTS = {
     "learning": latency.learning,
     "memory": memory.growth,
 }
-ONLY_BY_NAME = {"smax_qmix_512", "simulator"}  # a batch takes a minute; $SIMULATOR must be set
+# In the first, a batch takes a minute. The others need $SIMULATOR and $EARLIER.
+ONLY_BY_NAME = {"smax_qmix_512", "simulator", "earlier"}
 
 
 def _named(word: str) -> list[str]:

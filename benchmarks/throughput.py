@@ -1,5 +1,6 @@
 """Steps per second beside JaxMARL, BenchMARL, stock RLlib, and what no trainer could beat."""
 
+import os
 import statistics
 import tempfile
 from collections.abc import Iterator
@@ -21,6 +22,15 @@ def tensor(name: str) -> Iterator[Measure]:
         )
     yield ratio(f"{name.upper()} on tensor spread, over BenchMARL", compiled, peer, 4)
     yield ratio(f"{name.upper()} uncompiled, over BenchMARL", plain, peer)
+
+
+def beside_earlier() -> Iterator[Measure]:
+    """Batched training, beside the checkout of an earlier release that $EARLIER names."""
+    for name in ("mappo", "qmix"):
+        ours = contender("ours", f"tensor_{name}", "compile=false")
+        earlier = ["env", f"PYTHONPATH={os.environ['EARLIER']}", *ours]
+        now, then = race([ours], [earlier])
+        yield ratio(f"{name.upper()} on tensor spread, over the earlier release", now, then, 1)
 
 
 def _suite(name: str, peer: str, command: Command | None, least: float) -> Iterator[Measure]:

@@ -1,6 +1,6 @@
 """What one short probe finds out about an environment. It is plain data, and only a guess."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 
@@ -68,7 +68,10 @@ class Findings:
 class _Instances:
     """Opens single copies, and counts the steps that they take."""
 
-    steps_taken = 0
+    def __init__(self, check: Callable[[EnvSpec], None]) -> None:
+        """`check` sees the first one's spec, before it has taken a step."""
+        self._check: Callable[[EnvSpec], None] | None = check
+        self.steps_taken = 0
 
     @contextmanager
     def open(
@@ -76,15 +79,20 @@ class _Instances:
     ) -> Iterator[BatchedEnv]:
         seat = Seat(vector_index=index)
         with closing(make_env(settings, copies=1, seat=seat, processes=processes)) as env:
+            if check := self._check:
+                self._check = None
+                check(env.spec)
             try:
                 yield env
             finally:
                 self.steps_taken += env.steps_taken
 
 
-def find(trial: TrialSettings, needs: Needs) -> Findings:
+def find(
+    trial: TrialSettings, needs: Needs, check: Callable[[EnvSpec], None] = lambda _: None
+) -> Findings:
     """Plays the environment at random. Raises InputError if it breaks its interface."""
-    instances, asked = _Instances(), trial.resources
+    instances, asked = _Instances(check), trial.resources
     processes = 1 if asked.processes else 0  # so that a crash or a hang is survived here too
     may_share = not (asked.processes and asked.envs and asked.processes >= asked.envs)
     if trial.evaluation.env:

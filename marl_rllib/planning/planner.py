@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ from marl_rllib.planning.rollout import choose_rollout
 from marl_rllib.planning.settings import TrialSettings
 from marl_rllib.planning.speedups import speedups
 from marl_rllib.planning.survey import earns_alone, warn_of_late_pay
-from marl_rllib.planning.teams import Team, has_winner, make_teams, stated_methods
+from marl_rllib.planning.teams import Team, has_winner, make_teams, require_possible, stated_methods
 from marl_rllib.planning.workers import choose_workers, require_room_to_overlap, usable_cores
 from marl_rllib.policy.fitting import regrouped
 from marl_rllib.policy.joint import JointPolicy, columns
@@ -46,7 +47,8 @@ def make_plan(
         trial = trial.model_copy(update={"resources": trial.resources.model_copy(update=asked)})
     needs = _needs(trial, algorithm)
     _refuse_mistakes(trial)
-    findings = next((it for it in known if it.hold_for(trial, needs)), None) or find(trial, needs)
+    findings = next((it for it in known if it.hold_for(trial, needs)), None)
+    findings = findings or find(trial, needs, partial(require_possible, trial.teams, algorithm))
     with gathered_warnings() as gathered:
         gathered |= dict.fromkeys(findings.warnings)
         teams = _teams(trial, algorithm, findings)

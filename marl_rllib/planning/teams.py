@@ -124,6 +124,19 @@ def make_teams(
     }
 
 
+def require_possible(
+    given: Mapping[str, TeamSettings], default: Mapping[str, Any], spec: EnvSpec
+) -> None:
+    """Refuses what could not be done whatever the probe finds."""
+    for name, team in given.items():
+        if team.agents:
+            _named(name, team, spec, {})
+    if not given and len({codec.continuous for codec in spec.action_codecs}) == 1:
+        _require_fit(default["name"], spec)
+        if default.get("encoder") == "attention" and not any(spec.agents_entities):
+            _require_entities(spec)
+
+
 def watched_by(teams: Mapping[str, Team], name: str) -> list[str]:
     """The other teams whose rows a team's critic reads, in order.
 
@@ -213,15 +226,7 @@ def stated_methods(
 
 def _learning(team: Team, default: Mapping[str, Any], steps: int, played: Probe) -> Team:
     algorithm, section = _section_of(team.given, default)
-    if not _fits(algorithm, team.spec):
-        fitting = ", ".join(fitting_algorithms(team.spec))
-        kind = "continuous" if team.spec.continuous else "discrete"
-        if team.spec.continuous and any(codec.takes_mask for codec in team.spec.action_codecs):
-            kind = f"partly continuous, or have over {MOST_COMBINATIONS:,} combinations"
-        raise InputError(
-            f"{algorithm} cannot train {team.spec.listed_agents()}, whose actions are {kind}. "
-            f"Algorithms that fit: {fitting}."
-        )
+    _require_fit(algorithm, team.spec)
     method = method_class(algorithm)
     settings = method.Settings.parse(section, f"teams.{team.name}.algorithm").for_run(
         steps, played.time_limit, team.spec
@@ -237,6 +242,18 @@ def _learning(team: Team, default: Mapping[str, Any], steps: int, played: Probe)
     if settings.encoder == "attention":
         _require_entities(team.spec)
     return replace(team, algorithm=algorithm, settings=settings)
+
+
+def _require_fit(algorithm: str, spec: EnvSpec) -> None:
+    if _fits(algorithm, spec):
+        return
+    kind = "continuous" if spec.continuous else "discrete"
+    if spec.continuous and any(codec.takes_mask for codec in spec.action_codecs):
+        kind = f"partly continuous, or have over {MOST_COMBINATIONS:,} combinations"
+    raise InputError(
+        f"{algorithm} cannot train {spec.listed_agents()}, whose actions are {kind}. "
+        f"Algorithms that fit: {', '.join(fitting_algorithms(spec))}."
+    )
 
 
 def _require_entities(spec: EnvSpec) -> None:

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 import pytest
+from gymnasium import spaces
 
 from marl_rllib import InputError
 from marl_rllib.planning.planner import make_plan
@@ -73,11 +74,21 @@ def test_probes_and_evaluations_are_planned_within_a_tenth(steps, rounds):
         {"teams": {"other": {"agents": ["bot_1"], "frozen": "runs/nope"}}},
         {"evaluation": {"env": {"wrappers": ["nope:Wrapper"]}}},
         {"resources": {"processes": 0, "overlap": True}},
+        {"teams": {"other": {"agents": ["nope"]}}},
+        {"algorithm": {"name": "mappo", "encoder": "attention"}},
     ],
 )
 def test_a_mistake_in_the_settings_is_refused_before_the_first_step(mistake):
     env = cues(step=lambda *_: pytest.fail("it took a step"))
     settings = {"env": {"id": env}, "algorithm": {"name": "mappo"}, **mistake}
     algorithm = settings.pop("algorithm")
-    with pytest.raises(InputError, match=r"lrr|nope|overlap"):
+    with pytest.raises(InputError, match=r"lrr|nope|overlap|entities"):
         make_plan(TrialSettings.parse(settings), algorithm, 0)
+
+
+def test_an_algorithm_that_does_not_fit_is_refused_before_the_first_step():
+    env = cues(
+        step=lambda *_: pytest.fail("it took a step"), action_space=lambda *_: spaces.Box(-1, 1)
+    )
+    with pytest.raises(InputError, match="qmix cannot train"):
+        make_plan(TrialSettings.parse({"env": {"id": env}}), {"name": "qmix"}, 0)
