@@ -35,7 +35,7 @@ from marl_rllib.rllib.learner import JointLearner
 from marl_rllib.rllib.local import start_ray
 from marl_rllib.rllib.module import TeamModule
 from marl_rllib.rllib.plain_data import replace_plans
-from marl_rllib.rllib.rllib_internals import finish_update
+from marl_rllib.rllib.rllib_internals import abandon_at_exit, finish_update
 from marl_rllib.rllib.rounds import Rounds
 from marl_rllib.rllib.stop_request import StopRequest
 from marl_rllib.rllib.trainer import Trainer
@@ -82,6 +82,7 @@ class MARLAlgorithm(Trainer):
         unseeded.plan, unseeded.prepared_plan, unseeded.seed = self.plan, None, None
         self.config = unseeded.copy(copy_frozen=True)
         super().setup(self.config)
+        abandon_at_exit(self.learner_group)
         unseeded.seed = self.plan.seed
         self.config = unseeded.copy(copy_frozen=True)
 

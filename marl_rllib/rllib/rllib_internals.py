@@ -1,9 +1,11 @@
 """All that we use of RLlib's private names. Each has a test."""
 
+import atexit
 import ipaddress
 import os
 import secrets
 import socket
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -87,6 +89,17 @@ learner_group._get_backend_config = _backend_config  # a LearnerGroup takes no a
 def actors(group: Any) -> list[Any]:
     """The remote workers of an EnvRunnerGroup or a LearnerGroup."""
     return list(group._worker_manager.actors().values()) if group._worker_manager else []
+
+
+def abandon_at_exit(group: Any) -> None:
+    """A LearnerGroup that is collected after Ray has ended would start a stock Ray, and hang."""
+
+    def abandon() -> None:
+        if (living := reference()) is not None:
+            living._is_shut_down = True
+
+    reference = weakref.ref(group)
+    atexit.register(abandon)
 
 
 def local_learner(group: Any) -> Any:

@@ -17,6 +17,7 @@ import marl_rllib
 from marl_rllib import InputError, MARLCallback, QMIXConfig, joint_q_table
 from marl_rllib.experiment.reader import read_experiment
 from marl_rllib.launch.trial import build_config
+from tests.support.command import running
 from tests.support.envs import Cue, Faulty
 from tests.support.making import config, finish, same, weights
 from tests.support.paths import EXPERIMENTS
@@ -153,3 +154,21 @@ def test_the_two_step_game_as_published(build, tmp_path, algorithm, earns, risky
     state = np.array([0, 0, 1])
     table = joint_q_table(tmp_path / "policy", {"agent_0": state, "agent_1": state}, state)
     np.testing.assert_allclose(table, risky, atol=within)
+
+
+@pytest.mark.slow
+def test_a_script_that_never_stops_its_learners_starts_no_second_ray(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import atexit\n"
+        "def after_ray_has_ended():\n"
+        "    import ray\n"
+        "    algorithm.learner_group.__del__()\n"
+        "    print('running:', ray.is_initialized())\n"
+        "atexit.register(after_ray_has_ended)\n"
+        "import marl_rllib\n"
+        "config = marl_rllib.VDNConfig().environment('batched/two_step')\n"
+        "algorithm = config.learners(num_learners=1).build_algo()\n"
+    )
+    with running(python=("script.py",), cwd=tmp_path) as script:
+        status, output, errors = script.finish()
+    assert status == 0 and "running: False" in output, errors
