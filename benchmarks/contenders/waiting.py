@@ -1,5 +1,6 @@
 """Simulators that wait for another program, and so leave the CPU idle."""
 
+import os
 import time
 
 import numpy as np
@@ -19,7 +20,7 @@ class Waiting(ParallelEnv):
     metadata = {"name": "waiting"}
     render_mode = None
     possible_agents = ["agent_0", "agent_1"]
-    random = np.random.default_rng()
+    process = None  # that `random` was made in; a trainer that forks would otherwise share it
 
     def observation_space(self, agent):
         return spaces.Box(0, 1, (3,), np.float32)
@@ -32,8 +33,8 @@ class Waiting(ParallelEnv):
         return {agent: np.eye(3, dtype=np.float32)[cue] for agent, cue in self.cues.items()}
 
     def reset(self, seed=None, options=None):
-        if seed is not None:
-            self.random = np.random.default_rng(seed)
+        if seed is not None or self.process != os.getpid():
+            self.random, self.process = np.random.default_rng(seed), os.getpid()
         self.agents, self.left = (
             self.possible_agents[:],
             self.random.integers(SHORTEST, LONGEST + 1),
