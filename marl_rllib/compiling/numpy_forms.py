@@ -46,7 +46,7 @@ def _sum(x: Array, dims: Sequence[int], keepdim: bool = False) -> Any:
 
 
 def _max(x: Array, dim: int, keepdim: bool = False) -> tuple[Any, Any]:
-    return np.maximum.reduce(x, dim, keepdims=keepdim), x.argmax(dim, keepdims=keepdim)
+    return x.max(dim, keepdims=keepdim), x.argmax(dim, keepdims=keepdim)
 
 
 def _split_with_sizes(x: Array, sizes: Sequence[int], dim: int = 0) -> list[Array]:
