@@ -1,7 +1,6 @@
 # Eight marines against eight, with a policy that fits any map. Needs the smax extra.
 name: smax-attention
 env: smax/8m
-tuned: false
 algorithm:
   name: mappo
   encoder: attention

@@ -1,32 +1,37 @@
 """Critics of actions, for the actor-critics that learn from replay."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
+from marl_rllib.algorithms import defaults
 from marl_rllib.algorithms.attention_critic import AttentionCritic, attends
 from marl_rllib.algorithms.critics import Critic, CriticSettings
 from marl_rllib.algorithms.method import Method
-from marl_rllib.algorithms.settings import UpdateInterval
+from marl_rllib.algorithms.situation import Rule
 from marl_rllib.data.batch import Batch
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.networks.encoders import Part
-from marl_rllib.settings import LearningRate, Rate, Widths
+from marl_rllib.settings import LearningRate, Rate, Settings
 
 
 class ActionCriticSettings(CriticSettings):
     """To go before ReplaySettings."""
 
-    longest_interval: ClassVar[float] = 160.0
-    largest_batch: ClassVar[int] = 256
+    rules: ClassVar[Mapping[str, Rule]] = {
+        "steps_per_update": defaults.steps_per_actor_update,
+        "batch_steps": defaults.actor_batch_steps,
+    }
 
-    steps_per_update: UpdateInterval | None = None
-    """Environment steps per update. By default, it is a thousandth of the run, within 16 to 160."""
-    critic_hidden: Widths = (128, 128)
     critic_lr: LearningRate = 2e-3
-    tau: Rate = 0.02
+    tau: Rate = 0.05
+
+
+class CentralCriticSettings(Settings):
+    teammates: Literal["current", "replayed"] = "current"
+    """An actor learns beside its team-mates' current actions, or those in the replayed step."""
 
 
 class ActionCritics:
@@ -38,11 +43,12 @@ class ActionCritics:
     def __init__(
         self, method: Method[Any], others: Sequence[EnvSpec], count: int, outputs: int = 1
     ) -> None:
-        self._method, settings = method, method.settings
+        self._method, self._parts, settings = method, method.policy.parts, method.settings
         watched = others if method.central else ()
         self.normalizers = nn.ModuleList(
             settings.standardizer(Part.observations(other)) for other in watched
         )
+        self.sees_current_teammates = getattr(settings, "teammates", "") == "current"
         self._attends = attends(settings, method.central)
         self.networks = nn.ModuleList(self._critic(watched, outputs) for _ in range(count))
 
@@ -50,11 +56,11 @@ class ActionCritics:
         method = self._method
         settings, spec, own = method.settings, method.spec, method.make_critic
         if self._attends:
-            sizes = 2 * spec.action_size, spec.action_size, outputs, spec.size
+            sizes = 2 * self._parts.size, self._parts.size, outputs, spec.size
             return AttentionCritic(settings, method.policy.input_parts, *sizes, own, watched)
         agents = spec.size if method.central else 1
         seen = agents * method.policy.input_parts + [Part.observations(o, o.size) for o in watched]
-        actions = agents * spec.action_size + sum(o.size * o.action_size for o in watched)
+        actions = agents * self._parts.size + sum(o.size * o.action_size for o in watched)
         return Critic(settings, seen, actions, outputs, method.columns, method.central, own)
 
     def observe(self, batch: Batch) -> None:
@@ -66,6 +72,7 @@ class ActionCritics:
         """Adds what the critics read, given the team's next actions, `following` [B, T, N, A]."""
         method = self._method
         seen, taken = method.policy.inputs(batch), method.policy.taken(batch)
+        taken, following = self._parts.options(taken), self._parts.options(following)
         others = list(zip(batch.others, method.opponents, strict=True))
         coming = [opponent.next_actions(other) for other, opponent in others]
         fixed = {"inputs": seen}
@@ -81,15 +88,35 @@ class ActionCritics:
 
     def with_own(self, joint: Tensor, own: Tensor) -> Tensor:
         """For each agent, the prepared `joint` actions with its `own` [B, T, N, A] put in."""
+        own = self._parts.options(own)
         if self._attends:
             return torch.cat([joint.chunk(2, -1)[0], own], -1)
         if not self._method.central:
             return own
         spec, width = self._method.spec, joint.shape[-1]
-        slots = torch.arange(width, device=own.device) // spec.action_size
+        slots = torch.arange(width, device=own.device) // self._parts.size
         its = slots == torch.arange(spec.size, device=own.device).unsqueeze(1)  # [N, width]
-        padded = nn.functional.pad(_joined(own), (0, width - spec.size * spec.action_size))
-        return torch.where(its, padded, joint)
+        return torch.where(its, self._with_team(joint, own), joint)
+
+    def with_all(self, joint: Tensor, team: Tensor) -> Tensor:
+        """The prepared `joint` actions of a central critic, with the whole `team`'s put in."""
+        team = self._parts.options(team)
+        return torch.cat([team, team], -1) if self._attends else self._with_team(joint, team)
+
+    @staticmethod
+    def _with_team(joint: Tensor, team: Tensor) -> Tensor:
+        ours = _joined(team)
+        return torch.cat([ours, joint[..., ours.shape[-1] :]], -1)
+
+    def for_actors(self, batch: Batch, own: Tensor) -> Tensor:
+        """What each actor is judged on: its `own` action, among its team-mates'."""
+        method, joint = self._method, batch.prepared["taken"]
+        if not self.sees_current_teammates:
+            return self.with_own(joint, own)
+        own = own * batch.acting[:, :-1, :, None]
+        if method.columns == 1:  # the one value's gradient reaches all the actors
+            return self.with_all(joint, own)
+        return self.with_own(self.with_all(joint, own.detach()), own)
 
     def __call__(
         self, critics: Any, batch: Batch, actions: Tensor, after: bool = False

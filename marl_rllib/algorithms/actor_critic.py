@@ -1,13 +1,16 @@
 """The baseline of A2C and PPO, and their settings."""
 
+from collections.abc import Mapping
 from typing import ClassVar, Literal
 
 from torch import Tensor
 
+from marl_rllib.algorithms import defaults
 from marl_rllib.algorithms.policy_gradient import Baseline, PolicyGradientSettings
 from marl_rllib.algorithms.settings import Epochs
+from marl_rllib.algorithms.situation import Rule
 from marl_rllib.data.batch import Batch
-from marl_rllib.settings import Count, LearningRate, Positive, Settings, Widths
+from marl_rllib.settings import Count, LearningRate, Positive, Settings
 
 
 class SharedTrunk(Settings):
@@ -17,19 +20,22 @@ class SharedTrunk(Settings):
 
 
 class A2CDefaults(SharedTrunk):
-    largest_batch: ClassVar[int] = 640
-    fewest_batches: ClassVar[int] = 1_000
+    rules: ClassVar[Mapping[str, Rule]] = {"batch_steps": defaults.single_step_batch_steps}
 
     critic_input: Literal["state", "state_action"] = "state"
     """state_action also gives the critic the action: the agent's own, or if central the team's."""
     clip: Positive | None = None
     epochs: Epochs = 1
     minibatches: Count = 1
-    batch_steps: Count | None = None
-    """Fresh environment steps per update. By default, it is 640, or a thousandth of a short run."""
     lr: LearningRate = 2e-3
     critic_lr: LearningRate = 2e-3
-    critic_hidden: Widths = (128, 128)
+
+
+class StateCritic(Settings):
+    rules: ClassVar[Mapping[str, Rule]] = {
+        "critic": defaults.critic,
+        "critic_hidden": defaults.critic_hidden,
+    }
 
 
 class PPOSettings(SharedTrunk, PolicyGradientSettings):
@@ -46,8 +52,9 @@ class ValueBaseline(Baseline):
     for_each_action = False
 
     def _value_of(self, batch: Batch, recalled: Tensor, actions: Tensor | None = None) -> Tensor:
-        seen = None if actions is None else self.method.critic_actions(actions)
-        values: Tensor = self.method.critic(recalled, seen, batch.alive[:, : recalled.shape[1]])
+        method, parts = self.method, self.method.policy.parts
+        seen = None if actions is None else method.critic_actions(parts.options(actions))
+        values: Tensor = method.critic(recalled, seen, batch.alive[:, : recalled.shape[1]])
         return values.squeeze(-1)
 
     def values(self, batch: Batch) -> Tensor:

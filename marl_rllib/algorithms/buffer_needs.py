@@ -15,6 +15,7 @@ class BufferNeeds:
     replay_steps: int = 0  # the old steps that it keeps, or as many as fit in `replay_bytes`
     replay_bytes: float = math.inf
     half_images: bool = False  # whether it keeps images in 16 bits
+    prioritized: bool = False
 
     @property
     def on_policy(self) -> bool:

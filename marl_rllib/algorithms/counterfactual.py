@@ -25,10 +25,10 @@ class CounterfactualBaseline(Baseline):
 
     def action_values(self, critic: Any, batch: Batch, actions: Tensor) -> Tensor:
         """Q [B, T', N, A] for the first T' frames, given everyone's `actions` [B, T', N, A]."""
-        frames = slice(actions.shape[1])
+        frames, parts = slice(actions.shape[1]), self.method.policy.parts
         recalled = critic.recall(self.method.critic_inputs(batch), batch)[:, frames]
-        q: Tensor = critic(recalled, self.method.critic_actions(actions), batch.alive[:, frames])
-        return q
+        seen = self.method.critic_actions(parts.options(actions))
+        return parts.scores(critic(recalled, seen, batch.alive[:, frames]))
 
     def values(self, batch: Batch) -> Tensor:
         taken = self.method.policy.taken(batch)

@@ -23,7 +23,7 @@ class CriticSettings(MethodSettings):
     critic: Literal["dense", "attention"] = "dense"
     """With attention, a central critic reads no state: each agent attends to the others'
     observations, so that no weight depends on their number."""
-    critic_hidden: Widths = (64, 64)
+    critic_hidden: Widths = (128, 128)
     """Widths of the critic's layers."""
     critic_memory: MemoryKind = "none"
     """A recurrent layer in the critic, over what it observes."""

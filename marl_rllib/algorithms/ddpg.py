@@ -10,11 +10,11 @@ from marl_rllib.algorithms.action_critics import ActionCritics, ActionCriticSett
 from marl_rllib.algorithms.method import Loss, Method, Phase
 from marl_rllib.algorithms.settings import ReplaySettings
 from marl_rllib.data.batch import Batch
-from marl_rllib.data.losses import straight_through
 from marl_rllib.data.returns import lambda_returns
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.policy.blueprints import Blueprint
-from marl_rllib.policy.heads import Categorical, Deterministic, gumbel_like
+from marl_rllib.policy.composite import Composite
+from marl_rllib.policy.heads import Categorical, Deterministic
 from marl_rllib.settings import NonNegative, Positive, Probability, Schedule
 
 
@@ -54,8 +54,14 @@ class DDPG(Method[D]):
         return Blueprint(spec, settings, head.name)
 
     def exploration(self, env_steps: int, run_steps: int) -> float:
-        schedule = self.settings.noise if self.spec.continuous else self.settings.epsilon
+        only_noise = self.spec.continuous and not isinstance(self.policy.head, Composite)
+        schedule = self.settings.noise if only_noise else self.settings.epsilon
         return schedule.at(env_steps, run_steps)
+
+    def follow_schedules(self, env_steps: int, run_steps: int) -> None:
+        super().follow_schedules(env_steps, run_steps)
+        if isinstance(head := self.policy.head, Composite) and head.box:
+            head.box.exploration.fill_(self.settings.noise.at(env_steps, run_steps))
 
     def phases(self) -> Sequence[Phase]:
         settings = self.settings
@@ -77,8 +83,8 @@ class DDPG(Method[D]):
         return self.policy.encode(action) * batch.choosing(self.central)[:, 1:, :, None]
 
     def target_action(self, output: Tensor, legal: Tensor) -> Tensor:
-        if self.settings.sample_targets and not self.spec.continuous:
-            output = output + gumbel_like(output, self.generator)
+        if self.settings.sample_targets:
+            output = self.policy.head.shaken(output, 1, self.generator)
         return self.policy.head.best(output, legal)
 
     def prepare(self, batch: Batch) -> Batch:
@@ -108,16 +114,13 @@ class DDPG(Method[D]):
         """
         fixed, legal = batch.prepared, batch.legal[:, :-1]
         output = self.policy.unroll(batch, fixed["inputs"], frames=slice(-1), dead=False)
-        if self.spec.continuous:
-            own = self.policy.head.best(output, legal)
-        else:
-            scores = output + gumbel_like(output, self.generator)
-            own = straight_through(scores, legal, self.settings.gumbel_temperature)
-        (q,) = self.q_values([self.critics[0]], batch, self.q_values.with_own(fixed["taken"], own))
+        temperature = self.settings.gumbel_temperature
+        own = self.policy.head.relaxed(output, legal, self.generator, temperature)
+        (q,) = self.q_values([self.critics[0]], batch, self.q_values.for_actors(batch, own))
         penalty = (output.square() * legal).sum(-1) / legal.sum(-1).clamp(min=1)
         return q[..., 0], self.settings.logit_penalty * penalty
 
     def actor_loss(self, batch: Batch) -> Loss:
-        """Each agent's Q with its own action redrawn, and the others' as they were (eq. 5)."""
+        """Each agent's Q with its own action redrawn (eq. 5)."""
         q, penalty = self.redrawn(batch)
         return Loss(entries=penalty - q, mask=batch.acting[:, :-1] & batch.prepared["counted"])

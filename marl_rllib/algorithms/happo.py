@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import torch
 
-from marl_rllib.algorithms.actor_critic import ValueBaseline
+from marl_rllib.algorithms.actor_critic import StateCritic, ValueBaseline
 from marl_rllib.algorithms.method import Phase, Steps
 from marl_rllib.algorithms.policy_gradient import PolicyGradient, PolicyGradientSettings
 from marl_rllib.data.batch import Batch
@@ -17,7 +17,7 @@ from marl_rllib.networks.own import OwnNetwork
 from marl_rllib.networks.per_agent import only_agents
 
 
-class HAPPOSettings(PolicyGradientSettings):
+class HAPPOSettings(StateCritic, PolicyGradientSettings):
     share_weights: bool = False
 
     def warnings_for(self, steps: int) -> Iterator[str]:

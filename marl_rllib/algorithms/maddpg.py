@@ -6,16 +6,19 @@ and its inferred policies of other agents are absent.
 
 from typing import Any, ClassVar
 
+from marl_rllib.algorithms.action_critics import CentralCriticSettings
 from marl_rllib.algorithms.ddpg import DDPG, DDPGSettings
 from marl_rllib.algorithms.presets import PLAIN, Preset
 
 
-class MADDPGSettings(Preset, DDPGSettings):
+class MADDPGSettings(CentralCriticSettings, Preset, DDPGSettings):
     paper: ClassVar[dict[str, Any]] = PLAIN | {
         "share_weights": False,
         "critic_share_weights": False,
+        "hidden": [64, 64],
         "critic_hidden": [64, 64],
         "reward": "own",
+        "teammates": "replayed",
         "gamma": 0.95,
         "epsilon": {"start": 0.0, "end": 0.0},
         "lr": 1e-2,

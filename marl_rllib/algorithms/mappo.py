@@ -5,13 +5,15 @@ We take fewer epochs than the paper, at a higher rate, and value clipping is off
 
 from typing import Any, ClassVar
 
-from marl_rllib.algorithms.actor_critic import PPOSettings, ValueBaseline
+from marl_rllib.algorithms.actor_critic import PPOSettings, StateCritic, ValueBaseline
 from marl_rllib.algorithms.policy_gradient import PolicyGradient
 from marl_rllib.algorithms.presets import Preset
 
 
-class MAPPOSettings(Preset, PPOSettings):
+class MAPPOSettings(StateCritic, Preset, PPOSettings):
     paper: ClassVar[dict[str, Any]] = {
+        "hidden": [64, 64],
+        "critic_hidden": [64, 64],
         "memory": "gru",
         "critic_memory": "gru",
         "layer_norm": True,

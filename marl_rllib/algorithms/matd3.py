@@ -8,14 +8,15 @@ from dataclasses import replace
 
 from torch import Tensor
 
+from marl_rllib.algorithms.action_critics import CentralCriticSettings
 from marl_rllib.algorithms.ddpg import DDPG, DDPGSettings
 from marl_rllib.algorithms.method import Phase
-from marl_rllib.data.masked import greedy
-from marl_rllib.policy.heads import Deterministic, gumbel_like, normal_like
+from marl_rllib.policy.composite import Composite
+from marl_rllib.policy.heads import Deterministic, normal_like
 from marl_rllib.settings import Count, NonNegative
 
 
-class MATD3Settings(DDPGSettings):
+class MATD3Settings(CentralCriticSettings, DDPGSettings):
     sample_targets: bool = False
     """Draw a discrete next action from the target actor's softmax, whatever `target_noise` is."""
     actor_period: Count = 2
@@ -39,8 +40,8 @@ class MATD3(DDPG[MATD3Settings]):
     def target_action(self, output: Tensor, legal: Tensor) -> Tensor:
         head = self.policy.head
         scale, limit = self.settings.target_noise, self.settings.target_noise_clip
-        if not isinstance(head, Deterministic):
-            scale = 1 if self.settings.sample_targets else scale
-            return greedy(output + scale * gumbel_like(output, self.generator), legal)
+        shaken = head.shaken(output, 1 if self.settings.sample_targets else scale, self.generator)
+        if not isinstance(head, Deterministic | Composite):
+            return head.best(shaken, legal)
         noise = (scale * normal_like(output, self.generator)).clamp(-limit, limit)
-        return head.perturb(head.best(output, legal), noise, legal)
+        return head.perturb(head.best(shaken, legal), noise, legal)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
@@ -13,18 +13,21 @@ from marl_rllib.algorithms.rewards import RewardSignal
 from marl_rllib.algorithms.settings import MethodSettings
 from marl_rllib.algorithms.warm_start import load_what_fits
 from marl_rllib.data import replicas
-from marl_rllib.data.batch import Batch
+from marl_rllib.data.batch import WEIGHT, Batch
 from marl_rllib.data.masked import masked_mean
 from marl_rllib.data.returns import Transitions
 from marl_rllib.envs.spaces.spec import EnvSpec
+from marl_rllib.errors import InputError
 from marl_rllib.networks.encoders import Part
 from marl_rllib.networks.normalizers import RewardRange, RewardScaler
 from marl_rllib.networks.target import TargetNetworks
 from marl_rllib.policy.blueprints import Blueprint
-from marl_rllib.policy.heads import HEADS, Categorical, Gaussian, Head
+from marl_rllib.policy.composite import make_head
+from marl_rllib.policy.heads import Categorical, Gaussian, Head
 from marl_rllib.policy.network import NetworkPolicy
 from marl_rllib.settings import Scheduled
 
+LEAST_PRIORITY = 1e-3  # so that a step which is fitted well today comes back some day
 S = TypeVar("S", bound=MethodSettings)
 
 
@@ -101,10 +104,12 @@ class Method(nn.Module, ABC, Generic[S]):
     summary: ClassVar[str] = "A multi-agent algorithm"
     discrete: ClassVar[bool] = True
     continuous: ClassVar[bool] = False
+    branches: ClassVar[bool] = False  # takes any number of choices in an action, part by part
     uses_state: ClassVar[bool] = False
     central: ClassVar[bool] = False  # whether its critic sees more than a single agent does
     watches_others: ClassVar[bool] = False  # needs the other teams' rows, in Batch.others
     weighs_old_rows: ClassVar[bool] = False  # needs LOG_PROB in Batch.extras, if rows may be old
+    own_share: Tensor  # where the schedule `own_reward_share` stands
 
     def __init__(self, settings: S, spec: EnvSpec, others: Sequence[EnvSpec] = ()) -> None:
         """`spec` describes the team's own agents, and `others` the teams that it watches."""
@@ -121,6 +126,7 @@ class Method(nn.Module, ABC, Generic[S]):
         self.reward_signal = RewardSignal(
             settings, spec.size, self.reward_scaler, self.reward_range
         )
+        self.register_buffer("own_share", torch.zeros(()), persistent=False)
         self.state_part = Part.state(spec) if self.reads_state(settings) else Part(0)
         self.state_normalizer = settings.standardizer(self.state_part)
         self.target = TargetNetworks()
@@ -138,8 +144,8 @@ class Method(nn.Module, ABC, Generic[S]):
         return Blueprint(spec, settings, Gaussian.name if spec.continuous else Categorical.name)
 
     def make_head(self) -> Head:
-        kind = HEADS[self.blueprint(self.settings, self.spec).head]
-        return kind(self.spec, self.settings.share_weights)
+        name, settings = self.blueprint(self.settings, self.spec).head, self.settings
+        return make_head(name, self.spec, settings.share_weights, settings.action_parts)
 
     def make_network(self, inputs: int, outputs: int) -> nn.Module | None:
         """The policy's network, as OwnNetwork describes it; None for the usual one."""
@@ -162,7 +168,21 @@ class Method(nn.Module, ABC, Generic[S]):
         phases = [self.named_phases[name] for name in names]
         if shared_pass := phases[0].shared_pass:
             batch = shared_pass(batch)
-        return {phase.name: phase.loss(batch) for phase in phases}
+        losses = {phase.name: phase.loss(batch) for phase in phases}
+        if WEIGHT not in batch.extras:
+            return losses
+        weight = batch.extras[WEIGHT][..., :1]
+        return {name: replace(it, entries=it.entries * weight) for name, it in losses.items()}
+
+    def priorities(self, batch: Batch) -> Tensor:
+        """[B, T] how much prioritised replay should want each step of a prepared batch."""
+        (loss,) = self.losses(batch, [next(iter(self.named_phases))]).values()
+        if loss.values is None or loss.targets is None:
+            raise InputError(
+                "algorithm.priority: the first phase fits no value. Write priorities()."
+            )
+        errors = torch.where(loss.mask, (loss.targets - loss.values).abs(), 0)
+        return errors.sum(-1) / loss.mask.sum(-1).clamp(min=1) + LEAST_PRIORITY
 
     def update(self, batch: Batch, steps: Steps) -> None:
         """Learns from a prepared batch: a whole fresh one, or one draw from replay."""
@@ -175,6 +195,8 @@ class Method(nn.Module, ABC, Generic[S]):
 
     def follow_schedules(self, env_steps: int, run_steps: int) -> None:
         self.policy.head.exploration.fill_(self.exploration(env_steps, run_steps))
+        if share := self.settings.own_share:
+            self.own_share.fill_(share.at(env_steps, run_steps))
 
     def observe(self, batch: Batch) -> None:
         """Updates the normalisers. Called once per fresh batch, and never for replayed ones."""

@@ -5,6 +5,7 @@ authors' code, and unlike their Algorithm 1. We add double Q and TD(λ) targets.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -107,8 +108,10 @@ class MFQ(QLearning[MFQSettings]):
 
     def _with_value(self, own: Tensor, critic: nn.Module, batch: Batch, frames: slice) -> Tensor:
         """Advantages are centred under the policy, so that an error in the value moves none."""
-        centre = boltzmann_value(own, own.detach(), batch.legal[:, frames], self.temperature)
-        return own + (self.unroll_twin(critic, batch, frames)[..., 0] - centre).unsqueeze(-1)
+        parts, mean = self.policy.parts, partial(boltzmann_value, temperature=self.temperature)
+        centre = parts.summed(mean, own, own.detach(), batch.legal[:, frames])
+        shift = (self.unroll_twin(critic, batch, frames)[..., 0] - centre) / parts.count()
+        return own + shift.unsqueeze(-1)
 
     def next_value(self, target_q: Tensor, ranking: Tensor, legal: Tensor) -> Tensor:
         """The mean-field value: the mean of Q under the Boltzmann policy."""

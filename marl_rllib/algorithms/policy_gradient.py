@@ -4,17 +4,19 @@ An algorithm says what its critic reads, and picks a Baseline, which makes advan
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor
 
+from marl_rllib.algorithms import defaults
 from marl_rllib.algorithms.attention_critic import AttentionCritic, attends
 from marl_rllib.algorithms.critics import Critic, CriticSettings
 from marl_rllib.algorithms.method import Loss, Method, Phase
-from marl_rllib.algorithms.settings import FreshSettings
+from marl_rllib.algorithms.settings import FreshSettings, OwnRewardShare
+from marl_rllib.algorithms.situation import Rule
 from marl_rllib.data.batch import LOG_PROB, Batch
 from marl_rllib.data.losses import (
     clipped_surrogate,
@@ -22,7 +24,7 @@ from marl_rllib.data.losses import (
     importance_weights,
     standardized,
 )
-from marl_rllib.data.returns import lambda_returns, n_step_returns
+from marl_rllib.data.returns import Transitions, lambda_returns, n_step_returns
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.networks.encoders import Part
@@ -31,8 +33,13 @@ from marl_rllib.networks.own import OwnNetwork
 from marl_rllib.settings import Count, Fraction, LearningRate, Positive, Probability, Weight, at
 
 
-class PolicyGradientSettings(CriticSettings, FreshSettings):
-    lr: LearningRate = 3e-3
+class PolicyGradientSettings(OwnRewardShare, CriticSettings, FreshSettings):
+    rules: ClassVar[Mapping[str, Rule]] = {
+        "td_lambda": defaults.trace,
+        "entropy_bonus": defaults.entropy_bonus,
+    }
+
+    lr: LearningRate = 2e-3
     td_lambda: Fraction = 0.5
     """λ of the critic's TD(λ) targets, and so of generalised advantage estimation."""
     n_step: Count | None = None
@@ -40,8 +47,7 @@ class PolicyGradientSettings(CriticSettings, FreshSettings):
     clip: Positive | None = 0.2
     """PPO's limit on the probability ratio. With null, the loss is the plain policy gradient."""
     entropy_bonus: Weight | None = None
-    """Weight of the policy's entropy, or a schedule for it. By default, it is 0.05, or 0.005 with
-    continuous actions."""
+    """Weight of the policy's entropy, or a schedule for it."""
     normalize_advantages: bool = True
     """Standardise the advantages of each fresh batch."""
     normalize_values: bool = True
@@ -71,7 +77,7 @@ P = TypeVar("P", bound=PolicyGradientSettings)
 
 class PolicyGradient(Method[P]):
     baseline_class: ClassVar[type[Baseline]]
-    weighs_old_rows = True
+    branches = weighs_old_rows = True
     entropy_bonus: Tensor
 
     def __init__(self, settings: P, spec: EnvSpec, others: Sequence[EnvSpec] = ()) -> None:
@@ -84,15 +90,15 @@ class PolicyGradient(Method[P]):
         self._share_trunk: bool = getattr(settings, "share_trunk", False)
         if self._share_trunk and isinstance(self.policy.network, OwnNetwork):
             raise InputError("algorithm.share_trunk: a network of your own has no trunk to share.")
-        self.columns = spec.size if each_action or self._share_trunk else self.columns
+        if each_action or self._share_trunk or settings.own_share:
+            self.columns = spec.size
         self.attends = attends(settings, self.central)
-        actions = self.critic_actions(torch.zeros(1, 1, spec.size, spec.action_size))
+        options = self.policy.parts.size
+        actions = self.critic_actions(torch.zeros(1, 1, spec.size, options))
         seen, width = self.critic_parts(), 0 if actions is None else actions.shape[-1]
-        sizes = spec.action_size if each_action else 1, self.columns
+        sizes = options if each_action else 1, self.columns
         self.critic = (
-            AttentionCritic(
-                settings, seen, width, min(width, spec.action_size), *sizes, self.make_critic
-            )
+            AttentionCritic(settings, seen, width, min(width, options), *sizes, self.make_critic)
             if self.attends
             else Critic(settings, seen, width, *sizes, self.central, self.make_critic)
         )
@@ -116,7 +122,7 @@ class PolicyGradient(Method[P]):
         return self.policy.inputs(batch)
 
     def critic_actions(self, actions: Tensor) -> Tensor | None:
-        """[B, T, 1 or N, F] what the critic sees of the team's `actions` [B, T, N, A], if any."""
+        """[B, T, 1 or N, F] what the critic sees of the team's `actions` [B, T, N, O], if any."""
         if getattr(self.settings, "critic_input", "") != "state_action":
             return None
         if self.attends:
@@ -134,11 +140,13 @@ class PolicyGradient(Method[P]):
         super().follow_schedules(env_steps, run_steps)
         self.entropy_bonus.fill_(self._bonus(env_steps, run_steps))
 
+    def transitions(self, batch: Batch, jointly: bool = False) -> Transitions:
+        if jointly or not self.settings.own_share:
+            return super().transitions(batch, jointly)
+        return self.reward_signal.team_transitions(batch, True, self.own_share)
+
     def _bonus(self, env_steps: int, run_steps: int) -> float:
-        if self.settings.entropy_bonus is None:
-            # Unlike a softmax's, a Gaussian's entropy has no upper bound, so its bonus is smaller.
-            return 0.005 if self.spec.continuous else 0.05
-        return at(self.settings.entropy_bonus, env_steps, run_steps)
+        return at(self.settings.entropy_bonus or 0, env_steps, run_steps)
 
     def possible_values(self) -> tuple[Tensor, Tensor]:
         low, high = map(self.value_scaler, super().possible_values())

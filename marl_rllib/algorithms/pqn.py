@@ -42,6 +42,7 @@ class PQNSettings(FreshSettings):
 class PQN(Method[PQNSettings]):
     Settings = PQNSettings
     summary = "Q(λ) on fresh data with no target network, summed over the team or independent"
+    branches = True
 
     @classmethod
     def blueprint(cls, settings: Any, spec: EnvSpec) -> Blueprint:
@@ -55,7 +56,7 @@ class PQN(Method[PQNSettings]):
 
     def _with_targets(self, batch: Batch, q: Tensor) -> Batch:
         """From Q [B, T+1, N, A]. Traces go on through exploratory actions."""
-        best = double_q(q, q, batch.legal)[:, 1:]
+        best = self.policy.parts.summed(double_q, q, q, batch.legal)[:, 1:]
         if self.settings.mixer == "vdn":
             steps = self.team_transitions(batch)
             best = (best * batch.choosing(jointly=True)[:, 1:]).sum(-1, keepdim=True)

@@ -5,14 +5,19 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
-from marl_rllib.envs.spaces.spec import EnvSpec
+from marl_rllib.algorithms.situation import Situation
 from marl_rllib.settings import Schedule, Settings
 
 EPISODE_STEPS = 100  # the assumed length of an episode that has no known limit
 
 
 # A preset's value may be a function of an episode's steps and the team's size.
-PLAIN = {"normalize_observations": False, "normalize_rewards": False, "lr_final_fraction": 1.0}
+PLAIN = {
+    "layer_norm": False,
+    "normalize_observations": False,
+    "normalize_rewards": False,
+    "lr_final_fraction": 1.0,
+}
 UNCLIPPED = PLAIN | {  # one step of the plain policy gradient for each batch
     "clip": None,
     "epochs": 1,
@@ -66,13 +71,19 @@ class Preset(_Base):
                     merged[name] = {**section, **replaced, **given}
         return merged | {"preset": "paper"}
 
-    def for_run(self, steps: int, time_limit: int | None, spec: EnvSpec) -> Self:
+    def is_open(self, name: str) -> bool:
+        """The papers have no rules. Only an action's parts are none of their business."""
+        needed = getattr(self, name) is None or name == "action_parts"
+        return super().is_open(name) and (needed or not self.preset)
+
+    def chosen_for(self, situation: Situation) -> tuple[Self, dict[str, str]]:
         sizes = {
-            name: size(time_limit or EPISODE_STEPS, spec.size)
+            name: size(situation.time_limit or EPISODE_STEPS, situation.spec.size)
             for name, size in self.paper.items()
             if self.preset and callable(size) and getattr(self, name) is None
         }
-        return super(Preset, self.model_copy(update=sizes)).for_run(steps, time_limit, spec)
+        settings, reasons = super(Preset, self.model_copy(update=sizes)).chosen_for(situation)
+        return settings, reasons | dict.fromkeys(sizes, "the paper counts it in episodes or agents")
 
     def warnings_for(self, steps: int) -> Iterator[str]:
         yield from super().warnings_for(steps)

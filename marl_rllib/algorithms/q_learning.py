@@ -52,6 +52,8 @@ Q = TypeVar("Q", bound=QSettings)
 class QLearning(Method[Q]):
     """Each agent fits its own Q, unless a mixer joins their utilities into the team's."""
 
+    branches = True
+
     def __init__(self, settings: Q, spec: EnvSpec, others: Sequence[EnvSpec] = ()) -> None:
         super().__init__(settings, spec, others)
         self.add_target("agents", self.policy.network)
@@ -63,9 +65,14 @@ class QLearning(Method[Q]):
         """A module from utilities [B, T, N] and state [B, T, S] to the team's value [B, T, 1]."""
         return None
 
-    @staticmethod
     def mix(
-        mixer: nn.Module, q: Tensor, action: Tensor, legal: Tensor, acting: Tensor, state: Tensor
+        self,
+        mixer: nn.Module,
+        q: Tensor,
+        action: Tensor,
+        legal: Tensor,
+        acting: Tensor,
+        state: Tensor,
     ) -> Tensor:
         """[B, T, 1] the team's value of a joint `action` [B, T, N], given each Q [B, T, N, A]."""
         value: Tensor = mixer(chosen(q, action) * acting, state)
@@ -109,7 +116,9 @@ class QLearning(Method[Q]):
         """[B, T, N] each: Q of the actions taken, and the target's value of what follows."""
         q, target_q, ranking = self.tables(batch)
         with torch.no_grad():
-            next_q = self.next_value(target_q, ranking, batch.legal[:, 1:])
+            next_q = self.policy.parts.summed(
+                self.next_value, target_q, ranking, batch.legal[:, 1:]
+            )
         return chosen(q, batch.action), next_q
 
     def next_value(self, target_q: Tensor, ranking: Tensor, legal: Tensor) -> Tensor:
@@ -122,12 +131,21 @@ class QLearning(Method[Q]):
 
     def loss(self, batch: Batch) -> Loss:
         """TD(λ) error of each agent's value, or of the team's (Rashid et al., 2018, eq. 6)."""
-        values, next_values = q, next_q = self.utilities(batch)
+        q, next_q = self.utilities(batch)
         if self.mixer is None:
             steps = self.agent_transitions(batch)
-        else:
-            steps, state = self.team_transitions(batch), self.mixer_state(batch)
-            values = self.mixer(q * batch.acting[:, :-1], state[:, :-1].contiguous())
-            next_q = next_q * batch.choosing(jointly=True)[:, 1:]
-            next_values = self.target["mixer"](next_q, state[:, 1:].contiguous())
-        return self.value_loss(values, self.targets(steps, next_values), steps.mask, agent_values=q)
+            return self.value_loss(q, self.targets(steps, next_q), steps.mask, agent_values=q)
+        steps, state = self.team_transitions(batch), self.mixer_state(batch)
+        values = self.mixer(q * batch.acting[:, :-1], state[:, :-1].contiguous())
+        following = next_q * batch.choosing(jointly=True)[:, 1:]
+        next_values = self.target["mixer"](following, state[:, 1:].contiguous())
+        loss = self.value_loss(values, self.targets(steps, next_values), steps.mask, agent_values=q)
+        if self.settings.own_share:
+            loss.entries = loss.entries.lerp(self._own_errors(batch, q, next_q), self.own_share)
+        return loss
+
+    def _own_errors(self, batch: Batch, q: Tensor, next_q: Tensor) -> Tensor:
+        """[B, T, 1] the agents' mean error, if each utility were the value of its own rewards."""
+        steps = self.reward_signal.agent_transitions(batch, own_reward=True)
+        errors = self.value_error(q, lambda_returns(steps, next_q, self.settings.td_lambda))
+        return (errors * steps.mask).sum(-1, True) / steps.mask.sum(-1, True).clamp(min=1)

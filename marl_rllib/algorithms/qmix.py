@@ -10,9 +10,10 @@ from torch import nn
 from marl_rllib.algorithms.mixing import MixerSettings, monotonic_mixer
 from marl_rllib.algorithms.presets import PYMARL, Preset
 from marl_rllib.algorithms.q_learning import QLearning, QSettings
+from marl_rllib.algorithms.settings import OwnRewardShare
 
 
-class QMIXSettings(Preset, MixerSettings, QSettings):
+class QMIXSettings(OwnRewardShare, Preset, MixerSettings, QSettings):
     paper: ClassVar[dict[str, Any]] = PYMARL
 
     bound_targets: bool = True

@@ -50,27 +50,38 @@ class RewardSignal:
         total = total.unsqueeze(-1)
         return total if self.settings.reward == "team_sum" else total / self.agents
 
+    def _own(self, batch: Batch) -> Tensor:
+        """Each agent's reward, scaled so that their mean is the team's."""
+        own: Tensor = self.scaler(batch.reward)
+        return own * self.agents if self.settings.reward == "team_sum" else own
+
     def _steps(self, batch: Batch) -> Transitions:
-        assert self.settings.gamma is not None  # by for_run()
+        assert self.settings.gamma is not None  # by chosen_for()
         over = batch.terminated
         if self.settings.time_limit == "end":
             over = over | batch.truncated
         reward = self.scaler(self._unscaled(batch))
         return Transitions(reward, self.settings.gamma * ~over[..., None], batch.valid[..., None])
 
-    def team_transitions(self, batch: Batch, for_each_agent: bool) -> Transitions:
+    def team_transitions(
+        self, batch: Batch, for_each_agent: bool, own_share: Tensor | None = None
+    ) -> Transitions:
         steps, waiting = self._steps(batch), batch.waiting
         if for_each_agent:
             shape = batch.reward.shape
             steps = Transitions(*(each.expand(shape) for each in steps[:3]))
+        if own_share is not None:
+            steps = steps._replace(reward=steps.reward.lerp(self._own(batch), own_share))
         if waiting is None:
             return steps
         if not for_each_agent:
             waiting = (waiting.any(-1) & ~batch.acting.any(-1)).unsqueeze(-1)
         return by_turns(steps, ~waiting[:, :-1], _waits(waiting, batch))
 
-    def agent_transitions(self, batch: Batch) -> Transitions:
+    def agent_transitions(self, batch: Batch, own_reward: bool = False) -> Transitions:
         steps = self._steps(batch)
+        if own_reward:
+            steps = steps._replace(reward=self._own(batch))
         goes_on = batch.acting if self.settings.time_limit == "end" else batch.alive
         discount = steps.discount * goes_on[:, 1:]
         steps = Transitions(steps.reward.expand_as(discount), discount, steps.mask)

@@ -21,7 +21,8 @@ from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.networks.per_agent import PerAgent
 from marl_rllib.policy.blueprints import Blueprint
-from marl_rllib.policy.heads import TINY, Categorical, SquashedGaussian
+from marl_rllib.policy.composite import Composite
+from marl_rllib.policy.heads import TINY, Categorical, SquashedGaussian, entropy_of
 from marl_rllib.settings import Positive
 
 # Up to so many actions, a central critic runs once for each. With more, it has an output for each.
@@ -52,6 +53,10 @@ class Temperature(PerAgent):
         return self.log_alpha if len(self.log_alpha) == 1 else self.per_row(self.log_alpha)
 
 
+def _most_entropy(legal: Tensor) -> Tensor:
+    return legal.sum(-1).clamp(min=1).log()
+
+
 S = TypeVar("S", bound=SACSettings)
 
 
@@ -63,15 +68,17 @@ class SAC(Method[S]):
         self.policy.shrink_outputs()
         self.columns = spec.size  # each agent's value holds its own entropy
         self._asks_each = self.central and not spec.continuous and spec.action_size <= MOST_ASKED
-        outputs = 1 if spec.continuous or self._asks_each else spec.action_size
+        outputs = 1 if spec.continuous or self._asks_each else self.policy.parts.size
         self.q_values = ActionCritics(self, others, 2, outputs)
         self.other_normalizers, self.critics = self.q_values.normalizers, self.q_values.networks
         self.add_target("critics", self.critics)
         self.temperature = Temperature(settings, spec.size)
-        usual = -1.0 if spec.continuous else 0.3
-        self._wanted = usual if settings.target_entropy is None else settings.target_entropy
-        if not (self._wanted < math.log(2) if spec.continuous else 0 < self._wanted < 1):
-            limits = "below log 2" if spec.continuous else "between 0 and 1"
+        per_dimension = spec.has_box if settings.action_parts else spec.continuous
+        wanted = settings.target_entropy
+        self._per_dimension = wanted if per_dimension and wanted is not None else -1.0
+        self._share = wanted if not per_dimension and wanted is not None else 0.3
+        if self._per_dimension >= math.log(2) or not 0 < self._share < 1:
+            limits = "below log 2" if per_dimension else "between 0 and 1"
             raise InputError(f"algorithm.target_entropy: for these actions it should be {limits}.")
 
     @classmethod
@@ -101,11 +108,27 @@ class SAC(Method[S]):
     def _policy(self, batch: Batch, frames: slice) -> tuple[Tensor, Tensor]:
         """A continuous draw, or the discrete probabilities [B, T, N, A]; and the entropy."""
         output, legal = self.policy.unroll(batch, frames=frames, dead=False), batch.legal[:, frames]
-        if isinstance(head := self.policy.head, SquashedGaussian):
+        if isinstance(head := self.policy.head, SquashedGaussian | Composite):
             action, log_density = head.draw(output, legal, self.generator)
             return action, -log_density
         policy = head.probabilities(output, legal)
-        return policy, -(policy * (policy + TINY).log()).sum(-1)
+        return policy, entropy_of(policy)
+
+    def _drawn(self, own: Tensor, batch: Batch) -> Tensor:
+        """Encoded actions before each step, from what _policy() gave."""
+        if self.spec.continuous:
+            return own
+        logits, legal = (own + TINY).log(), batch.legal[:, :-1]
+        return self.policy.encode(self.policy.head.sample(logits, legal, self.generator))
+
+    def _wanted_entropy(self, legal: Tensor) -> Tensor:
+        """[B, T, N]"""
+        if isinstance(head := self.policy.head, Composite):
+            of_box = self._per_dimension * head.parts.of_box(legal).sum(-1)
+            return of_box + self._share * head.parts.summed(_most_entropy, legal)
+        if self.spec.continuous:
+            return self._per_dimension * legal.sum(-1).clamp(min=1)
+        return self._share * _most_entropy(legal)
 
     def next_actions(self, batch: Batch) -> Tensor:
         """A draw from the present actors."""
@@ -114,15 +137,14 @@ class SAC(Method[S]):
         return self.policy.encode(action) * batch.choosing(self.central)[:, 1:, :, None]
 
     def _q(
-        self, critics: Any, batch: Batch, own: Tensor, present: Tensor, after: bool = False
+        self, critics: Any, batch: Batch, joint: Tensor, own: Tensor, present: Tensor, after: bool
     ) -> list[Tensor]:
         """Each critic's Q [B, T, N, 1 or A] of each agent's `own` action, or of all of them."""
-        joint = batch.prepared["following" if after else "taken"]
         ask = self.q_values.asker(critics, batch, after)
+        if self.spec.continuous:
+            return ask(self.q_values.with_own(joint, own * present))
         if not self._asks_each:
-            return ask(
-                self.q_values.with_own(joint, own * (present if self.spec.continuous else 0))
-            )
+            return list(map(self.policy.parts.scores, ask(self.q_values.with_own(joint, own * 0))))
         actions = torch.eye(self.spec.action_size, device=own.device)
         answers = (ask(self.q_values.with_own(joint, action * present)) for action in actions)
         return [torch.cat(each, -1) for each in zip(*answers, strict=True)]
@@ -139,7 +161,8 @@ class SAC(Method[S]):
         choosing = batch.choosing(self.central)[:, 1:, :, None]
         following = own * choosing if self.spec.continuous else self.next_actions(batch)
         batch, steps = self.q_values.prepare(batch, following), self.transitions(batch)
-        q = torch.minimum(*self._q(self.target["critics"], batch, own, alive, after=True))
+        joint = batch.prepared["following"]
+        q = torch.minimum(*self._q(self.target["critics"], batch, joint, own, alive, after=True))
         value = self._mean(q, own, alive) + self.temperature().exp() * entropy * alive[..., 0]
         return batch.with_prepared(target=lambda_returns(steps, value, 0), counted=steps.mask)
 
@@ -148,7 +171,7 @@ class SAC(Method[S]):
         if self._asks_each:
             first, twin = (q[..., 0] for q in self.q_values(self.critics, batch, fixed["taken"]))
         else:
-            tables = self._q(self.critics, batch, own, acting)
+            tables = self._q(self.critics, batch, fixed["taken"], own, acting, after=False)
             first, twin = (self._mean(q, own, acting) for q in tables)
         loss = self.value_loss(first, fixed["target"], fixed["counted"])
         loss.entries = loss.entries + self.value_error(twin, fixed["target"])
@@ -157,13 +180,16 @@ class SAC(Method[S]):
     def actor_loss(self, batch: Batch) -> Loss:
         """Each agent's soft value with its own action redrawn, and α's loss (eqs. 7 and 18)."""
         (own, entropy), acting = self._policy(batch, slice(-1)), batch.acting[:, :-1, :, None]
+        joint = batch.prepared["taken"]
+        if self.q_values.sees_current_teammates:
+            joint = self.q_values.with_all(joint, self._drawn(own.detach(), batch) * acting)
         with torch.set_grad_enabled(self.spec.continuous and torch.is_grad_enabled()):
-            q = torch.minimum(*self._q(self.critics, batch, own, acting))
-        log_alpha, count = self.temperature(), batch.legal[:, :-1].sum(-1).clamp(min=1)
+            q = torch.minimum(*self._q(self.critics, batch, joint, own, acting, after=False))
+        log_alpha = self.temperature()
         alpha = log_alpha.detach().exp()
         entries = -(self._mean(q, own, acting) + alpha * entropy)
         if self.settings.learn_alpha:
-            wanted = self._wanted * (count if self.spec.continuous else count.log())
+            wanted = self._wanted_entropy(batch.legal[:, :-1])
             entries = entries + log_alpha * (entropy.detach() - wanted)
         metrics = {"entropy": entropy.detach(), "alpha": alpha.expand_as(entropy)}
         decided = acting[..., 0] & batch.prepared["counted"]

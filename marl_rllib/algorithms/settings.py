@@ -3,17 +3,30 @@
 A family adds to FreshSettings or ReplaySettings, and an algorithm to its family's.
 """
 
+import inspect
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field
 
+from marl_rllib.algorithms import defaults
 from marl_rllib.algorithms.buffer_needs import BufferNeeds
+from marl_rllib.algorithms.situation import Rule, Situation
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.networks.layers import MemoryKind
 from marl_rllib.policy.settings import PolicySettings
-from marl_rllib.settings import Count, Fraction, LearningRate, Natural, Positive, Rate, Settings
+from marl_rllib.settings import (
+    Count,
+    Fraction,
+    LearningRate,
+    Natural,
+    Positive,
+    Probability,
+    Rate,
+    Settings,
+    Widths,
+)
 
 DEFAULT_REPLAY_STEPS = 200_000
 MOST_UPDATES = 10**7  # between two collections, since nothing is logged or saved meanwhile
@@ -43,6 +56,20 @@ class SampledAgents(Settings):
         return self.batch_agents
 
 
+class OwnRewardShare(Settings):
+    """For a method of a team's reward that can also learn from each agent's."""
+
+    rules: ClassVar[Mapping[str, Rule]] = {"own_reward_share": defaults.own_reward_share}
+
+    own_reward_share: Probability = Probability(start=0, end=0)
+    """How much each agent learns from its own reward in place of the team's, which shows it what it
+    has earned. If this falls to 0, the agents end by maximising the team's."""
+
+    def _own_share(self) -> Probability | None:
+        share = self.own_reward_share
+        return share if share.start or share.end else None
+
+
 class TargetSteps(NamedTuple):
     """Target networks move `rate` of the way after each update, or each period-th."""
 
@@ -65,9 +92,19 @@ class TargetSettings(Settings):
 
 
 class MethodSettings(PolicySettings):
+    # For the defaults that depend on the situation. A subclass lists only those that it adds.
+    rules: ClassVar[Mapping[str, Rule]] = {
+        "encoder": defaults.encoder,
+        "hidden": defaults.hidden,
+        "agent_id": defaults.agent_id,
+        "action_parts": defaults.action_parts,
+        "gamma": defaults.gamma,
+    }
+
+    hidden: Widths = (128, 128)
+    layer_norm: bool = True
     gamma: Fraction | None = None
-    """Discount per step. By default, it is 0.99. If episodes meet a short time limit L, it is 1 -
-    2.5 / L, and at least 0.9."""
+    """Discount per step."""
     reward: Reward = "auto"
     """What each agent maximises: its own reward, or the mean or sum over its team. auto is the
     mean, unless the agents prove to be rivals."""
@@ -109,27 +146,46 @@ class MethodSettings(PolicySettings):
         return TargetSteps(0.0)
 
     def buffer_needs(self) -> BufferNeeds:
-        """Of settings that `for_run` has filled in."""
+        """Of settings that `chosen_for` has filled in."""
         raise NotImplementedError
 
     def _most_agents(self) -> int | None:
         return None
+
+    def _own_share(self) -> Probability | None:
+        return None
+
+    @property
+    def own_share(self) -> Probability | None:
+        """`own_reward_share`, if the method has it and it makes a difference."""
+        return None if self.reward == "own" else self._own_share()
 
     def agents_per_row(self, spec: EnvSpec) -> int:
         """In a minibatch."""
         sampled = self._most_agents()
         return min(sampled, spec.size) if sampled and self.communication == "none" else spec.size
 
-    def _steps_within(self, values: int, spec: EnvSpec) -> int:
-        """The steps of a minibatch whose observations have about so many values."""
-        return max(values // (self.agents_per_row(spec) * max(spec.obs_size, 1)), 32)
+    @classmethod
+    def all_rules(cls) -> dict[str, Rule]:
+        """In the order that they apply. A subclass that gives a plain default ends a rule."""
+        rules: dict[str, Rule | None] = {}
+        for base in reversed(cls.__mro__):
+            rules |= dict.fromkeys(rules.keys() & inspect.get_annotations(base))
+            rules |= vars(base).get("rules", {})
+        return {name: rule for name, rule in rules.items() if rule}
 
-    def for_run(self, steps: int, time_limit: int | None, spec: EnvSpec) -> Self:
-        """These settings, with the ones that depend on the run and the team filled in."""
-        if self.gamma is not None:
-            return self
-        gamma = min(max(1 - 2.5 / time_limit, 0.9), 0.99) if time_limit else 0.99
-        return self.model_copy(update={"gamma": round(gamma, 3)})
+    def is_open(self, name: str) -> bool:
+        """Whether a rule may choose this setting."""
+        return name not in self.model_fields_set or getattr(self, name) is None
+
+    def chosen_for(self, situation: Situation) -> tuple[Self, dict[str, str]]:
+        """These settings with the open ones filled in, and the reason for each."""
+        settings, reasons = self, {}
+        for name, rule in self.all_rules().items():
+            if self.is_open(name) and (choice := rule(situation, settings)):
+                settings = settings.model_copy(update={name: choice.value})
+                reasons[name] = choice.reason
+        return settings, reasons
 
     def warnings_for(self, steps: int) -> Iterator[str]:
         """What is allowed in a run of `steps`, but probably not meant."""
@@ -152,22 +208,17 @@ class MethodSettings(PolicySettings):
 class FreshSettings(MethodSettings):
     """The settings of an on-policy algorithm, which learns from each batch and then drops it."""
 
-    # The default batch_steps is at most the first, and leaves the run at least the second.
-    largest_batch: ClassVar[int] = 3_200
-    fewest_batches: ClassVar[int] = 30
+    rules: ClassVar[Mapping[str, Rule]] = {
+        "batch_steps": defaults.fresh_batch_steps,
+        "epochs": defaults.epochs,
+    }
 
     batch_steps: Count | None = None
-    """Fresh environment steps to gather, in whole collections, before learning from them. By
-    default, it is 3,200, or a thirtieth of a short run, or fewer if observations are large."""
+    """Fresh environment steps to gather, in whole collections, before learning from them."""
     epochs: Epochs = 2
     """Passes over each fresh batch."""
     minibatches: Count = 8
     """Gradient steps in each pass, and at most one for each row."""
-
-    def for_run(self, steps: int, time_limit: int | None, spec: EnvSpec) -> Self:
-        largest = min(self.largest_batch, self._steps_within(2**25, spec))
-        size = self.batch_steps or min(max(steps // self.fewest_batches, 1), largest)
-        return super().for_run(steps, time_limit, spec).model_copy(update={"batch_steps": size})
 
     def buffer_needs(self) -> BufferNeeds:
         assert self.batch_steps
@@ -189,18 +240,18 @@ class FreshSettings(MethodSettings):
 class ReplaySettings(TargetSettings, MethodSettings):
     """The settings of an algorithm that learns from a replay buffer, with target networks."""
 
-    longest_interval: ClassVar[float] = 200.0  # the largest default steps_per_update
-    largest_batch: ClassVar[int] = 800  # the largest default batch_steps
+    rules: ClassVar[Mapping[str, Rule]] = {
+        "warmup_steps": defaults.warmup_steps,
+        "steps_per_update": defaults.steps_per_q_update,
+        "batch_steps": defaults.q_batch_steps,
+    }
 
     warmup_steps: Natural | None = None
-    """Environment steps before the first update. By default, it is 2% of the run, at most
-    10,000."""
+    """Environment steps before the first update."""
     steps_per_update: UpdateInterval | None = None
-    """Environment steps per gradient step. By default, it is a thousandth of the run, within 16 to
-    200."""
+    """Environment steps per gradient step."""
     batch_steps: Count | None = None
-    """Environment steps in a minibatch, drawn as whole rows where the method needs sequences. By
-    default, it is 800 (256 in an actor-critic), or fewer if observations are large."""
+    """Environment steps in a minibatch, drawn as whole rows where the method needs sequences."""
     replay_steps: Count | None = None
     """Environment steps that replay holds, counting each episode's final observation as one. By
     default, it is 200,000, or what fits in `replay_gib`."""
@@ -208,18 +259,17 @@ class ReplaySettings(TargetSettings, MethodSettings):
     """Memory that replay may take, when `replay_steps` is null."""
     replay_half_images: bool = True
     """Store images of bounded floats in 16 bits, which keeps three digits."""
+    priority: Fraction = 0
+    """Replay draws a step in proportion to its TD error raised to this power. With 0, all steps are
+    equally likely, and 0.6 is usual for prioritised replay."""
+    priority_correction: Probability = Probability(start=0.4, end=1, anneal_fraction=1)
+    """The power of the weights in the loss that make up for drawing some steps more often. At 1,
+    they do so in full."""
 
     @property
     def needs_sequences(self) -> bool:
         """Whether a minibatch must hold whole rows, rather than single steps."""
         return bool(self.memories)
-
-    def for_run(self, steps: int, time_limit: int | None, spec: EnvSpec) -> Self:
-        warmup = min(steps // 50, 10_000) if self.warmup_steps is None else self.warmup_steps
-        interval = self.steps_per_update or min(max(steps / 1_000, 16.0), self.longest_interval)
-        size = self.batch_steps or min(self.largest_batch, self._steps_within(2**20, spec))
-        chosen = {"warmup_steps": warmup, "steps_per_update": interval, "batch_steps": size}
-        return super().for_run(steps, time_limit, spec).model_copy(update=chosen)
 
     def buffer_needs(self) -> BufferNeeds:
         assert self.batch_steps and self.steps_per_update
@@ -229,11 +279,15 @@ class ReplaySettings(TargetSettings, MethodSettings):
             replay_steps=self.replay_steps or DEFAULT_REPLAY_STEPS,
             replay_bytes=math.inf if self.replay_steps else self.replay_gib * 2**30,
             half_images=self.replay_half_images,
+            prioritized=self.priority > 0,
         )
 
     def warnings_for(self, steps: int) -> Iterator[str]:
         yield from super().warnings_for(steps)
         if (self.warmup_steps or 0) + (self.steps_per_update or 0) > steps:
             yield "the run ends before its first update. Lower warmup_steps or steps_per_update."
+        usual = type(self).model_fields["priority_correction"].default
+        if not self.priority and self.priority_correction != usual:
+            yield "priority_correction has no effect while priority is 0."
         if (updates := 1 / (self.steps_per_update or 1)) > 100:
             yield f"each step brings {updates:,.0f} updates. Is `steps_per_update` meant so?"

@@ -9,10 +9,11 @@ from torch import nn
 
 from marl_rllib.algorithms.presets import PYMARL, Preset
 from marl_rllib.algorithms.q_learning import MixedQSettings, QLearning
+from marl_rllib.algorithms.settings import OwnRewardShare
 from marl_rllib.networks.mixers import SumMixer
 
 
-class VDNSettings(Preset, MixedQSettings):
+class VDNSettings(OwnRewardShare, Preset, MixedQSettings):
     paper: ClassVar[dict[str, Any]] = PYMARL
 
 

@@ -14,7 +14,7 @@ from marl_rllib.algorithms.method import Loss
 from marl_rllib.algorithms.mixing import MixerSettings, monotonic_mixer
 from marl_rllib.algorithms.q_learning import QLearning, QSettings
 from marl_rllib.data.batch import Batch
-from marl_rllib.data.masked import chosen, greedy
+from marl_rllib.data.masked import chosen
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.networks.encoders import Encoder
 from marl_rllib.networks.layers import mlp
@@ -77,7 +77,8 @@ class WQMIX(QLearning[WQMIXSettings]):
         """w (Q_tot - y)² + (Q* - y)², where y bootstraps from Q* of the greedy action (eq. 8)."""
         (q, _, ranking), steps = self.tables(batch), self.team_transitions(batch)
         now, after, acting = slice(-1), slice(1, None), batch.acting[:, :-1]
-        best, choosing = greedy(ranking, batch.legal[:, 1:]), batch.choosing(jointly=True)[:, 1:]
+        best = self.policy.parts.greedy(ranking, batch.legal[:, 1:])
+        choosing = batch.choosing(jointly=True)[:, 1:]
         next_values = self.unrestricted(self.target["critic"], batch, after, best, choosing)
         targets, q = self.targets(steps, next_values), chosen(q, batch.action)
         values = self.mixer(q * acting, self.mixer_state(batch)[:, :-1])

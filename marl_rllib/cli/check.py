@@ -27,13 +27,13 @@ def check(
     file = Path(env) if env.lower().endswith((".yaml", ".yml")) else None
     given = [] if file else [("env", env)]
     given += map(parse_change, changes or [])
-    experiment = read_experiment(file, given, defaults={"algorithm": {"name": "mappo"}})
+    experiment = read_experiment(file, given)
 
     from marl_rllib.experiment import env_report
 
     with playing(), experiment.origins.in_errors():
         found = env_report.check(experiment.env, experiment.teams)
-    chosen = [env] if file else ["--algo", _suggestion(found), "--env", env]
+    chosen = [env] if file else ["--env", env]
     sets = [word for change in changes or [] for word in ("--set", change)]
     found["command"] = shlex.join(["marl", "train", *chosen, *sets])
     found["warnings"] = list(map(scrubbed, found["warnings"]))
@@ -44,13 +44,6 @@ def check(
         return
     print_table((found["env"], found["interface"]), _rows(found))
     console().print(f"\nStart with:\n  {found['command']}")
-
-
-def _suggestion(found: dict[str, Any]) -> str:
-    largest = max(len(team["agents"]) for team in found["teams"].values())
-    if largest > 32:
-        return "mfq" if "mfq" in found["algorithms"] else "ippo"
-    return "ippo" if found["turn_based"] else "mappo"
 
 
 def _rows(found: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -68,7 +68,7 @@ def submit(
         experiment = read_experiment(file, [*given, *parsed])
         run, text = _reachable("--out", out), experiment.to_yaml()
         working_dir.require_inside(experiment.model_dump(), root)
-        experiment.settings()
+        experiment.check_settings()
         arguments = ["train", str(_EXPERIMENT), "--out", run]
 
     with tempfile.TemporaryDirectory() as scratch:

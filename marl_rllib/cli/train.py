@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
-import yaml
 
+from marl_rllib.cli.plan import print_plan, print_settings
 from marl_rllib.cli.resume import resume as resume_run
 from marl_rllib.cli.terminal import (
     AddressOption,
@@ -18,17 +18,10 @@ from marl_rllib.cli.terminal import (
     SeedOption,
     SetOption,
     StepsOption,
-    console,
 )
 from marl_rllib.cli.trials import WandbOption, check_experiment, flag_changes, run_trials
 from marl_rllib.errors import InputError
-from marl_rllib.messages import warn
-from marl_rllib.redaction import without_secrets
 from marl_rllib.rllib.signals import exit_on_signals
-
-if TYPE_CHECKING:
-    from marl_rllib.experiment.schema import Experiment
-    from marl_rllib.planning.plan import Plan
 
 
 def train(
@@ -61,7 +54,7 @@ def train(
     address: AddressOption = None,
     debug: DebugOption = False,
 ) -> None:
-    """Train one seed, several, or a sweep. --algo and --env alone are enough."""
+    """Train one seed, several, or a sweep. --env alone is enough."""
     from marl_rllib.experiment.reader import parse_change, read_experiment, read_stored
     from marl_rllib.storage import is_uri, locate
 
@@ -91,8 +84,11 @@ def train(
 
     from marl_rllib.launch.sweeps import trial_names
 
+    origin = resuming.checksum(experiment, code)
     checked = check_experiment(experiment, address, debug)
+    experiment = checked.experiment
 
+    from marl_rllib.experiment.reasons import reasons
     from marl_rllib.experiment.starting import initial_weights
 
     for case in checked.cases:  # a resumed run has weights of its own
@@ -103,18 +99,17 @@ def train(
             update={"name": experiment.name or f"{resolved.name}-sweep"[-100:]}
         )
     resolved.origins.places = experiment.origins.places
-    _print_plan(resolved, plan, debug)
+    print_plan(resolved, plan, debug, checked.why_this_algorithm)
     config, names = resolved.to_yaml(), trial_names(resolved)
     if dry_run:
-        shown = without_secrets(yaml.safe_load(config))
-        console().print(f"\n{yaml.safe_dump(shown, sort_keys=False, allow_unicode=True)}", end="")
+        print_settings(config, reasons(experiment, plan))
         return
     path = locate(out) if out else default_path(str(resolved.name))
     facts = {
         "name": resolved.name,
         "teams": {name: list(team.spec.agents) for name, team in plan.teams.items()},
         "code": str(code) if ".py" in config else None,
-        "origin": resuming.checksum(experiment, code),
+        "origin": origin,
     }
 
     @contextmanager
@@ -134,41 +129,3 @@ def train(
         code=shipped,
         debug=debug,
     )
-
-
-def _print_plan(experiment: "Experiment", plan: "Plan", debug: bool) -> None:
-    from marl_rllib.experiment import tuned
-
-    seeds = ", ".join(map(str, experiment.seed))
-    if space := experiment.tune.space:
-        count = experiment.tune.settings
-        console().print(f"A sweep over {', '.join(space)}: {count:,} in all. The first:")
-    console().print(
-        f"{plan.env.name}: {plan.steps:,} steps in {plan.stated_copies} copies, "
-        f"seed{'s' if len(experiment.seed) > 1 else ''} {seeds}"
-    )
-    for name, team in plan.teams.items():
-        console().print(f"  {name}: {team.player} for {team.spec.listed_agents()}")
-    if tuned.ORIGIN in experiment.origins.places.values():
-        console().print("  What you did not set starts from the settings tuned for this suite.")
-    if plan.findings.no_state and plan.reads_state:
-        console().print(
-            f"  The joined observations stand in for a state: {plan.findings.no_state}."
-        )
-    if plan.processes and (plan.env.processes or not debug):
-        console().print(f"  {_processes(plan)}")
-    for warning in plan.warnings:
-        warn(warning)
-
-
-def _processes(plan: "Plan") -> str:
-    where = "Each copy runs in a process of its own."
-    if plan.processes < plan.copies:
-        where = f"The copies run in {plan.processes} processes."
-    if not plan.env.processes:
-        where = f"A step takes {1_000 * plan.findings.inspection.step_seconds:.2g} ms. {where}"
-    if evaluating := plan.stated_copies - plan.copies:
-        where += f" Evaluation has {evaluating} of the copies, and runs beside training."
-    elif plan.evaluation_episodes:
-        where += f" Evaluation opens {plan.evaluation_copies} more."
-    return where

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from marl_rllib.tracking.tracker import Tracker
 
 MOST_RANKED = 10
+_ROOMY = {"resources.memory_gib": 1e9}
 WandbOption = Annotated[
     str | None, typer.Option(metavar="PROJECT", help="Track it in this Weights & Biases project.")
 ]
@@ -41,6 +42,8 @@ def flag_changes(
 
 
 class Checked(NamedTuple):
+    experiment: "Experiment"  # with the space that `tune: auto` comes to
+    why_this_algorithm: str
     cases: "list[tuple[Experiment, Plan]]"
     known: "tuple[Findings, ...]"
     cores: int
@@ -53,12 +56,19 @@ def check_experiment(experiment: "Experiment", address: str | None, debug: bool)
 
         from marl_rllib.experiment.reader import with_changes
         from marl_rllib.experiment.resolution import resolve
+        from marl_rllib.experiment.search_spaces import with_own_space
         from marl_rllib.experiment.stages import check_stages
         from marl_rllib.launch import sweeps
         from marl_rllib.planning.limits import require_local_room
         from marl_rllib.planning.workers import usable_cores
 
     known: list[Findings] = []
+    why = ""
+    if experiment.tune.auto:
+        plain = experiment.model_copy(update={"tune": type(experiment.tune)()})
+        defaults, plan = resolve(with_changes(plain, _ROOMY))
+        experiment, why = with_own_space(experiment, defaults), plan.why_this_algorithm
+        known.append(plan.findings)
     trials = experiment.tune.settings * len(experiment.seed)
     together = min(experiment.tune.concurrency or trials, trials)
     cores = 1 if address else max(usable_cores() // together, 1)  # a cluster gives each trial one
@@ -87,11 +97,12 @@ def check_experiment(experiment: "Experiment", address: str | None, debug: bool)
             if not address and not debug:
                 for each, plan in checked:
                     require_local_room(plan.processes, each.resources, sweeps.at_once(experiment))
-            return Checked(checked, tuple(known), cores)
-        # On a cluster, each trial checks the memory of the node that it is given.
-        roomy = (resolved(with_changes(each, {"resources.memory_gib": 1e9})) for each in examples)
-        checked = [(with_changes(it, {"resources.memory_gib": None}), plan) for it, plan in roomy]
-        return Checked(checked, tuple(known), cores)
+        else:  # on a cluster, each trial checks the memory of the node that it is given
+            roomy = (resolved(with_changes(each, _ROOMY)) for each in examples)
+            checked = [(with_changes(it, dict.fromkeys(_ROOMY)), plan) for it, plan in roomy]
+    return Checked(
+        experiment, why or checked[0][1].why_this_algorithm, checked, tuple(known), cores
+    )
 
 
 def wandb_tracking(experiment: "Experiment") -> "Callable[[Run], Tracker] | None":

@@ -36,7 +36,7 @@ def _clamp(x: Array, low: Any = None, high: Any = None) -> Array:
 
 
 def _softmax(x: Array, dim: int, _: bool) -> Array:
-    raised: Array = np.exp(x - x.max(dim, keepdims=True))
+    raised: Array = np.exp(x - x.max(dim, keepdims=True, initial=-np.inf))  # it may be empty
     raised /= raised.sum(dim, keepdims=True)
     return raised
 
@@ -97,6 +97,7 @@ FORMS: dict[str, Callable[..., Any]] = {
     "aten._softmax.default": _softmax,
     "aten.sum.dim_IntList": _sum,
     "aten.max.dim": _max,
+    "aten.gather.default": lambda x, dim, index: np.take_along_axis(x, index, dim),
     "aten.cat.default": np.concatenate,
     "aten.slice.Tensor": _slice,
     "aten.slice_scatter.default": _slice_scatter,

@@ -35,6 +35,7 @@ class TeamObservation:
 FRAME_FIELDS = tuple(each.name for each in fields(TeamObservation))
 STEP_FIELDS = ("action", "reward", "terminated", "truncated", "valid", "played", "team_reward")
 LOG_PROB = "log_prob"  # of each action, under weights that the learner has moved on from
+WEIGHT = "weight"  # of each step in every loss; the same for all of a step's agents
 _WHOLE_TEAM = ("state", *STEP_FIELDS[2:])  # these have no N
 
 
@@ -116,6 +117,11 @@ class Batch(TeamObservation):
 
     def with_prepared(self, **prepared: Tensor) -> Self:
         return replace(self, prepared={**self.prepared, **prepared})
+
+    def weighted(self, weight: Tensor) -> Self:
+        """Every loss counts each step `weight` [B, T] times as much as it would have."""
+        weight = weight.unsqueeze(-1).expand_as(self.reward) * self.extras.get(WEIGHT, 1)
+        return replace(self, extras={**self.extras, WEIGHT: weight})
 
     def resized(self, steps: int) -> Self:
         """The same rows with T = `steps`: a view without the last steps, or a padded copy."""

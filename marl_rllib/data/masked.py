@@ -38,5 +38,7 @@ def greedy(scores: Tensor, legal: Tensor) -> Tensor:
 
 
 def chosen(scores: Tensor, action: Tensor) -> Tensor:
-    """[..., A] to [...]: the score of each `action`."""
+    """[..., A] to [...]: the score of each `action`. A vector's is the sum over its parts."""
+    if action.is_floating_point():
+        return (scores * action).sum(-1)
     return scores.gather(-1, action.unsqueeze(-1)).squeeze(-1)

@@ -96,7 +96,11 @@ class Replay:
 
     def sample_rows(self, count: int, agents: DrawAgents | None = None) -> Batch:
         rows = torch.randint(self.size, (count,), generator=self._generator, device=self._device)
-        taken = self._rows.take_agents(rows, agents(count)) if agents else self._rows.take(rows)
+        return self.rows_at(rows, agents)
+
+    def rows_at(self, slots: Tensor, agents: DrawAgents | None = None) -> Batch:
+        rows = self._rows
+        taken = rows.take_agents(slots, agents(len(slots))) if agents else rows.take(slots)
         return _widened(taken.resized(self.longest))
 
     def sample_steps(self, count: int, agents: DrawAgents | None = None) -> Batch:
@@ -105,7 +109,21 @@ class Replay:
         step = draw % self._ends[-1]
         row = torch.searchsorted(self._ends, step, right=True)
         time = self._times[row, step - self._ends[row] + self._lengths[row]].long()
-        return _widened(self._rows.single_steps(row, time, agents(count) if agents else None))
+        return self.steps_at(row, time, agents)
+
+    def steps_at(self, slots: Tensor, time: Tensor, agents: DrawAgents | None = None) -> Batch:
+        chosen = agents(len(slots)) if agents else None
+        return _widened(self._rows.single_steps(slots, time, chosen))
+
+    def newest(self, count: int) -> Tensor:
+        """The slots of the latest rows."""
+        first = self.added - min(count, self.capacity)
+        return torch.arange(first, self.added, device=self._device) % self.capacity
+
+    @property
+    def valid(self) -> Tensor:
+        """[size, longest] by slot."""
+        return self._rows.valid[: self.size, : self.longest]
 
 
 def _store(size: int, slots: Tensor, stored: Tensor, new: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from marl_rllib.experiment.json_schema import BOUNDS, Schema, schema_of
 from marl_rllib.settings import Numbers, Settings, read_count
 
 FILE = Path(__file__).with_name("catalog.json")
+CHOSEN = "(chosen)"  # in place of a default that depends on the environment and the budget
 Row = tuple[str, str, str]
 _NESTED: dict[type, str] = {dict: "object", list: "array"}
 
@@ -99,8 +100,9 @@ def rows(schema: Schema) -> Iterator[Row]:
             inner, *others = _forms(each if named else field, schema.get("$defs", {})) or [{}]
             if listed := "$ref" in inner.get("items", {}) and not others:
                 (inner,) = _forms(inner["items"], schema["$defs"])
-            if others or "properties" not in inner:
-                yield prefix + name, flow(default) if "default" in field else "", text
+            if others or "properties" not in inner or field.get("x-chosen"):
+                shown = flow(default) if "default" in field else ""
+                yield prefix + name, CHOSEN if field.get("x-chosen") else shown, text
                 continue
             if text:
                 yield prefix + name, "", text

@@ -39,6 +39,8 @@ class _Described(GenerateJsonSchema):
         if issubclass(model, Settings):
             for name, field in section["properties"].items():
                 field["description"] = model.help(name)
+            for name in getattr(model, "all_rules", dict)():
+                section["properties"][name]["x-chosen"] = True
         return section
 
 
@@ -89,7 +91,7 @@ def file_schema(experiment: type[Settings]) -> Schema:
         definitions[pointer["$ref"].rpartition("/")[2]]["properties"]["name"] = {}
         named = {"properties": {"name": {"const": name}}, "required": ["name"]}
         cases.append({"if": named, "then": pointer})
-    names = {"anyOf": [{"enum": list(ALGORITHMS)}, {"type": "string", "pattern": ":"}]}
+    names = {"anyOf": [{"enum": [*ALGORITHMS, "auto"]}, {"type": "string", "pattern": ":"}]}
     section = {"type": ["object", "null"], "properties": {"name": names}, "allOf": cases}
     top = definitions.pop(experiment.__name__)
     for owner in (top, definitions["TeamSettings"]):  # whose keys depend on the name

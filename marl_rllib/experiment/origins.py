@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from marl_rllib.errors import InputError
-from marl_rllib.settings import Settings
 
 _PATH = r"([a-z_]+(?:\.[^:]+)?)"
 _UNKNOWN = r"unknown (?:key|argument|team) '?(.+?)'?\.(?= |$)"
@@ -16,7 +15,6 @@ class Origins:
 
     def __init__(self) -> None:
         self.places: dict[str, str] = {}  # by dotted key; empty for what came from a flag
-        self.as_given: Settings | None = None  # the experiment without the tuned settings
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Origins)  # experiments that say the same are equal

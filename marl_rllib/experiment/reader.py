@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from marl_rllib.errors import InputError, unknown
-from marl_rllib.experiment import catalog, tuned, yaml_file
+from marl_rllib.experiment import catalog, yaml_file
 from marl_rllib.experiment.origins import Origins
 from marl_rllib.experiment.paths import anchored, found_from
-from marl_rllib.experiment.schema import IN_FULL, Experiment
-from marl_rllib.experiment.tune_settings import flattened
+from marl_rllib.experiment.schema import Experiment
+from marl_rllib.experiment.tune_settings import TuneSettings, flattened
 from marl_rllib.files import DamagedFile
 from marl_rllib.migrations.experiments import upgraded
 from marl_rllib.planning.team_settings import PLAYERS, TeamSettings
@@ -61,7 +61,7 @@ def _layers(
     data, lines = yaml_file.parse(yaml_file.read_text(path), str(path))
     if not isinstance(data, dict) or not data:
         problem = "it should hold `key: value` lines" if data else "it is empty"
-        raise InputError(f"{path}, line 1: {problem}. It needs at least `env:` and `algorithm:`.")
+        raise InputError(f"{path}, line 1: {problem}. It needs at least `env:`.")
     bases, where = data.pop("extends", None) or [], f"{path}, line {lines.get(('extends',))}"
     data = {key: value for key, value in data.items() if not str(key).startswith(("x-", "."))}
     extending = (*extending, path.resolve())
@@ -234,6 +234,8 @@ def _spelt_out(data: dict[str, Any]) -> dict[str, Any]:
     """`data` with its bare values as sections, so that a change can be merged into them."""
     bare = (name for name in _BARE if isinstance(data.get(name), str))
     data = {**data, **{name: {_BARE[name]: data[name]} for name in bare}}
+    if "tune" in data:
+        data["tune"] = TuneSettings.from_shorthand(data["tune"])
     if isinstance(data.get("teams"), dict):
         teams = {name: _team(name, team) for name, team in data["teams"].items()}
         data["teams"] = {n: _spelt_out(t) if isinstance(t, dict) else t for n, t in teams.items()}
@@ -247,11 +249,9 @@ def _team(name: str, team: Any) -> Any:
         raise InputError(f"teams.{name}: {error}") from None
 
 
-def read_experiment(
-    file: Path | None, changes: Iterable[tuple[str, Any]] = (), defaults: Mapping[str, Any] = {}
-) -> Experiment:
+def read_experiment(file: Path | None, changes: Iterable[tuple[str, Any]] = ()) -> Experiment:
     origins = Origins()
-    data = {**defaults, **changed(read_file(file, origins) if file else {}, changes, origins)}
+    data = changed(read_file(file, origins) if file else {}, changes, origins)
     with suppress(LookupError, TypeError, AttributeError):  # a sweep over them need not name one
         for key in {"env", "algorithm"} - data.keys() & data["tune"]["space"].keys():
             kinds = data["tune"]["space"][key]
@@ -261,28 +261,9 @@ def read_experiment(
         for key in data:
             if key not in Experiment.model_fields:
                 raise _misplaced(key, data)
-        experiment = as_given = Experiment.parse(data)
-        if not data.keys() >= IN_FULL and (basis := tuned.file_for(experiment)):
-            data.setdefault("algorithm", experiment.algorithm)  # which only a team may have named
-            experiment = Experiment.parse(_over(basis, data, origins))
-    experiment.origins.places, experiment.origins.as_given = origins.places, as_given
+        experiment = Experiment.parse(data)
+    experiment.origins.places = origins.places
     return experiment
-
-
-def _over(basis: Path, given: dict[str, Any], origins: Origins) -> dict[str, Any]:
-    """As if `given` extended the tuned settings."""
-    data, given = read_file(basis), _spelt_out(given)
-    for key, (section, rival) in tuned.RIVALS.items():
-        if any(each.endswith(key) for each in _dotted(given)):
-            data.get(section, {}).pop(rival, None)
-    if given.get("init_from") or any("space.init_from" in key for key in _dotted(given)):
-        from marl_rllib.policy.settings import PolicySettings  # which imports torch
-
-        for key in PolicySettings.model_fields:  # the source's policy says what these are
-            data["algorithm"].pop(key, None)
-    origins.places = dict.fromkeys(_dotted(data), tuned.ORIGIN) | origins.places
-    _extend(data, given)
-    return data
 
 
 def read_stored(config: Place, changes: Iterable[tuple[str, Any]] = ()) -> Experiment:
@@ -317,4 +298,4 @@ def _misplaced(key: Any, data: dict[str, Any]) -> InputError:
     for name in keys:
         if key in keys[name]:
             return InputError(f"unknown key {key!r}. Did you mean '{name}.{key}'?")
-    return unknown("key", key, sorted({*Experiment.model_fields, "extends"} - {"fallbacks"}))
+    return unknown("key", key, sorted({*Experiment.model_fields, "extends"} - {"defaults_of"}))

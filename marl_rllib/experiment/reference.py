@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from marl_rllib.algorithms.registry import ALGORITHMS
-from marl_rllib.experiment.catalog import Entry, Row, describe, flow, rows
+from marl_rllib.experiment.catalog import CHOSEN, Entry, Row, describe, flow, rows
 from marl_rllib.experiment.json_schema import EXTENDS, file_schema, schema_of
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.settings import Schedule
@@ -25,7 +25,8 @@ def _algorithm_rows(entries: dict[str, Entry]) -> Iterator[tuple[str, str, str, 
     for name, entry in entries.items():
         for key, default, text in rows(entry.schema):
             if "." not in key:
-                if isinstance(section := entry.schema["properties"][key].get("default"), dict):
+                section = entry.schema["properties"][key].get("default")
+                if isinstance(section, dict) and default != CHOSEN:
                     default = flow({k: v for k, v in section.items() if v is not None})
                 found.setdefault((key, text), {}).setdefault(default, []).append(name)
     for (key, text), by_default in sorted(found.items(), key=lambda item: item[0][0]):
@@ -60,6 +61,8 @@ definitions that check the files.
 {_table(header, ("`extends`", "", EXTENDS), *_quoted(general_rows()))}
 
 ## Under `algorithm`
+
+A default that says `{CHOSEN}` [follows from the environment and the budget](defaults.md).
 
 {_table(("Key", "Algorithms", *header[1:]), *_algorithm_rows(entries))}
 

@@ -3,20 +3,23 @@
 import fnmatch
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from marl_rllib import imports
-from marl_rllib.algorithms.registry import method_class, short_name
+from marl_rllib.algorithms.registry import short_name
 from marl_rllib.algorithms.settings import MethodSettings
 from marl_rllib.envs.spaces.names import prefix
 from marl_rllib.errors import InputError
-from marl_rllib.experiment.schema import Experiment
+from marl_rllib.experiment.schema import AUTO, Experiment
 from marl_rllib.experiment.starting import with_inherited_settings
-from marl_rllib.planning.findings import Findings
+from marl_rllib.planning.algorithm_choice import choose_algorithm
+from marl_rllib.planning.findings import Findings, Needs
 from marl_rllib.planning.plan import Plan
-from marl_rllib.planning.planner import make_plan
+from marl_rllib.planning.planner import findings_for, make_plan
 from marl_rllib.planning.rollout import burn_in
+from marl_rllib.planning.situations import filled_in
 from marl_rllib.planning.teams import Team
 
 
@@ -27,28 +30,24 @@ def resolve(
 
     `known` findings spare it a probe, and `cores` are those that one trial has.
     """
+    if experiment.algorithm_name == AUTO:
+        return _with_our_algorithm(experiment, known, cores)
     with experiment.origins.in_errors():
-        experiment = _with_fallbacks(with_inherited_settings(experiment))
+        experiment = with_inherited_settings(experiment)
     settings = experiment.settings()
     with experiment.origins.in_errors():
         return _resolved(experiment, settings, known, cores)
 
 
-def _with_fallbacks(experiment: Experiment) -> Experiment:
-    """A preset takes their place."""
-    if not experiment.fallbacks or experiment.has_preset:
-        return experiment
-
-    def filled(section: dict[str, Any]) -> dict[str, Any]:
-        known = method_class(section["name"]).Settings.model_fields
-        return {key: it for key, it in experiment.fallbacks.items() if key in known} | section
-
-    teams = {
-        name: experiment.teams[name].model_copy(update={"algorithm": filled(section)})
-        for name, section in experiment.other_algorithms.items()
-    }
-    changes = {"algorithm": filled(experiment.algorithm), "teams": experiment.teams | teams}
-    return experiment.model_copy(update=changes)
+def _with_our_algorithm(
+    experiment: Experiment, known: Sequence[Findings], cores: int | None
+) -> tuple[Experiment, Plan]:
+    with experiment.origins.in_errors():
+        found = findings_for(experiment, Needs(state=True), known)
+        name, reason = choose_algorithm(experiment, found)
+    named = experiment.model_copy(update={"algorithm": {"name": name}})
+    resolved, plan = resolve(named, [found, *known], cores)
+    return resolved, replace(plan, why_this_algorithm=reason)
 
 
 def _resolved(
@@ -74,12 +73,13 @@ def _resolved(
             f"algorithm: no team would use {experiment.algorithm_name}, since each names its own. "
             f"Change a team's with --set teams.{plan.learning[0]}.algorithm=..."
         )
-    data = experiment.model_dump(exclude={"fallbacks"})
+    data = experiment.model_dump(exclude={"defaults_of"})
     data["name"] = (
         experiment.name
         or f"{_short_name(plan.env.name)}-{short_name(experiment.algorithm_name)}"[:100]
     )
-    settings = settings.for_run(plan.steps, plan.findings.played.time_limit, users[0].spec)
+    assert users[0].situation
+    settings = filled_in(settings, users[0].situation, experiment.defaults_of)[0]
     data["algorithm"] |= settings.model_dump(mode="json")
     for key in ("reward", "normalize_observations"):  # which random play may have settled
         if data["algorithm"][key] == "auto" and key not in (users[0].given.algorithm or {}):
@@ -109,6 +109,7 @@ def _resolved(
         "every": plan.evaluate_every,
         "episodes": episodes,
         "max_share": plan.evaluation_share,
+        "sample": plan.evaluation_samples,
     }
     return Experiment.parse(data), plan
 

@@ -49,8 +49,7 @@ def require_same(experiment: Experiment, code: Path, run: Run) -> None:
 
 
 def _given(experiment: Experiment) -> dict[str, Any]:
-    given = experiment.origins.as_given or experiment
-    return given.model_dump(mode="json", exclude_defaults=True)
+    return experiment.model_dump(mode="json", exclude_defaults=True)
 
 
 def _in_checksum(settings: dict[str, Any]) -> Any:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import yaml
 from pydantic import Field, PrivateAttr, field_validator, model_validator
-from pydantic.json_schema import SkipJsonSchema, WithJsonSchema
+from pydantic.json_schema import WithJsonSchema
 
 from marl_rllib.algorithms.registry import method_class
 from marl_rllib.errors import InputError
@@ -22,8 +22,8 @@ from marl_rllib.tracking.settings import WandbSettings
 if TYPE_CHECKING:
     from marl_rllib.algorithms.settings import MethodSettings
 
-FORMAT = 2
-IN_FULL = {"format", "callbacks", "init_from", "rollout", "wandb"}  # as only a run writes a file
+FORMAT = 3
+AUTO = "auto"  # in place of an algorithm's name
 
 
 class CheckpointSettings(Settings):
@@ -40,17 +40,13 @@ class CheckpointSettings(Settings):
 
 
 class Experiment(TrialSettings):
-    format: Annotated[Literal[2], WithJsonSchema({"enum": [1, 2]})] = 2
+    format: Annotated[Literal[3], WithJsonSchema({"enum": [1, 2, 3]})] = 3
     """The version of the file's format. An earlier one is upgraded as it is read."""
-    fallbacks: SkipJsonSchema[dict[str, Any]] = {}
-    """A migration's values for the settings that an algorithm has, and its section leaves out."""
-    tuned: bool = True
-    """On a benchmark suite, what is not given starts from the settings that we tuned for it."""
     name: str | None = Field(None, max_length=100, coerce_numbers_to_str=True)
     """The run's name. By default, it joins the environment's and the algorithm's."""
     algorithm: dict[str, Any]
-    """Name an algorithm with --algo, or with `algorithm:` in the file: one in `marl list`, or your
-    own as `path/to/file.py:Class`."""
+    """One in `marl list`, or your own as `path/to/file.py:Class`. Without it, or with auto, one is
+    chosen to suit the environment and the number of steps."""
     seed: Annotated[tuple[Natural, ...], Field(min_length=1, max_length=1_000), Numbers] = (0,)
     """A seed, or a list of them for one trial each."""
     checkpoint: CheckpointSettings = CheckpointSettings()
@@ -80,6 +76,9 @@ class Experiment(TrialSettings):
     @field_validator("algorithm", mode="before")
     @classmethod
     def _has_a_known_name(cls, value: Any) -> Any:
+        name = value.get("name") if isinstance(value, Mapping) and len(value) == 1 else value
+        if str(name).strip().lower() == AUTO:
+            return {"name": AUTO}
         section = algorithm_section(value)
         if "name" not in section:
             raise ValueError("needs a `name`. Pass --algo; `marl list` shows the choices")
@@ -89,16 +88,19 @@ class Experiment(TrialSettings):
     @classmethod
     def _may_leave_the_algorithm_to_teams(cls, data: Any) -> Any:
         """Without an `algorithm`, the first that a team names is the default."""
-        if (
-            isinstance(data, Mapping)
-            and "algorithm" not in data
-            and isinstance(data.get("teams"), dict)
-        ):
-            for name, team in data["teams"].items():
-                section = TeamSettings.parse(team, f"teams.{name}").algorithm
-                if section and "name" in section:
-                    return {**data, "algorithm": section["name"]}
-        return data
+        if not isinstance(data, Mapping) or "algorithm" in data:
+            return data
+        for name, team in data["teams"].items() if isinstance(data.get("teams"), dict) else ():
+            section = TeamSettings.parse(team, f"teams.{name}").algorithm
+            if section and "name" in section:
+                return {**data, "algorithm": section["name"]}
+        return {**data, "algorithm": AUTO}
+
+    @model_validator(mode="after")
+    def _names_what_it_starts_from(self) -> Self:
+        if self.init_from and self.algorithm_name == AUTO:
+            raise InputError("init_from: name the algorithm that is to take those weights.")
+        return self
 
     @field_validator("seed")
     @classmethod
@@ -111,6 +113,8 @@ class Experiment(TrialSettings):
     def _is_a_possible_sweep(self) -> Self:
         if (trials := self.tune.settings * len(self.seed)) > MOST_TRIALS:
             raise InputError(f"tune: it makes {trials:,} trials, and the most is {MOST_TRIALS:,}")
+        if self.tune.auto and self.tune.space.keys() & {"algorithm", "algorithm.name"}:
+            raise InputError("tune.auto: it searches one algorithm's space, so name just one.")
         if self.tune.scheduler == "pbt" and len(self.seed) > 1:
             raise InputError("seed: with pbt, give one. Its trials copy each other.")
         return self
@@ -146,16 +150,15 @@ class Experiment(TrialSettings):
             if team.algorithm and team.algorithm.get("name") not in (None, self.algorithm_name)
         }
 
-    @property
-    def has_preset(self) -> bool:
-        sections = [self.algorithm, *(team.algorithm or {} for team in self.teams.values())]
-        return any(section.get("preset") for section in sections)
-
     def settings(self) -> "MethodSettings":
         """The algorithm's section, checked. This is the first step that imports torch."""
         given = {key: value for key, value in self.algorithm.items() if key != "name"}
         with self.origins.in_errors():
             return method_class(self.algorithm_name).Settings.parse(given, "algorithm")
+
+    def check_settings(self) -> None:
+        if self.algorithm_name != AUTO:
+            self.settings()
 
     def precheck(self) -> None:
         """Finds most faults in the algorithms' sections at once, where settings() takes seconds."""
@@ -170,8 +173,8 @@ class Experiment(TrialSettings):
     def to_yaml(self, in_full: bool = True) -> str:
         data: dict[str, Any] = self.model_dump(exclude_defaults=not in_full)
         data |= {"format": self.format}
-        if not self.fallbacks:
-            data.pop("fallbacks", None)
+        if not self.defaults_of:
+            data.pop("defaults_of", None)
         data |= {"steps": self.steps, "seed": self.seed, "name": self.name}
         if tune := self.tune.model_dump(exclude_defaults=True):
             data["tune"] = tune

@@ -13,7 +13,7 @@ from marl_rllib.experiment.yaml_file import Keys, folded
 from marl_rllib.settings import Count, Positive, Settings, read_count
 
 MOST_TRIALS = 10_000
-_FIXED = ("wandb", "format", "name", "seed", "tune", "tuned", "extends")
+_FIXED = ("wandb", "format", "name", "seed", "tune", "defaults_of", "extends")
 _STATISTICS = ("mean", "std", "min", "max", "per_step")
 _METRIC = re.compile(
     rf"(evaluation/)?(return/((teams|agents)/.+/)?({'|'.join(_STATISTICS)})|episode_steps"
@@ -69,6 +69,13 @@ class Distribution(Settings):
             return self.clipped(math.exp(source.uniform(*map(math.log, self.log_uniform))))
         return (source.randint if self.integer else source.uniform)(*self.bounds)
 
+    def allows(self, value: Any) -> bool:
+        if self.values:
+            return value in self.values
+        return (
+            isinstance(value, int if self.integer else int | float) and self.clipped(value) == value
+        )
+
     def clipped(self, value: Any) -> Any:
         return value if self.values else min(max(value, self.bounds[0]), self.bounds[1])
 
@@ -98,6 +105,11 @@ def _is_dumped(value: dict[Any, Any]) -> bool:
 class TuneSettings(Settings):
     space: dict[str, Distribution] = {}
     """The keys to search, dotted, each with its distribution."""
+    auto: bool = False
+    """Also search around the algorithm's defaults, in the settings that you leave open. The first
+    setting is the defaults, and Optuna proposes the rest. `tune: auto` is short for this."""
+    first: dict[str, Any] = {}
+    """Values that the first setting takes, by their keys in `space`."""
     samples: Count | None = None
     """Settings to draw, times the size of any grid (Optuna takes a grid as a choice). By default,
     it is 10, or 1 if there are only grids."""
@@ -120,6 +132,15 @@ class TuneSettings(Settings):
     """The most trials at a time. By default, it is as many as fit."""
     minutes: Positive | None = None
     """After this long, trials save and stop, ready to be resumed."""
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        return {"auto": True} if str(value).strip().lower() == "auto" else value
+
+    @field_validator("first", mode="before")
+    @classmethod
+    def _is_dotted(cls, first: Any) -> Any:
+        return dict(flattened(first)) if isinstance(first, dict) else first
 
     @field_validator("space", mode="before")
     @classmethod
@@ -149,8 +170,12 @@ class TuneSettings(Settings):
             raise ValueError("pbt does its own search, and cannot be combined with optuna")
         if self.scheduler == "pbt" and (self.concurrency or MOST_TRIALS) < self.settings:
             raise ValueError("pbt's trials take turns by themselves: leave out `concurrency`")
-        if not self.space and (self.samples or self.scheduler == "pbt" or self.search != "random"):
+        searches = self.samples or self.scheduler == "pbt" or self.search != "random"
+        if searches and not (self.space or self.auto):
             raise ValueError("there is no `space` to search")
+        for key, value in self.first.items():
+            if key not in self.space or self.space[key].grid or not self.space[key].allows(value):
+                raise InputError(f"first.{key}: should be a value that `space` may draw at random")
         return self
 
     @property

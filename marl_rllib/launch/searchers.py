@@ -34,9 +34,9 @@ class Proposals:
             chosen = (each.params for each in self._groups[trial.setting])
             params = next(filter(None, chosen), None)
             if params is None:
-                params = (
-                    self._ask() if self._tune.search == "optuna" else self._drawn[trial.setting]
-                )
+                is_stated = self._tune.first and trial.setting == next(iter(self._groups))
+                asks = self._tune.search == "optuna" and not is_stated
+                params = self._ask() if asks else self._drawn[trial.setting]
             trial.set_params(params)
         return params
 

@@ -10,7 +10,6 @@ from operator import getitem
 from typing import Any
 
 from marl_rllib.errors import InputError
-from marl_rllib.experiment import tuned
 from marl_rllib.experiment.reader import read_stored, with_changes
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.files import write_atomically, write_json
@@ -43,11 +42,12 @@ def drawn(experiment: Experiment) -> list[Params]:
     space, source = experiment.tune.space, random.Random(f"sweep {experiment.seed[0]}")
     grids = {key: each.grid for key, each in space.items() if each.grid}
     points = itertools.cycle(itertools.product(*grids.values()))
-    return [
+    first, *others = (
         {key: each.draw(source) for key, each in space.items()}
         | dict(zip(grids, point, strict=True))
         for point in itertools.islice(points, experiment.tune.settings)
-    ]
+    )
+    return [first | experiment.tune.first, *others]
 
 
 def of_setting(experiment: Experiment, params: Mapping[str, Any]) -> Experiment:
@@ -83,7 +83,7 @@ def examples(experiment: Experiment) -> Iterator[Experiment]:
     for params in (*drawn(experiment)[:200], *varied):
         try:
             setting = of_setting(experiment, params)
-            setting.settings()
+            setting.check_settings()
         except InputError as error:
             raise InputError(f"tune.space: with {describe(params)}: {error}") from None
         kind = repr((setting.env, setting.algorithm_name, setting.callbacks))
@@ -178,7 +178,5 @@ def conclude(experiment: Experiment, run: Run) -> list[dict[str, Any]]:
     content = {"format": FORMAT, "metric": experiment.tune.metric, "settings": shown}
     write_json(run.path / RANKING, content)
     best = of_setting(experiment, rows[0]["params"])
-    if tuned.file_for(best):  # it holds those that it had, and must not take others
-        best = best.model_copy(update={"tuned": False})
     write_atomically(run.path / BEST, best.to_yaml(in_full=False))
     return rows

@@ -27,6 +27,7 @@ from marl_rllib.launch.job import OBJECTIVE, Job
 from marl_rllib.launch.recorder import Recorder
 from marl_rllib.launch.searchers import CUT
 from marl_rllib.planning.common_reward import RivalsError, with_own_rewards
+from marl_rllib.planning.evaluations import FEWEST_EPISODES
 from marl_rllib.planning.plan import Plan
 from marl_rllib.rllib import relay
 from marl_rllib.rllib.algorithm import MARLAlgorithm
@@ -35,6 +36,7 @@ from marl_rllib.rllib.checkpoint import Carried, capture, restore, start_from
 from marl_rllib.rllib.classes import config_class
 from marl_rllib.rllib.config import OWN_RESOURCES, MARLConfig
 from marl_rllib.runs.checkpoints import Checkpoint, Checkpoints
+from marl_rllib.runs.collapse import fall_from_best
 from marl_rllib.runs.cut_scores import is_cut
 from marl_rllib.runs.layout import CONFIG, MANIFEST
 from marl_rllib.runs.trial import Trial
@@ -73,6 +75,7 @@ class Training:
         self._recorder: Recorder | None = None
         self._objective: float | None = None
         self._is_cut = False  # the objective's episodes
+        self._has_fallen = False
         self._notices: list[str] = []
 
     def _build(self, experiment: Experiment, plan: Plan) -> MARLAlgorithm:
@@ -271,6 +274,7 @@ class Training:
         result["time_total_s"] = self._seconds = self._seconds + result["time_this_iter_s"]
         recorder.add(result | ({"stage": self._stage} if self._experiment.stages else {}))
         ending = self._judge(recorder.rows[-1], result)
+        self._tell_of_a_fall(recorder.rows, ending)
         due = self._every and before // self._every < algorithm.env_steps // self._every
         late = time.monotonic() - self._saved_at >= 60 * self._experiment.checkpoint.minutes
         if self._is_over(recorder.rows[-1]):
@@ -281,6 +285,15 @@ class Training:
         if ending or due or late:
             self.save()
         return ending
+
+    def _tell_of_a_fall(self, rows: list[dict[str, float]], ending: str) -> None:
+        """When it begins, and again if the run ends in it."""
+        plan = self.algorithm.plan
+        if SCORE in rows[-1] and plan.has_fixed_opponents:
+            fall = fall_from_best(rows, plan.evaluation_episodes or FEWEST_EPISODES)
+            if fall and (ending or not self._has_fallen):
+                self._notices.append(fall)
+            self._has_fallen = bool(fall)
 
     def _is_over(self, row: dict[str, float]) -> bool:
         """Whether the stage is. A run that has ended stays in its last, bar being extended."""

@@ -1,4 +1,4 @@
-"""Experiment files of format 1, which versions 0.1 and 0.2 read and wrote."""
+"""Experiment files of formats 1 and 2. Versions 0.1 and 0.2 read and wrote the first."""
 
 import copy
 from contextlib import suppress
@@ -13,21 +13,30 @@ _ONLY_A_RUN_WROTE = {"format", "callbacks", "init_from", "rollout", "wandb"}  # 
 def upgraded(data: dict[str, Any], by_a_run: bool = False) -> dict[str, Any]:
     """In today's format. A file that names none has the first.
 
-    Format 1 does not say whether a run wrote it, except by being written in full.
+    A file does not say whether a run wrote it, except by being written in full.
     """
-    if str(data.get("format", 1)).strip() != "1":
+    if (version := str(data.get("format", 1)).strip()) not in ("1", "2"):
         return data
     data = copy.deepcopy(data)
     by_a_run |= data.keys() >= _ONLY_A_RUN_WROTE
+    data.pop("tuned", None)  # a run's file holds the settings that this chose
+    if version == "1":
+        first_defaults = _takes_first_defaults(data, by_a_run)
+    else:
+        first_defaults = "bound_targets" in data.pop("fallbacks", {})
+    if first_defaults or by_a_run:
+        data["defaults_of"] = "0.1" if first_defaults else "0.2"
+    if by_a_run and version == "1":
+        with suppress(*UNREADABLE):  # the parser names the fault
+            _state_what_the_run_had(data)
+    return data | {"format": 3} if "format" in data else data
+
+
+def _takes_first_defaults(data: dict[str, Any], by_a_run: bool) -> bool:
     chosen = str(data.get("defaults", 1 if by_a_run else 2))
     if chosen in ("1", "2"):
         data.pop("defaults", None)
-    if chosen == "1":
-        data["fallbacks"] = dict(defaults.ALGORITHM_0_1)
-    if by_a_run:
-        with suppress(*UNREADABLE):  # the parser names the fault
-            _state_what_the_run_had(data)
-    return data | {"format": 2} if "format" in data else data
+    return chosen == "1"
 
 
 def _state_what_the_run_had(data: dict[str, Any]) -> None:
@@ -37,16 +46,12 @@ def _state_what_the_run_had(data: dict[str, Any]) -> None:
     if env.get("processes") and resources["envs"] is None:
         sharers = resources["env_runners"], resources["learners"]
         resources["envs"] = max(defaults.COPIES_IN_PROCESSES_0_2, *sharers)
+    data["evaluation"].setdefault("sample", False)
     if data["evaluation"]["episodes"] is None and not data["evaluation"].get("steps"):
         data["evaluation"].setdefault("max_share", 1.0)
-    teams = data["teams"].values()
-    for team in teams:
+    for team in data["teams"].values():
         if team.get("frozen"):
             team["frozen"].setdefault("sample", False)
-    sections = [data["algorithm"], *(team.get("algorithm") or {} for team in teams)]
-    own_code = any(":" in each.get("name", "") for each in sections)  # with defaults of its own
-    if data.get("tune", {}).get("space") and not own_code:
-        data["fallbacks"] = data.get("fallbacks", {}) | defaults.ALGORITHM_0_2
 
 
 def as_checksummed(given: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
@@ -54,11 +59,14 @@ def as_checksummed(given: dict[str, Any], stored: dict[str, Any]) -> dict[str, A
     if stored.get("format", 1) != 1:
         return given
     given = copy.deepcopy(given)
-    if given.pop("fallbacks", {}).keys() >= defaults.ALGORITHM_0_1.keys():
+    if given.pop("defaults_of", None) == "0.1":
         given["defaults"] = 1
+    if stored.get("tuned") is False:
+        given["tuned"] = False
     added = {"env": ["timeout"], "resources": ["processes"], "evaluation": ["max_share"]}
-    if not given.get("resources", {}).get("overlap"):
-        added["resources"].append("overlap")
+    for section, key in (("resources", "overlap"), ("evaluation", "sample")):
+        if not given.get(section, {}).get(key):
+            added[section].append(key)
     for name in added.keys() & given.keys():
         given[name] = {key: it for key, it in given[name].items() if key not in added[name]}
         if not given[name]:

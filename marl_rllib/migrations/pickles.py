@@ -12,7 +12,6 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-from marl_rllib.algorithms.registry import method_class
 from marl_rllib.migrations.defaults import ALGORITHM_0_1, RESOURCES_0_2, with_old_env_defaults
 from marl_rllib.settings import as_dicts
 
@@ -32,6 +31,7 @@ class PlanChoices(dict[str, Any]):
         env = as_dicts(plan["env"]) | {"kwargs": vars(plan["env"])["kwargs"]}
         self.update(
             format=3,
+            defaults_of="0.1",  # a plan of version 0.2 states the settings in which that differs
             seed=plan["seed"],
             steps=plan["steps"],
             env=with_old_env_defaults(env),
@@ -42,6 +42,7 @@ class PlanChoices(dict[str, Any]):
             evaluation={
                 "every": plan["evaluate_every"],
                 "episodes": plan["evaluation_episodes"] if counted else None,
+                "sample": plan.get("evaluation_samples", False),
             },
         )
 
@@ -51,8 +52,7 @@ def _team(team: dict[str, Any]) -> dict[str, Any]:
     if entry["frozen"]:
         entry["frozen"]["sample"] = False
     elif team["algorithm"] and not entry["same_as"]:
-        unstated = _unstated(method_class(team["algorithm"]).Settings.model_fields)
-        entry["algorithm"] = {"name": team["algorithm"], **unstated, **as_dicts(team["settings"])}
+        entry["algorithm"] = {"name": team["algorithm"], **as_dicts(team["settings"])}
     return entry
 
 

@@ -24,7 +24,9 @@ def has_common_reward(team: Team) -> bool:
 
 def with_own_rewards(team: Team) -> Team:
     assert team.settings
-    return replace(team, settings=team.settings.model_copy(update={"reward": "own"}), rivals=True)
+    settings = team.settings.model_copy(update={"reward": "own"})
+    reasons = {**team.reasons, "reward": "the agents are rivals"}
+    return replace(team, settings=settings, reasons=reasons, rivals=True)
 
 
 def checked(team: Team, pay: Pay) -> Team:

@@ -1,12 +1,15 @@
 """Defaults for how often a trial is evaluated, and on how many episodes and copies."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from marl_rllib.planning.findings import Findings
 from marl_rllib.planning.probe import PROBE_STEPS
 from marl_rllib.planning.rollout import Rollout
 from marl_rllib.planning.settings import TrialSettings
+from marl_rllib.planning.teams import Team
+from marl_rllib.policy.heads import Categorical
 
 USUAL_COUNT = 20
 FEWEST_EPISODES, MOST_EPISODES = 8, 512
@@ -16,6 +19,7 @@ BATCHED_SHARE, PYTHON_SHARE = 1 / 20, 1 / 40
 MOST_SHARE = 0.1  # for probes and evaluations together, in a Python environment
 SHORTEST_RUN = 10_000  # a shorter one may take as many as this one
 MARGIN = 0.8  # of what could be afforded, since episodes may grow longer
+SHORTEST_SEARCH = 25  # steps; in a shorter episode, there is hardly time to get stuck
 PACE = 0.75  # of a copy that evaluates beside training, over one that trains
 
 
@@ -49,6 +53,21 @@ def choose_evaluations(trial: TrialSettings, findings: Findings, rollout: Rollou
             every = max(every, math.ceil(trial.steps / max(affordable // episodes, 1)))
         episodes = min(episodes, max(affordable // math.ceil(trial.steps / every), 1))
     return Evaluations(every, episodes, _copies(trial, rollout, episodes, length), limit, share)
+
+
+def evaluates_by_sampling(trial: TrialSettings, teams: Mapping[str, Team]) -> bool:
+    """A policy that never learnt to do without chance may repeat one blocked move for ever."""
+    if trial.evaluation.sample is not None:
+        return trial.evaluation.sample
+    return all(_searches_by_chance(team) for team in teams.values() if team.learns)
+
+
+def _searches_by_chance(team: Team) -> bool:
+    at = team.situation
+    assert at and team.blueprint
+    draws = team.blueprint.head == Categorical.name and team.buffer_needs.on_policy
+    has_room = (at.episode_steps or math.inf) >= SHORTEST_SEARCH and not at.spec.turn_based
+    return draws and has_room and at.rare_rewards and not at.shared_rewards
 
 
 def _usual_episodes(findings: Findings, every: int, length: int) -> int:

@@ -62,7 +62,8 @@ class Findings:
             self.asked.steps,
             self.asked.evaluation.env,
         )
-        return same_env and same_run and needs == self.needs
+        covered = needs.places == self.needs.places and needs.state <= self.needs.state
+        return same_env and same_run and covered
 
 
 class _Instances:
@@ -88,9 +89,7 @@ class _Instances:
                 self.steps_taken += env.steps_taken
 
 
-def find(
-    trial: TrialSettings, needs: Needs, check: Callable[[EnvSpec], None] = lambda _: None
-) -> Findings:
+def find(trial: TrialSettings, needs: Needs, check: Callable[[EnvSpec], None]) -> Findings:
     """Plays the environment at random. Raises InputError if it breaks its interface."""
     instances, asked = _Instances(check), trial.resources
     processes = 1 if asked.processes else 0  # so that a crash or a hang is survived here too

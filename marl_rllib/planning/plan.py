@@ -23,6 +23,7 @@ class Plan:
     speedups: Speedups
     own_code: bool  # a user's callbacks, Learner or RLModule take part
     warnings: tuple[str, ...] = ()
+    why_this_algorithm: str = ""  # if the experiment named none
 
     processes: int  # that hold the training copies
     overlap: bool

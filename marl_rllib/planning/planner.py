@@ -1,6 +1,6 @@
 """From a trial's settings, and the findings of one probe, to its plan."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,9 +8,10 @@ from typing import Any
 import torch
 
 from marl_rllib.envs.faults import gathered_warnings
+from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import nearest
 from marl_rllib.planning.common_reward import checked
-from marl_rllib.planning.evaluations import choose_evaluations
+from marl_rllib.planning.evaluations import choose_evaluations, evaluates_by_sampling
 from marl_rllib.planning.findings import Findings, Needs, find
 from marl_rllib.planning.footprint import require_memory
 from marl_rllib.planning.limits import require_feasible
@@ -46,9 +47,7 @@ def make_plan(
         asked = {key: bool(getattr(trial.resources, key)) for key in ("compile", "cuda_graphs")}
         trial = trial.model_copy(update={"resources": trial.resources.model_copy(update=asked)})
     needs = _needs(trial, algorithm)
-    _refuse_mistakes(trial)
-    findings = next((it for it in known if it.hold_for(trial, needs)), None)
-    findings = findings or find(trial, needs, partial(require_possible, trial.teams, algorithm))
+    findings = findings_for(trial, needs, known, partial(require_possible, trial.teams, algorithm))
     with gathered_warnings() as gathered:
         gathered |= dict.fromkeys(findings.warnings)
         teams = _teams(trial, algorithm, findings)
@@ -61,6 +60,19 @@ def make_plan(
         for frame in findings.first_frames:
             joint.act(joint.by_team(frame), explore=True)
     return replace(_with_evaluation_teams(plan), warnings=(*gathered, *_warnings(plan)))
+
+
+@as_we_need_them()
+def findings_for(
+    trial: TrialSettings,
+    needs: Needs,
+    known: Sequence[Findings],
+    check: Callable[[EnvSpec], None] = lambda _: None,
+) -> Findings:
+    _refuse_mistakes(trial)
+    return next((it for it in known if it.hold_for(trial, needs)), None) or find(
+        trial, needs, check
+    )
 
 
 def _needs(trial: TrialSettings, algorithm: Mapping[str, Any]) -> Needs:
@@ -88,7 +100,7 @@ def _refuse_mistakes(trial: TrialSettings) -> None:
 
 
 def _teams(trial: TrialSettings, algorithm: Mapping[str, Any], found: Findings) -> dict[str, Team]:
-    teams = make_teams(found.spec, trial.teams, algorithm, found.played, found.pay, trial.steps)
+    teams = make_teams(found.spec, trial, algorithm, found.played, found.pay)
     for name, team in teams.items():
         agents = columns(found.spec, team.spec)
         teams[name] = checked(team, found.pay.of(agents))
@@ -132,7 +144,7 @@ def _plan(
         evaluation_copies=evaluations.copies,
         evaluation_share=evaluations.max_share,
         evaluation_steps=trial.evaluation.steps or 0,
-        evaluation_samples=trial.evaluation.sample,
+        evaluation_samples=evaluates_by_sampling(trial, teams),
         max_episode_steps=evaluations.max_episode_steps,
         finds_episode_steps=trial.evaluation.max_episode_steps is None,
         speedups=speedups(trial, findings.is_built_in, teams, rollout.copies),

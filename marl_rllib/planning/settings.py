@@ -1,8 +1,9 @@
 """Sections of an experiment that hold for all of its teams."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.planning.team_settings import TeamSettings
@@ -84,9 +85,10 @@ class EvaluationSettings(Settings):
     max_episode_steps: Count | None = None
     """Where an episode that has not ended is cut. By default, training's evaluations cut only
     episodes that seem endless, after 1,000 steps, and `marl evaluate` cuts them after 10,000."""
-    sample: bool = False
+    sample: bool | None = None
     """The policy draws its actions as in training, instead of taking the best, whenever it is
-    scored, filmed, frozen or deployed."""
+    scored, filmed, frozen or deployed. By default, a policy gradient does if each agent has to
+    search for rare rewards of its own, since a greedy one may repeat a blocked move for ever."""
     steps: Annotated[Count, Field(le=10**9)] | None = None
     """Environment steps per evaluation, in place of `episodes`."""
     env: dict[str, Any] = {}
@@ -116,6 +118,8 @@ class TrialSettings(Settings):
     resources: Resources = Resources()
     rollout: RolloutSettings = RolloutSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+    defaults_of: SkipJsonSchema[Literal["0.1", "0.2"] | None] = None
+    """Set by a migration: the release whose defaults the algorithms take."""
 
     @property
     def evaluation_env(self) -> EnvSettings:

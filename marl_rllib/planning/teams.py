@@ -2,7 +2,7 @@
 
 import fnmatch
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -12,14 +12,17 @@ from marl_rllib.algorithms.buffer_needs import BufferNeeds
 from marl_rllib.algorithms.method import Method
 from marl_rllib.algorithms.registry import ALGORITHMS, method_class, short_name
 from marl_rllib.algorithms.settings import MethodSettings
-from marl_rllib.envs.spaces.actions import MOST_COMBINATIONS
+from marl_rllib.algorithms.situation import Situation
 from marl_rllib.envs.spaces.names import prefix
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.planning.probe import Probe
 from marl_rllib.planning.rivalry import Pay, Totals
+from marl_rllib.planning.settings import TrialSettings
+from marl_rllib.planning.situations import filled_in, situation_of
 from marl_rllib.planning.team_inference import ONLY_TEAM, infer_teams, teams_oppose
 from marl_rllib.planning.team_settings import Frozen, TeamSettings
+from marl_rllib.planning.units import REASONS
 from marl_rllib.policy.blueprints import Blueprint
 from marl_rllib.policy.building import built, built_whole
 from marl_rllib.policy.network import NetworkPolicy
@@ -45,6 +48,8 @@ class Team:
     sampled: bool = False  # a frozen team's mode
     untrained: Totals | None = None  # in random play, if it maximises a common reward
     rivals: bool = False  # its agents compete with each other
+    situation: Situation | None = None  # of a team that learns
+    reasons: Mapping[str, str] = field(default_factory=dict)  # for the settings that we chose
 
     @property
     def learns(self) -> bool:
@@ -97,19 +102,16 @@ class Team:
 
 
 def make_teams(
-    spec: EnvSpec,
-    given: Mapping[str, TeamSettings],
-    default: Mapping[str, Any],
-    played: Probe,
-    pay: Pay,
-    steps: int,
+    spec: EnvSpec, trial: TrialSettings, default: Mapping[str, Any], played: Probe, pay: Pay
 ) -> dict[str, Team]:
     """Teams that learn come first. `default` is the experiment's `algorithm` section."""
+    given = trial.teams
     teams = {}
     for name, agents in members_of(spec, given, pay).items():
         team = Team(name, spec.subset(agents), given.get(name, TeamSettings()))
         if team.learns:
-            team = _learning(team, default, steps, played)
+            team = replace(team, situation=situation_of(team.spec, spec, played, trial.steps))
+            team = _learning(team, default, trial.defaults_of, played)
         elif team.given.frozen:
             team = _frozen(team, team.given.frozen)
         teams[name] = team
@@ -224,16 +226,21 @@ def stated_methods(
     return found
 
 
-def _learning(team: Team, default: Mapping[str, Any], steps: int, played: Probe) -> Team:
+def _learning(
+    team: Team, default: Mapping[str, Any], defaults_of: str | None, played: Probe
+) -> Team:
     algorithm, section = _section_of(team.given, default)
     _require_fit(algorithm, team.spec)
     method = method_class(algorithm)
-    settings = method.Settings.parse(section, f"teams.{team.name}.algorithm").for_run(
-        steps, played.time_limit, team.spec
-    )
+    given = method.Settings.parse(section, f"teams.{team.name}.algorithm")
+    assert team.situation
+    settings, reasons = filled_in(given, team.situation, defaults_of)
+    if team.spec.continuous and not (method.continuous or settings.action_parts):
+        raise InputError(f"algorithm.action_parts: {algorithm} needs it for so many combinations.")
     if settings.normalize_observations == "auto":
         chosen = played.ranges.normalization(team.spec, settings)
         settings = settings.model_copy(update={"normalize_observations": chosen})
+        reasons["normalize_observations"] = REASONS[chosen]
     if settings.encoder == "conv" and not settings.images(team.spec.observation_space):
         raise InputError(
             f"algorithm.encoder: conv needs a Box of 2 or 3 axes, alike for all of "
@@ -241,15 +248,15 @@ def _learning(team: Team, default: Mapping[str, Any], steps: int, played: Probe)
         )
     if settings.encoder == "attention":
         _require_entities(team.spec)
-    return replace(team, algorithm=algorithm, settings=settings)
+    return replace(team, algorithm=algorithm, settings=settings, reasons=reasons)
 
 
 def _require_fit(algorithm: str, spec: EnvSpec) -> None:
     if _fits(algorithm, spec):
         return
     kind = "continuous" if spec.continuous else "discrete"
-    if spec.continuous and any(codec.takes_mask for codec in spec.action_codecs):
-        kind = f"partly continuous, or have over {MOST_COMBINATIONS:,} combinations"
+    if spec.continuous and spec.has_parts:
+        kind = "partly continuous" if spec.has_box else "too many to list"
     raise InputError(
         f"{algorithm} cannot train {spec.listed_agents()}, whose actions are {kind}. "
         f"Algorithms that fit: {', '.join(fitting_algorithms(spec))}."
@@ -298,7 +305,9 @@ def fitting_algorithms(spec: EnvSpec) -> list[str]:
 
 def _fits(algorithm: str, spec: EnvSpec) -> bool:
     method = method_class(algorithm)
-    return method.continuous if spec.continuous else method.discrete
+    if spec.continuous:
+        return method.continuous or (method.branches and not spec.has_box)
+    return method.discrete
 
 
 def _frozen(team: Team, source: Frozen) -> Team:

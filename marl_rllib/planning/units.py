@@ -17,6 +17,11 @@ FINEST = 2**-14  # a range that is a smaller share of its values keeps too few o
 UNLIKE, PLAINLY_UNLIKE = 10, 1_000
 FEWEST_CHANGES = 20  # for a feature's range in random play to be trusted
 MOST_WATCHED = 2**16  # values in one step; more than that are images, or a large population
+REASONS = {
+    True: "the agents' readings have like units",
+    "per_agent": "the agents' readings have unlike units",
+    "precise": "a reading is small beside its offset",
+}
 
 
 class Ranges:

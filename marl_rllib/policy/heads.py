@@ -7,6 +7,7 @@ from typing import ClassVar
 import torch
 from torch import Generator, Tensor, nn
 
+from marl_rllib.data.losses import straight_through
 from marl_rllib.data.masked import chosen, greedy, softmax
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
@@ -26,6 +27,10 @@ def normal_like(like: Tensor, generator: Generator) -> Tensor:
 def gumbel_like(like: Tensor, generator: Generator) -> Tensor:
     """The argmax of logits plus this noise is a sample from their softmax."""
     return uniform_like(like, generator).clamp_(min=TINY).log_().neg_().log_().neg_()
+
+
+def entropy_of(probabilities: Tensor) -> Tensor:
+    return -(probabilities * (probabilities + TINY).log()).sum(-1)
 
 
 def _uniform(legal: Tensor) -> Tensor:
@@ -49,6 +54,7 @@ class Head(PerAgent, ABC):
         """`shared` says whether the team's agents share their weights."""
         super().__init__()
         self.outputs = spec.action_size  # that the network gives for each agent
+        self._gives_vectors = spec.continuous
         self.register_buffer("exploration", torch.zeros(()))
 
     def best(self, output: Tensor, legal: Tensor) -> Tensor:
@@ -58,6 +64,18 @@ class Head(PerAgent, ABC):
     @abstractmethod
     def sample(self, output: Tensor, legal: Tensor, generator: Generator) -> Tensor:
         """The action to explore with."""
+
+    def relaxed(
+        self, output: Tensor, legal: Tensor, generator: Generator, temperature: float
+    ) -> Tensor:
+        """[..., N, A] an action that carries gradients: the best vector, or a one-hot draw."""
+        if self._gives_vectors:
+            return self.best(output, legal)
+        return straight_through(self.shaken(output, 1, generator), legal, temperature)
+
+    def shaken(self, output: Tensor, scale: float, generator: Generator) -> Tensor:
+        """With Gumbel noise on the scores of choices. At a `scale` of 1, their best is a draw."""
+        return output if self._gives_vectors else output + scale * gumbel_like(output, generator)
 
     def assess(self, output: Tensor, legal: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """[..., N] each: the log-probability that sample() gives `action`, and its entropy."""

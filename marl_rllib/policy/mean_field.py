@@ -103,7 +103,6 @@ class Neighborhood(Settings):
 def _sum(action: Tensor, neighbors: Tensor) -> Tensor:
     """[E, N, A] the sum of `action` over `neighbors` [E, N, K], bar -1 and the agent itself."""
     itself = torch.arange(action.shape[1], device=action.device).unsqueeze(1)
-    counted = action.sum(-1).gather(1, neighbors.clamp(min=0).flatten(1)).view(neighbors.shape)
-    counted = counted * ((neighbors >= 0) & (neighbors != itself))
-    taken = action.max(-1).indices.gather(1, neighbors.clamp(min=0).flatten(1))
-    return torch.zeros_like(action).scatter_add_(2, taken.view(neighbors.shape), counted)
+    counted = (neighbors >= 0) & (neighbors != itself)
+    copies = torch.arange(action.shape[0], device=action.device).view(-1, 1, 1)
+    return (action[copies, neighbors.clamp(min=0)] * counted.unsqueeze(-1)).sum(2)

@@ -12,7 +12,9 @@ from marl_rllib.networks.agent import AgentNetwork
 from marl_rllib.networks.encoders import Encoder, Part
 from marl_rllib.networks.own import MakeNetwork, OwnNetwork
 from marl_rllib.policy.blueprints import Blueprint
-from marl_rllib.policy.heads import HEADS, Head
+from marl_rllib.policy.composite import make_head, usual_name
+from marl_rllib.policy.heads import Head
+from marl_rllib.policy.parts import ActionParts, parts_of
 from marl_rllib.policy.team import Memory, TeamPolicy
 from marl_rllib.policy.windows import windows
 
@@ -25,16 +27,21 @@ class NetworkPolicy(TeamPolicy):
     ) -> None:
         super().__init__(blueprint.spec)
         spec, settings = blueprint.spec, blueprint.settings
-        head = head or HEADS[blueprint.head](spec, settings.share_weights)
-        usual_head = type(head) in HEADS.values()
-        self.blueprint = replace(blueprint, head=head.name) if usual_head else blueprint
+        by_part = settings.action_parts
+        head = head or make_head(blueprint.head, spec, settings.share_weights, by_part)
+        usual_head = usual_name(head)
+        self.blueprint = replace(blueprint, head=usual_head) if usual_head else blueprint
+        self.parts = parts_of(spec, by_part)
+        # A head of the user's gets the outputs that it asks for.
+        self._output_parts = self.parts if usual_head else ActionParts(spec)
+        outputs = head.outputs - spec.action_size + self._output_parts.size
         self._past = settings.window - 1
         self.neighborhood, self.sees_last_action = blueprint.mean_field(), settings.last_action
         action_inputs = settings.last_action + (self.neighborhood is not None)
         self._held_actions = spec.action_size if action_inputs else 0
         self.input_parts = [
             Part.observations(spec, blueprint.observations_seen, own=True),
-            Part(spec.action_size * action_inputs),
+            Part(self.parts.size * action_inputs),
         ]
         self.input_size = sum(part.total for part in self.input_parts)
         self.normalizer = settings.standardizer(Part.observations(spec))
@@ -42,19 +49,17 @@ class NetworkPolicy(TeamPolicy):
         encoder = Encoder(self.input_parts, settings, stack)
         self.max_neighbors = settings.max_neighbors if settings.communication == "graph" else 0
         self.network: Any
-        if (own := make_own(encoder.size, head.outputs) if make_own else None) is not None:
+        if (own := make_own(encoder.size, outputs) if make_own else None) is not None:
             if settings.communication != "none":
                 raise InputError(
                     "algorithm.communication: a network of your own has no such layer."
                 )
             remembers = settings.memory != "none"
-            self.network = OwnNetwork(
-                own, "make_network", head.outputs, remembers, encoder.if_needed()
-            )
+            self.network = OwnNetwork(own, "make_network", outputs, remembers, encoder.if_needed())
         else:
             self.network = AgentNetwork(
                 encoder.size,
-                head.outputs,
+                outputs,
                 agents=spec.size,
                 hidden=settings.hidden,
                 nonlinearity=settings.activation,
@@ -102,7 +107,7 @@ class NetworkPolicy(TeamPolicy):
         parts = self.blueprint.observed(x)
         for actions in (observation.last_action, observation.mean_action):
             if actions is not None and actions.shape[-1]:
-                parts.append(actions.view(*obs.shape[:3], -1))
+                parts.append(self.parts.options(actions.view(*obs.shape[:3], -1)))
         return torch.cat(parts, -1) if len(parts) > 1 else x
 
     def unroll(
@@ -133,7 +138,7 @@ class NetworkPolicy(TeamPolicy):
             head,
             **self._links(batch),
         )
-        return output
+        return self._output_parts.scores(output) if head else output
 
     def log_prob(self, batch: Batch) -> Tensor:
         output = self.unroll(batch, frames=slice(-1), dead=False)
@@ -142,7 +147,9 @@ class NetworkPolicy(TeamPolicy):
     def from_trunk(self, trunk: Tensor, batch: Batch) -> Tensor:
         """The outputs, from what unroll() gives without its `head`."""
         output: Tensor = self.network.head(trunk)
-        return self.network.pointer(output, self.inputs(batch)) if self.network.pointer else output
+        if self.network.pointer:
+            output = self.network.pointer(output, self.inputs(batch))
+        return self._output_parts.scores(output)
 
     def next_actions(self, batch: Batch, generator: torch.Generator) -> Tensor:
         action = self._choose(self.unroll(batch, dead=False), batch.legal, self.sampled, generator)
@@ -158,7 +165,7 @@ class NetworkPolicy(TeamPolicy):
         output, hidden = self.network.step(
             x, memory.memory, observation.acting, observation.alive, **self._links(observation)
         )
-        return output, hidden
+        return self._output_parts.scores(output), hidden
 
     def _links(self, observation: TeamObservation) -> dict[str, Tensor | None]:
         return {"neighbors": observation.neighbors} if self.max_neighbors else {}

@@ -28,6 +28,9 @@ class PolicySettings(EncoderSettings):
     """Tell a shared network which agent it acts for."""
     last_action: bool = False
     """Give each agent its previous action."""
+    action_parts: bool = False
+    """Learn each part of an action that has several, such as a row of switches. Otherwise each
+    combination is an action of its own, or a choice beside a Box is learnt as continuous scores."""
     window: Annotated[Count, Field(le=256)] = 1
     """How many of its latest observations each agent sees."""
     communication: Annotated[str, choice_or_reference("none", "attention", "graph")] = "none"

@@ -14,8 +14,10 @@ from marl_rllib.networks.attention import AcrossAgents
 from marl_rllib.networks.layers import Linear, mlp
 from marl_rllib.networks.own import MakeNetwork
 from marl_rllib.policy.blueprints import TransformerBlueprint
-from marl_rllib.policy.heads import HEADS, Head
+from marl_rllib.policy.composite import make_head, usual_name
+from marl_rllib.policy.heads import Head
 from marl_rllib.policy.network import NetworkPolicy
+from marl_rllib.policy.parts import ActionParts, parts_of
 from marl_rllib.policy.team import Memory
 
 MOST_BLOCKS = 8
@@ -41,18 +43,21 @@ class Autoregressive(Head):
     It takes each agent's encoded observation [..., N, W], and after that a 1 if the agent acts.
     """
 
-    def __init__(self, spec: EnvSpec, choice: Head, width: int, heads: int, blocks: int) -> None:
+    def __init__(
+        self, spec: EnvSpec, choice: Head, parts: ActionParts, width: int, heads: int, blocks: int
+    ) -> None:
         """`choice` picks one agent's action from the decoder's outputs."""
         super().__init__(spec)
         self.outputs, self.choice, self._continuous = width, choice, spec.continuous
         choice.register_buffer("exploration", self.exploration, persistent=False)
+        self.parts, outputs = parts, choice.outputs - spec.action_size + parts.size
         self.embedding = nn.Sequential(
-            Linear(1 + spec.action_size, width), nn.GELU(), nn.LayerNorm(width)
+            Linear(1 + parts.size, width), nn.GELU(), nn.LayerNorm(width)
         )
         self.among_actions = nn.ModuleList(Attend(width, heads, False) for _ in range(blocks))
         self.from_agents = nn.ModuleList(Attend(width, heads) for _ in range(blocks))
         self.last = nn.Sequential(
-            Linear(width, width), nn.GELU(), nn.LayerNorm(width), Linear(width, choice.outputs)
+            Linear(width, width), nn.GELU(), nn.LayerNorm(width), Linear(width, outputs)
         )
 
     def decode(self, encoded: Tensor, action: Tensor) -> Tensor:
@@ -60,7 +65,8 @@ class Autoregressive(Head):
         count, device = encoded.shape[-2], encoded.device
         self.choice.exploration = self.exploration  # moving to a device unties the two
         if not self._continuous:
-            action = action.unsqueeze(-1) == torch.arange(self.choice.outputs, device=device)
+            one_hot = action.unsqueeze(-1) == torch.arange(self.choice.outputs, device=device)
+            action = self.parts.options(one_hot.float())
         acted = encoded[..., :-1, -1:]
         start = nn.functional.pad(torch.ones_like(encoded[..., :1, :1]), (0, action.shape[-1]))
         tokens = torch.cat([start, nn.functional.pad(action * acted, (1, 0))], -2)
@@ -70,8 +76,7 @@ class Autoregressive(Head):
         asking = encoded[..., :-1].contiguous()
         for among, across in zip(self.among_actions, self.from_agents, strict=True):
             x = across(asking, among(x, x, seen), seen)
-        output: Tensor = self.last(x)
-        return output
+        return self.parts.scores(self.last(x))
 
     def _in_turn(self, encoded: Tensor, legal: Tensor, pick: Callable[..., Tensor]) -> Tensor:
         axis = legal.ndim - 2
@@ -96,6 +101,18 @@ class Autoregressive(Head):
         raise InputError("In mat, an agent's probabilities depend on what those before it draw.")
 
 
+def _any_agent(spec: EnvSpec, by_part: bool) -> EnvSpec:
+    """The decoder has one head, which serves each agent in turn."""
+    if not (by_part and spec.has_parts):
+        return spec
+    if len({(it.dimensions, *it.options) for it in spec.action_codecs}) > 1:
+        raise InputError(
+            "algorithm.action_parts: mat needs the same parts in all its agents' actions. Put "
+            "unlike agents in teams of their own, or set it to false."
+        )
+    return spec.subset(spec.agents[:1])
+
+
 class TransformerPolicy(NetworkPolicy):
     """The usual network embeds each agent's inputs, and holds any memory."""
 
@@ -113,9 +130,12 @@ class TransformerPolicy(NetworkPolicy):
         sizes = settings.hidden[-1], settings.attention_heads
         if sizes[0] % sizes[1]:
             raise InputError("attention_heads should divide the last of hidden.")
-        if head is None or type(head) in HEADS.values():  # one that all agents share
-            head = HEADS[blueprint.head](spec)
-        super().__init__(blueprint, Autoregressive(spec, head, *sizes, blocks), make_own)
+        parts = ActionParts(spec)
+        if head is None or usual_name(head):
+            one = _any_agent(spec, settings.action_parts)
+            head = make_head(blueprint.head, one, True, settings.action_parts)
+            parts = parts_of(one, settings.action_parts)
+        super().__init__(blueprint, Autoregressive(spec, head, parts, *sizes, blocks), make_own)
         self.norm = nn.LayerNorm(sizes[0])
         self.blocks = nn.ModuleList(Attend(*sizes) for _ in range(blocks))
 

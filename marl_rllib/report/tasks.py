@@ -29,9 +29,10 @@ _OF_THE_TASK = (
 )
 # These say how a trial is named, watched, saved and placed, and not what it learns.
 _INCIDENTAL = (
-    *("format", "name", "seed", "tune", "checkpoint", "wandb", "env.metrics", "env.processes"),
-    *("env.reseed", "env.masks", "env.python", "env.timeout", "env.max_lost_fraction", "tuned"),
-    *("resources.gpus", "resources.restarts", "resources.memory_gib"),
+    *("format", "defaults_of", "name", "seed", "tune", "checkpoint", "wandb"),
+    *("env.metrics", "env.processes"),
+    *("env.reseed", "env.masks", "env.python", "env.timeout"),
+    *("env.max_lost_fraction", "resources.gpus", "resources.restarts", "resources.memory_gib"),
     *("resources.compile", "resources.cuda_graphs", "resources.processes"),
     *("evaluation.every", "evaluation.episodes", "evaluation.steps", "evaluation.max_share"),
 )

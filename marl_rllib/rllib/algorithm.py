@@ -1,5 +1,6 @@
 """The Algorithm: sample, learn, and now and then evaluate."""
 
+import json
 import os
 import threading
 import time
@@ -26,6 +27,7 @@ from marl_rllib.compiling.products import threads
 from marl_rllib.errors import InputError
 from marl_rllib.games.game import Episodes
 from marl_rllib.policy import store
+from marl_rllib.policy.weight_files import DESCRIPTION
 from marl_rllib.rllib.callbacks import UNSUPPORTED_HOOKS, Hooks
 from marl_rllib.rllib.checkpoint import capture, conditions, restore, without_stale
 from marl_rllib.rllib.config import MARLConfig
@@ -46,6 +48,7 @@ from marl_rllib.training.metrics import mirrors_results, return_metrics
 
 LONGEST_ITERATION_STEPS = 10_000
 _TRAINING = "training"  # the folder of our own checkpoint, inside RLlib's
+_POLICY = "policy"
 _ACTING = ("forward_inference", "_forward_inference", "_forward")
 
 
@@ -60,6 +63,7 @@ class MARLAlgorithm(Trainer):
 
     @as_we_need_them()
     def setup(self, config: MARLConfig) -> None:
+        self._was_planned = config.prepared_plan is not None  # by a run, or from a checkpoint
         self.plan = config.prepared_plan or config.make_plan()
         for warning in self.plan.warnings:
             warnings.warn(warning, stacklevel=1)
@@ -247,7 +251,7 @@ class MARLAlgorithm(Trainer):
                 checkpoint = capture(self, replay=True)
                 checkpoint.facts["conditions"] = conditions(self.plan)
                 checkpoint.write(Path(folder, _TRAINING))
-                self.save_policy(Path(folder, "policy"))
+                self.save_policy(Path(folder, _POLICY))
                 fs.copy_files(folder, str(path or saved), destination_filesystem=filesystem)
         return saved
 
@@ -257,6 +261,7 @@ class MARLAlgorithm(Trainer):
             filesystem, path = fs.FileSystem.from_uri(
                 path if is_uri(path) else Path(path).absolute()
             )
+        self._take_choices_of(filesystem, f"{path}/{_POLICY}/{DESCRIPTION}")
         super().restore_from_path(path, filesystem=filesystem, **kwargs)
         # An optimiser's state brings its rate along, which under PBT is another trial's.
         self.learners.each(partial(JointLearner.follow_schedules, env_steps=self.env_steps))
@@ -268,6 +273,20 @@ class MARLAlgorithm(Trainer):
                     restore(self, without_stale(Checkpoint.read(Path(folder)), self.plan))
                 except Damaged as fault:
                     raise InputError(f"{ours.path} is damaged: {fault}.") from None
+
+    def _take_choices_of(self, filesystem: fs.FileSystem, description: str) -> None:
+        """Saved weights mean nothing in the networks that other defaults would give."""
+        if self._was_planned or filesystem.get_file_info(description).type != fs.FileType.File:
+            return
+        with filesystem.open_input_stream(description) as stream:
+            plan = self.config.plan_to_restore(self.plan, json.loads(stream.read()))
+        if any(plan.teams[it].settings != self.plan.teams[it].settings for it in plan.learning):
+            config = self.config.copy(copy_frozen=False)
+            config.prepared_plan = plan
+            self.cleanup()
+            self.forget_workers()
+            self.setup(config)
+            self._was_planned = False
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return {**super().get_state(*args, **kwargs), "progress": (self.env_steps, self.episodes)}

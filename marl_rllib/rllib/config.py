@@ -3,7 +3,7 @@
 import copy
 import inspect
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -25,6 +25,7 @@ from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.suites.importing import ready_for_jax
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.migrations.pickles import upgrade_config
+from marl_rllib.planning.findings import Findings
 from marl_rllib.planning.plan import Plan
 from marl_rllib.planning.planner import make_plan
 from marl_rllib.planning.settings import EvaluationSettings, TrialSettings
@@ -326,10 +327,23 @@ class MARLConfig(AlgorithmConfig):
 
     def make_plan(self) -> Plan:
         seed = secrets.randbits(31) if self.seed is None else self.seed
-        section = {"name": self.algorithm, **self.settings().dump_of(self._given())}
-        return self._plan(self.trial(), section, seed)
+        return self._plan(self.trial(), self._section(), seed)
 
-    def _plan(self, trial: TrialSettings, section: Mapping[str, Any], seed: int) -> Plan:
+    def plan_to_restore(self, plan: Plan, saved: Mapping[str, Any]) -> Plan:
+        """`plan`, but what this config leaves open is as in a checkpoint's policy.json."""
+        trial = plain_data.as_chosen_before(self.trial(), self._section(), plan, saved)
+        return self._plan(trial, self._section(), plan.seed, [plan.findings])
+
+    def _section(self) -> dict[str, Any]:
+        return {"name": self.algorithm, **self.settings().dump_of(self._given())}
+
+    def _plan(
+        self,
+        trial: TrialSettings,
+        section: Mapping[str, Any],
+        seed: int,
+        known: Sequence[Findings] = (),
+    ) -> Plan:
         own_code = (
             self.callbacks_class is not RLlibCallback
             or any(hook for name, hook in vars(self).items() if name.startswith("callbacks_on_"))
@@ -338,7 +352,7 @@ class MARLConfig(AlgorithmConfig):
         )
         gpu_here = self.num_gpus_per_learner and not (self.num_env_runners or self.num_learners)
         with ready_for_jax(gpu=True) if gpu_here else nullcontext():
-            return make_plan(trial, section, seed, own_code)
+            return make_plan(trial, section, seed, own_code, known=known)
 
     def get_default_learner_class(self) -> type[JointLearner]:
         return JointLearner

@@ -43,6 +43,7 @@ def choices_of(plan: Plan) -> dict[str, Any]:
             "every": plan.evaluate_every,
             "episodes": None if plan.evaluation_steps else plan.evaluation_episodes,
             "max_share": plan.evaluation_share,
+            "sample": plan.evaluation_samples,
         },
     }
 
@@ -61,16 +62,37 @@ def require_readable(version: int) -> None:
         raise InputError(f"The checkpoint has format {version}. Upgrade marl-rllib to open it.")
 
 
+def _of_the_teams(choices: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: choices[key] for key in ("env", "steps", "teams", "defaults_of") if key in choices}
+
+
 def with_choices(trial: TrialSettings, choices: Mapping[str, Any]) -> TrialSettings:
-    given = {key: choices[key] for key in ("env", "steps", "teams", "rollout")}
+    given = _of_the_teams(choices) | {"rollout": choices["rollout"]}
     given |= {key: dict(getattr(trial, key)) | choices[key] for key in ("resources", "evaluation")}
     return TrialSettings.parse(given)
+
+
+def as_chosen_before(
+    trial: TrialSettings, section: Mapping[str, Any], plan: Plan, saved: Mapping[str, Any]
+) -> TrialSettings:
+    """`trial`, with the values that rules chose when the policy.json `saved` was written."""
+    teams = dict(trial.teams)
+    for name in plan.learning:
+        team, stored = plan.teams[name], saved["teams"].get(name, {}).get("algorithm", {})
+        own = team.given.algorithm or {}
+        stated = {**section, **own} if team.algorithm == section["name"] else own
+        keys = team.method_class.Settings.all_rules().keys() & stored.keys()
+        chosen = {key: stored[key] for key in keys if stated.get(key) is None}
+        teams[name] = team.given.model_copy(update={"algorithm": own | chosen})
+    # Version 0.1 lacked two settings, but a config that restores is not of that version.
+    old = {"defaults_of": "0.2"} if saved["format"] == 1 else {}
+    return trial.model_copy(update={"teams": teams, "env": plan.env, **old})
 
 
 def plan_for_a_module(choices: Mapping[str, Any]) -> Plan:
     """For an RLModule that is restored alone, and so has no use for the choices about sampling."""
     require_readable(choices["format"])
-    trial = TrialSettings.parse({key: choices[key] for key in ("env", "steps", "teams")})
+    trial = TrialSettings.parse(_of_the_teams(choices))
     return make_plan(trial, choices["algorithm"], choices["seed"])
 
 

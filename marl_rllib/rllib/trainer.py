@@ -35,6 +35,11 @@ class Trainer(AlgorithmBase):
     def learners(self) -> Workers[JointLearner]:
         return Workers(local_learner(self.learner_group), actors(self.learner_group), False)
 
+    def forget_workers(self) -> None:
+        """Before it is set up again."""
+        for name in ("samplers", "learners"):
+            vars(self).pop(name, None)
+
     def on_learner(self, call: Callable[[JointLearner], Result]) -> Result:
         """On the first, whose weights are every learner's."""
         return self.learners.first(call)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -14,7 +14,8 @@ from marl_rllib.algorithms.settings import (
 )
 from marl_rllib.data import replicas
 from marl_rllib.data.batch import Batch, join
-from marl_rllib.data.replay import Replay
+from marl_rllib.data.priorities import Priorities
+from marl_rllib.data.replay import DrawAgents, Replay
 from marl_rllib.planning.plan import Plan
 from marl_rllib.planning.stored_types import narrowed
 from marl_rllib.runs.pieces import Piece, Shard
@@ -64,7 +65,7 @@ class ReplayBuffer(Buffer):
     ) -> None:
         super().__init__(settings, plan, team, generator)
         self._settings = settings
-        assert settings.warmup_steps is not None  # by for_run()
+        assert settings.warmup_steps is not None  # by chosen_for()
         self._warmup = settings.warmup_steps
         # Another team's recurrent policy needs whole rows too, to say what it would do next.
         watched = (plan.teams[other].blueprint for other in plan.watched_by(team))
@@ -111,18 +112,69 @@ class ReplayBuffer(Buffer):
     def batches(self, fresh: Batch, span: range) -> Iterator[Batch]:
         fresh = fresh.with_team_reward() if self._samples_agents else fresh
         self.replay = replay = self.replay or self._allocate(fresh)
-        replay.add(fresh)
+        self._add(replay, fresh)
         agents = self._draw_agents if self._samples_agents else None
         size = math.ceil(self.needs.batch_steps / replicas.count)
         due = self._due(span.stop) - self._due(max(span.start, self._refilled_at))
-        draw = replay.sample_rows if self._whole_rows else replay.sample_steps
         rows = math.ceil(size / self._plan.row_steps) if self._whole_rows else size
         # Small minibatches are drawn several at a time, which takes the operations of one.
         values = size * self._agents * max(fresh.obs.shape[-1], 1)
         most = 1 if agents else max(DRAWN_VALUES // values, 1)
         for first in range(0, due, most):
-            count = min(most, due - first)
-            yield from draw(rows * count, agents).split(count)
+            yield from self._minibatches(replay, min(most, due - first), rows, agents, span.stop)
+
+    def _add(self, replay: Replay, fresh: Batch) -> None:
+        replay.add(fresh)
+
+    def _minibatches(
+        self, replay: Replay, count: int, rows: int, agents: DrawAgents | None, env_steps: int
+    ) -> Iterator[Batch]:
+        draw = replay.sample_rows if self._whole_rows else replay.sample_steps
+        return draw(rows * count, agents).split(count)
+
+
+class PrioritizedBuffer(ReplayBuffer):
+    """Steps get their priorities as they arrive, and anew once they have been learnt from."""
+
+    def __init__(self, *args: Any, priorities_of: Callable[[Batch], Tensor]) -> None:
+        super().__init__(*args)
+        self._priorities_of = priorities_of
+        self._priorities: Priorities | None = None
+        self._saved: tuple[int, Tensor] | None = None  # with the rows that replay had been given
+
+    def get_state(self) -> dict[str, Any]:
+        if self.replay and self._priorities:
+            self._saved = self.replay.added, self._priorities.table.clone()
+        return {**super().get_state(), "priorities": self._saved}
+
+    def set_state(self, state: dict[str, Any], env_steps: int) -> None:
+        super().set_state(state, env_steps)
+        self._priorities, self._saved = None, state.get("priorities")
+
+    def _rated(self, batch: Batch) -> Tensor:
+        return torch.where(batch.valid, self._priorities_of(batch), 0) ** self._settings.priority
+
+    def _add(self, replay: Replay, fresh: Batch) -> None:
+        if self._priorities is None:
+            table = replay.valid.float()  # for rows that came back without their priorities
+            if self._saved and (self._saved[0], len(self._saved[1])) == (replay.added, replay.size):
+                table = self._saved[1].to(table.device, copy=True)
+            self._priorities = Priorities(table, self._generator)
+        replay.add(fresh)
+        slots = replay.newest(fresh.rows)
+        self._priorities.write(slots, None, self._rated(fresh)[-len(slots) :])
+
+    def _minibatches(
+        self, replay: Replay, count: int, rows: int, agents: DrawAgents | None, env_steps: int
+    ) -> Iterator[Batch]:
+        assert self._priorities
+        slots, time, _ = draw = self._priorities.draw(rows * count, replay.valid, self._whole_rows)
+        batch = (
+            replay.rows_at(slots, agents) if time is None else replay.steps_at(slots, time, agents)
+        )
+        weights = draw.weights(self._settings.priority_correction.at(env_steps, self._plan.steps))
+        yield from batch.weighted(weights.unsqueeze(1)).split(count)
+        self._priorities.write(slots, time, self._rated(batch))
 
 
 class FreshBuffer(Buffer):
@@ -163,6 +215,15 @@ class FreshBuffer(Buffer):
         return fresh.with_team_reward().take_agents(rows, agents)
 
 
-def make_buffer(settings: Any, plan: Plan, team: str, generator: torch.Generator) -> Buffer:
-    kind = FreshBuffer if settings.buffer_needs().on_policy else ReplayBuffer
+def make_buffer(
+    settings: Any,
+    plan: Plan,
+    team: str,
+    generator: torch.Generator,
+    priorities_of: Callable[[Batch], Tensor],
+) -> Buffer:
+    needs = settings.buffer_needs()
+    if needs.prioritized:
+        return PrioritizedBuffer(settings, plan, team, generator, priorities_of=priorities_of)
+    kind = FreshBuffer if needs.on_policy else ReplayBuffer
     return kind(settings, plan, team, generator)

@@ -71,7 +71,7 @@ class Updater:
         drawing = generator(device, plan.seed, "replay", *own)
         # Another team's method, when asked for its next actions, draws from its own generator.
         self.generators = [method.generator, drawing]
-        self.buffer = make_buffer(self._settings, plan, team, drawing)
+        self.buffer = make_buffer(self._settings, plan, team, drawing, self._priorities)
         self.phases = list(method.named_phases.values())
         self.optimizers = {
             phase.name: make_optimizer(phase, self._settings, self.capturable)
@@ -114,6 +114,10 @@ class Updater:
     def _prepared(self, batch: Batch) -> Batch:
         with torch.no_grad(), only_agents(self.method, batch.agents), along_rows(batch.played):
             return self.method.prepare(batch)
+
+    def _priorities(self, batch: Batch) -> Tensor:
+        with torch.no_grad(), only_agents(self.method, batch.agents), along_rows(batch.played):
+            return self.method.priorities(self.method.prepare(batch))
 
     def minibatches(self, batch: Batch) -> Iterator[Batch]:
         for minibatch in self.buffer.minibatches(batch):

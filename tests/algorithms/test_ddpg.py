@@ -75,6 +75,7 @@ CASES = [
     ("maddpg", PAPER),
     ("maddpg", {"sample_targets": False}),
     ("maddpg", {"critic_share_weights": False}),
+    ("maddpg", {"teammates": "replayed"}),
     ("matd3", {"target_noise": 0.8}),
 ]
 
@@ -106,21 +107,22 @@ def test_critic_loss(algorithm, settings, continuous, monkeypatch):
 @pytest.mark.parametrize("continuous", [False, True])
 @pytest.mark.parametrize(("algorithm", "settings"), CASES, ids=str)
 def test_actor_loss_and_its_gradient(algorithm, settings, continuous, monkeypatch):
-    """Only the agent's own action is redrawn, so only it carries gradient."""
+    """An agent's loss moves its own action, unless the team has one value, which moves all."""
     options = {"logit_penalty": 0.1, "gumbel_temperature": 2, **settings}
     method, _, red, blue = two_teams(algorithm, continuous, **options)
     fix_noise(monkeypatch)
-    terms = []
+    terms, current = [], getattr(method.settings, "teammates", "") == "current"
     for b, t, n in red.acted.nonzero().tolist():
         output, legal = outputs(method, method.policy.network, red, b, t), red.legal[b, t]
         if continuous:
-            action = action_of(method, output, legal)[n]
+            drawn = action_of(method, output, legal)
         else:
-            scores = (output - (-NOISE.log()).log()).masked_fill(~legal, -torch.inf)[n]
-            soft = (scores / 2).softmax(0)
-            action = torch.eye(4)[scores.argmax()] + soft - soft.detach()
-        actions = taken(red, b, t)
-        actions[n] = action
+            scores = (output - (-NOISE.log()).log()).masked_fill(~legal, -1e30)
+            soft = (scores / 2).softmax(1)
+            drawn = torch.eye(4)[scores.argmax(1)] + soft - soft.detach()
+        drawn = drawn * red.acting[b, t, :, None]
+        mates = (drawn if method.columns == 1 else drawn.detach()) if current else taken(red, b, t)
+        actions = torch.cat([mates[:n], drawn[n : n + 1], mates[n + 1 :]])
         value = q(
             method, method.critics[0], n, red.obs[b, t], blue.obs[b, t], actions, taken(blue, b, t)
         )

@@ -10,7 +10,7 @@ from marl_rllib import load_policy
 from marl_rllib.data.batch import FRAME_FIELDS, STEP_FIELDS
 from marl_rllib.deploy.deployed import Policy
 from marl_rllib.trees import map_tensors
-from tests.support.envs import Cue, Skirmish
+from tests.support.envs import Skirmish, Vault
 from tests.support.making import (
     VARIANTS,
     config,
@@ -37,9 +37,10 @@ def skirmish(algorithm, continuous, seed=0, **settings):
 
 
 def test_learns_a_toy_task_with_its_defaults(build, algorithm, continuous):
-    toy = config(algorithm, Cue, {"continuous": continuous}, steps="100k").evaluation(every="100k")
-    # The best return is 5. Random play earns 1.7, or -0.8 with continuous actions.
-    assert finish(build(toy))["evaluation/return/mean"] > (4.4 if continuous else 4.95)
+    toy = config(algorithm, Vault, {"continuous": continuous}, steps="12k")
+    found = finish(build(toy.evaluation(every="12k", episodes=200)))["evaluation/return/mean"]
+    # The best return is 4.8. Random play earns 0.5, or 1 with continuous actions.
+    assert found > (4.2 if continuous else 4.75)
 
 
 @pytest.mark.slow

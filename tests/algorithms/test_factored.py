@@ -52,7 +52,8 @@ def duplex(mixer, q, actions, batch, b, t):
         scaled = [abs(weight[n]) * each + bias[n] for each in q[n]]
         value = scaled[best(scaled, batch.legal[b, t, n])]
         lam = sum(abs(key[head]) * gates[head, n] for head in range(4))
-        total += float(value + lam * (scaled[actions[n]] - value))
+        margin = 1.0 if mixer._optimistic and scaled[actions[n]] < value else 0.0
+        total += float(value + lam * (scaled[actions[n]] - value - margin))
     return total
 
 
@@ -61,7 +62,7 @@ def greedy_actions(q, batch, b, t):
     return [best(q[b][t][n], legal[n]) if legal[n].any() else 0 for n in range(3)]
 
 
-@pytest.mark.parametrize("settings", CASES, ids=str)
+@pytest.mark.parametrize("settings", [*CASES, {"optimistic": False}], ids=str)
 @torch.no_grad()
 def test_qplex_loss(settings):
     method, batch = prepared("qplex", settings)
@@ -77,8 +78,11 @@ def test_qplex_loss(settings):
     assert method.loss(batch).mean() == mean_error(method.settings, batch, value, next_value)
 
 
-def test_qplexs_best_joint_action_is_the_greedy_one_and_its_advantages_carry_no_gradient():
-    method = rig("qplex").method
+@pytest.mark.parametrize("optimistic", [False, True])
+def test_qplexs_best_joint_action_is_the_greedy_one_and_its_advantages_carry_no_gradient(
+    optimistic,
+):
+    method = rig("qplex", optimistic=optimistic).method
     shake(method.mixer, 0.5)
     generator, legal = torch.Generator().manual_seed(0), torch.ones(50, 64, 3, 4, dtype=torch.bool)
     q = torch.randn(50, 1, 3, 4, generator=generator).requires_grad_()
@@ -88,7 +92,8 @@ def test_qplexs_best_joint_action_is_the_greedy_one_and_its_advantages_carry_no_
     table = method.mix(method.mixer, *given)[..., 0]
     assert joint[0, table.argmax(1)].equal(q[:, 0].argmax(-1))
     (gradient,) = torch.autograd.grad(table[:, 0].sum(), q)  # of the joint action (0, 0, 0)
-    torch.testing.assert_close(gradient[..., 0], method.mixer.of_state(state)[..., :3].abs())
+    share = gradient[..., 0] / method.mixer.of_state(state)[..., :3].abs()
+    assert (share > 0).all() and share.max() < 1.001 and (share.min() < 0.999) == optimistic
     assert not gradient[..., 1:].any()
 
 
@@ -125,7 +130,7 @@ def test_wqmix_loss(settings):
     assert method.loss(batch).mean() == pytest.approx(sum(errors) / len(errors), rel=1e-4)
 
 
-def learnt_table(algorithm, payoff, seed, until=lambda table: False, **settings):
+def learnt_table(algorithm, payoff, seed, **settings):
     """With uniform exploration throughout."""
     settings = {"epsilon": 1, "td_lambda": 0, "steps_per_update": 8, **settings}
     trial = {"steps": settings.pop("steps", 4_000), "resources": {"envs": 256}}
@@ -134,23 +139,17 @@ def learnt_table(algorithm, payoff, seed, until=lambda table: False, **settings)
     seen = dict.fromkeys(made.plan.spec.agents, torch.ones(1).numpy())
     for start in range(0, made.plan.steps, 256):
         made.learn(made.collector.collect().batches, range(start, start + 256))
-        if until(table := torch.from_numpy(joint_q_table(made.method, seen, [1]))):
-            break
-    return table
+    return torch.from_numpy(joint_q_table(made.method, seen, [1]))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 1, 2])
 def test_qplex_fits_the_hard_game_whose_best_vdn_and_qmix_miss(seed):
-    """With the settings of QPLEX's authors. The wait for both agents to switch at once varies."""
-
-    def fits(table):
-        return table.argmax() == 0 and (table - torch.tensor(HARD)).abs().max() < 2.5
-
-    settings = {"optimizer": "rmsprop", "lr": 5e-4, "lr_final_fraction": 1, "batch_steps": 32}
-    settings |= {"normalize_rewards": False, "normalize_observations": False, "hidden": [64]}
-    wide = {"advantage_heads": 10, "hypernet_hidden": [64, 64]}
-    assert fits(learnt_table("qplex", HARD, seed, fits, steps=200_000, **settings, **wide))
+    """At its defaults, with falling exploration and with uniform."""
+    for exploration in ({}, {"epsilon": 1}):
+        settings = {"epsilon": {}, "steps_per_update": None, "hidden": [128, 128], **exploration}
+        table = learnt_table("qplex", HARD, seed, steps=10_000, **settings)
+        assert table.argmax() == 0 and (table - torch.tensor(HARD)).abs().max() < 2.5
     qmix, vdn = (learnt_table(name, HARD, seed, lr=2e-2) for name in ("qmix", "vdn"))
     assert qmix.argmax() != 0 and vdn[0, 0] == pytest.approx(-7.56, abs=1.2)
 

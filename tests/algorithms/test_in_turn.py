@@ -142,7 +142,7 @@ def test_mat_losses(continuous):
     old, fixed = torch.tensor([assessed(*key)[0] for key in acted]), method.prepare(batch)
     shake(method, 0.05)
     log_prob, entropy = torch.tensor([assessed(*key) for key in acted]).T
-    ratio, bonus = (log_prob - old).exp(), 0.005 if continuous else 0.05
+    ratio, bonus = (log_prob - old).exp(), settings.entropy_bonus
     held = ratio.clamp(1 - settings.clip, 1 + settings.clip)
     gain = torch.minimum(ratio * advantages, held * advantages) + bonus * entropy
     errors = [(value(*key) - method.value_scaler(g)) ** 2 for key, g in returns.items()]

@@ -58,7 +58,7 @@ def test_values_that_leave_the_range_are_told_once(algorithm):
         made.updater().metrics()
     with torch.no_grad():
         for parameter in next(iter(made.method.phases())).parameters:
-            parameter.abs_().add_(100 if algorithm == "pqn" else 3)
+            parameter.abs_().add_(3 if algorithm == "qmix" else 100)
     made.train()
     with pytest.warns(UserWarning, match="values of team 'team' have diverged: they average"):
         made.updater().metrics()

@@ -14,6 +14,7 @@ from tests.algorithms.test_ddpg import following, noise_for, outputs, taken, two
 from tests.support.making import fix_noise, losses, rig
 
 CASES = [("isac", {}), ("masac", {}), ("masac", {"reward": "own", "share_weights": False})]
+CASES += [("masac", {"teammates": "replayed"})]
 CASES += [("masac", {"most_asked": 3})]  # which is fewer than the actions
 
 
@@ -31,6 +32,17 @@ def policy_at(method, batch, b, t):
             policy = Categorical(logits=output[n].masked_fill(~legal, -1e30))
             found.append((torch.zeros(4), policy.probs, policy.entropy()))
     return found
+
+
+@torch.no_grad()
+def drawn(method, batch, b, t):
+    """The team's actions, from its present policy."""
+    actions = torch.stack([each[0] for each in policy_at(method, batch, b, t)])
+    if not method.spec.continuous:
+        logits = outputs(method, method.policy.network, batch, b, t)
+        scores = logits - (-noise_for(logits).log()).log()
+        actions = torch.eye(4)[scores.masked_fill(~batch.legal[b, t], -1e30).argmax(-1)]
+    return actions * batch.acting[b, t, :, None]
 
 
 def q(method, critic, n, red, blue, b, t, ours, theirs, own, present=True):
@@ -72,13 +84,7 @@ def test_critic_loss(algorithm, settings, continuous, monkeypatch):
     for b, t, n in counted.nonzero().tolist():
         target, alive = red.reward[b, t, n] if own else red.reward[b, t].mean(), red.alive[b, t + 1]
         if not red.terminated[b, t] and (alive[n] or not own):
-            policies = policy_at(method, red, b, t + 1)
-            ours = torch.stack([each[0] for each in policies])
-            if not continuous:
-                logits = outputs(method, method.policy.network, red, b, t + 1)
-                scores = logits - (-noise_for(logits).log()).log()
-                ours = torch.eye(4)[scores.masked_fill(~red.legal[b, t + 1], -1e30).argmax(-1)]
-            ours = ours * red.acting[b, t + 1, :, None]
+            policies, ours = policy_at(method, red, b, t + 1), drawn(method, red, b, t + 1)
             theirs = following(opponent, opponent.target["actor"], blue, b, t + 1)
             action, weights, entropy = policies[n]
             given = n, red, blue, b, t + 1, ours, theirs, action * alive[n], alive[n]
@@ -103,7 +109,9 @@ def test_actor_and_temperature_losses(algorithm, settings, continuous, monkeypat
     terms = []
     for b, t, n in red.acted.nonzero().tolist():
         action, weights, entropy = policy_at(method, red, b, t)[n]
-        given = n, red, blue, b, t, taken(red, b, t), taken(blue, b, t), action
+        current = getattr(method.settings, "teammates", "") == "current"
+        mates = drawn(method, red, b, t) if current else taken(red, b, t)
+        given = n, red, blue, b, t, mates, taken(blue, b, t), action
         lower = torch.minimum(*(q(method, critic, *given) for critic in method.critics))
         alpha, count = alpha_of(method, n), int(red.legal[b, t, n].sum())
         wanted = -count if continuous else 0.3 * math.log(count)

@@ -12,7 +12,6 @@ env:
   wrappers: [{w.py:Noisy: {scale: 1, bias: 2}}, flatten_v0]
   kwargs: {table: {0: 5}, sizes: [[1, 2], [3]]}
 algorithm: {name: iql, hidden: [8, 8]}
-tuned: false
 stages:
   - {step: 10, env: {kwargs: {N: 4, password: hush0}}}
   - {step: 90, env: {kwargs: {N: 5}}}

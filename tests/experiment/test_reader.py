@@ -59,7 +59,7 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(tmp_path, text):
         (CLEAN + "steps: 5\n", "line 7: the key 'steps' is repeated"),
         (CLEAN.replace("  lr", "\tlr"), "line 4: indent with spaces"),
         (CLEAN + "name: !!python/name:os.getcwd\n", "line 7: could not determine a constructor"),
-        (CLEAN + "format: 3\n", "reads formats up to 2"),
+        (CLEAN + "format: 4\n", "reads formats up to 3"),
         (CLEAN + "seed: [1, 1]\n", "lists a seed twice"),
         (CLEAN + "#" * 300_000, "larger than 256 KiB"),
         (

@@ -80,7 +80,8 @@ def test_a_run_keeps_its_settings(here, name):
     file = here / f"{name}-run" / "config.yaml"
     stored = yaml.safe_load(file.read_text())
     found = yaml.safe_load(read_experiment(file).to_yaml().replace(f"{here}/", ""))
-    assert (stored.pop("format"), stored.pop("defaults"), found["format"]) == (1, 2, 2)
+    assert (stored.pop("format"), stored.pop("defaults"), found["format"]) == (1, 2, 3)
+    assert stored.pop("tuned")  # its values are all written out
     assert_holds(found, stored)
     assert found["resources"]["processes"] == 0
 
@@ -109,7 +110,11 @@ def test_a_run_goes_on_with_its_teams_and_settings(marl_on_shared_ray, here, nam
             assert after[-1][updates] == (after[-1]["env_steps"] - 40) // 10
     (stored,) = (RELEASE / run.name).glob("trials/*/policy/policy.json")
     found = json.loads((here / stored.relative_to(RELEASE)).read_text())
-    assert_holds(found["teams"], json.loads(stored.read_text())["teams"])
+    teams = json.loads(stored.read_text())["teams"]
+    for section in (team["algorithm"] for team in teams.values()):
+        if section.get("entropy_bonus", 0) is None:  # which stood for this
+            section["entropy_bonus"] = 0.05
+    assert_holds(found["teams"], teams)
 
 
 @pytest.mark.parametrize("name", [SAMPLED, "turns", "sweep"])

@@ -6,7 +6,6 @@ import yaml
 
 from marl_rllib.envs.loading.make import make_env
 from marl_rllib.errors import InputError
-from marl_rllib.experiment.reader import read_experiment
 from marl_rllib.experiment.resolution import resolve
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.experiment.stages import check_stages
@@ -77,7 +76,8 @@ def test_an_unstated_setting_is_the_sources_and_another_is_refused(
 
 
 def test_the_sources_setting_beats_another_algorithms_default(tmp_path):
-    experiment, plan = planned("pqn", init_from=source(tmp_path, "iql"))
+    folder = source(tmp_path, {"name": "iql", "layer_norm": False})
+    experiment, plan = planned("pqn", init_from=folder)
     assert experiment.algorithm["layer_norm"] is False
     assert_computes_as(tmp_path, experiment, plan)
 
@@ -99,18 +99,16 @@ def test_each_team_inherits_from_its_own_source(tmp_path):
     folder = source(tmp_path, "ippo", SIDES, teams=teams)
     experiment, plan = planned("ippo", SIDES, init_from=folder, teams={"red": {}, "blue": {}})
     found = [(team.settings.activation, team.settings.hidden) for team in plan.teams.values()]
-    assert found == [("tanh", (64, 64)), ("relu", (5,))]
+    assert found == [("tanh", (128, 128)), ("relu", (5,))]
     assert_computes_as(tmp_path, *resolve(experiment))
 
 
-def test_the_sources_settings_beat_the_suites_tuned_ones(tmp_path):
-    env = "batched/lbf-8x8-2p-2f-coop"
-    folder = source(tmp_path, {"name": "mappo", "hidden": [5], "activation": "elu"}, env)
-    given = [("env", env), ("algorithm", "mappo")]
-    tuned = read_experiment(None, given).algorithm
-    experiment, plan = resolve(read_experiment(None, [*given, ("init_from", folder)]))
-    assert tuned["hidden"] != experiment.algorithm["hidden"] == [5]
-    assert experiment.evaluation.sample and initial_weights(experiment, plan)
+def test_the_sources_settings_beat_the_ones_that_we_would_choose(tmp_path):
+    env = "batched/simple_spread"
+    folder = source(tmp_path, {"name": "mappo", "encoder": "mlp"}, env)
+    assert planned("mappo", env)[0].algorithm["encoder"] == "attention"
+    experiment, plan = planned("mappo", env, init_from=folder)
+    assert experiment.algorithm["encoder"] == "mlp" and initial_weights(experiment, plan)
 
 
 def test_a_head_that_squashes_does_not_take_the_weights_of_one_that_does_not(tmp_path):

@@ -126,7 +126,7 @@ def test_a_change_of_settings_keeps_replay_and_takes_effect(build, tmp_path):
         ({"stages": [{"step": 5, "algorithm": {"lrr": 1}}]}, "stages.0: algorithm: unknown key"),
         ({"stages": [{"step": 5, "algorithm": {"activation": "tanh"}}]}, "network cannot change"),
         ({"stages": [{"step": 5, "algorithm": {"name": "vdn"}}]}, "name cannot change"),
-        ({"algorithm": {"name": "qmix"}}, "train with encoder: attention"),
+        ({"algorithm": {"name": "qmix", "encoder": "mlp"}}, "train with encoder: attention"),
         ({"env": market()}, "stages.1: env.kwargs: unknown argument 'N'"),
     ],
 )

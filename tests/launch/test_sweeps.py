@@ -7,7 +7,9 @@ import pytest
 from rich.console import Console
 
 from marl_rllib import InputError
+from marl_rllib.cli.trials import check_experiment
 from marl_rllib.experiment.reader import parse_change, read_experiment, read_stored
+from marl_rllib.experiment.resolution import resolve
 from marl_rllib.launch import searchers, sweeps
 from marl_rllib.tracking.progress import TrainingProgress
 from tests.support.tuning import created, experiment_of
@@ -104,18 +106,34 @@ def test_settings_rank_by_their_mean_over_seeds_and_not_by_the_luckiest(tmp_path
     assert run.trial().params == run.trial(5).params == {"algorithm.lr": best}
 
 
-@pytest.mark.parametrize(
-    ("space", "memory"), [({"algorithm": ["ippo", "iql"]}, "none"), ({"steps": [8, 9]}, "gru")]
-)
-def test_the_best_file_has_the_tuned_settings_only_if_the_winner_had(tmp_path, space, memory):
-    task = {"env": "batched/lbf-8x8-2p-2f", "algorithm": "ippo", "evaluation": {"sample": False}}
-    experiment = experiment_of(tmp_path, **task, tune={"space": space})
+@pytest.mark.parametrize("algorithm", ["qmix", "mappo", "maddpg", "auto"])
+def test_an_automatic_sweep_starts_from_the_defaults(tmp_path, algorithm):
+    task = {"env": "batched/simple_spread", "algorithm": algorithm, "steps": 100_000}
+    defaults = resolve(experiment_of(tmp_path, **task))[0]
+    checked = check_experiment(experiment_of(tmp_path, **task, tune="auto"), None, True)
+    experiment = checked.experiment
+    assert {"algorithm.lr", "algorithm.gamma"} < experiment.tune.space.keys()
     with created(experiment, tmp_path / "run") as run:
-        searchers.Proposals(experiment, run).params(run.trials[0])
+        proposals = searchers.Proposals(read_stored(run.path / "config.yaml"), run)
+        first = proposals.params(run.trials[0])
         ended(run.trials[0], 1)
-        sweeps.conclude(experiment, run)
-    winner = read_experiment(run.path / "best.yaml")
-    assert (winner.settings().memory, winner.evaluation.sample) == (memory, False)
+        second = proposals.params(run.trials[1])
+    assert resolve(sweeps.of_setting(experiment, first))[0].algorithm == defaults.algorithm
+    assert second["algorithm.lr"] != first["algorithm.lr"]
+
+
+def test_an_automatic_sweep_leaves_alone_what_was_given(tmp_path):
+    tune = {"auto": True, "samples": 3, "space": {"algorithm.tau": {"choice": [0.5, 1]}}}
+    given = experiment_of(tmp_path, **BASE | {"algorithm": {"name": "qmix", "lr": 0.01}}, tune=tune)
+    found = check_experiment(given, None, True).experiment.tune
+    assert "algorithm.lr" not in found.space and found.settings == 3
+    assert found.space["algorithm.tau"].choice == [0.5, 1]
+
+
+def test_a_first_setting_outside_the_space_is_refused(tmp_path):
+    tune = {"space": {"algorithm.lr": {"uniform": [0.1, 0.2]}}, "first": {"algorithm.lr": 0.5}}
+    with pytest.raises(InputError, match=r"tune: first\.algorithm\.lr: should be a value"):
+        experiment_of(tmp_path, **BASE, tune=tune)
 
 
 def test_optuna_learns_from_the_means_of_finished_settings(tmp_path):

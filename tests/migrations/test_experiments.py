@@ -1,4 +1,6 @@
-"""Experiment files of format 1 open, and a run that stored one keeps what it had."""
+"""Experiment files of earlier formats open, and a run that stored one keeps what it had."""
+
+import json
 
 import pytest
 import yaml
@@ -11,6 +13,7 @@ from tests.support.paths import SAMPLES
 
 SWEEP = SAMPLES / "release-0.2/sweep-run/config.yaml"
 FIRST_RUN = SAMPLES / "recurrent-replay-format-1/config.yaml"
+DEFAULTS_0_2 = json.loads((SAMPLES / "release-0.2/defaults.json").read_text())
 GAME = f"{SAMPLES}/release-0.2/games.py:Signs"
 
 
@@ -33,21 +36,23 @@ def test_a_sweep_from_before_a_setting_existed_goes_on_without_it(file_of, name,
     trial = of_setting(read_stored(file_of(stored)), {"algorithm.name": name})
     resolved = resolve(trial)[0]
     assert resolved.algorithm[key] is False
-    assert "fallbacks" not in resolved.to_yaml()
+    assert "defaults_of" not in resolved.to_yaml()
 
 
 @pytest.mark.parametrize(("defaults", "bounded"), [(1, False), (2, True)])
 def test_a_files_defaults_still_hold_and_are_saved_with_it(file_of, defaults, bounded):
     given = {"env": "batched/two_step", "algorithm": "qmix", "defaults": defaults}
     stored = yaml.safe_load(read_experiment(file_of(given)).to_yaml(in_full=False))
-    assert stored["format"] == 2 and "defaults" not in stored
+    assert stored["format"] == 3 and "defaults" not in stored
     assert resolve(read_experiment(file_of(stored)))[0].algorithm["bound_targets"] is bounded
 
 
-def test_the_first_defaults_leave_out_a_suites_tuned_settings(file_of):
+@pytest.mark.parametrize("tuned", [True, False])
+def test_an_old_file_may_still_say_tuned(file_of, tuned):
     given = {"env": "batched/lbf-8x8-2p-2f", "algorithm": "ippo"}
-    assert read_experiment(file_of(given)).algorithm != {"name": "ippo"}
-    assert read_experiment(file_of(given | {"defaults": 1})).algorithm == {"name": "ippo"}
+    assert read_experiment(file_of(given | {"tuned": tuned})) == read_experiment(file_of(given))
+    with pytest.raises(InputError, match="unknown key 'tuned'"):
+        read_experiment(file_of(given | {"tuned": tuned, "format": 3}))
 
 
 def test_defaults_is_no_setting_of_todays_format(file_of):
@@ -76,15 +81,41 @@ def test_a_sweeps_trials_are_placed_and_evaluated_as_they_were(
     assert (plan.env.timeout or 0) > 86_400 if in_processes else plan.env.timeout is None
 
 
-def test_a_sweep_normalises_as_it_did():
-    assert read_stored(SWEEP).fallbacks == {"normalize_observations": True}
+@pytest.mark.parametrize("case", DEFAULTS_0_2, ids=lambda it: f"{it['algorithm']} {it['steps']}")
+def test_a_sweeps_trial_that_had_not_begun_takes_the_old_defaults(file_of, case):
+    stored = yaml.safe_load(SWEEP.read_text()) | {key: case[key] for key in ("algorithm", "steps")}
+    stored["env"] |= {"id": "batched/simple_spread", "kwargs": case["kwargs"], "wrappers": []}
+    found = resolve(of_setting(read_stored(file_of(stored)), {}))[0].algorithm
+    had = dict(case["settings"])
+    if "entropy_bonus" in had and had["entropy_bonus"] is None:  # which stood for these
+        had["entropy_bonus"] = 0.005 if case["kwargs"] else 0.05
+    assert {key: found[key] for key in had} == had
+    added = {key: found[key] for key in found.keys() - had.keys()}
+    share = added.pop("own_reward_share", {"start": 0, "end": 0})
+    added.pop("priority_correction", None)
+    as_before = {"action_parts": False, "priority": 0, "teammates": "replayed", "optimistic": False}
+    assert added.items() <= as_before.items() and share["start"] == share["end"] == 0
 
 
-def test_the_sample_of_format_2_keeps_its_settings():
-    file = SAMPLES / "experiment-format-2.yaml"
+def test_an_old_sweep_of_a_users_algorithm_keeps_that_ones_defaults_too(file_of, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from marl_rllib import method_class\n"
+        "class Mine(method_class('mappo')):\n"
+        "    class Settings(method_class('mappo').Settings):\n"
+        "        lr: float = 0.125\n"
+    )
+    stored = yaml.safe_load(SWEEP.read_text()) | {"algorithm": {"name": f"{tmp_path}/mine.py:Mine"}}
+    stored["env"] |= {"id": "batched/simple_spread", "kwargs": {}, "wrappers": []}
+    found = resolve(of_setting(read_stored(file_of(stored)), {}))[0].algorithm
+    assert (found["lr"], found["hidden"], found["encoder"]) == (0.125, [64, 64], "auto")
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_the_sample_of_each_later_format_keeps_its_settings(version):
+    file = SAMPLES / f"experiment-format-{version}.yaml"
     found = yaml.safe_load(resolve(read_experiment(file))[0].to_yaml())
     for key, stored in yaml.safe_load(file.read_text()).items():
-        if isinstance(stored, dict):  # which may have gained settings
-            assert stored.items() <= found[key].items()
-        else:
+        if isinstance(stored, dict):  # which may have gained settings, or had a null filled in
+            assert {k: v for k, v in stored.items() if v is not None}.items() <= found[key].items()
+        elif key not in ("format", "tuned"):
             assert stored == found[key]

@@ -34,6 +34,40 @@ class Cue(FixedLengthEnv):
         return obs, obs.flatten(1)
 
 
+class Vault(FixedLengthEnv):
+    """Two agents each turn a key by repeating a cue, which costs 0.2. Two steps later the vault
+    pays both 5, but only if both did. The best return is 4.8, and a short-sighted team earns 0.
+    """
+
+    terminates = True
+
+    def __init__(self, *, copies, device, continuous=False):
+        action = spaces.Box(0, 4, (1,)) if continuous else spaces.Discrete(3)
+        spec = EnvSpec(("a_0", "a_1"), (spaces.Box(0, 2, (5,)),) * 2, (action,) * 2, state_size=10)
+        super().__init__(spec, 3, copies, device)
+        self.cue = torch.zeros(copies, 2, dtype=torch.long, device=device)
+        self.open, self.stage = (torch.zeros(copies, 1, device=device) for _ in range(2))
+
+    def restart(self, mask):
+        drawn = torch.randint(3, self.cue.shape, generator=self.generator, device=self.device)
+        self.cue = torch.where(mask[:, None], drawn, self.cue)
+        self.open, self.stage = (it * ~mask[:, None] for it in (self.open, self.stage))
+
+    def advance(self, action):
+        miss = (action[..., 0] - 1 - self.cue) / 2 if self.spec.continuous else action != self.cue
+        turned, first = (1 - miss.float().abs()).clamp(min=0), self.stage == 0
+        reward = -0.2 * turned * first + 5 * self.open * (self.stage == 2)
+        self.open = torch.where(first, turned.prod(1, keepdim=True), self.open)
+        self.stage = self.stage + 1
+        return reward
+
+    def look(self):
+        cues = torch.nn.functional.one_hot(self.cue, 3) * (self.stage == 0)[..., None]
+        rest = torch.stack([self.open, self.stage], -1).expand(-1, 2, -1)
+        obs = torch.cat([cues, rest], -1)
+        return obs, obs.flatten(1)
+
+
 class Skirmish(ParallelEnv):
     """Everything awkward at once, with actions that it checks.
 

@@ -16,7 +16,7 @@ UNSHARED = {"share_weights": False, "memory": "gru", "window": 2, "reward": "tea
 def test_each_sampled_agent_has_the_loss_that_it_has_in_the_whole_team(
     algorithm, continuous, settings, monkeypatch
 ):
-    monkeypatch.setattr("marl_rllib.algorithms.ddpg.gumbel_like", lambda like, _: 0 * like)
+    monkeypatch.setattr("marl_rllib.policy.heads.gumbel_like", lambda like, _: 0 * like)
     if algorithm in ("mfac", "ia2c", "ippo"):  # these statistics are of the minibatch
         settings = {**settings, "normalize_advantages": False, "normalize_values": False}
     made = rig(algorithm, Flock, {"continuous": continuous}, **settings)

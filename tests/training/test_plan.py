@@ -11,8 +11,8 @@ from tests.support.making import rig
     [
         ("batched/simple_spread", {}, 0.9, 25),
         ("batched/simple_spread", {"max_cycles": 100}, 0.975, 32),
-        ("batched/simple_spread", {"max_cycles": 10**6}, 0.99, 32),
-        ("batched/two_step", {}, 0.99, 2),
+        ("batched/simple_spread", {"max_cycles": 10**6}, 0.98, 32),
+        ("batched/two_step", {}, 0.9, 2),
     ],
 )
 def test_defaults_follow_the_episodes(env, kwargs, gamma, row_steps):

@@ -30,7 +30,7 @@ def trained(algorithm, env=SPREAD, kwargs=None, resources=None, **settings):
     """Three collections of whole episodes: the last one's rows, and the weights after it."""
     kwargs = {"max_cycles": 4} if kwargs is None else kwargs
     trial = {"steps": 96, "resources": {"envs": 8, **(resources or {})}}
-    made = rig(algorithm, env, kwargs, trial, **{"batch_steps": 32, **settings})
+    made = rig(algorithm, env, kwargs, trial, **{"batch_steps": 32, "encoder": "mlp", **settings})
     rows = {team: vars(batch) for team, batch in made.train().batches.items()}
     assert made.updater().updates > 1
     return rows, made.league.weights()
@@ -43,6 +43,7 @@ def cases():
         yield pytest.param(name, SPREAD, kwargs, {}, marks=[] if quick else slow)
     everything = {"memory": "gru", "window": 2, "last_action": True, "share_weights": False}
     yield pytest.param("qmix", SPREAD, None, everything, marks=slow)
+    yield pytest.param("mappo", SPREAD, None, {"encoder": "attention"}, marks=slow)
     yield pytest.param("qmix", SPREAD, None, {"td_lambda": 0}, marks=slow)
     yield pytest.param("matd3", TAG, None, {}, marks=slow)  # each team draws for the other
     yield pytest.param("ippo", Cue, {}, {}, marks=slow)
@@ -58,7 +59,7 @@ def test_traced_training_is_exactly_plain_training(
     monkeypatch.setattr(products, "_mkl_is_slow", lambda: False)  # OpenBLAS rounds otherwise
     traced = trained(algorithm, env, kwargs, {"compile": True}, **settings)
     assert len(traced_only) >= 2
-    atol = 1e-5 * (algorithm == "mat")  # traced attention has another form
+    atol = 1e-5 * (algorithm == "mat" or "encoder" in settings)  # traced attention has another form
     plain = trained(algorithm, env, kwargs, **settings)
     torch.testing.assert_close(traced, plain, rtol=0, atol=atol)
 
@@ -125,7 +126,7 @@ def test_without_a_compiler_it_says_so_and_trains(tmp_path):
     ("trial", "compiles"),
     [
         ({"steps": "3M"}, True),
-        ({"steps": "1M"}, False),
+        ({"steps": "500k"}, False),
         ({"steps": "1M", "resources": {"envs": 8}}, True),  # many more, and smaller, operations
         ({"steps": "3M", "resources": {"compile": False}}, False),
         ({"steps": "3M", "resources": {"compile": "auto", "gpus": 1}}, False),

@@ -26,20 +26,20 @@ class ActionCodec:
     def __init__(self, space: Space) -> None:
         self.space = space
         parts = list(leaves(space))
-        self._options = [count for part in parts for count in options_of(part)]
+        self.options = [count for part in parts for count in options_of(part)]  # of each part
         boxes = [part for part in parts if isinstance(part, spaces.Box)]
-        too_many = len(self._options) > 1 and math.prod(self._options) > MOST_COMBINATIONS
+        too_many = len(self.options) > 1 and math.prod(self.options) > MOST_COMBINATIONS
         self.continuous = bool(boxes) or too_many
         # The vector holds the Boxes' dimensions, and then the discrete parts' options.
-        self._free = sum(box.low.size for box in boxes)
-        self._groups = self._options if self.continuous else [math.prod(self._options)]
-        self.size = self._free + sum(self._groups)
-        self.takes_mask = bool(self._options)
+        self.dimensions = sum(box.low.size for box in boxes)
+        self.choices = self.options if self.continuous else [math.prod(self.options)]
+        self.size = self.dimensions + sum(self.choices)
+        self.takes_mask = bool(self.options)
         self._boxes = boxes
         self.start = int(space.start) if isinstance(space, spaces.Discrete) else None
 
     def bounds(self) -> tuple[NDArray[Any], NDArray[Any]]:
-        scores = np.ones(self.size - self._free)
+        scores = np.ones(self.size - self.dimensions)
         return (
             np.concatenate([*(_limit(box.low) for box in self._boxes), -scores]),
             np.concatenate([*(_limit(box.high) for box in self._boxes), scores]),
@@ -64,13 +64,13 @@ class ActionCodec:
         free, picks = np.zeros(0), [action]
         if np.ndim(action):
             vector = np.nan_to_num(action)
-            free, scores = vector[: self._free], np.where(legal, vector, -np.inf)
-            ends = self._free + np.cumsum(self._groups, dtype=int)
+            free, scores = vector[: self.dimensions], np.where(legal, vector, -np.inf)
+            ends = self.dimensions + np.cumsum(self.choices, dtype=int)
             picks = [
-                scores[end - n : end].argmax() for end, n in zip(ends, self._groups, strict=True)
+                scores[end - n : end].argmax() for end, n in zip(ends, self.choices, strict=True)
             ]
-        if not self.continuous and len(self._options) != 1:
-            picks = list(np.unravel_index(picks[0], self._options))
+        if not self.continuous and len(self.options) != 1:
+            picks = list(np.unravel_index(picks[0], self.options))
         return _value(self.space, iter(free), iter(picks))
 
 

@@ -129,6 +129,16 @@ class EnvSpec:
         """Whether actions are vectors. Then an agent with choices takes its vector's highest."""
         return any(codec.continuous for codec in self.action_codecs)
 
+    @cached_property
+    def has_box(self) -> bool:
+        return any(codec.dimensions for codec in self.action_codecs)
+
+    @cached_property
+    def has_parts(self) -> bool:
+        """Whether an action has several choices, or a vector has to hold one."""
+        fewest = 1 if self.continuous else 2
+        return any(len(codec.options) >= fewest for codec in self.action_codecs)
+
     @property
     def slots(self) -> NDArray[np.bool_]:
         sizes = np.array([codec.size for codec in self.action_codecs])

@@ -1,0 +1,151 @@
+"""The defaults that depend on the situation. Each is one function, which gives its reason."""
+
+from typing import Any
+
+from marl_rllib.algorithms.situation import Choice, Situation
+from marl_rllib.settings import Probability
+
+FEW_STEPS = 500_000  # in a shorter run, steps are taken to be dear
+SMALL_TEAM = 8
+
+
+def encoder(at: Situation, settings: Any) -> Choice | None:
+    """Only for marked entities. A Box of two axes may as well be a board, whose order matters."""
+    spec = at.spec
+    fits = spec.entities and (not spec.entities.targets or spec.action_slots().all())
+    pools = at.alike_units and settings.normalize_observations not in ("per_agent", "precise")
+    divides = settings.attention_width % settings.attention_heads == 0
+    if fits and all(spec.marks or [None]) and pools and divides:
+        return Choice("attention", "the observations list entities, whose order means nothing")
+    return None
+
+
+def hidden(at: Situation, settings: Any) -> Choice | None:
+    if settings.encoder == "attention":
+        return Choice((128,), "the attention encoder takes the place of a first layer")
+    return None
+
+
+def agent_id(at: Situation, settings: Any) -> Choice | None:
+    if settings.encoder == "attention":
+        return Choice(False, "agents that see entities tell their roles from what they see")
+    return None
+
+
+def critic(at: Situation, settings: Any) -> Choice | None:
+    """For a central critic of the state. It takes twice as long, and needs far fewer steps."""
+    adds_nothing = at.spec.state_size == at.spec.size * at.spec.obs_size
+    divides = settings.critic_hidden[0] % settings.attention_heads == 0
+    if settings.encoder == "attention" and adds_nothing and divides and at.steps < FEW_STEPS:
+        return Choice("attention", "steps are few, and the state only lists what the agents see")
+    return None
+
+
+def critic_hidden(at: Situation, settings: Any) -> Choice | None:
+    if settings.critic == "attention":
+        return Choice((64,), "the critic's attention takes the place of its first layers")
+    return None
+
+
+def action_parts(at: Situation, settings: Any) -> Choice | None:
+    return Choice(True, "an action has several parts") if at.spec.has_parts else None
+
+
+def gamma(at: Situation, settings: Any) -> Choice:
+    """A longer horizon than the rewards need only adds noise."""
+    limit = at.episode_steps
+    if not at.smooth_rewards:
+        longest = 100 if at.rare_rewards else 50
+        horizon = min(max(limit / 1.5, 10), longest) if limit else longest
+        reason = "rewards are rare" if at.rare_rewards else "rewards come in lumps"
+    else:
+        parts = 5 if at.steps < FEW_STEPS else 2.5
+        horizon = max(min(limit / parts if limit else 50, 50, at.steps**0.5 / 10), 5)
+        reason = "every step's reward gives guidance"
+    length = f"episodes last {limit:,} steps" if limit else "episodes are long or vary"
+    looks = f"so {horizon:.0f} steps ahead suit a run of {at.steps:,}"
+    return Choice(round(1 - 1 / horizon, 3), f"{reason} and {length}, {looks}")
+
+
+def _steps_within(values: int, at: Situation, settings: Any) -> int:
+    """The steps of a minibatch whose observations have about so many values."""
+    return max(values // (settings.agents_per_row(at.spec) * max(at.spec.obs_size, 1)), 32)
+
+
+def _batch(size: int, reason: str, most: int) -> Choice:
+    return Choice(size, reason) if size <= most else Choice(most, "the observations are large")
+
+
+def fresh_batch_steps(at: Situation, settings: Any) -> Choice:
+    size = min(max(at.steps // 250, min(at.steps // 30, 400), 1), 3_200)
+    size = min(max(size, at.steps // 800), 8_192)
+    most = _steps_within(2**25, at, settings)
+    return _batch(size, f"that gives the run {at.steps // size:,} batches", most)
+
+
+def single_step_batch_steps(at: Situation, settings: Any) -> Choice:
+    """For a method that takes one gradient step on each batch."""
+    size, most = min(max(at.steps // 1_000, 1), 640), _steps_within(2**25, at, settings)
+    return _batch(size, f"that gives the run {at.steps // size:,} updates", most)
+
+
+def epochs(at: Situation, settings: Any) -> Choice | None:
+    if at.spec.has_box and at.steps < 4 * FEW_STEPS:
+        return Choice(10 if at.steps < FEW_STEPS else 6, "a Gaussian moves little in one pass")
+    if at.steps < FEW_STEPS:
+        return Choice(10, "the run is short, so its steps are dear")
+    return None
+
+
+def trace(at: Situation, settings: Any) -> Choice:
+    """λ of a policy gradient."""
+    value = round(min(max(1 - 10 * (1 - settings.gamma), 0.5), 0.9), 2)
+    return Choice(value, "advantages should reach about a tenth as far as gamma does")
+
+
+def entropy_bonus(at: Situation, settings: Any) -> Choice:
+    if at.spec.continuous:
+        return Choice(0.003, "the entropy of a vector grows with its length")
+    value = round(min(max(0.6 * (1 - settings.gamma), 0.01), 0.03), 3)
+    return Choice(value, "one action counts for less, the further gamma looks")
+
+
+def own_reward_share(at: Situation, settings: Any) -> Choice | None:
+    alone = settings.reward == "own" or at.spec.size == 1
+    if alone or at.shared_rewards or at.spec.turn_based or not at.rare_rewards:
+        return None
+    fading = Probability(start=1, end=0, anneal_fraction=1)
+    return Choice(fading, "rewards are rare, and may be paid to the agent that earned them")
+
+
+def warmup_steps(at: Situation, settings: Any) -> Choice:
+    return Choice(min(at.steps // 50, 10_000), "that is 2% of the run, and at most 10,000")
+
+
+def _interval(at: Situation, updates: int, shortest: float, longest: float) -> Choice:
+    interval = min(max(at.steps / updates, shortest), longest)
+    return Choice(interval, f"that gives the run {at.steps / interval:,.0f} updates")
+
+
+def steps_per_q_update(at: Situation, settings: Any) -> Choice:
+    return _interval(at, 12_500, 4.0, 200.0)
+
+
+def steps_per_actor_update(at: Situation, settings: Any) -> Choice:
+    if at.spec.has_box:
+        return _interval(at, 50_000, 4.0, 160.0)
+    return _interval(at, 12_500, 4.0, 160.0)
+
+
+def q_batch_steps(at: Situation, settings: Any) -> Choice:
+    size = int(min(max(4 * settings.steps_per_update, 200), 800))
+    return _batch(size, _reuse(size, settings), _steps_within(2**20, at, settings))
+
+
+def actor_batch_steps(at: Situation, settings: Any) -> Choice:
+    size = int(min(max(4 * settings.steps_per_update, 128), 256))
+    return _batch(size, _reuse(size, settings), _steps_within(2**20, at, settings))
+
+
+def _reuse(size: int, settings: Any) -> str:
+    return f"each step is then learnt from {size / settings.steps_per_update:.2g} times"

@@ -1,0 +1,30 @@
+"""What a default may follow from: the budget, and what an environment shows of itself."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from marl_rllib.envs.spaces.spec import EnvSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class Situation:
+    """One team's. All but the first two are guesses from random play."""
+
+    steps: int
+    spec: EnvSpec
+    time_limit: int | None = None
+    episode_steps: int | None = None  # the time limit, or a length that all episodes had
+    rare_rewards: bool = False  # few steps pay anything but the usual
+    smooth_rewards: bool = False  # nearly every step pays a little more or less than the last
+    shared_rewards: bool = False  # the agents were paid, and very nearly alike
+    alike_units: bool = True  # one mean and deviation serve all the agents' observations
+
+
+class Choice(NamedTuple):
+    value: Any
+    reason: str  # completes "because"
+
+
+# From the situation and the settings so far. With None, the setting's plain default stays.
+Rule = Callable[[Situation, Any], Choice | None]

@@ -1,0 +1,34 @@
+"""The algorithm for an experiment that names none."""
+
+from marl_rllib.algorithms.defaults import FEW_STEPS, SMALL_TEAM
+from marl_rllib.algorithms.situation import Choice
+from marl_rllib.planning.findings import Findings
+from marl_rllib.planning.settings import TrialSettings
+from marl_rllib.planning.situations import situation_of
+from marl_rllib.planning.teams import members_of
+
+LARGEST_FOR_A_STATE = 32  # a central critic or a mixer of more agents is slow, and learns little
+
+
+def choose_algorithm(trial: TrialSettings, found: Findings) -> Choice:
+    """Only QMIX needs a common reward, and training keeps checking that it has one."""
+    members = members_of(found.spec, trial.teams, found.pay)
+    teams = [
+        situation_of(found.spec.subset(agents), found.spec, found.played, trial.steps)
+        for name, agents in members.items()
+        if name not in trial.teams or trial.teams[name].learns
+    ]
+    largest = max((team.spec.size for team in teams), default=1)
+    if found.spec.turn_based:
+        return Choice("ippo", "the agents take turns")
+    if trial.steps >= FEW_STEPS:
+        if largest > LARGEST_FOR_A_STATE:
+            return Choice("ippo", "steps are plentiful, and a team is too large for one critic")
+        return Choice("mappo", "steps are plentiful, and it is the steadiest")
+    dear = "steps are few, so each must be replayed"
+    if any(team.spec.has_box for team in teams):
+        central = largest <= SMALL_TEAM
+        return Choice("masac" if central else "isac", f"{dear}, and actions are continuous")
+    if 1 < largest <= LARGEST_FOR_A_STATE and all(team.shared_rewards for team in teams):
+        return Choice("qmix", f"{dear}, and the agents share their reward")
+    return Choice("iql", f"{dear}, and each agent can learn from its own reward")
