@@ -39,6 +39,7 @@ nav:
       - environments.md
       - suites.md
       - experiments.md
+      - defaults.md
       - algorithms.md
       - teams.md
       - populations.md

@@ -25,10 +25,6 @@ MEASURED, FILE = ("Score", "Range", "Steps", "Time"), "`marl train experiments/`
 DRAWN = ("maddpg", "qmix", "ippo", "coma", "iql")  # few enough to tell apart
 
 
-def file_of(row: Row, seed: int) -> Path:
-    return RESULTS / row.task / f"{row.method}-{seed}.result.json"
-
-
 def on_gpu(result: dict[str, Any]) -> bool:
     return "cuda" in result["made_with"].get("device", "")
 
@@ -44,8 +40,8 @@ def measure(row: Row, seed: int) -> None:
         text, start = made.read_text(), '"made_with": {'
         if not on_gpu(json.loads(text)):  # which the file names already
             text = text.replace(start, f'{start}"processor":{json.dumps(processor())},')
-        file_of(row, seed).parent.mkdir(parents=True, exist_ok=True)
-        file_of(row, seed).write_text(text)
+        row.file(seed).parent.mkdir(parents=True, exist_ok=True)
+        row.file(seed).write_text(text)
     shutil.rmtree(run)  # so that it is not scored again once its settings have changed
 
 
@@ -55,10 +51,9 @@ def value_of(cell: str) -> float:
 
 def cells(row: Row) -> dict[str, str] | None:
     """By column, once each seed has its file."""
-    if not all(file_of(row, seed).exists() for seed in row.seeds):
+    if not all(row.file(seed).exists() for seed in row.seeds):
         return None
-    results = [json.loads(file_of(row, seed).read_text()) for seed in row.seeds]
-    scores = [row.scale * statistics.fmean(each["episodes"][row.metric]) for each in results]
+    results, scores = row.results(), row.scores()
     mean = statistics.fmean(scores)
     steps, seconds = (
         statistics.fmean(it[key] for it in results) for key in ("env_steps", "seconds")
@@ -109,6 +104,11 @@ def suite_table(rows: list[Row]) -> str:
     return markdown(headers, [[each[key] for key in headers] for each in found]) if found else ""
 
 
+def defaults_table(rows: list[Row]) -> str:
+    headers = ["Task", "Algorithm", *MEASURED, "Target"]
+    return markdown(headers, [[made[key] for key in headers] for made in map(cells, rows) if made])
+
+
 def publish() -> bool:
     """Returns whether all targets are met."""
     page, met = (DOCS / "results.md").read_text(), True
@@ -116,7 +116,10 @@ def publish() -> bool:
         before, start, rest = page.partition(f"<!-- {name} -->\n")
         old, end, after = rest.partition("<!-- end -->")
         rows = [row for row in ROWS if row.table == name]
-        new = task_table(rows, old) if ".yaml" in rows[0].line else suite_table(rows)
+        if name == "defaults":
+            new = defaults_table(rows)
+        else:
+            new = suite_table(rows) if rows[0].line.startswith("tuned/") else task_table(rows, old)
         page, met = before + start + new + end + after, met and MISSED not in new
     (DOCS / "results.md").write_text(page)
     return met
@@ -138,7 +141,7 @@ def main() -> None:
         if not chosen:
             sys.exit(f"Nothing is called {name}. The rows are: {', '.join(r.name for r in ROWS)}")
         for row, seed in map(seeds.__getitem__, chosen):
-            if not file_of(row, seed).exists():
+            if not row.file(seed).exists():
                 measure(row, seed)
     draw_curves()
     sys.exit(not publish())

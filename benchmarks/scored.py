@@ -1,14 +1,17 @@
 """The rows of the score tables in docs/results.md: what is trained, and how it is scored."""
 
+import json
 import math
+import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 from benchmarl_scores import best_of
-from common import clock, number, step_count
+from common import EXPERIMENTS, RESULTS, clock, number, step_count
 
 from marl_rllib.algorithms.registry import ALGORITHMS
-from marl_rllib.experiment import tuned
 
 SEEDS = (5, 6, 7)  # settings are tuned on others
 
@@ -31,6 +34,15 @@ class Row:
     @property
     def name(self) -> str:
         return f"{self.task}/{self.method}"
+
+    def file(self, seed: int) -> Path:
+        return RESULTS / self.task / f"{self.method}-{seed}.result.json"
+
+    def results(self) -> list[dict[str, Any]]:
+        return [json.loads(self.file(seed).read_text()) for seed in self.seeds]
+
+    def scores(self) -> list[float]:
+        return [self.scale * statistics.fmean(it["episodes"][self.metric]) for it in self.results()]
 
 
 def _on_mpe2(task: str, episodes: int = 500) -> str:
@@ -61,7 +73,7 @@ def _others() -> Iterator[Row]:
 
 
 def _tuned_for(suite: str) -> list[str]:
-    return [name for name in ALGORITHMS if f"{suite}_{name}" in tuned.FILES]
+    return [name for name in ALGORITHMS if (EXPERIMENTS / f"tuned/{suite}_{name}.yaml").exists()]
 
 
 def _smax() -> Iterator[Row]:
@@ -76,7 +88,7 @@ def _smax() -> Iterator[Row]:
     ):
         more = {"metric": "info/won", "scale": 100, "published": published}
         for method in _tuned_for("smax"):
-            line = f"--algo {method} --env smax/{name}" + f" --steps {steps}" * bool(steps)
+            line = f"tuned/smax_{method}.yaml --env smax/{name}" + f" --steps {steps}" * bool(steps)
             yield Row("smax", f"smax-{name}", method, line, "--episodes 1000", target, **more)
 
 
@@ -96,14 +108,17 @@ def _grids() -> Iterator[Row]:
         suite = task.partition("-")[0]
         rules = " --set env.kwargs.paper_rules=true" * ("--env" not in scoring)
         for name in _tuned_for(suite):
-            line = f"--algo {name} --env batched/{task}{rules}"
+            line = f"tuned/{suite}_{name}.yaml --env batched/{task}{rules}"
             options = scoring + " --sample" * (name != "qmix")
             yield Row(suite, task, name, line, options, target, scale=agents, published=published)
 
 
 def _robots() -> Iterator[Row]:
     for name in _tuned_for("mamujoco"):
-        line, task = f"--algo {name} --env mamujoco/HalfCheetah-2x3", "mamujoco-HalfCheetah-2x3"
+        line, task = (
+            f"tuned/mamujoco_{name}.yaml --env mamujoco/HalfCheetah-2x3",
+            "mamujoco-HalfCheetah-2x3",
+        )
         yield Row("mamujoco", task, name, line, "--episodes 20", 4000, published="1,700 and 6,800")
 
 
@@ -115,7 +130,7 @@ def _vmas() -> Iterator[Row]:
             "vmas",
             f"vmas-{name}",
             "mappo",
-            f"--algo mappo --env vmas/{name}{sets}",
+            f"tuned/vmas_mappo.yaml --env vmas/{name}{sets}",
             "--episodes 2000",
         )
         if best := best_of(name):
@@ -125,4 +140,30 @@ def _vmas() -> Iterator[Row]:
         yield replace(row, published_as="BenchMARL")
 
 
-ROWS = [*_spread(), *_others(), *_smax(), *_grids(), *_robots(), *_vmas()]
+def _by_default(task: str, method: str, line: str, scoring: str, target: float) -> Row:
+    return Row("defaults", f"defaults-{task}", method, f"--algo {method} {line}", scoring, target)
+
+
+def _defaults(tuned: list[Row]) -> Iterator[Row]:
+    """With --algo, --env and --steps alone. On a suite, the target is 90% of the tuned score."""
+    spread = "--env batched/simple_spread --steps 200k"
+    for name, target in {"qmix": -9, "maddpg": -9, "mappo": -13, "coma": -13}.items():
+        yield replace(
+            _by_default("spread", name, spread, _on_mpe2("spread"), target), most_seconds=300
+        )
+    foraging = "--env batched/lbf-10x10-3p-3f --set env.kwargs.paper_rules=true --steps 2M"
+    row = _by_default("lbf-10x10-3p-3f-paper", "qmix", foraging, "--episodes 500", 0.85)
+    yield replace(row, scale=3)
+    robot = "--env mamujoco/HalfCheetah-2x3 --steps 400k"
+    yield _by_default("mamujoco-HalfCheetah-2x3", "maddpg", robot, "--episodes 20", 5_000)
+    for row in tuned:
+        steps = step_count(row.results()[0]["env_steps"])
+        line = f"{row.line.partition(' ')[2].partition(' --steps')[0]} --steps {steps}"
+        made = _by_default(
+            row.task, row.method, line, row.scoring, 0.9 * statistics.fmean(row.scores())
+        )
+        yield replace(made, metric=row.metric, scale=row.scale)
+
+
+_TUNED = [*_smax(), *_grids(), *_robots(), *_vmas()]
+ROWS = [*_spread(), *_others(), *_TUNED, *_defaults(_TUNED)]

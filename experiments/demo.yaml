@@ -1,5 +1,5 @@
-# What `make demo` trains: QMIX on the tensor twin of mpe2's simple_spread.
+# What `make demo` trains: MADDPG on the tensor twin of mpe2's simple_spread.
+extends: mpe/spread_quick.yaml
 name: demo
-env: batched/simple_spread
-algorithm: qmix
 steps: 1500k
+evaluation: {every: 100k, episodes: 256}

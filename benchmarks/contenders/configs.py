@@ -16,6 +16,7 @@ warnings.filterwarnings(
 
 def _base(algorithm: str) -> Any:
     config = config_class(algorithm)().training(steps="10B", hidden=work.HIDDEN)
+    config.training(encoder="mlp", layer_norm=False)  # as the peers' networks are
     return config.evaluation(episodes=0).debugging(seed=0)
 
 
@@ -34,7 +35,7 @@ def _tensor(algorithm: str) -> Any:
             "critic_hidden": work.HIDDEN,
         },
         "qmix": {**replay, "td_lambda": 0, "hypernet_layers": 1},
-        "maddpg": {**replay, "critic_hidden": work.HIDDEN},
+        "maddpg": {**replay, "critic_hidden": work.HIDDEN, "teammates": "replayed"},
     }
     arguments = {"continuous_actions": algorithm == "maddpg"}
     config = _base(algorithm).environment("batched/simple_spread", env_config=arguments)

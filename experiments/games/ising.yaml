@@ -15,6 +15,7 @@ algorithm:
   lr_final_fraction: 0.02
   batch_steps: 128
   steps_per_update: 16
+  layer_norm: false
 steps: 16k
 resources: {envs: 4}
 evaluation: {sample: true, episodes: 4}

@@ -14,6 +14,7 @@ algorithm:
   lr: 5e-2
   lr_final_fraction: 0.02
   critic_lr: 2e-2
+  layer_norm: false
 steps: 40k
 resources: {envs: 16}
 evaluation: {sample: true, every: 20k}

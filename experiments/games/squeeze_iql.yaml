@@ -15,6 +15,7 @@ algorithm:
   lr: 1e-2
   lr_final_fraction: 0.02
   epsilon: {end: 0.002, shape: exponential, anneal_fraction: 0.5}
+  layer_norm: false
 steps: 40k
 resources: {envs: 16}
 evaluation: {sample: true, every: 20k}

@@ -17,6 +17,7 @@ algorithm:
   agent_id: true
   epochs: 1
   minibatches: 1
+  layer_norm: false
 steps: 40k
 resources: {envs: 16}
 evaluation: {sample: true, every: 20k}

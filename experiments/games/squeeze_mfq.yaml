@@ -18,6 +18,7 @@ algorithm:
   steps_per_update: 80
   lr: 5e-4
   lr_final_fraction: 0.02
+  layer_norm: false
 steps: 40k
 resources: {envs: 16}
 evaluation: {sample: true, every: 20k}

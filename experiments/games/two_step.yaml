@@ -9,5 +9,8 @@ algorithm:
   steps_per_update: 8
   batch_steps: 64
   lr: 5e-3
+  hidden: [64, 64]
+  layer_norm: false
+  lr_final_fraction: 0.1
 steps: 10k
 resources: {envs: 16}

@@ -7,6 +7,13 @@ algorithm:
   critic: attention
   agent_id: false
   lr: 2e-3
+  hidden: [64, 64]
+  layer_norm: false
+  gamma: 0.99
+  lr_final_fraction: 0.1
+  critic_hidden: [64, 64]
+  td_lambda: 0.5
+  entropy_bonus: 0.05
 steps: 1M
 evaluation: {every: 25k, episodes: 64}
 tune: {metric: evaluation/info/won, target: 0.75}

@@ -15,6 +15,9 @@ algorithm:
   batch_agents: 4
   steps_per_update: 16
   replay_gib: 1
+  hidden: [64, 64]
+  layer_norm: false
+  lr_final_fraction: 0.1
 steps: 100k
 resources: {envs: 8}
 rollout: {steps: 8}

@@ -12,3 +12,6 @@ algorithm:
   batch_agents: 4
   steps_per_update: 16
   replay_gib: 1
+  hidden: [64, 64]
+  layer_norm: false
+  lr_final_fraction: 0.1

@@ -13,3 +13,8 @@ algorithm:
   normalize_advantages: false
   normalize_rewards: false
   entropy_bonus: 0.15
+  hidden: [64, 64]
+  layer_norm: false
+  lr_final_fraction: 0.1
+  epochs: 2
+  critic_hidden: [64, 64]

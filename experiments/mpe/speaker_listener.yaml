@@ -12,4 +12,8 @@ algorithm:
   tau: 0.1
   batch_steps: 256
   steps_per_update: 150
+  hidden: [64, 64]
+  layer_norm: false
+  gamma: 0.9
+  lr_final_fraction: 0.1
 steps: 400k

@@ -3,5 +3,6 @@ extends: speaker_listener.yaml
 name: speaker-listener-discrete
 env:
   kwargs: {continuous_actions: false}
+algorithm: {teammates: replayed}
 steps: 1M
 seed: [5, 6, 7, 8, 9]

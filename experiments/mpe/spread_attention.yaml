@@ -7,5 +7,9 @@ algorithm:
   agent_id: false
   lr: 2e-3
   entropy_bonus: [[0, 0.03], [6500k, 0.005]]
+  hidden: [64, 64]
+  layer_norm: false
+  lr_final_fraction: 0.1
+  batch_steps: 3200
 steps: 6500k
 seed: [0, 1, 2]

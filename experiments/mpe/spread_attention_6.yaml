@@ -7,5 +7,8 @@ algorithm:
   critic: attention
   agent_id: false
   lr: 2e-3
+  hidden: [64, 64]
+  layer_norm: false
+  lr_final_fraction: 0.1
 steps: 1M
 seed: [0, 1, 2]

@@ -12,6 +12,11 @@ algorithm:
   batch_steps: 512
   steps_per_update: 320
   replay_steps: 50k
+  encoder: mlp
+  hidden: [64, 64]
+  layer_norm: false
+  lr_final_fraction: 0.1
+  teammates: replayed
 steps: 700k
 resources: {envs: 256}
 rollout: {steps: 10}

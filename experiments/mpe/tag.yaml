@@ -5,8 +5,18 @@ teams:
   predators:
     agents: adversary_*
     algorithm:
-      <<: &shared {lr: 3e-3, tau: 0.05, critic_hidden: [64, 64], batch_steps: 256, steps_per_update: 200}
+      <<: &shared
+        encoder: mlp
+        hidden: [64, 64]
+        critic_hidden: [64, 64]
+        layer_norm: false
+        gamma: 0.9
+        lr: 3e-3
+        lr_final_fraction: 0.1
+        batch_steps: 256
+        steps_per_update: 200
       name: maddpg
+      teammates: replayed
   prey:
     agents: agent_*
     algorithm:

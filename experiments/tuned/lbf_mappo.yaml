@@ -1,4 +1,6 @@
+env: batched/lbf-10x10-3p-3f
 algorithm:
+  name: mappo
   hidden: [128, 64]
   memory: gru
   last_action: true
@@ -11,6 +13,8 @@ algorithm:
   critic_lr: 2e-3
   batch_steps: 4096
   minibatches: 4
+  layer_norm: false
+  lr_final_fraction: 0.1
 steps: 2M
 resources: {envs: 256}
 evaluation: {sample: true}

@@ -1,4 +1,6 @@
+env: batched/rware-tiny-4ag
 algorithm:
+  name: mappo
   hidden: [128, 128]
   critic_hidden: [128]
   reward: own
@@ -7,6 +9,8 @@ algorithm:
   lr: 2e-3
   critic_lr: 2e-3
   batch_steps: 8192
+  layer_norm: false
+  lr_final_fraction: 0.1
 steps: 6M
 resources: {envs: 256}
 evaluation: {sample: true}

@@ -21,6 +21,7 @@ class ActionCriticSettings(CriticSettings):
     """To go before ReplaySettings."""
 
     rules: ClassVar[Mapping[str, Rule]] = {
+        "share_weights": defaults.share_weights,
         "steps_per_update": defaults.steps_per_actor_update,
         "batch_steps": defaults.actor_batch_steps,
     }
@@ -30,6 +31,8 @@ class ActionCriticSettings(CriticSettings):
 
 
 class CentralCriticSettings(Settings):
+    rules: ClassVar[Mapping[str, Rule]] = {"teammates": defaults.teammates}
+
     teammates: Literal["current", "replayed"] = "current"
     """An actor learns beside its team-mates' current actions, or those in the replayed step."""
 

@@ -1,14 +1,16 @@
 """The DDPG family: an actor that climbs its critic's gradient, from replay."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor
 
+from marl_rllib.algorithms import defaults
 from marl_rllib.algorithms.action_critics import ActionCritics, ActionCriticSettings
 from marl_rllib.algorithms.method import Loss, Method, Phase
 from marl_rllib.algorithms.settings import ReplaySettings
+from marl_rllib.algorithms.situation import Rule
 from marl_rllib.data.batch import Batch
 from marl_rllib.data.returns import lambda_returns
 from marl_rllib.envs.spaces.spec import EnvSpec
@@ -19,7 +21,9 @@ from marl_rllib.settings import NonNegative, Positive, Probability, Schedule
 
 
 class DDPGSettings(ActionCriticSettings, ReplaySettings):
-    noise: Schedule = Schedule(start=0.6, end=0.1, anneal_fraction=0.5)
+    rules: ClassVar[Mapping[str, Rule]] = {"logit_penalty": defaults.logit_penalty}
+
+    noise: Schedule = Schedule(start=0.4, end=0.1, anneal_fraction=0.5)
     """Deviation of the noise on continuous actions, where a bounded range is 2 wide."""
     epsilon: Probability = Probability(start=0.5, end=0, anneal_fraction=0.2)
     """Chance of a uniform legal action, instead of one from the softmax. For discrete actions."""

@@ -32,6 +32,24 @@ def agent_id(at: Situation, settings: Any) -> Choice | None:
     return None
 
 
+def share_weights(at: Situation, settings: Any) -> Choice | None:
+    """For an actor that follows a critic's gradient. One network falls into one gait for all."""
+    plain = settings.encoder != "attention" and settings.communication == "none"
+    if at.spec.has_box and plain and 1 < at.spec.size <= SMALL_TEAM and at.shared_rewards:
+        return Choice(False, "a few agents that steer towards one reward may be parts of one body")
+    return None
+
+
+def teammates(at: Situation, settings: Any) -> Choice | None:
+    if at.spec.has_box:
+        return Choice("replayed", "continuous actors that move at once may leave the data behind")
+    return None
+
+
+def logit_penalty(at: Situation, settings: Any) -> Choice | None:
+    return Choice(0.03, "an action at its bound stops learning") if at.spec.has_box else None
+
+
 def critic(at: Situation, settings: Any) -> Choice | None:
     """For a central critic of the state. It takes twice as long, and needs far fewer steps."""
     adds_nothing = at.spec.state_size == at.spec.size * at.spec.obs_size
@@ -60,7 +78,8 @@ def gamma(at: Situation, settings: Any) -> Choice:
         reason = "rewards are rare" if at.rare_rewards else "rewards come in lumps"
     else:
         parts = 5 if at.steps < FEW_STEPS else 2.5
-        horizon = max(min(limit / parts if limit else 50, 50, at.steps**0.5 / 10), 5)
+        affordable = max(at.steps / 3_000, 20 if at.spec.has_box else 5)  # a body has momentum
+        horizon = max(min(limit / parts if limit else 50, 50, affordable), 5)
         reason = "every step's reward gives guidance"
     length = f"episodes last {limit:,} steps" if limit else "episodes are long or vary"
     looks = f"so {horizon:.0f} steps ahead suit a run of {at.steps:,}"
@@ -77,10 +96,12 @@ def _batch(size: int, reason: str, most: int) -> Choice:
 
 
 def fresh_batch_steps(at: Situation, settings: Any) -> Choice:
-    size = min(max(at.steps // 250, min(at.steps // 30, 400), 1), 3_200)
+    """Enough for 32 episodes, if the run still gets 30 batches, and more in a long run."""
+    episodes = max(32 * at.longest_episode, 400) if at.longest_episode else 3_200
+    size = min(max(episodes, at.steps // 250), max(at.steps // 30, 1), 3_200)
     size = min(max(size, at.steps // 800), 8_192)
-    most = _steps_within(2**25, at, settings)
-    return _batch(size, f"that gives the run {at.steps // size:,} batches", most)
+    reason = f"a batch should hold many episodes, and the run gets {at.steps // size:,} batches"
+    return _batch(size, reason, _steps_within(2**25, at, settings))
 
 
 def single_step_batch_steps(at: Situation, settings: Any) -> Choice:
@@ -103,6 +124,31 @@ def trace(at: Situation, settings: Any) -> Choice:
     return Choice(value, "advantages should reach about a tenth as far as gamma does")
 
 
+def q_trace(at: Situation, settings: Any) -> Choice | None:
+    """λ of a Q-learner. It is not corrected for exploring, so it should be short."""
+    if settings.gamma <= 0.8:
+        return Choice(0.3, "with so short a horizon, values need little help to spread")
+    return None
+
+
+def attention_width(at: Situation, settings: Any) -> Choice | None:
+    if settings.encoder == "attention" and 64 % settings.attention_heads == 0:
+        return Choice(64, "a value needs finer features than a choice does")
+    return None
+
+
+def last_action(at: Situation, settings: Any) -> Choice | None:
+    if at.rare_rewards and not (at.spec.turn_based or at.spec.entities or at.spec.size == 1):
+        return Choice(True, "a greedy search for rare rewards must notice that a move was blocked")
+    return None
+
+
+def q_lr(at: Situation, settings: Any) -> Choice | None:
+    if at.rare_rewards:
+        return Choice(1e-3, "with rare rewards, the actions' values differ little")
+    return None
+
+
 def entropy_bonus(at: Situation, settings: Any) -> Choice:
     if at.spec.continuous:
         return Choice(0.003, "the entropy of a vector grows with its length")
@@ -122,19 +168,21 @@ def warmup_steps(at: Situation, settings: Any) -> Choice:
     return Choice(min(at.steps // 50, 10_000), "that is 2% of the run, and at most 10,000")
 
 
-def _interval(at: Situation, updates: int, shortest: float, longest: float) -> Choice:
+def _interval(at: Situation, updates: int, usual: float, longest: float) -> Choice:
+    """Only a tiny run updates more often than `usual`, which many copies would have to wait for."""
+    shortest = min(max(at.steps / 2_500, 4.0), usual)
     interval = min(max(at.steps / updates, shortest), longest)
     return Choice(interval, f"that gives the run {at.steps / interval:,.0f} updates")
 
 
 def steps_per_q_update(at: Situation, settings: Any) -> Choice:
-    return _interval(at, 12_500, 4.0, 200.0)
+    return _interval(at, 12_500, 16.0, 200.0)
 
 
 def steps_per_actor_update(at: Situation, settings: Any) -> Choice:
     if at.spec.has_box:
-        return _interval(at, 50_000, 4.0, 160.0)
-    return _interval(at, 12_500, 4.0, 160.0)
+        return _interval(at, 50_000, 8.0, 160.0)
+    return _interval(at, 12_500, 16.0, 160.0)
 
 
 def q_batch_steps(at: Situation, settings: Any) -> Choice:

@@ -1,15 +1,17 @@
 """The Q-learning family: the loss that independent and mixed Q-learners share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from marl_rllib.algorithms import defaults
 from marl_rllib.algorithms.method import Loss, Method, Phase
 from marl_rllib.algorithms.settings import ReplaySettings, Reward, TeamReward
+from marl_rllib.algorithms.situation import Rule
 from marl_rllib.data.batch import Batch
 from marl_rllib.data.losses import double_q
 from marl_rllib.data.masked import chosen
@@ -22,6 +24,13 @@ from marl_rllib.settings import Fraction, Probability
 
 
 class QSettings(ReplaySettings):
+    rules: ClassVar[Mapping[str, Rule]] = {
+        "attention_width": defaults.attention_width,
+        "td_lambda": defaults.q_trace,
+        "last_action": defaults.last_action,
+        "lr": defaults.q_lr,
+    }
+
     epsilon: Probability = Probability()
     """Chance that an agent takes a random legal action."""
     double_q: bool = True

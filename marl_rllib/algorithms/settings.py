@@ -122,7 +122,7 @@ class MethodSettings(PolicySettings):
     """The ε in the optimiser's denominator."""
     lr: LearningRate = 2e-3
     """Learning rate at the start, or a list of [step, rate] points."""
-    lr_final_fraction: Fraction = 0.1
+    lr_final_fraction: Fraction = 0.02
     """Learning rates fall linearly to this share of their start by the end of the run, unless they
     have schedules of their own."""
     grad_clip: Positive | None = 10.0

@@ -15,6 +15,7 @@ class Situation:
     spec: EnvSpec
     time_limit: int | None = None
     episode_steps: int | None = None  # the time limit, or a length that all episodes had
+    longest_episode: int | None = None  # None if none ended
     rare_rewards: bool = False  # few steps pay anything but the usual
     smooth_rewards: bool = False  # nearly every step pays a little more or less than the last
     shared_rewards: bool = False  # the agents were paid, and very nearly alike

@@ -29,6 +29,8 @@ def print_plan(
         console().print(f"  {name}: {team.player} for {team.spec.listed_agents()}")
     if why_this_algorithm:
         console().print(f"  The algorithm was chosen because {why_this_algorithm}.")
+    if plan.evaluation_samples:
+        console().print("  The policy is scored and deployed with sampled actions.")
     if plan.findings.no_state and plan.reads_state:
         console().print(
             f"  The joined observations stand in for a state: {plan.findings.no_state}."

@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from marl_rllib.settings import Probability
+from marl_rllib.settings import Probability, Schedule
 
 # Version 0.1:
 ALGORITHM_0_1 = {"bound_targets": False, "sample_targets": False}
@@ -60,19 +60,25 @@ def _by_settings_class(settings: Any, situation: Any) -> dict[str, dict[str, Any
             "hidden": (64, 64),
             "layer_norm": False,
             "agent_id": True,
-            "share_weights": True,
             "action_parts": False,
             "normalize_observations": True,
+            "lr_final_fraction": 0.1,
             "reward": "team_mean",
             "gamma": round(min(max(1 - 2.5 / limit, 0.9), 0.99), 3) if limit else 0.99,
         },
         "FreshSettings": {"batch_steps": fresh(30, 3_200), "epochs": 2},
         "ReplaySettings": replay(200.0, 800),
+        "QSettings": {"attention_width": 32, "td_lambda": 0.6, "last_action": False, "lr": 2e-3},
         "CriticSettings": {"critic_hidden": (64, 64)},
-        "ActionCriticSettings": replay(160.0, 256) | {"critic_hidden": (128, 128), "tau": 0.02},
+        "ActionCriticSettings": replay(160.0, 256)
+        | {"critic_hidden": (128, 128), "tau": 0.02, "share_weights": True},
         "OwnRewardShare": {"own_reward_share": Probability(start=0, end=0)},
         "StateCritic": {"critic": "dense", "critic_hidden": (64, 64)},
         "QPLEXSettings": {"optimistic": False},
+        "DDPGSettings": {
+            "noise": Schedule(start=0.6, end=0.1, anneal_fraction=0.5),
+            "logit_penalty": 1e-3,
+        },
         "CentralCriticSettings": {"teammates": "replayed"},
         "PolicyGradientSettings": {
             "lr": 3e-3,

@@ -56,7 +56,7 @@ def choose_evaluations(trial: TrialSettings, findings: Findings, rollout: Rollou
 
 
 def evaluates_by_sampling(trial: TrialSettings, teams: Mapping[str, Team]) -> bool:
-    """A policy that never learnt to do without chance may repeat one blocked move for ever."""
+    """Greedy agents that search for rare rewards may block each other until the episode ends."""
     if trial.evaluation.sample is not None:
         return trial.evaluation.sample
     return all(_searches_by_chance(team) for team in teams.values() if team.learns)
@@ -66,8 +66,9 @@ def _searches_by_chance(team: Team) -> bool:
     at = team.situation
     assert at and team.blueprint
     draws = team.blueprint.head == Categorical.name and team.buffer_needs.on_policy
-    has_room = (at.episode_steps or math.inf) >= SHORTEST_SEARCH and not at.spec.turn_based
-    return draws and has_room and at.rare_rewards and not at.shared_rewards
+    together = at.spec.size > 1 and not at.spec.turn_based
+    is_long = (at.longest_episode or math.inf) >= SHORTEST_SEARCH
+    return draws and together and is_long and at.rare_rewards and not at.shared_rewards
 
 
 def _usual_episodes(findings: Findings, every: int, length: int) -> int:

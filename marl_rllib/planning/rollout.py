@@ -18,6 +18,7 @@ LONGEST_WHOLE_EPISODE, CUT_ROW_STEPS = 64, 32
 # ends. In multiples of this, that is at most one step in 20 for episodes of 20 steps or more.
 UNFILLED_ROW_STEPS = 20
 LARGEST_UNFILLED_COLLECTION = 3_200
+TRACE_ROW_STEPS, VARIED_ROWS = 10, 32
 BURN_IN = 8
 USUAL_WAIT = 8  # a longer one is carried by OpenDecisions, and needs no room in the prefix
 PACED_STEPS = 256  # of a copy in one collection; over so many, slow and fast steps even out
@@ -48,7 +49,8 @@ def choose_rollout(
     evaluating = _evaluating_copies(trial, workers, stated)
     copies = max(stated - evaluating, _fewest_copies(trial))
     prefix = _prefix_for_turns(findings)
-    row_steps = trial.rollout.steps or max(_row_steps(findings, batch, copies), prefix)
+    usual = min(_row_steps(findings, batch, copies), _longest_replayed_row(trial, findings, teams))
+    row_steps = trial.rollout.steps or max(usual, prefix)
     if not findings.in_python and row_steps < findings.played.longest_wait:
         raise InputError(
             f"rollout.steps: should be at least {findings.played.longest_wait}, the steps that an "
@@ -132,6 +134,21 @@ def _longest_row(findings: Findings, batch: int | None) -> int:
 def _row_steps(findings: Findings, batch: int | None, copies: int) -> int:
     longest = _longest_row(findings, batch)
     return min(longest, math.ceil(batch / copies)) if batch else longest
+
+
+def _longest_replayed_row(
+    trial: TrialSettings, findings: Findings, teams: Mapping[str, Team]
+) -> int:
+    """Where rows are drawn whole only for their λ-returns, short ones make a varied minibatch."""
+    settings = [team.settings for team in teams.values() if team.settings]
+    only_for_traces = all(
+        getattr(each, "needs_sequences", False) and not each.memories for each in settings
+    )
+    as_stated = trial.defaults_of or any(getattr(each, "preset", None) for each in settings)
+    if not only_for_traces or as_stated or findings.spec.turn_based or not findings.fills_rows:
+        return LONGEST_WHOLE_EPISODE
+    fewest = min(each.buffer_needs().batch_steps for each in settings)
+    return TRACE_ROW_STEPS if fewest >= TRACE_ROW_STEPS * VARIED_ROWS else TRACE_ROW_STEPS // 2
 
 
 def _prefix_for_turns(findings: Findings) -> int:

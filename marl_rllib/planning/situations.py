@@ -35,6 +35,7 @@ def situation_of(team: EnvSpec, whole: EnvSpec, played: Probe, steps: int) -> Si
         spec=team,
         time_limit=played.time_limit,
         episode_steps=played.time_limit or (played.only_length if several_ended else None),
+        longest_episode=played.episode_steps,
         rare_rewards=float(unusual.float().mean()) < RARE,
         smooth_rewards=_is_smooth(reward.sum(1)),
         shared_rewards=bool(unusual.any()) and _is_shared(reward),

@@ -76,6 +76,8 @@ CASES = [
     ("maddpg", {"sample_targets": False}),
     ("maddpg", {"critic_share_weights": False}),
     ("maddpg", {"teammates": "replayed"}),
+    ("maddpg", {"teammates": "current"}),
+    ("maddpg", {"teammates": "current", **PAPER}),
     ("matd3", {"target_noise": 0.8}),
 ]
 

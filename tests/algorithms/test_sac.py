@@ -14,7 +14,7 @@ from tests.algorithms.test_ddpg import following, noise_for, outputs, taken, two
 from tests.support.making import fix_noise, losses, rig
 
 CASES = [("isac", {}), ("masac", {}), ("masac", {"reward": "own", "share_weights": False})]
-CASES += [("masac", {"teammates": "replayed"})]
+CASES += [("masac", {"teammates": each}) for each in ("replayed", "current")]
 CASES += [("masac", {"most_asked": 3})]  # which is fewer than the actions
 
 

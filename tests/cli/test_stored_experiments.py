@@ -124,7 +124,7 @@ def test_a_stored_runs_frozen_team_keeps_its_mode(tmp_path):
     config = made_run(tmp_path / "run", [(1, 1)], env=env("Duel"), teams=teams).path / "config.yaml"
     assert read_stored(config).teams["blue"].frozen.sample is True
     as_0_2_wrote_it = config.read_text().replace("      sample: true\n", "")
-    config.write_text(as_0_2_wrote_it.replace("format: 2", "format: 1"))
+    config.write_text(as_0_2_wrote_it.replace("format: 3", "format: 1"))
     assert read_stored(config).teams["blue"].frozen.sample is False
     unresolved = read_experiment(None, {"env": env(), "algorithm": "iql", "teams": teams}.items())
     config.write_text(unresolved.to_yaml())

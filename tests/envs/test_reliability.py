@@ -15,7 +15,8 @@ from marl_rllib.envs.loading.make import make_env
 from marl_rllib.envs.python import reliability
 from marl_rllib.envs.python.reliability import Reliability, SimulatorFailed
 from marl_rllib.envs.settings import EnvSettings
-from marl_rllib.planning.findings import Needs, find
+from marl_rllib.planning.findings import Needs
+from marl_rllib.planning.planner import findings_for
 from marl_rllib.planning.settings import Resources, TrialSettings
 from marl_rllib.play.scores import scoring_env
 from tests.support.command import running
@@ -101,7 +102,7 @@ def test_a_crash_in_the_probe_is_survived_and_changes_no_finding(tmp_path):
         (folder := tmp_path / str(times)).mkdir()
         env = fragile(folder, "segfault", "step", 6, times=times, processes=None)
         trial = TrialSettings.parse({"env": env, "resources": {"envs": 2, "processes": 2}})
-        return find(trial, Needs())
+        return findings_for(trial, Needs(), ())
 
     whole, crashed = probed(0), probed(1)
     assert any("SIGSEGV" in each for each in crashed.warnings)

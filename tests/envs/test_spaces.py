@@ -10,7 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pettingzoo import ParallelEnv
 
-from marl_rllib import InputError
 from marl_rllib.deploy.deployed import Policy
 from marl_rllib.envs.spaces.actions import ActionCodec
 from marl_rllib.envs.spaces.gymnasium_spaces import space_from_json, space_to_json
@@ -175,8 +174,3 @@ def test_one_team_may_choose_while_another_steers():
     made.train()
     policy = Policy(made.plan.spec, made.collector.policy.policies)
     assert policy.act({"a_0": 0, "a_1": 0})["a_0"] == 3
-
-
-def test_too_many_combinations_name_the_algorithms_that_fit():
-    with pytest.raises(InputError, match=r"over 1,024 combinations\. Algorithms that fit: ia2c"):
-        rig("qmix", lambda: Shaped([spaces.Discrete(1)], [spaces.MultiBinary(11)]))

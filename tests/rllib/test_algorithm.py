@@ -24,7 +24,8 @@ from tests.support.paths import EXPERIMENTS
 
 
 def small(env=Cue, **settings):
-    made = config("qmix", env, **{"steps": 400, "hidden": [8], "batch_steps": 20, **settings})
+    sizes = {"steps": 400, "hidden": [8], "batch_steps": 20, "steps_per_update": 16}
+    made = config("qmix", env, **sizes | settings)
     return made.env_runners(envs=5).evaluation(every=400, episodes=4)
 
 

@@ -105,7 +105,9 @@ def test_an_iteration_is_as_long_as_asked(build):
 
 
 def test_evaluation_has_an_environment_of_its_own(build):
-    made = config("vdn", "batched/simple_spread", {"max_cycles": 3, "N": 2}, steps=12, encoder="mlp")
+    made = config(
+        "vdn", "batched/simple_spread", {"max_cycles": 3, "N": 2}, steps=12, encoder="mlp"
+    )
     made.env_runners(envs=2).evaluation(evaluation_config={"env_config": {"max_cycles": 7}})
     result = finish(build(made))
     assert (result["episode_steps"], result["evaluation/episode_steps"]) == (3, 7)
