@@ -7,6 +7,7 @@ algorithm:
   hidden: [64, 64]
   layer_norm: false
   gamma: 0.99
+  td_lambda: 0.5
   lr: 3e-3
   lr_final_fraction: 0.1
   batch_steps: 3200

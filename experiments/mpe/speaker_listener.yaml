@@ -15,5 +15,8 @@ algorithm:
   hidden: [64, 64]
   layer_norm: false
   gamma: 0.9
+  share_weights: true
+  noise: {start: 0.6}
+  logit_penalty: 1e-3
   lr_final_fraction: 0.1
 steps: 400k

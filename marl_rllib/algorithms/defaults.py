@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from marl_rllib.algorithms.situation import Choice, Situation
+from marl_rllib.algorithms.situation import Choice, Rule, Situation
 from marl_rllib.settings import Probability
 
 FEW_STEPS = 500_000  # in a shorter run, steps are taken to be dear
@@ -44,6 +44,17 @@ def teammates(at: Situation, settings: Any) -> Choice | None:
     if at.spec.has_box:
         return Choice("replayed", "continuous actors that move at once may leave the data behind")
     return None
+
+
+def gently(value: float) -> Rule:
+    """For soft actor-critic with a Box, in all but a tiny run."""
+
+    def rule(at: Situation, settings: Any) -> Choice | None:
+        if at.spec.has_box and at.steps >= FEW_STEPS // 10 and settings.encoder != "attention":
+            return Choice(value, "a body that learns in haste keeps the first gait that it finds")
+        return None
+
+    return rule
 
 
 def logit_penalty(at: Situation, settings: Any) -> Choice | None:

@@ -6,15 +6,17 @@ it hardly learns spread.
 """
 
 import math
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from marl_rllib.algorithms import defaults
 from marl_rllib.algorithms.action_critics import ActionCritics, ActionCriticSettings
 from marl_rllib.algorithms.method import Loss, Method, Phase
 from marl_rllib.algorithms.settings import ReplaySettings
+from marl_rllib.algorithms.situation import Rule
 from marl_rllib.data.batch import Batch
 from marl_rllib.data.returns import lambda_returns
 from marl_rllib.envs.spaces.spec import EnvSpec
@@ -30,13 +32,21 @@ MOST_ASKED = 32
 
 
 class SACSettings(ActionCriticSettings, ReplaySettings):
+    rules: ClassVar[Mapping[str, Rule]] = {
+        "lr": defaults.gently(1e-3),
+        "critic_lr": defaults.gently(1e-3),
+        "tau": defaults.gently(0.01),
+        "alpha": defaults.gently(0.2),
+        "target_entropy": defaults.gently(-0.5),
+    }
+
     alpha: Positive = 0.05
     """The weight of the policy's entropy at the start, in the units of scaled rewards."""
     learn_alpha: bool = True
     """Move α, at the actor's rate, until the entropy meets `target_entropy`."""
     target_entropy: float | None = None
-    """The entropy that α is tuned towards. With continuous actions it is per dimension, and -1 by
-    default. With discrete ones it is a share of the maximum, and 0.3 by default."""
+    """The entropy that α is tuned towards. With a Box it is per dimension, and null stands for -1.
+    With discrete actions it is a share of the maximum, and null stands for 0.3."""
 
 
 class Temperature(PerAgent):

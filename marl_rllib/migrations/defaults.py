@@ -79,6 +79,12 @@ def _by_settings_class(settings: Any, situation: Any) -> dict[str, dict[str, Any
             "noise": Schedule(start=0.6, end=0.1, anneal_fraction=0.5),
             "logit_penalty": 1e-3,
         },
+        "SACSettings": {
+            "lr": 2e-3,
+            "critic_lr": 2e-3,
+            "alpha": 0.05,
+            "target_entropy": -1.0 if spec.continuous else None,
+        },
         "CentralCriticSettings": {"teammates": "replayed"},
         "PolicyGradientSettings": {
             "lr": 3e-3,

@@ -113,7 +113,8 @@ class SideBySide(ActionParts):
     def split(self, x: Tensor) -> Tensor:
         """[..., N, A] to [..., N, P, options], padded with zeros."""
         places = self.per_row(self.places).flatten(-2).expand(*x.shape[:-1], -1)
-        return x.gather(-1, places).unflatten(-1, self.places.shape[1:]) * self.per_row(self.exists)
+        by_part = torch.unflatten(x.gather(-1, places), -1, self.places.shape[1:])
+        return by_part * self.per_row(self.exists)
 
     def joined(self, by_part: Tensor) -> Tensor:
         """The reverse of split(), with zeros for a Box's dimensions."""

@@ -38,7 +38,7 @@ class Trainer(AlgorithmBase):
     def forget_workers(self) -> None:
         """Before it is set up again."""
         for name in ("samplers", "learners"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
 
     def on_learner(self, call: Callable[[JointLearner], Result]) -> Result:
         """On the first, whose weights are every learner's."""

@@ -10,6 +10,7 @@ from torch.distributions import Categorical, Normal
 
 from marl_rllib import EnvSpec, InputError, load_policy
 from marl_rllib.algorithms.registry import ALGORITHMS, method_class
+from marl_rllib.play.export import export_bundle
 from marl_rllib.policy.composite import make_head
 from marl_rllib.policy.parts import parts_of
 from tests.support.cues import Cues
@@ -140,6 +141,17 @@ def test_a_q_learner_refuses_a_box_and_too_many_whole_combinations():
         rig("qmix", Panel, {"kind": "mixed"})
     with pytest.raises(InputError, match="action_parts: qmix needs it"):
         rig("qmix", Panel, {"kind": "many"}, action_parts=False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("algorithm", "kind"), [("iql", "few"), ("iql", "many"), ("ippo", "mixed")]
+)
+def test_it_exports_to_onnx(build, tmp_path, algorithm, kind):
+    """Exporting runs the graph beside the policy, and refuses one that acts otherwise."""
+    build(config(algorithm, Panel, {"kind": kind})).save_policy(tmp_path / "policy")
+    export_bundle(str(tmp_path / "policy"), tmp_path / "bundle", onnx=True)
+    assert list((tmp_path / "bundle").rglob("*.onnx"))
 
 
 @pytest.mark.slow

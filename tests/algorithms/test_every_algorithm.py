@@ -37,8 +37,9 @@ def skirmish(algorithm, continuous, seed=0, **settings):
 
 
 def test_learns_a_toy_task_with_its_defaults(build, algorithm, continuous):
-    toy = config(algorithm, Vault, {"continuous": continuous}, steps="12k")
-    found = finish(build(toy.evaluation(every="12k", episodes=200)))["evaluation/return/mean"]
+    steps = "100k" if algorithm.endswith("a2c") else "12k"  # A2C learns from each step only once
+    toy = config(algorithm, Vault, {"continuous": continuous}, steps=steps)
+    found = finish(build(toy.evaluation(every=steps, episodes=200)))["evaluation/return/mean"]
     # The best return is 4.8. Random play earns 0.5, or 1 with continuous actions.
     assert found > (4.2 if continuous else 4.75)
 

@@ -89,6 +89,8 @@ def test_a_sweeps_trial_that_had_not_begun_takes_the_old_defaults(file_of, case)
     had = dict(case["settings"])
     if "entropy_bonus" in had and had["entropy_bonus"] is None:  # which stood for these
         had["entropy_bonus"] = 0.005 if case["kwargs"] else 0.05
+    if case["kwargs"] and "target_entropy" in had:
+        had["target_entropy"] = -1.0  # likewise
     assert {key: found[key] for key in had} == had
     added = {key: found[key] for key in found.keys() - had.keys()}
     share = added.pop("own_reward_share", {"start": 0, "end": 0})

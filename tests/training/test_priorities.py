@@ -6,7 +6,8 @@ import torch
 from marl_rllib import InputError, method_class
 from marl_rllib.data.batch import WEIGHT
 from marl_rllib.data.priorities import Priorities
-from tests.support.making import rig, shake
+from tests.support.envs import Cue
+from tests.support.making import config, finish, rig, same, shake, weights
 
 PLAIN = {"normalize_rewards": False, "normalize_observations": False}
 OFTEN = {"warmup_steps": 0, "steps_per_update": 10, "batch_steps": 60}
@@ -75,6 +76,17 @@ def test_a_weight_multiplies_every_loss_of_its_step(algorithm):
         (plain,) = made.method.losses(batch, [phase]).values()
         (twice,) = made.method.losses(batch.weighted(weight).weighted(weight), [phase]).values()
         torch.testing.assert_close(twice.entries, plain.entries * weight[..., None] ** 2)
+
+
+@pytest.mark.parametrize("algorithm", ["iql", "qmix"])
+def test_a_restored_run_goes_on_exactly(build, tmp_path, algorithm):
+    made = config(algorithm, Cue, steps=300, priority=0.6, hidden=[8], replay_steps=100, **OFTEN)
+    unbroken, resumed = (build(made.env_runners(envs=4).evaluation(episodes=0)) for _ in range(2))
+    while unbroken.train()["env_steps"] < 150:
+        pass
+    resumed.restore_from_path(unbroken.save_to_path(tmp_path / "checkpoint"))
+    assert finish(unbroken)["loss/team/updates"] == finish(resumed)["loss/team/updates"] > 0
+    assert same(weights(unbroken), weights(resumed))
 
 
 class OnlyGains(method_class("iql")):
