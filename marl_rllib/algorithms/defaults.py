@@ -34,7 +34,9 @@ def agent_id(at: Situation, settings: Any) -> Choice | None:
 
 def share_weights(at: Situation, settings: Any) -> Choice | None:
     """For an actor that follows a critic's gradient. One network falls into one gait for all."""
-    plain = settings.encoder != "attention" and settings.communication == "none"
+    plain = (
+        settings.agent_id and settings.encoder != "attention" and settings.communication == "none"
+    )
     if at.spec.has_box and plain and 1 < at.spec.size <= SMALL_TEAM and at.shared_rewards:
         return Choice(False, "a few agents that steer towards one reward may be parts of one body")
     return None
@@ -168,8 +170,9 @@ def entropy_bonus(at: Situation, settings: Any) -> Choice:
 
 
 def own_reward_share(at: Situation, settings: Any) -> Choice | None:
+    stated = "reward" in settings.model_fields_set and settings.reward != "auto"
     alone = settings.reward == "own" or at.spec.size == 1
-    if alone or at.shared_rewards or at.spec.turn_based or not at.rare_rewards:
+    if stated or alone or at.shared_rewards or at.spec.turn_based or not at.rare_rewards:
         return None
     fading = Probability(start=1, end=0, anneal_fraction=1)
     return Choice(fading, "rewards are rare, and may be paid to the agent that earned them")

@@ -97,9 +97,14 @@ class Experiment(TrialSettings):
         return {**data, "algorithm": AUTO}
 
     @model_validator(mode="after")
-    def _names_what_it_starts_from(self) -> Self:
-        if self.init_from and self.algorithm_name == AUTO:
+    def _names_an_algorithm_if_it_must(self) -> Self:
+        if self.algorithm_name != AUTO:
+            return self
+        if self.init_from:
             raise InputError("init_from: name the algorithm that is to take those weights.")
+        swept = {key for key in self.tune.space if key.startswith("algorithm.")}
+        if swept and "algorithm.name" not in swept and not self.tune.auto:
+            raise InputError("tune.space: name the algorithm whose settings it searches.")
         return self
 
     @field_validator("seed")

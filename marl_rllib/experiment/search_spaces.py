@@ -22,7 +22,9 @@ def _horizon(gamma: float) -> Space:
 
 
 def _trace(value: float) -> Space:
-    return {"uniform": [round(max(value - 0.4, 0), 2), round(min(value + 0.3, 0.95), 2)]}
+    return {
+        "uniform": [round(max(value - 0.4, 0), 2), max(round(min(value + 0.3, 0.95), 2), value)]
+    }
 
 
 def _halved_or_doubled(value: float) -> Space:

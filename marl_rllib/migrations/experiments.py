@@ -8,6 +8,7 @@ from marl_rllib.files import UNREADABLE
 from marl_rllib.migrations import defaults
 
 _ONLY_A_RUN_WROTE = {"format", "callbacks", "init_from", "rollout", "wandb"}  # all of these
+_IN_A_SWEEPS_BEST = {"format", "name", "env", "algorithm", "steps", "seed", "teams"}
 
 
 def upgraded(data: dict[str, Any], by_a_run: bool = False) -> dict[str, Any]:
@@ -24,7 +25,7 @@ def upgraded(data: dict[str, Any], by_a_run: bool = False) -> dict[str, Any]:
         first_defaults = _takes_first_defaults(data, by_a_run)
     else:
         first_defaults = "bound_targets" in data.pop("fallbacks", {})
-    if first_defaults or by_a_run:
+    if first_defaults or by_a_run or data.keys() >= _IN_A_SWEEPS_BEST:
         data["defaults_of"] = "0.1" if first_defaults else "0.2"
     if by_a_run and version == "1":
         with suppress(*UNREADABLE):  # the parser names the fault

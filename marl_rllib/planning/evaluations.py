@@ -57,8 +57,8 @@ def choose_evaluations(trial: TrialSettings, findings: Findings, rollout: Rollou
 
 def evaluates_by_sampling(trial: TrialSettings, teams: Mapping[str, Team]) -> bool:
     """Greedy agents that search for rare rewards may block each other until the episode ends."""
-    if trial.evaluation.sample is not None:
-        return trial.evaluation.sample
+    if trial.evaluation.sample is not None or trial.defaults_of:
+        return bool(trial.evaluation.sample)
     return all(_searches_by_chance(team) for team in teams.values() if team.learns)
 
 

@@ -14,6 +14,7 @@ from ray import cloudpickle
 from ray.rllib.utils.checkpoints import Checkpointable
 
 from marl_rllib.errors import InputError
+from marl_rllib.migrations.defaults import algorithm_defaults
 from marl_rllib.planning.plan import Plan
 from marl_rllib.planning.planner import make_plan
 from marl_rllib.planning.settings import TrialSettings
@@ -75,15 +76,18 @@ def with_choices(trial: TrialSettings, choices: Mapping[str, Any]) -> TrialSetti
 def as_chosen_before(
     trial: TrialSettings, section: Mapping[str, Any], plan: Plan, saved: Mapping[str, Any]
 ) -> TrialSettings:
-    """`trial`, with the values that rules chose when the policy.json `saved` was written."""
+    """`trial`, with the values in the policy.json `saved`, where today's defaults might differ."""
     teams = dict(trial.teams)
     for name in plan.learning:
         team, stored = plan.teams[name], saved["teams"].get(name, {}).get("algorithm", {})
         own = team.given.algorithm or {}
         stated = {**section, **own} if team.algorithm == section["name"] else own
-        keys = team.method_class.Settings.all_rules().keys() & stored.keys()
-        chosen = {key: stored[key] for key in keys if stated.get(key) is None}
-        teams[name] = team.given.model_copy(update={"algorithm": own | chosen})
+        given = team.method_class.Settings.parse({k: v for k, v in stated.items() if k != "name"})
+        keys = {*filter(given.is_open, given.all_rules())}
+        keys |= algorithm_defaults("0.2", given, team.situation).keys()
+        chosen = {key: stored[key] for key in keys & stored.keys()}
+        agents = team.spec.agents if trial.teams else ()
+        teams[name] = team.given.model_copy(update={"algorithm": own | chosen, "agents": agents})
     # Version 0.1 lacked two settings, but a config that restores is not of that version.
     old = {"defaults_of": "0.2"} if saved["format"] == 1 else {}
     return trial.model_copy(update={"teams": teams, "env": plan.env, **old})

@@ -51,7 +51,7 @@ class Pool:
         if self._random.random() < self._settings.probability:
             self._drawn = self._draw()
             # It explores as much as the current policy; its own old ε may be 1.
-            exploration = {"head.exploration": current["head.exploration"]}
+            exploration = {key: it for key, it in current.items() if key.endswith(".exploration")}
             self.playing = self.snapshots[self._drawn] | exploration
 
     def _draw(self) -> int:

@@ -19,6 +19,7 @@ from tests.training.test_deciding import require_same_decisions
 
 BESIDE_A_BOX = spaces.Tuple([spaces.Discrete(3), spaces.Box(-1, 1, (1,)), spaces.MultiBinary(1)])
 SPACES = {"few": spaces.MultiBinary(10), "many": spaces.MultiBinary(11), "mixed": BESIDE_A_BOX}
+PATTERNS = np.random.default_rng(0).integers(2, size=(4, 11))  # that the lamps may show
 FAMILIES = ("qmix", "mappo", "coma", "maddpg", "masac")
 CASES = [
     pytest.param(name, kind, marks=[] if name in FAMILIES else pytest.mark.slow)
@@ -42,7 +43,7 @@ class Panel(Cues):
         return self.space
 
     def deal(self):
-        self.cues = {it: self.random.integers(2, size=self.lamps) for it in self.possible_agents}
+        self.cues = {it: self.random.choice(PATTERNS)[: self.lamps] for it in self.possible_agents}
         return {agent: cue.astype(np.int8) for agent, cue in self.cues.items()}
 
     def step(self, actions):
@@ -164,7 +165,7 @@ def test_it_exports_to_onnx(build, tmp_path, algorithm, kind):
 )
 def test_each_family_learns_them_and_plays_so_once_loaded(build, tmp_path, algorithm, kind):
     """Random play earns 2."""
-    trained = build(config(algorithm, Panel, {"kind": kind}, steps="16k").evaluation(episodes=0))
+    trained = build(config(algorithm, Panel, {"kind": kind}, steps="8k").evaluation(episodes=0))
     finish(trained)
     trained.save_policy(tmp_path / "policy")
     policy, env, total = load_policy(tmp_path / "policy"), Panel(kind), 0

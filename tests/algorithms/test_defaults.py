@@ -46,6 +46,11 @@ def test_a_given_value_and_a_subclasss_default_beat_a_rule():
     assert (found["td_lambda"], found["encoder"], found["agent_id"]) == (0.123, "auto", True)
 
 
+def test_a_given_reward_is_not_mixed_with_another():
+    found = settings_of(f"env={FORAGING}", "algorithm=ippo", "algorithm.reward=team_mean")
+    assert found["own_reward_share"]["start"] == 0
+
+
 def test_a_short_run_learns_more_from_each_step():
     short, long = (
         settings_of(f"env={SPREAD}", "algorithm=qmix", f"steps={it}") for it in ("200k", "5M")
@@ -102,6 +107,17 @@ def test_an_algorithm_is_chosen_if_none_is_named(changes, name):
 def test_settings_need_an_algorithm():
     with pytest.raises(InputError, match="needs a `name`"):
         planned(f"env={SPREAD}", "algorithm.lr=0.1")
+    with pytest.raises(InputError, match="name the algorithm whose settings it searches"):
+        planned(f"env={SPREAD}", "tune.space={algorithm.lr: [0.1, 0.2]}")
+
+
+@pytest.mark.parametrize("teams", [{}, {"first": {"agents": ["agent_0"]}}])
+def test_old_defaults_outlast_a_second_checkpoint(teams):
+    made = config("ippo", SPREAD).teams(teams)
+    plan = made.make_plan()
+    first = made.plan_to_restore(plan, {"format": 1, "teams": {}})
+    second = made.plan_to_restore(plan, {"format": 2, "teams": first.describe_teams()})
+    assert second.describe_teams() == first.describe_teams() != plan.describe_teams()
 
 
 def test_a_dry_run_gives_each_chosen_values_reason(marl):

@@ -139,6 +139,16 @@ def test_qplex_from_public_parts_learns():
     assert outputs_of(made.method.policy, batch).argmax(-1).equal(batch.obs.argmax(-1))
 
 
+def test_the_picky_example_replays_paid_steps_more_and_weights_the_last(examples):
+    sizes = {"warmup_steps": 0, "steps_per_update": 10, "batch_steps": 500}
+    made, seen = rig(f"{examples}/picky.py:Picky", "batched/two_step", **sizes), []
+    made.updater().before_update.append(lambda update: seen.append(update.batch))
+    made.updater().learn(made.batch(), range(10))
+    (drawn,) = seen
+    assert (drawn.reward[..., 0] > 0).float().mean() > 0.7  # at most half the steps are paid
+    assert drawn.extras["weight"][..., 0].equal(1 + drawn.terminated.float())
+
+
 def test_the_sac_examples_target_is_that_of_a_plain_loop(examples):
     made = rig(f"{examples}/sac.py:SAC", Cue, {"continuous": True}, gamma=0.5, alpha=0.3)
     method, batch = made.method, made.batch()

@@ -99,6 +99,14 @@ def test_a_sweeps_trial_that_had_not_begun_takes_the_old_defaults(file_of, case)
     assert added.items() <= as_before.items() and share["start"] == share["end"] == 0
 
 
+def test_an_old_sweeps_best_file_trains_as_its_winner_did(file_of):
+    best = yaml.safe_load(SWEEP.with_name("best.yaml").read_text()) | {
+        "env": "batched/simple_spread"
+    }
+    found = resolve(read_experiment(file_of(best)))[0].algorithm
+    assert (found["encoder"], found["layer_norm"], found["gamma"]) == ("auto", False, 0.9)
+
+
 def test_an_old_sweep_of_a_users_algorithm_keeps_that_ones_defaults_too(file_of, tmp_path):
     (tmp_path / "mine.py").write_text(
         "from marl_rllib import method_class\n"
