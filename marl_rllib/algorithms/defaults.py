@@ -48,7 +48,7 @@ def teammates(at: Situation, settings: Any) -> Choice | None:
     return None
 
 
-def gently(value: float) -> Rule:
+def gently(value: float | bool) -> Rule:
     """For soft actor-critic with a Box, in all but a tiny run."""
 
     def rule(at: Situation, settings: Any) -> Choice | None:

@@ -33,6 +33,7 @@ MOST_ASKED = 32
 
 class SACSettings(ActionCriticSettings, ReplaySettings):
     rules: ClassVar[Mapping[str, Rule]] = {
+        "layer_norm": defaults.gently(False),
         "lr": defaults.gently(1e-3),
         "critic_lr": defaults.gently(1e-3),
         "tau": defaults.gently(0.01),
