@@ -189,14 +189,19 @@ def _interval(at: Situation, updates: int, usual: float, longest: float) -> Choi
     return Choice(interval, f"that gives the run {at.steps / interval:,.0f} updates")
 
 
+def _usual_interval(settings: Any) -> float:
+    """At 16, a learner holds up 16 fast copies a little. With entities, we accept that."""
+    return 16.0 if settings.encoder == "attention" else 32.0
+
+
 def steps_per_q_update(at: Situation, settings: Any) -> Choice:
-    return _interval(at, 12_500, 16.0, 200.0)
+    return _interval(at, 12_500, _usual_interval(settings), 200.0)
 
 
 def steps_per_actor_update(at: Situation, settings: Any) -> Choice:
     if at.spec.has_box:
         return _interval(at, 50_000, 8.0, 160.0)
-    return _interval(at, 12_500, 16.0, 160.0)
+    return _interval(at, 12_500, _usual_interval(settings), 160.0)
 
 
 def q_batch_steps(at: Situation, settings: Any) -> Choice:
