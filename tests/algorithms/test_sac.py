@@ -114,7 +114,7 @@ def test_actor_and_temperature_losses(algorithm, settings, continuous, monkeypat
         given = n, red, blue, b, t, mates, taken(blue, b, t), action
         lower = torch.minimum(*(q(method, critic, *given) for critic in method.critics))
         alpha, count = alpha_of(method, n), int(red.legal[b, t, n].sum())
-        wanted = -count if continuous else 0.3 * math.log(count)
+        wanted = -0.5 * count if continuous else 0.3 * math.log(count)
         soft = lower @ weights + alpha.detach() * entropy
         terms.append(alpha.log() * (entropy.detach() - wanted) - soft)
     parameters = method.named_phases["actor"].parameters

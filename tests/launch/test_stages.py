@@ -112,7 +112,7 @@ def test_a_change_of_settings_keeps_replay_and_takes_effect(build, tmp_path):
         training.algorithm.stop()
     assert updater.buffer.replay.steps == 90 and updater.updates
     assert updater.optimizers["q"].param_groups[0]["lr"] == pytest.approx(
-        0.01 * (1 - 0.9 * 90 / 330)
+        0.01 * (1 - 0.98 * 90 / 330)
     )
 
 

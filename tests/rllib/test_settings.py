@@ -140,6 +140,7 @@ def test_evaluation_lasts_as_asked(build, unit, duration, episodes, steps):
 )
 def test_rates_and_the_entropy_bonus_follow_their_schedules(bonus):
     rates = {"lr": [[0, 1e-3], [1000, 1e-4], [2000, 5e-4]], "critic_lr": 0.01}
+    rates["lr_final_fraction"] = 0.1
     made = rig("mappo", Cue, trial={"steps": 4_000}, entropy_bonus=bonus, **rates)
     updater, method, found = made.updater(), made.method, []
     batch = made.batch()

@@ -16,7 +16,8 @@ from tests.support.making import rig
     ],
 )
 def test_defaults_follow_the_episodes(env, kwargs, gamma, row_steps):
-    made = rig("vdn", env, kwargs)
+    made = rig("iql", env, kwargs)
+    assert rig("vdn", env, kwargs).plan.row_steps == min(row_steps, 10)  # it draws whole rows
     assert (made.method.settings.gamma, made.plan.row_steps) == (gamma, row_steps)
 
 
