@@ -15,7 +15,9 @@ COMPILED = [("mappo", False), ("qmix", False)]
 
 def one_update(algorithm, continuous, rows):
     """The gradients and the state after two updates on `rows` of a fixed batch."""
-    made, gradients = rig(algorithm, kwargs={"continuous": continuous}, memory="gru"), []
+    # Rounding may put a unit on either side of a ReLU's kink, which changes its whole gradient.
+    smooth = {"memory": "gru", "activation": "silu"}
+    made, gradients = rig(algorithm, kwargs={"continuous": continuous}, **smooth), []
     updater, batch = made.updater(), made.batch()
     updater.buffer.batches = lambda fresh, span: [fresh] * 2
     updater.buffer.minibatches = lambda batch: [batch]
