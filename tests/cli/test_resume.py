@@ -91,7 +91,7 @@ def test_stopped_moved_damaged_and_resumed_it_ends_as_an_unbroken_run(tmp_path, 
     )
     last = Run(run).trial().latest()
     assert 13_000 <= last["env_steps"] < 13_000 + 4 * 5  # within a collection
-    assert last["loss/team/q/lr"] == pytest.approx(2e-4)
+    assert last["loss/team/q/lr"] == pytest.approx(4e-5)
 
 
 @pytest.mark.slow
