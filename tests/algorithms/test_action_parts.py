@@ -30,7 +30,11 @@ CASES = [
 
 
 class Panel(Cues):
-    """Each part of an action that copies its own lamp earns a share of 1. The best return is 4."""
+    """Each part of an action that copies its own lamp earns a share of 1. The best return is 4.
+
+    It ends by a time limit. An end that the agents could not see coming would give every value more
+    noise than one switch earns.
+    """
 
     def __init__(self, kind="few"):
         self.space = SPACES[kind]
@@ -53,7 +57,7 @@ class Panel(Cues):
         self.time += 1
         over = dict.fromkeys(paid, self.time == self.rounds)
         self.agents = [] if self.time == self.rounds else self.agents
-        return self.deal(), paid, over, dict.fromkeys(paid, False), {it: {} for it in paid}
+        return self.deal(), paid, dict.fromkeys(paid, False), over, {it: {} for it in paid}
 
 
 def spec_of(*actions):
