@@ -40,6 +40,7 @@ SUITES = {
         "A MuJoCo robot, and how its joints are split among agents",
         r"ManySegment(Ant|Swimmer)-[1-9]\d?x[1-9]\d?",
     ),
+    "sumo": Suite("sumo_rl", "sumo", "cologne3", "The traffic lights of a road network in SUMO"),
 }
 
 
