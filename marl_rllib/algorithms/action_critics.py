@@ -24,6 +24,10 @@ class ActionCriticSettings(CriticSettings):
         "share_weights": defaults.share_weights,
         "steps_per_update": defaults.steps_per_actor_update,
         "batch_steps": defaults.actor_batch_steps,
+        "layer_norm": defaults.gently(False),
+        "lr": defaults.gently(1e-3),
+        "critic_lr": defaults.gently(1e-3),
+        "tau": defaults.gently(0.01),
     }
 
     critic_lr: LearningRate = 2e-3

@@ -21,7 +21,10 @@ from marl_rllib.settings import NonNegative, Positive, Probability, Schedule
 
 
 class DDPGSettings(ActionCriticSettings, ReplaySettings):
-    rules: ClassVar[Mapping[str, Rule]] = {"logit_penalty": defaults.logit_penalty}
+    rules: ClassVar[Mapping[str, Rule]] = {
+        "logit_penalty": defaults.logit_penalty,
+        "noise": defaults.gently(Schedule(start=0.3, end=0.1, anneal_fraction=0.5)),
+    }
 
     noise: Schedule = Schedule(start=0.4, end=0.1, anneal_fraction=0.5)
     """Deviation of the noise on continuous actions, where a bounded range is 2 wide."""

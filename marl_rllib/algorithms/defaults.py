@@ -48,8 +48,8 @@ def teammates(at: Situation, settings: Any) -> Choice | None:
     return None
 
 
-def gently(value: float | bool) -> Rule:
-    """For soft actor-critic with a Box, in all but a tiny run."""
+def gently(value: Any) -> Rule:
+    """For an actor-critic with replay and a Box, in all but a tiny run."""
 
     def rule(at: Situation, settings: Any) -> Choice | None:
         if at.spec.has_box and at.steps >= FEW_STEPS // 10 and settings.encoder != "attention":
@@ -200,7 +200,7 @@ def steps_per_q_update(at: Situation, settings: Any) -> Choice:
 
 def steps_per_actor_update(at: Situation, settings: Any) -> Choice:
     if at.spec.has_box:
-        return _interval(at, 50_000, 8.0, 160.0)
+        return _interval(at, 100_000, 8.0 if settings.encoder == "attention" else 4.0, 160.0)
     return _interval(at, 12_500, _usual_interval(settings), 160.0)
 
 

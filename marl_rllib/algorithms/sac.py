@@ -33,10 +33,6 @@ MOST_ASKED = 32
 
 class SACSettings(ActionCriticSettings, ReplaySettings):
     rules: ClassVar[Mapping[str, Rule]] = {
-        "layer_norm": defaults.gently(False),
-        "lr": defaults.gently(1e-3),
-        "critic_lr": defaults.gently(1e-3),
-        "tau": defaults.gently(0.01),
         "alpha": defaults.gently(0.2),
         "target_entropy": defaults.gently(-0.5),
     }

@@ -71,7 +71,8 @@ def _by_settings_class(settings: Any, situation: Any) -> dict[str, dict[str, Any
         "QSettings": {"attention_width": 32, "td_lambda": 0.6, "last_action": False, "lr": 2e-3},
         "CriticSettings": {"critic_hidden": (64, 64)},
         "ActionCriticSettings": replay(160.0, 256)
-        | {"critic_hidden": (128, 128), "tau": 0.02, "share_weights": True},
+        | {"critic_hidden": (128, 128), "tau": 0.02, "share_weights": True}
+        | {"lr": 2e-3, "critic_lr": 2e-3},
         "OwnRewardShare": {"own_reward_share": Probability(start=0, end=0)},
         "StateCritic": {"critic": "dense", "critic_hidden": (64, 64)},
         "QPLEXSettings": {"optimistic": False},
@@ -80,8 +81,6 @@ def _by_settings_class(settings: Any, situation: Any) -> dict[str, dict[str, Any
             "logit_penalty": 1e-3,
         },
         "SACSettings": {
-            "lr": 2e-3,
-            "critic_lr": 2e-3,
             "alpha": 0.05,
             "target_entropy": -1.0 if spec.continuous else None,
         },
