@@ -16,7 +16,9 @@ from marl_rllib.envs.loading.make import make_env
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.games.stepper import Stepper
 from marl_rllib.policy.joint import JointPolicy
-from marl_rllib.policy.team import RandomPolicy
+from marl_rllib.policy.weightless import (
+    RandomPolicy,
+)
 
 COPIES, ROUNDS, SECONDS = 256, 5, 0.5
 TASKS = {

@@ -6,13 +6,15 @@ Each is imported on first use, so `load_policy` never loads Ray, and `marl --hel
 from importlib import import_module
 from typing import Any
 
-from marl_rllib.algorithms.registry import ALGORITHMS
+from marl_rllib.algorithms.registry import ALL_ALGORITHMS
 
 _NAMES = {
     "errors": "InputError",
     # For training and deploying:
     "play.policies": "load_policy joint_q_table",
-    "rllib.classes": " ".join(["config_class", *(f"{name.upper()}Config" for name in ALGORITHMS)]),
+    "rllib.classes": " ".join(
+        ["config_class", *(f"{name.upper()}Config" for name in ALL_ALGORITHMS)]
+    ),
     "rllib.callbacks": "MARLCallback",
     "rllib.learner": "JointLearner",
     "rllib.local": "start_ray",

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
-from marl_rllib.algorithms import defaults
+from marl_rllib.algorithms import defaults, guided_defaults
 from marl_rllib.algorithms.attention_critic import AttentionCritic, attends
 from marl_rllib.algorithms.critics import Critic, CriticSettings
 from marl_rllib.algorithms.method import Method
@@ -27,6 +27,7 @@ class ActionCriticSettings(CriticSettings):
         "layer_norm": defaults.gently(False),
         "lr": defaults.gently(1e-3),
         "critic_lr": defaults.gently(1e-3),
+        "imitation": guided_defaults.imitation_beside_a_critic,
         "tau": defaults.gently(0.01),
     }
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeVar
 import torch
 from torch import Tensor
 
-from marl_rllib.algorithms import defaults
+from marl_rllib.algorithms import defaults, guided_defaults
 from marl_rllib.algorithms.action_critics import ActionCritics, ActionCriticSettings
 from marl_rllib.algorithms.method import Loss, Method, Phase
 from marl_rllib.algorithms.settings import ReplaySettings
@@ -23,7 +23,11 @@ from marl_rllib.settings import NonNegative, Positive, Probability, Schedule
 class DDPGSettings(ActionCriticSettings, ReplaySettings):
     rules: ClassVar[Mapping[str, Rule]] = {
         "logit_penalty": defaults.logit_penalty,
-        "noise": defaults.gently(Schedule(start=0.3, end=0.1, anneal_fraction=0.5)),
+        "noise": guided_defaults.exploring(
+            Schedule(start=0.15, end=0.1),
+            defaults.gently(Schedule(start=0.3, end=0.1, anneal_fraction=0.5)),
+        ),
+        "epsilon": guided_defaults.exploring(Probability(start=0.05, end=0)),
     }
 
     noise: Schedule = Schedule(start=0.4, end=0.1, anneal_fraction=0.5)

@@ -91,7 +91,9 @@ def gamma(at: Situation, settings: Any) -> Choice:
         reason = "rewards are rare" if at.rare_rewards else "rewards come in lumps"
     else:
         parts = 5 if at.steps < FEW_STEPS else 2.5
-        affordable = max(at.steps / 3_000, 20 if at.spec.has_box else 5)  # a body has momentum
+        affordable = max(
+            max(at.steps, at.data_steps) / 3_000, 20 if at.spec.has_box else 5
+        )  # a body has momentum
         horizon = max(min(limit / parts if limit else 50, 50, affordable), 5)
         reason = "every step's reward gives guidance"
     length = f"episodes last {limit:,} steps" if limit else "episodes are long or vary"
@@ -179,6 +181,8 @@ def own_reward_share(at: Situation, settings: Any) -> Choice | None:
 
 
 def warmup_steps(at: Situation, settings: Any) -> Choice:
+    if at.data_steps:
+        return Choice(0, "there is data to learn from at once")
     return Choice(min(at.steps // 50, 10_000), "that is 2% of the run, and at most 10,000")
 
 

@@ -13,7 +13,7 @@ from marl_rllib.algorithms.rewards import RewardSignal
 from marl_rllib.algorithms.settings import MethodSettings
 from marl_rllib.algorithms.warm_start import load_what_fits
 from marl_rllib.data import replicas
-from marl_rllib.data.batch import WEIGHT, Batch
+from marl_rllib.data.batch import IMITATION, WEIGHT, Batch
 from marl_rllib.data.masked import masked_mean
 from marl_rllib.data.returns import Transitions
 from marl_rllib.envs.spaces.spec import EnvSpec
@@ -169,10 +169,36 @@ class Method(nn.Module, ABC, Generic[S]):
         if shared_pass := phases[0].shared_pass:
             batch = shared_pass(batch)
         losses = {phase.name: phase.loss(batch) for phase in phases}
+        if IMITATION in batch.extras:
+            losses |= self._with_imitation(batch, phases, losses)
         if WEIGHT not in batch.extras:
             return losses
         weight = batch.extras[WEIGHT][..., :1]
         return {name: replace(it, entries=it.entries * weight) for name, it in losses.items()}
+
+    def _with_imitation(
+        self, batch: Batch, phases: Sequence[Phase], losses: Mapping[str, Loss]
+    ) -> dict[str, Loss]:
+        """It adds to the phase that trains the policy, unless that does nothing else."""
+        own = set(self.policy.parameters())
+        acting = (it for it in phases if not own.isdisjoint(it.parameters))
+        if (phase := next(acting, None)) is None or phase.loss == self.imitation_loss:
+            return {}
+        loss, added = losses[phase.name], self.imitation_loss(batch)
+        shown = {name: masked_mean(each, added.mask) for name, each in added.metrics.items()}
+        return {phase.name: replace(loss, metrics=loss.metrics | shown), "+imitation": added}
+
+    def mismatch(self, batch: Batch, shown: Tensor) -> Tensor:
+        """[B, T, N] how far the policy is from taking the actions `shown`."""
+        output = self.policy.unroll(batch, frames=slice(-1), dead=False)
+        return self.policy.head.mismatch(output, batch.legal[:, :-1], shown)
+
+    def imitation_loss(self, batch: Batch) -> Loss:
+        """Of the actions in the data, or of the teacher's."""
+        assert batch.advice is not None
+        mismatch = self.mismatch(batch, batch.advice[:, :-1])
+        entries, metrics = batch.extras[IMITATION] * mismatch, {"imitation": mismatch.detach()}
+        return Loss(entries=entries, mask=batch.acted, metrics=metrics)
 
     def priorities(self, batch: Batch) -> Tensor:
         """[B, T] how much prioritised replay should want each step of a prepared batch."""
@@ -188,6 +214,13 @@ class Method(nn.Module, ABC, Generic[S]):
         """Learns from a prepared batch: a whole fresh one, or one draw from replay."""
         for minibatch in steps.minibatches(batch):
             steps.step(minibatch)
+
+    def update_from_data(self, batch: Batch, steps: Steps) -> None:
+        """Learns from a prepared minibatch of a dataset, before the run's first step."""
+        if self.settings.buffer_needs().on_policy:
+            steps.step(batch)
+        else:
+            self.update(batch, steps)
 
     def exploration(self, env_steps: int, run_steps: int) -> float:
         """The value that the policy's head explores with."""

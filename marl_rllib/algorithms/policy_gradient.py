@@ -14,7 +14,7 @@ from torch import Tensor
 from marl_rllib.algorithms import defaults
 from marl_rllib.algorithms.attention_critic import AttentionCritic, attends
 from marl_rllib.algorithms.critics import Critic, CriticSettings
-from marl_rllib.algorithms.method import Loss, Method, Phase
+from marl_rllib.algorithms.method import Loss, Method, Phase, Steps
 from marl_rllib.algorithms.settings import FreshSettings, OwnRewardShare
 from marl_rllib.algorithms.situation import Rule
 from marl_rllib.data.batch import LOG_PROB, Batch
@@ -214,6 +214,10 @@ class PolicyGradient(Method[P]):
             counted=mask,
             explained_variance=explained.expand(batch.rows, batch.steps, 1),
         )
+
+    def update_from_data(self, batch: Batch, steps: Steps) -> None:
+        """The critic learns what the data's play is worth, and the actor only imitates."""
+        steps.step(batch.with_prepared(advantage=torch.zeros_like(batch.prepared["advantage"])))
 
     def critic_loss(self, batch: Batch) -> Loss:
         fixed, values = batch.prepared, self.baseline.values(batch)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, TypeVar
 import torch
 from torch import Tensor, nn
 
-from marl_rllib.algorithms import defaults
+from marl_rllib.algorithms import defaults, guided_defaults
 from marl_rllib.algorithms.method import Loss, Method, Phase
 from marl_rllib.algorithms.settings import ReplaySettings, Reward, TeamReward
 from marl_rllib.algorithms.situation import Rule
@@ -29,6 +29,8 @@ class QSettings(ReplaySettings):
         "td_lambda": defaults.q_trace,
         "last_action": defaults.last_action,
         "lr": defaults.q_lr,
+        "imitation": guided_defaults.imitation(0.1),
+        "epsilon": guided_defaults.exploring(Probability(start=0.1, end=0.02)),
     }
 
     epsilon: Probability = Probability()

@@ -9,7 +9,7 @@ from marl_rllib.errors import InputError, unknown
 if TYPE_CHECKING:
     from marl_rllib.algorithms.method import Method
 
-# The class of `name` is NAME, in algorithms/name.py.
+# The class of `name` is NAME, in algorithms/name.py. These learn by playing:
 ALGORITHMS = (
     "iql",
     "madqn",
@@ -34,6 +34,8 @@ ALGORITHMS = (
     "isac",
     "masac",
 )
+OFFLINE = ("bc", "cql", "td3bc")  # and these need a dataset or a teacher
+ALL_ALGORITHMS = ALGORITHMS + OFFLINE
 
 
 def canonical(name: object, where: str = "") -> str:
@@ -41,8 +43,8 @@ def canonical(name: object, where: str = "") -> str:
     spelling = str(name).strip()
     if imports.is_reference(spelling):
         return spelling
-    if spelling.lower() not in ALGORITHMS:
-        raise unknown("algorithm", name, ALGORITHMS, where)
+    if spelling.lower() not in ALL_ALGORITHMS:
+        raise unknown("algorithm", name, ALL_ALGORITHMS, where)
     return spelling.lower()
 
 
@@ -57,10 +59,13 @@ def method_class(name: str) -> "type[Method[Any]]":
     from marl_rllib.algorithms.settings import FreshSettings, ReplaySettings
 
     name = canonical(name)
-    reference = f"marl_rllib.algorithms.{name}:{name.upper()}" if name in ALGORITHMS else name
+    reference = f"marl_rllib.algorithms.{name}:{name.upper()}" if name in ALL_ALGORITHMS else name
     found = imports.load(reference, "algorithm.name")
     if not (isinstance(found, type) and issubclass(found, Method)):
-        raise InputError(f"algorithm.name: {name} is not a subclass of marl_rllib.Method")
+        raise InputError(
+            f"algorithm.name: {name} is not a subclass of marl_rllib.Method. "
+            "A controller goes under `frozen` or `teacher`."
+        )
     if not issubclass(getattr(found, "Settings", object), FreshSettings | ReplaySettings):
         raise InputError(
             f"algorithm.name: {name} needs `Settings`, from FreshSettings or ReplaySettings"

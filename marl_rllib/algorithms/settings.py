@@ -10,7 +10,7 @@ from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field
 
-from marl_rllib.algorithms import defaults
+from marl_rllib.algorithms import defaults, guided_defaults
 from marl_rllib.algorithms.buffer_needs import BufferNeeds
 from marl_rllib.algorithms.situation import Rule, Situation
 from marl_rllib.envs.spaces.spec import EnvSpec
@@ -25,6 +25,7 @@ from marl_rllib.settings import (
     Probability,
     Rate,
     Settings,
+    Weight,
     Widths,
 )
 
@@ -99,6 +100,7 @@ class MethodSettings(PolicySettings):
         "agent_id": defaults.agent_id,
         "action_parts": defaults.action_parts,
         "gamma": defaults.gamma,
+        "imitation": guided_defaults.imitation(1.0),
     }
 
     hidden: Widths = (128, 128)
@@ -114,6 +116,9 @@ class MethodSettings(PolicySettings):
     """Divide rewards by their running root mean square, without centring them."""
     time_limit: Literal["bootstrap", "end"] = "bootstrap"
     """Whether a truncated episode's return goes on with the last value, or ends."""
+    imitation: Weight | None = None
+    """With `data` or a `teacher`, the weight of imitating it, or a schedule for that. By default,
+    it fades out over the first half of the run's steps."""
     value_loss: Literal["mse", "huber"] = "mse"
     """How value errors are penalised."""
     optimizer: Literal["adam", "rmsprop"] = "adam"

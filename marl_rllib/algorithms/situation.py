@@ -9,9 +9,9 @@ from marl_rllib.envs.spaces.spec import EnvSpec
 
 @dataclass(frozen=True, kw_only=True)
 class Situation:
-    """One team's. All but the first two are guesses from random play."""
+    """One team's. What it says of episodes, rewards and units is a guess from random play."""
 
-    steps: int
+    steps: int  # the run's or, if it takes none, its dataset's
     spec: EnvSpec
     time_limit: int | None = None
     episode_steps: int | None = None  # the time limit, or a length that all episodes had
@@ -19,7 +19,13 @@ class Situation:
     rare_rewards: bool = False  # few steps pay anything but the usual
     smooth_rewards: bool = False  # nearly every step pays a little more or less than the last
     shared_rewards: bool = False  # the agents were paid, and very nearly alike
+    data_steps: int = 0  # in the run's dataset
+    has_teacher: bool = False
     alike_units: bool = True  # one mean and deviation serve all the agents' observations
+
+    @property
+    def is_guided(self) -> bool:
+        return self.data_steps > 0 or self.has_teacher
 
 
 class Choice(NamedTuple):

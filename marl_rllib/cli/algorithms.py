@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from marl_rllib.algorithms.registry import ALGORITHMS, canonical
+from marl_rllib.algorithms.registry import ALL_ALGORITHMS, canonical
 from marl_rllib.cli.terminal import console, print_json, print_table
 
 
@@ -34,7 +34,7 @@ def list_(
         screen.print(f"{canonical(algorithm)}: {method.summary}\n")
         print_table(("--set algorithm.", "default", ""), rows(method.schema))
         return
-    methods = {name: entry(name) for name in ALGORITHMS}
+    methods = {name: entry(name) for name in ALL_ALGORITHMS}
     print_table(
         ("algorithm", "actions", ""),
         ((name, method.actions, method.summary) for name, method in methods.items()),

@@ -3,47 +3,67 @@
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from marl_rllib.cli.check_data import describe_data, is_dataset, print_data
 from marl_rllib.cli.players import EnvChangesOption, playing
 from marl_rllib.cli.terminal import JsonOption, console, print_json, print_table
-from marl_rllib.errors import first_few
+from marl_rllib.errors import InputError, first_few
 from marl_rllib.messages import warn
 from marl_rllib.redaction import scrubbed
 
+if TYPE_CHECKING:
+    from marl_rllib.experiment.schema import Experiment
+
 
 def check(
-    env: Annotated[
-        str, typer.Argument(metavar="ENV", help="An environment's id, or an experiment file.")
+    subject: Annotated[
+        str,
+        typer.Argument(
+            metavar="ENV|DATA", help="An environment, a dataset, or an experiment file."
+        ),
     ],
+    env: Annotated[
+        str | None, typer.Option(help="The environment whose spaces a dataset should fit.")
+    ] = None,
     changes: EnvChangesOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Play an environment at random, and say how it is understood."""
+    """Play an environment at random, or read a dataset, and say how it is understood."""
     from marl_rllib.experiment.reader import parse_change, read_experiment
 
-    file = Path(env) if env.lower().endswith((".yaml", ".yml")) else None
-    given = [] if file else [("env", env)]
-    given += map(parse_change, changes or [])
-    experiment = read_experiment(file, given)
-
-    from marl_rllib.experiment import env_report
-
+    file = Path(subject) if subject.lower().endswith((".yaml", ".yml")) else None
+    key = "data" if not file and is_dataset(subject) else "env"
+    if env and not (file or key == "data"):
+        raise InputError(f"--env is for checking a dataset, and {subject} is none.")
+    flags = ({} if file else {key: subject}) | ({"env": env} if env else {})
+    experiment = read_experiment(file, [*flags.items(), *map(parse_change, changes or [])])
     with playing(), experiment.origins.in_errors():
-        found = env_report.check(experiment.env, experiment.teams)
-    chosen = [env] if file else ["--env", env]
-    sets = [word for change in changes or [] for word in ("--set", change)]
-    found["command"] = shlex.join(["marl", "train", *chosen, *sets])
-    found["warnings"] = list(map(scrubbed, found["warnings"]))
-    for warning in found["warnings"]:
-        warn(warning)
+        data = describe_data(experiment) if experiment.data else {}
+        found = data if key == "data" or not experiment.has_env else _of_env(experiment, data)
+    words = [word for name, value in flags.items() for word in (f"--{name}", value)]
+    words += [word for change in changes or [] for word in ("--set", change)]
+    found["command"] = shlex.join(["marl", "train", *([subject] if file else []), *words])
     if as_json:
         print_json(found)
         return
-    print_table((found["env"], found["interface"]), _rows(found))
+    if found is not data:
+        print_table((found["env"], found["interface"]), _rows(found))
+    if data:
+        print_data(data)
     console().print(f"\nStart with:\n  {found['command']}")
+
+
+def _of_env(experiment: "Experiment", data: dict[str, Any]) -> dict[str, Any]:
+    from marl_rllib.experiment import env_report
+
+    found = env_report.check(experiment.env, experiment.teams)
+    found["warnings"] = list(map(scrubbed, found["warnings"]))
+    for warning in found["warnings"]:
+        warn(warning)
+    return found | ({"data": data} if data else {})
 
 
 def _rows(found: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -9,18 +9,19 @@ from marl_rllib.cli.players import (
     EpisodeSeedOption,
     EpisodesOption,
     OtherEnvOption,
+    PlayerArgument,
     SampleOption,
     TeamOption,
     against_option,
+    heading,
     modes_in_words,
-    open_trial,
+    open_match,
     playing,
     warn_of_cuts,
 )
 from marl_rllib.cli.terminal import (
     CheckpointOption,
     JsonOption,
-    RunArgument,
     TrialOption,
     console,
     print_json,
@@ -31,7 +32,7 @@ _CONTEST = {"win_rate": ("wins", ".0%"), "survivors": ("survivors", ".1f")}
 
 
 def evaluate(
-    run: RunArgument,
+    player: PlayerArgument,
     episodes: EpisodesOption = 100,
     env: OtherEnvOption = None,
     changes: EnvChangesOption = None,
@@ -46,14 +47,23 @@ def evaluate(
     seed: EpisodeSeedOption = 0,
     as_json: JsonOption = False,
 ) -> None:
-    """Score a trained policy on fresh episodes."""
-    opened, name, experiment = open_trial(run, trial, env, changes)
-    with playing():
-        from marl_rllib.play.players import Match
-        from marl_rllib.play.scores import score_run
+    """Score a trained policy, or your own controller, on fresh episodes."""
+    from marl_rllib.runs.folder import Run
 
-        match = Match(opened, name, checkpoint, team, against, against_trial)
-        result = score_run(match, experiment, episodes=episodes, seed=seed, sample=sample)
+    match = open_match(
+        player,
+        trial=trial,
+        checkpoint=checkpoint,
+        env=env,
+        changes=changes,
+        team=team,
+        against=against,
+        against_trial=against_trial,
+    )
+    with playing():
+        from marl_rllib.play.scores import score_match
+
+        result = score_match(match, episodes=episodes, seed=seed, sample=sample)
     scores = [result, result["against"]] if "against" in result else [result]
     cut, played = (sum(each[key] for each in scores) for key in ("episodes_cut", "episodes"))
     warn_of_cuts(cut, played, result["max_episode_steps"])
@@ -61,9 +71,9 @@ def evaluate(
         print_json(result)
         return
     if theirs := result.get("against_trial"):
-        against = f"{against or run}, {theirs}"
+        against = f"{against or player}, {theirs}"
     console().print(
-        f"{run}, {name}, {checkpoint} policy (step {result['env_steps']:,})\n"
+        f"{heading(match)}\n"
         f"{result['episodes']:,} episodes of {result['env']}. "
         f"{modes_in_words(_modes(result, against))} "
         "A team's return is the mean over its agents.\n"
@@ -77,8 +87,8 @@ def evaluate(
         print_table(("info", "mean", *headers[2:6]), _info_rows(result, against), numbers_from=1)
     if cut:
         console().print(f"\n{cut:,} episodes were cut at evaluation.max_episode_steps.")
-    if trial is None and len(opened.trials) > 1:
-        console().print(f"\nThe run has {len(opened.trials)} trials. Pick another with --trial.")
+    if trial is None and match.trial and (count := len(Run(player).trials)) > 1:
+        console().print(f"\nThe run has {count} trials. Pick another with --trial.")
 
 
 def _modes(result: dict[str, Any], against: str | None) -> dict[str, str]:

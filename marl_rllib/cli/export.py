@@ -44,12 +44,14 @@ def export(
     source = ", ".join(filter(None, (run, origin["trial"], f"{origin['checkpoint']} policy")))
     screen = console()
     screen.print(f"{source} (step {origin['env_steps']:,})")
-    playing_teams = {name: team for name, team in teams.items() if team["head"] != "random"}
+    playing_teams = {name: team for name, team in teams.items() if "sample" in team}
     modes = {name: "sampled" if it["sample"] else "greedy" for name, it in playing_teams.items()}
     screen.print(modes_in_words(modes))
     screen.print(f"Wrote {out}: {', '.join([manifest.MANIFEST, *files])}")
     for name, team in teams.items():
-        if onnx and "onnx" not in team:
+        if team["head"] == "controller":
+            screen.print(f"The team {name} was played by your controller, which is left out.")
+        elif onnx and "onnx" not in team:
             screen.print(f"The team {name} plays at random, and has no graph.")
     screen.print(f"  Deploy it:  marl_rllib.load_policy({str(out)!r}{own})")
     if content["wrappers"]:

@@ -19,6 +19,7 @@ from marl_rllib.cli import (
     evaluate,
     export,
     jobs,
+    record,
     render,
     report,
     resume,
@@ -60,6 +61,7 @@ app.command()(resume.resume)
 app.command()(status.status)
 app.command()(evaluate.evaluate)
 app.command()(render.render)
+app.command()(record.record)
 app.command()(export.export)
 app.command()(report.report)
 app.command()(tournament.tournament)

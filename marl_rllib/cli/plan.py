@@ -21,10 +21,20 @@ def print_plan(
     if space := experiment.tune.space:
         count = experiment.tune.settings
         console().print(f"A sweep over {', '.join(space)}: {count:,} in all. The first:")
-    console().print(
-        f"{plan.env.name}: {plan.steps:,} steps in {plan.stated_copies} copies, "
-        f"seed{'s' if len(experiment.seed) > 1 else ''} {seeds}"
-    )
+    work = f"{plan.steps:,} steps in {plan.stated_copies} copies" if plan.steps else "no steps"
+    where = f"{plan.env.name}: {work}" if experiment.has_env else "No environment"
+    console().print(f"{where}, seed{'s' if len(experiment.seed) > 1 else ''} {seeds}")
+    if plan.data:
+        dataset = plan.data.dataset
+        first = " first" if plan.steps else ""
+        console().print(
+            f"  {plan.data.updates:,} updates{first} on {dataset.table.name}, "
+            f"which has {dataset.steps:,} steps in {dataset.episodes:,} episodes."
+        )
+        if not (experiment.has_env or dataset.table.stored):
+            console().print("  Its spaces are inferred, as `marl check` shows them.")
+    if experiment.teacher:
+        console().print(f"  The teacher is {experiment.teacher.run}.")
     for name, team in plan.teams.items():
         console().print(f"  {name}: {team.player} for {team.spec.listed_agents()}")
     if why_this_algorithm:
@@ -35,7 +45,7 @@ def print_plan(
         console().print(
             f"  The joined observations stand in for a state: {plan.findings.no_state}."
         )
-    if plan.processes and (plan.env.processes or not debug):
+    if plan.processes and plan.steps and (plan.env.processes or not debug):
         console().print(f"  {_processes(plan)}")
     for warning in plan.warnings:
         warn(warning)

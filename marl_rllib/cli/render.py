@@ -10,20 +10,22 @@ from marl_rllib.cli.players import (
     EpisodeSeedOption,
     EpisodesOption,
     OtherEnvOption,
+    PlayerArgument,
     SampleOption,
     TeamOption,
     against_option,
+    heading,
     modes_in_words,
-    open_trial,
+    open_match,
     playing,
     warn_of_cuts,
 )
-from marl_rllib.cli.terminal import CheckpointOption, RunArgument, TrialOption, console, print_table
+from marl_rllib.cli.terminal import CheckpointOption, TrialOption, console, print_table
 from marl_rllib.rllib.signals import exit_on_signals
 
 
 def render(
-    run: RunArgument,
+    player: PlayerArgument,
     out: Annotated[str, typer.Option(metavar="FILE.gif|.mp4", help="The video to write.")],
     episodes: EpisodesOption = 1,
     fps: Annotated[
@@ -40,25 +42,27 @@ def render(
     checkpoint: CheckpointOption = "best",
     seed: EpisodeSeedOption = 0,
 ) -> None:
-    """Film a trained policy as a GIF or an MP4, with no display."""
+    """Film a player as a GIF or an MP4, with no display."""
     from marl_rllib.play.video import Video
 
     video = Video(out)
-    opened, name, experiment = open_trial(run, trial, env, changes)
+    match = open_match(
+        player,
+        trial=trial,
+        checkpoint=checkpoint,
+        env=env,
+        changes=changes,
+        team=team,
+        against=against,
+        against_trial=against_trial,
+    )
     exit_on_signals()  # so that nothing partial is left
     with video, playing():
         from marl_rllib.play.film import film
-        from marl_rllib.play.players import Match
 
-        match = Match(opened, name, checkpoint, team, against, against_trial)
-        filmed = film(
-            video, experiment, match, episodes=episodes, seed=seed, sample=sample, fps=fps
-        )
+        filmed = film(video, match, episodes=episodes, seed=seed, sample=sample, fps=fps)
     warn_of_cuts(sum(filmed.cut), episodes, max(filmed.lengths))
-    console().print(
-        f"{run}, {name}, {checkpoint} policy (step {match.saved.env_steps:,})\n"
-        f"{modes_in_words(filmed.modes)}\n"
-    )
+    console().print(f"{heading(match)}\n{modes_in_words(filmed.modes)}\n")
     columns = zip(filmed.lengths, filmed.cut, *filmed.returns.values(), strict=True)
     rows = [
         [str(number), f"{steps:,} (cut)" if cut else f"{steps:,}", *(f"{it:.2f}" for it in returns)]

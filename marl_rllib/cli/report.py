@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from marl_rllib.cli.players import EpisodesOption, OtherEnvOption, SampleOption, playing
+from marl_rllib.cli.players import EpisodesOption, OtherEnvOption, SampleOption, is_run, playing
 from marl_rllib.cli.terminal import console, print_table
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.messages import plain
@@ -18,7 +18,9 @@ _SIGNS = {"max": 1, "min": -1}
 def report(
     runs: Annotated[
         list[str],
-        typer.Argument(metavar="RUN...", help="Runs, sweeps and result files: paths or URIs."),
+        typer.Argument(
+            metavar="RUN...", help="Runs, sweeps and result files. Any other player is a baseline."
+        ),
     ],
     out: Annotated[str, typer.Option(metavar="DIR", help="The folder to write the report in.")],
     episodes: EpisodesOption = 100,
@@ -29,7 +31,7 @@ def report(
     against: Annotated[
         str | None,
         typer.Option(
-            metavar="RUN|random",
+            metavar="PLAYER",
             help="Plays the other teams; with one team, is scored beside it.",
             show_default="random, where opponents learnt",
         ),
@@ -62,7 +64,10 @@ def report(
     # With `runs/* --out runs/report`, the shell names the report itself the second time.
     given = [run for run in runs if not folder.is_report_at(locate(run))]
     opened, files, skipped = [], dict[str, Place](), []
-    for run in given or runs:
+    baselines = [each for each in dict.fromkeys(given) if not is_run(each)]
+    if baselines and set(baselines) == set(given):
+        raise InputError("A report needs a run. Score a player alone with `marl evaluate`.")
+    for run in (each for each in given or runs if each not in baselines):
         place = locate(run)
         if found := [] if (place / MANIFEST).exists() else find_results(place):
             files |= {str(file.resolve()): file for file in found}
@@ -86,6 +91,8 @@ def report(
             skipped.append(str(error))
     if not opened and not stored:
         raise InputError("\n".join(skipped))
+    if baselines and not opened:
+        raise InputError(f"{baselines[0]} can be scored beside a run, and not beside result files.")
     rules = Terms(episodes, checkpoint, sample, env, against)
     given_terms = vars(rules).items() - vars(Terms(100, "best", None, None, None)).items()
     if not opened and any(given_terms - vars(each.stored).items() for each in stored):
@@ -100,6 +107,7 @@ def report(
             skipped,
             None if metric is None else metrics.canonical(metric),
             _SIGNS[mode],
+            baselines,
         )
     for section in sections:
         table = section.table.filled() if section.table and section.table.rows else None

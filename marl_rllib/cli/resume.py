@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _CHANGEABLE = (
     "resources",
     "env.python",
+    "data.memory_gib",
     "checkpoint",
     "wandb",
     "tune.concurrency",
@@ -56,6 +57,12 @@ def resume(
             raise InputError(f"--set {key}: a resume can change only {', '.join(_CHANGEABLE)}.")
     opened = Run(run)
     experiment = read_stored(opened.path / CONFIG, given)
+    if steps and not experiment.steps:
+        raise InputError(
+            f"--steps: {run} was planned with none. To go on from it, use: marl train "
+            f"--algo {experiment.algorithm_name} --env ENV --data DATA --steps {steps} "
+            f"--set init_from={run} --set data.updates=0"
+        )
     total = with_changes(experiment, {"steps": steps}).steps if steps else None
     with lock.held(opened.path):
         _mend(opened, experiment)

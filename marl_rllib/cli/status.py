@@ -53,6 +53,7 @@ def warn_of(faults: Iterable[str]) -> None:
 
 
 def print_status(run: "Run", status: list[dict[str, Any]] | None = None) -> None:
+    from marl_rllib.runs.trial import DATA_UPDATES, HELD_OUT
     from marl_rllib.tracking.progress import clock, describe
 
     found = status or _examined(run)[0]
@@ -68,6 +69,10 @@ def print_status(run: "Run", status: list[dict[str, Any]] | None = None) -> None
             "time": clock(row["seconds"]),
             "device": row["device"] or "-",
         }
+        if DATA_UPDATES in row:
+            cells["updates on data"] = f"{row[DATA_UPDATES]:,}"
+        if HELD_OUT in row:
+            cells |= {"return per agent": "no score", "held-out loss": f"{row[HELD_OUT]:.4g}"}
         if "stage" in row:
             cells["state"] += f" in stage {row['stage']} of {row['last_stage']}"
         if any_is_running:
@@ -76,4 +81,5 @@ def print_status(run: "Run", status: list[dict[str, Any]] | None = None) -> None
         if run.trials[0].setting:
             cells["values"] = describe(row["params"])
         rows.append(cells)
-    print_table(rows[0], (cells.values() for cells in rows), numbers_from=2)
+    headers = dict.fromkeys(key for row in rows for key in row)
+    print_table(headers, ([it.get(key, "-") for key in headers] for it in rows), numbers_from=2)

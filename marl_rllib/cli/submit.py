@@ -10,6 +10,7 @@ import typer
 from marl_rllib.cli.jobs import AddressOption, next_steps, print_output
 from marl_rllib.cli.terminal import (
     AlgoOption,
+    DataOption,
     EnvOption,
     SeedOption,
     SetOption,
@@ -32,6 +33,7 @@ def submit(
     env: EnvOption = None,
     steps: StepsOption = None,
     seed: SeedOption = None,
+    data: DataOption = None,
     changes: SetOption = None,
     out: Annotated[
         str | None,
@@ -57,14 +59,14 @@ def submit(
     root = code or (file.parent if file else Path.cwd())
     parsed = [parse_change(change) for change in changes or []]
     if resume:
-        if any(each is not None for each in (file, algo, env, seed, out, wandb)):
+        if any(each is not None for each in (file, algo, env, seed, out, wandb, data or None)):
             raise InputError("--resume takes its experiment from the run: drop FILE and its flags.")
         run, text = _reachable("--resume", resume), None
         root = code or _first_folder(run) or root
         arguments = ["resume", run, *(["--steps", steps] if steps else [])]
         arguments += [f"--set={change}" for change in changes or []]
     else:
-        given = flag_changes(algo, env, steps, seed, wandb)
+        given = flag_changes(algo, env, steps, seed, wandb, data)
         experiment = read_experiment(file, [*given, *parsed])
         run, text = _reachable("--out", out), experiment.to_yaml()
         working_dir.require_inside(experiment.model_dump(), root)

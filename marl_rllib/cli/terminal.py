@@ -24,6 +24,10 @@ EnvOption = Annotated[
 StepsOption = Annotated[
     str | None, typer.Option(help="Environment steps, such as 500k.", show_default="1M")
 ]
+DataOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="PATH", help="A dataset to learn from first. Repeat it to mix several."),
+]
 SeedOption = Annotated[
     str | None, typer.Option(help="A seed, or several: 0,1,2.", show_default="0")
 ]

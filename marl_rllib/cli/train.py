@@ -13,6 +13,7 @@ from marl_rllib.cli.resume import resume as resume_run
 from marl_rllib.cli.terminal import (
     AddressOption,
     AlgoOption,
+    DataOption,
     DebugOption,
     EnvOption,
     SeedOption,
@@ -32,6 +33,7 @@ def train(
     env: EnvOption = None,
     steps: StepsOption = None,
     seed: SeedOption = None,
+    data: DataOption = None,
     changes: SetOption = None,
     out: Annotated[
         str | None,
@@ -59,7 +61,7 @@ def train(
     from marl_rllib.storage import is_uri, locate
 
     exit_on_signals()
-    given = flag_changes(algo, env, steps, seed, wandb)
+    given = flag_changes(algo, env, steps, seed, wandb, data)
     given += map(parse_change, changes or [])
     local = Path(file) if file and not is_uri(file) else None
     experiment = (

@@ -34,10 +34,16 @@ WandbOption = Annotated[
 
 
 def flag_changes(
-    algo: str | None, env: str | None, steps: str | None, seed: str | None, wandb: str | None
+    algo: str | None,
+    env: str | None,
+    steps: str | None,
+    seed: str | None,
+    wandb: str | None,
+    data: list[str] | None,
 ) -> list[tuple[str, Any]]:
     """The keys that the flags of `train` and `submit` set."""
-    flags = {"algorithm": algo, "env": env, "steps": steps, "seed": seed, "wandb.project": wandb}
+    flags: dict[str, Any] = {"algorithm": algo, "env": env, "steps": steps, "seed": seed}
+    flags |= {"wandb.project": wandb, "data.path": data or None}
     return [(key, value) for key, value in flags.items() if value is not None]
 
 
@@ -228,7 +234,10 @@ def _print_ending(
     elif shortfalls:
         screen.print(f"  Extend it:  marl resume {quoted} --steps N")
     if any(trial.has_policy() for trial in run.trials):
-        screen.print(f"  Score it:   marl evaluate {quoted} --against random")
+        where = "" if experiment.has_env else " --env ENV"
+        if where:
+            screen.print("  It has no score, since it had no environment to play in.")
+        screen.print(f"  Score it:   marl evaluate {quoted}{where} --against random")
         screen.print(f"  Deploy it:  marl_rllib.load_policy({str(run.path)!r})")
     if ranking:
         screen.print(f"  Train the best setting:  marl train {shlex.quote(str(run.path / BEST))}")

@@ -25,6 +25,7 @@ class TeamObservation:
     waiting: Tensor | None = None  # [..., N] its turn is yet to come; only in turn-based play
     mean_action: Tensor | None = None  # [..., N, A] of its neighbours; only for mean-field methods
     neighbors: Tensor | None = None  # [..., N, K] indices or -1; only with graph communication
+    advice: Tensor | None = None  # shaped like an action: a controller's, or the one to imitate
 
     @property
     def in_play(self) -> Tensor:
@@ -36,6 +37,7 @@ FRAME_FIELDS = tuple(each.name for each in fields(TeamObservation))
 STEP_FIELDS = ("action", "reward", "terminated", "truncated", "valid", "played", "team_reward")
 LOG_PROB = "log_prob"  # of each action, under weights that the learner has moved on from
 WEIGHT = "weight"  # of each step in every loss; the same for all of a step's agents
+IMITATION = "imitation"  # the weight of imitating each decision's `advice`
 _WHOLE_TEAM = ("state", *STEP_FIELDS[2:])  # these have no N
 
 

@@ -28,6 +28,11 @@ def counterfactual_advantage(value: Tensor, q: Tensor, policy: Tensor) -> Tensor
     return value - (policy * q).sum(-1)
 
 
+def cross_entropy(scores: Tensor, legal: Tensor, action: Tensor) -> Tensor:
+    """[..., A] to [...]: of `action` under the softmax. On values, it is CQL's penalty."""
+    return only_legal(scores, legal | ~legal.any(-1, True)).logsumexp(-1) - chosen(scores, action)
+
+
 def straight_through(scores: Tensor, legal: Tensor, temperature: float) -> Tensor:
     """[..., A] the best legal action, one-hot, with the gradient of a softmax."""
     scores = only_legal(scores, legal)

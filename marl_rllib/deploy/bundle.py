@@ -32,7 +32,12 @@ from marl_rllib.policy.store import (
     given_for,
     own_code,
 )
-from marl_rllib.policy.team import RandomPolicy, TeamPolicy
+from marl_rllib.policy.team import TeamPolicy
+from marl_rllib.policy.weightless import (
+    CONTROLLER,
+    MODES,
+    Weightless,
+)
 from marl_rllib.storage import Place
 
 WEIGHTS = "weights.safetensors"
@@ -83,8 +88,8 @@ def _spec(described: Mapping[str, Any], version: int) -> EnvSpec:
 
 def _described(policy: TeamPolicy) -> dict[str, Any]:
     agents = {"agents": list(policy.spec.agents)}
-    if isinstance(policy, RandomPolicy):
-        return {**agents, "head": "random"}
+    if isinstance(policy, Weightless):
+        return {**agents, "head": policy.mode}
     described = policy.blueprint.to_json()
     del described["spec"]
     settings = described["settings"]
@@ -143,11 +148,12 @@ def _unpacked(
         if own_spec.difference(trained.subset(own_spec.agents)):
             raise ValueError("a team's spaces should be its agents'")
         policy = {**described, "spec": trained.to_json()}
+        policy.pop(CONTROLLER, None)  # a stranger's bundle might name one
         for other in policy.get("watched", ()):
             bundle_checks.require_modest_spaces(other["spaces"])
             other["state_space"] = None
         policy = upgraded_policy(policy, version)
-        blueprint = None if policy["head"] == "random" else read_blueprint(policy)
+        blueprint = None if policy["head"] in MODES else read_blueprint(policy)
         for each in (spec, trained):
             bundle_checks.require_modest_inputs(each, blueprint)
         if blueprint and not blueprint.algorithm:  # whose shapes only that code knows

@@ -23,6 +23,7 @@ from marl_rllib.policy.fitting import regrouped
 from marl_rllib.policy.heads import Boltzmann, Categorical, EpsilonGreedy
 from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.policy.team import TeamPolicy
+from marl_rllib.policy.weightless import controllers_of
 from marl_rllib.policy.wrappers import Own, Wrapping
 from marl_rllib.torch_defaults import as_we_need_them
 
@@ -100,6 +101,9 @@ class BatchPolicy:
     def _play_in(self, spec: EnvSpec, policies: Mapping[str, TeamPolicy]) -> None:
         self._spec, self._joint = spec, JointPolicy(spec, policies, self._copies, self._generator)
         self._dense = DenseObservations(spec, self._copies)
+        self._controlled = [
+            spec.index[a] for _, it in controllers_of(policies.values()) for a in it
+        ]
         if any(policy.precise for policy in policies.values()):
             self._dense.obs = self._dense.obs.astype(np.float64)
 
@@ -240,6 +244,11 @@ class BatchPolicy:
                 "This policy was trained with action masks, and has been given none, so it may "
                 "choose illegal actions. Call act(observations, infos).",
                 stacklevel=5,
+            )
+        for index in (it for it in self._controlled if self._dense.acting[:, it].any()):
+            raise InputError(
+                f"Agent {self._spec.agents[index]!r} was played by your controller, which a loaded "
+                "policy does not run. Leave out its observation, and call the controller yourself."
             )
         finite = np.isfinite(self._dense.obs).all(2)  # [E, N]
         if not finite.all():

@@ -15,7 +15,10 @@ from numpy.typing import NDArray
 
 from marl_rllib.deploy.stateless import StatelessStep
 from marl_rllib.errors import InputError
-from marl_rllib.policy.team import RandomPolicy, TeamPolicy
+from marl_rllib.policy.team import TeamPolicy
+from marl_rllib.policy.weightless import (
+    Weightless,
+)
 
 OPSET = 18
 _DRAWS = 64  # of each action, to compare a graph that samples with its policy
@@ -31,10 +34,10 @@ def require_extra() -> None:
 
 
 def graphs(policies: Mapping[str, TeamPolicy]) -> Iterator[tuple[str, dict[str, Any], bytes]]:
-    """Each team's name, its graph's entry in the manifest, and the graph. A random one has none."""
+    """For each team with a network: its name, its graph's entry in the manifest, and the graph."""
     taken: set[str] = set()
     for team, policy in policies.items():
-        if not isinstance(policy, RandomPolicy):
+        if not isinstance(policy, Weightless):
             stem = re.sub(r"[^a-z0-9_]+", "_", team.lower())[:100]
             while stem in taken:
                 stem += "_"

@@ -30,6 +30,9 @@ class Observation:
     # For mean-field neighbourhoods. They may be left out unless the environment's `with_places`.
     position: Tensor | None = None  # [E, N, D]
     neighbors: Tensor | None = None  # [E, N, K] other agents' indices, padded with -1
+    advice: Tensor | None = (
+        None  # the actions that controllers or a teacher would take; ours to set
+    )
 
 
 @tensor_tree
@@ -64,6 +67,7 @@ class BatchedEnv(ABC):
     can_pause = False  # whether it has step_only()
     in_python = False  # whether each copy is a Python object, whose steps are dear
     in_processes = False  # and whether other processes hold them
+    runs_controllers = False  # whether its copies do, once adjust() has named them
     has_fixed_length = False  # whether its episodes last at most `length` steps, all in step
     is_users_own = False  # whether it has to be checked for what ours are known to do
     is_built_in = False  # whether its steps are pure functions of `tensors`, which can be traced
@@ -103,7 +107,7 @@ class BatchedEnv(ABC):
     def observe_precisely(self, precise: bool) -> None:  # noqa: B027 - most have only 32 bits
         """From the next reset on, observations and states come in 64 bits, if it has them."""
 
-    def adjust(self, **options: bool) -> None:  # noqa: B027 - only Python environments have any
+    def adjust(self, **options: Any) -> None:  # noqa: B027 - only Python environments have any
         """Takes `reseeds` and the switches of a Python environment's Options, from a reset on."""
 
     def inspect(self) -> Inspection:

@@ -11,6 +11,7 @@ from marl_rllib.errors import unknown
 from marl_rllib.settings import Count, Fraction, Natural, OneOrMore, Positive, Settings, listed
 
 # id: (where the class is, what it is). An id with hyphens is one of a family, which a module has.
+NO_ENV = "none"  # the id of a run that has only a dataset
 BUILT_IN = {
     "batched/simple_spread": ("spread:SimpleSpread", "Tensor twin of mpe2.simple_spread_v4"),
     "batched/simple_speaker_listener": (

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import yaml
 from pydantic import BeforeValidator, Field, create_model
 
-from marl_rllib.algorithms.registry import ALGORITHMS, canonical, method_class
+from marl_rllib.algorithms.registry import ALL_ALGORITHMS, canonical, method_class
 from marl_rllib.experiment.json_schema import BOUNDS, Schema, schema_of
 from marl_rllib.settings import Numbers, Settings, read_count
 
@@ -52,7 +52,7 @@ def precheck(section: dict[str, Any], where: str) -> None:
     jsonschema package cannot do this job, because it refuses spellings such as 2k, GRU and 64,64.
     """
     given = dict(section)
-    if (name := given.pop("name")) in ALGORITHMS and given:
+    if (name := given.pop("name")) in ALL_ALGORITHMS and given:
         schema = entry(name).schema
         _judge(schema, given, schema.get("$defs", {})).parse(given, where)
 

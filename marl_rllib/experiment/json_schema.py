@@ -5,7 +5,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from pydantic_core import core_schema
 
-from marl_rllib.algorithms.registry import ALGORITHMS, method_class
+from marl_rllib.algorithms.registry import ALL_ALGORITHMS, method_class
 from marl_rllib.settings import Settings
 
 EXTENDS = "A file, or a list of them, whose keys this one adds to."
@@ -79,7 +79,7 @@ def schema_of(model: type[Settings]) -> Schema:
 
 
 def file_schema(experiment: type[Settings]) -> Schema:
-    models = {name: method_class(name).Settings for name in ALGORITHMS}
+    models = {name: method_class(name).Settings for name in ALL_ALGORITHMS}
     pointers, whole = models_json_schema(
         [(model, "validation") for model in (experiment, *models.values())],
         schema_generator=_AsWritten,
@@ -91,7 +91,7 @@ def file_schema(experiment: type[Settings]) -> Schema:
         definitions[pointer["$ref"].rpartition("/")[2]]["properties"]["name"] = {}
         named = {"properties": {"name": {"const": name}}, "required": ["name"]}
         cases.append({"if": named, "then": pointer})
-    names = {"anyOf": [{"enum": [*ALGORITHMS, "auto"]}, {"type": "string", "pattern": ":"}]}
+    names = {"anyOf": [{"enum": [*ALL_ALGORITHMS, "auto"]}, {"type": "string", "pattern": ":"}]}
     section = {"type": ["object", "null"], "properties": {"name": names}, "allOf": cases}
     top = definitions.pop(experiment.__name__)
     for owner in (top, definitions["TeamSettings"]):  # whose keys depend on the name

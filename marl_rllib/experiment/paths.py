@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from marl_rllib import imports
+from marl_rllib.envs.controllers.names import is_controller, is_random
 from marl_rllib.storage import is_uri
 
 
@@ -33,10 +34,26 @@ def anchored(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     for owner in (data, *teams, *stages):
         keys = ("name", "encoder", "mixer", "communication")
         _anchor(_section(owner, "algorithm"), folder, *keys, only_references=True)
-        for saved in (_section(owner, "frozen"), _section(owner, "init_from")):
-            if isinstance(run := saved.get("run"), str) and not is_uri(run):
-                saved["run"] = str(found_from(folder, run).resolve())
+        for key in ("frozen", "init_from", "teacher"):
+            if isinstance(run := _section(owner, key).get("run"), str):
+                owner[key]["run"] = _player(run, folder)
+    if paths := _section(data, "data").get("path"):
+        are_many = isinstance(paths, list | tuple)
+        data["data"]["path"] = (
+            [_place(it, folder) for it in paths] if are_many else _place(paths, folder)
+        )
     return data
+
+
+def _place(path: Any, folder: Path) -> Any:
+    is_local = isinstance(path, str) and path.strip() and not is_uri(path)
+    return str(found_from(folder, path).resolve()) if is_local else path
+
+
+def _player(name: str, folder: Path) -> Any:
+    if is_controller(name) and not found_from(folder, name).is_dir():
+        return imports.anchored(name.strip(), folder)
+    return name if is_random(name) else _place(name, folder)
 
 
 def _section(data: dict[str, Any], key: str) -> dict[str, Any]:

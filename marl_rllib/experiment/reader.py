@@ -15,6 +15,7 @@ from marl_rllib.experiment.schema import Experiment
 from marl_rllib.experiment.tune_settings import TuneSettings, flattened
 from marl_rllib.files import DamagedFile
 from marl_rllib.migrations.experiments import upgraded
+from marl_rllib.planning.settings import with_implied_keys
 from marl_rllib.planning.team_settings import PLAYERS, TeamSettings
 from marl_rllib.redaction import without_secrets
 from marl_rllib.runs.layout import config_fault
@@ -23,6 +24,7 @@ from marl_rllib.storage import Place
 MOST_FILES = 16
 # Sections that may be written as a bare value, and the key that such a value is for.
 _BARE = {"env": "id", "algorithm": "name", "frozen": "run", "init_from": "run"}
+_BARE |= {"teacher": "run", "data": "path"}
 # Lists that may be left out, or written as their only item.
 _LISTS = re.compile(
     r"stages|seed|callbacks|(evaluation\.|stages\.\d+\.)?env\.(wrappers|imports|masks)"
@@ -234,6 +236,8 @@ def _spelt_out(data: dict[str, Any]) -> dict[str, Any]:
     """`data` with its bare values as sections, so that a change can be merged into them."""
     bare = (name for name in _BARE if isinstance(data.get(name), str))
     data = {**data, **{name: {_BARE[name]: data[name]} for name in bare}}
+    if isinstance(data.get("data"), list):
+        data["data"] = {"path": data["data"]}
     if "tune" in data:
         data["tune"] = TuneSettings.from_shorthand(data["tune"])
     if isinstance(data.get("teams"), dict):
@@ -257,6 +261,8 @@ def read_experiment(file: Path | None, changes: Iterable[tuple[str, Any]] = ()) 
             kinds = data["tune"]["space"][key]
             first = (kinds if isinstance(kinds, list) else next(iter(kinds.values())))[0]
             data[key] = first[_BARE[key]] if isinstance(first, dict) else first
+    algorithm = data.get("algorithm")
+    data = with_implied_keys(data, isinstance(algorithm, dict) and algorithm.get("name"))
     with origins.in_errors():
         for key in data:
             if key not in Experiment.model_fields:

@@ -1,6 +1,7 @@
 """Why a plan has each of the values that an experiment left to be chosen."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from marl_rllib.experiment.catalog import flow
@@ -14,7 +15,11 @@ Reason = tuple[str, Any, str]  # a key, its value, and what completes "because"
 def reasons(given: Experiment, plan: Plan) -> dict[str, str]:
     """By `key: value`."""
     stated = given.model_dump(include={"resources", "rollout", "evaluation"})
-    general = (it for it in _general(plan) if _at(stated, it[0]) is None)
+    general: Iterator[Reason] = (it for it in _general(plan) if _at(stated, it[0]) is None)
+    if given.data and given.data.updates is None:
+        general = chain(
+            general, [("data.updates", plan.data_updates, "that suits the data's size")]
+        )
     return {f"{key}: {_shown(it)}": why for key, it, why in (*_of_teams(plan), *general)}
 
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from marl_rllib.algorithms.registry import ALGORITHMS
+from marl_rllib.algorithms.registry import ALL_ALGORITHMS
 from marl_rllib.experiment.catalog import CHOSEN, Entry, Row, describe, flow, rows
 from marl_rllib.experiment.json_schema import EXTENDS, file_schema, schema_of
 from marl_rllib.experiment.schema import Experiment
@@ -30,10 +30,12 @@ def _algorithm_rows(entries: dict[str, Entry]) -> Iterator[tuple[str, str, str, 
                     default = flow({k: v for k, v in section.items() if v is not None})
                 found.setdefault((key, text), {}).setdefault(default, []).append(name)
     for (key, text), by_default in sorted(found.items(), key=lambda item: item[0][0]):
-        users = [name for name in ALGORITHMS if any(name in each for each in by_default.values())]
+        users = [
+            name for name in ALL_ALGORITHMS if any(name in each for each in by_default.values())
+        ]
         usual, *others = sorted(by_default, key=lambda default: -len(by_default[default]))
         defaults = [f"`{usual}`", *(f"{', '.join(by_default[each])}: `{each}`" for each in others)]
-        whose = "all" if len(users) == len(ALGORITHMS) else ", ".join(users)
+        whose = "all" if len(users) == len(ALL_ALGORITHMS) else ", ".join(users)
         yield f"`{key}`", whose, "; ".join(defaults), text
 
 
@@ -76,7 +78,7 @@ A default that says `{CHOSEN}` [follows from the environment and the budget](def
 
 def files() -> dict[str, str]:
     """By their paths in the repository."""
-    entries = {name: describe(name) for name in ALGORITHMS}
+    entries = {name: describe(name) for name in ALL_ALGORITHMS}
     schema = json.dumps(file_schema(Experiment), indent=1, ensure_ascii=False)
     catalog = ",\n".join(f'"{name}": {json.dumps(entry)}' for name, entry in entries.items())
     return {

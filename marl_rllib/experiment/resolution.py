@@ -74,10 +74,13 @@ def _resolved(
             f"Change a team's with --set teams.{plan.learning[0]}.algorithm=..."
         )
     data = experiment.model_dump(exclude={"defaults_of"})
-    data["name"] = (
-        experiment.name
-        or f"{_short_name(plan.env.name)}-{short_name(experiment.algorithm_name)}"[:100]
-    )
+    task = _short_name(plan.env.name)
+    if experiment.data:
+        data["data"]["updates"] = plan.data_updates
+        task = task if experiment.has_env else Path(experiment.data.paths[0].split("?")[0]).stem
+    data["name"] = experiment.name or f"{task}-{short_name(experiment.algorithm_name)}"[:100]
+    if plan.teacher and (policy := plan.teacher[plan.learning[0]]).blueprint:
+        data["teacher"]["sample"] = policy.sampled
     assert users[0].situation
     settings = filled_in(settings, users[0].situation, experiment.defaults_of)[0]
     data["algorithm"] |= settings.model_dump(mode="json")
@@ -119,7 +122,7 @@ def _spelt_out(team: Team, plan: Plan, default: dict[str, Any]) -> dict[str, Any
     pattern = f"{prefix(agents[0])}*"
     short = len(agents) > 8 and fnmatch.filter(plan.spec.agents, pattern) == agents
     entry = {**team.given.model_dump(), "agents": [pattern] if short else agents}
-    if team.given.frozen:
+    if team.given.frozen and team.blueprint:
         entry["frozen"]["sample"] = team.sampled
     if team.learns and team.settings:
         section = {"name": team.algorithm, **team.settings.model_dump(mode="json")}

@@ -9,6 +9,7 @@ from pydantic import Field, PrivateAttr, field_validator, model_validator
 from pydantic.json_schema import WithJsonSchema
 
 from marl_rllib.algorithms.registry import method_class
+from marl_rllib.envs.settings import NO_ENV
 from marl_rllib.errors import InputError
 from marl_rllib.experiment import catalog
 from marl_rllib.experiment.origins import Origins
@@ -16,6 +17,7 @@ from marl_rllib.experiment.stage_settings import MOST_STAGES, Stage
 from marl_rllib.experiment.tune_settings import MOST_TRIALS, TuneSettings
 from marl_rllib.planning.settings import TrialSettings
 from marl_rllib.planning.team_settings import SavedSource, TeamSettings, algorithm_section
+from marl_rllib.runs.trial import HELD_OUT
 from marl_rllib.settings import Count, Natural, Numbers, OneOrMore, Positive, Settings
 from marl_rllib.tracking.settings import WandbSettings
 
@@ -124,6 +126,28 @@ class Experiment(TrialSettings):
             raise InputError("seed: with pbt, give one. Its trials copy each other.")
         return self
 
+    @model_validator(mode="before")
+    @classmethod
+    def _ranks_by_what_it_has(cls, data: Any) -> Any:
+        """Without an environment, a sweep has only the held-out losses."""
+        if not isinstance(data, Mapping) or data.get("env") not in (NO_ENV, {"id": NO_ENV}):
+            return data
+        tune = TuneSettings.from_shorthand(data.get("tune"))
+        if not (tune and isinstance(tune, Mapping)) or "metric" in tune:
+            return data
+        return {**data, "tune": {"metric": HELD_OUT, "mode": "min", **tune}}
+
+    @model_validator(mode="after")
+    def _can_be_scheduled(self) -> Self:
+        if not self.steps and self.tune.scheduler != "none" and not self.length:
+            raise InputError("tune.scheduler: in a run of 0 steps, it needs data.updates.")
+        return self
+
+    @property
+    def length(self) -> int:
+        """What a scheduler counts: steps or, if it takes none, updates."""
+        return self.steps or (self.data and self.data.updates) or 0
+
     @model_validator(mode="after")
     def _can_reach_its_stages(self) -> Self:
         latest = 0
@@ -178,8 +202,9 @@ class Experiment(TrialSettings):
     def to_yaml(self, in_full: bool = True) -> str:
         data: dict[str, Any] = self.model_dump(exclude_defaults=not in_full)
         data |= {"format": self.format}
-        if not self.defaults_of:
-            data.pop("defaults_of", None)
+        for key in ("defaults_of", "data", "teacher"):
+            if not getattr(self, key):
+                data.pop(key, None)
         data |= {"steps": self.steps, "seed": self.seed, "name": self.name}
         if tune := self.tune.model_dump(exclude_defaults=True):
             data["tune"] = tune

@@ -41,6 +41,7 @@ _AROUND: dict[str, Callable[[Any], Space]] = {
     "epochs": _halved_or_doubled,
     "steps_per_update": _halved_or_doubled,
     "tau": _share,
+    "imitation": _rate,
 }
 
 
@@ -48,8 +49,12 @@ def with_own_space(experiment: Experiment, resolved: Experiment) -> Experiment:
     """An ordinary sweep. `resolved` is the experiment with its defaults written out."""
     tune, defaults = experiment.tune, resolved.algorithm
     stated = {*experiment.algorithm, *(key.removeprefix("algorithm.") for key in tune.space)}
+    stated |= set() if resolved.steps else {"steps_per_update", "epochs", "entropy_bonus"}
+    stated |= _AROUND.keys() - {"lr"} if resolved.algorithm_name == "bc" else set()
     stated |= {"tau"} if defaults.get("target_update") == "hard" else set()
     stated |= {"td_lambda"} if defaults.get("n_step") else set()
+    if isinstance(weight := defaults.get("imitation"), dict):
+        defaults = defaults | {"imitation": None if resolved.steps else weight["start"]}
     first = {
         key: value
         for key in _AROUND

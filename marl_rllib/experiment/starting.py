@@ -18,7 +18,10 @@ from marl_rllib.policy.likeness import acts_alike, differing, unlike_settings
 from marl_rllib.policy.mean_field import Neighborhood
 from marl_rllib.policy.settings import PolicySettings
 from marl_rllib.policy.store import SavedPolicy, Weights
-from marl_rllib.policy.team import RandomPolicy, TeamPolicy
+from marl_rllib.policy.team import TeamPolicy
+from marl_rllib.policy.weightless import (
+    Weightless,
+)
 from marl_rllib.redaction import without_folders, without_secrets
 from marl_rllib.runs.policies import open_saved
 
@@ -37,7 +40,7 @@ def with_inherited_settings(experiment: Experiment) -> Experiment:
     if not any(map(_unstated, [experiment.algorithm, *apart.values()])):
         return experiment
     saved = open_saved(source.run, source.trial, source.checkpoint)
-    players = [name for name, it in saved.policies.items() if not isinstance(it, RandomPolicy)]
+    players = [name for name, it in saved.policies.items() if not isinstance(it, Weightless)]
     players = [source.team] if source.team in players else players
 
     def filled(section: Section) -> dict[str, Any]:
@@ -108,10 +111,9 @@ def _inherited(section: Section, saved: SavedPolicy, team: str) -> dict[str, Any
 
 def _source_of(plan: Plan, name: str, saved: SavedPolicy, named: str | None) -> str:
     theirs = saved.team_for(plan.teams[name].spec, named, "init_from")
-    if isinstance(saved.policies[theirs], RandomPolicy):
+    if isinstance(saved.policies[theirs], Weightless):
         raise InputError(
-            f"init_from: the team {theirs!r} played at random, and has no weights. "
-            "Name another with init_from.team."
+            f"init_from: the team {theirs!r} has no weights. Name another with init_from.team."
         )
     return theirs
 

@@ -17,7 +17,7 @@ _FIXED = ("wandb", "format", "name", "seed", "tune", "defaults_of", "extends")
 _STATISTICS = ("mean", "std", "min", "max", "per_step")
 _METRIC = re.compile(
     rf"(evaluation/)?(return/((teams|agents)/.+/)?({'|'.join(_STATISTICS)})|episode_steps"
-    r"|(win_rate|survivors|info)/.+)|(loss|system|custom)/.+"
+    r"|(win_rate|survivors|info)/.+)|(loss|system|custom|held_out)/.+"
 )
 
 

@@ -7,10 +7,12 @@ from threading import Event
 import torch
 from torch import Tensor
 
+from marl_rllib.envs.controllers.advised import with_controllers
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.games.game import Episodes, Game
 from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.policy.team import Act, TeamPolicy
+from marl_rllib.policy.weightless import controllers_of
 from marl_rllib.seeds import derive, generator, seeded_globals
 
 LEAST_STRIDE = 16
@@ -20,20 +22,23 @@ class Cancelled(Exception):
     """Whoever asked for the episodes no longer wants them."""
 
 
-def _game(
+def new_game(
     env: BatchedEnv,
     policies: Mapping[str, TeamPolicy],
     acts: Mapping[str, Act] | None,
     seed: int,
     max_steps: int | None,
+    with_state: bool = False,
+    precise: bool = False,
 ) -> Game:
-    env.with_state = False
+    env.with_state = with_state
     drawing = generator(env.device, seed, "actions")
     policy = JointPolicy(env.spec, policies, env.copies, drawing, acts)
-    return Game(env, policy, derive(seed, "episodes"), max_steps)
+    advised = with_controllers(env, controllers_of(policies.values()))
+    return Game(advised, policy, derive(seed, "episodes"), max_steps, precise)
 
 
-def _globals_for(env: BatchedEnv, seed: int) -> AbstractContextManager[None]:
+def globals_for(env: BatchedEnv, seed: int) -> AbstractContextManager[None]:
     """Copies in other processes seed their own, and training may be using ours meanwhile."""
     return nullcontext() if env.in_processes else seeded_globals(seed, "globals")
 
@@ -62,8 +67,8 @@ def play_episodes(
     """
     owed = episodes // env.copies + (torch.arange(env.copies) < episodes % env.copies)
     kept, played = [], 0
-    with _globals_for(env, seed):
-        game = _game(env, policies, acts, seed, max_steps)
+    with globals_for(env, seed):
+        game = new_game(env, policies, acts, seed, max_steps)
         if steps:
             for _ in range(steps // env.copies):
                 _step(game, explore, None, cancel)
@@ -96,8 +101,8 @@ def steps_of_a_long_episode(
 ) -> int | None:
     """The length of the first such episode to end within `most_steps` steps, if one does."""
     first_copy = torch.arange(env.copies, device=env.device) == 0 if env.can_pause else None
-    with _globals_for(env, seed):
-        game = _game(env, policies, acts, seed, None)
+    with globals_for(env, seed):
+        game = new_game(env, policies, acts, seed, None)
         for _ in range(most_steps // LEAST_STRIDE):
             for _ in range(LEAST_STRIDE):
                 _step(game, explore, first_copy, cancel)

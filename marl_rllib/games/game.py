@@ -107,6 +107,7 @@ class Game:
             actions, step, after = self.stepper.step(before, explore)
         else:
             actions, step, after = self.stepper.step_only(before, explore, only)
+        self.last_step = step
         self._lengths = self._lengths + (1 if only is None else only)
         self._watch("reward", step.reward.unsqueeze(-1))
         self._take_in(step.observation, after)
@@ -193,7 +194,7 @@ class Game:
         self._watch("observation", observation.obs)
         if self.env.with_state:
             self._watch("state", observation.state.unsqueeze(1))
-        self.observations = observations
+        self.observations, self.observation = observations, observation
 
     def _watch(self, source: str, values: Tensor) -> None:
         """Stops at a NaN or too large a number in `values` [E, N, F], and warns of a huge one."""

@@ -16,12 +16,12 @@ from marl_rllib.rllib.algorithm import MARLAlgorithm
 from marl_rllib.rllib.learner import JointLearner
 from marl_rllib.runs import repair
 from marl_rllib.runs.cut_scores import Score, is_cut
-from marl_rllib.runs.trial import Trial
+from marl_rllib.runs.trial import DATA_UPDATES, Trial, progress
 from marl_rllib.storage import Place, RemotePath
 from marl_rllib.tracking.events import EventFile
 
 SECONDS_BETWEEN_UPLOADS = 15
-_COUNTERS = ("env_steps", "episodes", "episode_steps", "stage")
+_COUNTERS = ("env_steps", DATA_UPDATES, "episodes", "episode_steps", "stage")
 _RLLIB_OWN = ("episode_return_mean", "episode_len_mean", "num_env_steps_sampled_lifetime")
 _RLLIB_SECTIONS = ("config", "timers", "fault_tolerance", "env_runner_group", "evaluation", "perf")
 
@@ -55,13 +55,11 @@ class Recorder:
         """Only the policies after step `since`, when the stage began, compete to be best."""
         self._trial, self._algorithm, self._keep = trial, algorithm, keep
         folder, plan = trial.policy_folder, algorithm.plan
-        self.notices = (repair.repair_metrics if algorithm.env_steps else repair.start_afresh)(
-            trial
-        )
+        self.notices = (repair.repair_metrics if algorithm.progress else repair.start_afresh)(trial)
         store.write_description(folder, plan.spec, plan.describe_teams(), plan.env.wrappers)
-        self.rows = [row for row in trial.metrics() if row["env_steps"] <= algorithm.env_steps]
+        self.rows = [row for row in trial.metrics() if progress(row) <= algorithm.progress]
         self._written, self._flushed = 0, -math.inf
-        self._events = EventFile(trial.path, algorithm.env_steps)
+        self._events = EventFile(trial.path, algorithm.progress)
         self.notices += repair.repair_best(trial, plan.has_fixed_opponents)
         self._best = self._score_of(weights_file(folder, "best"), since)
         for step in saved_steps(folder):
@@ -69,11 +67,13 @@ class Recorder:
                 weights_file(folder, f"step-{step}").unlink()
         for partial in folder.glob(".*.partial"):
             partial.unlink()
-        if algorithm.env_steps:  # it may have no more to train, and `last` may be damaged
+        if algorithm.progress:  # it may have no more to train, and `last` may be damaged
             self.write_last()
 
     def _score_of(self, policy: Place, since: int) -> Score | None:
-        if (score := repair.score_of(policy)) == -math.inf or (step := _step_of(policy)) <= since:
+        if (score := repair.score_of(policy)) == -math.inf or (step := _step_of(policy)) <= (
+            since or -1
+        ):
             return None
         # It may be from the lost stretch, whose rows are still in the file.
         rows = (

@@ -14,7 +14,7 @@ from marl_rllib.launch import sweeps
 from marl_rllib.launch.job import OBJECTIVE
 from marl_rllib.runs.cut_scores import Score, is_cut, standing
 from marl_rllib.runs.folder import Run
-from marl_rllib.runs.trial import Trial
+from marl_rllib.runs.trial import DATA_UPDATES, Trial
 
 CUT = "objective_is_cut"  # in a trial's result, whether its episodes were cut short
 
@@ -143,8 +143,9 @@ class _ASHA(_WholeScoresFirst, ASHAScheduler):
 
 def scheduler(experiment: Experiment, run: Run, last_step: int) -> Any:
     settings = experiment.tune
-    interval = settings.interval_of(experiment.steps)
-    common = {"time_attr": "env_steps", "metric": OBJECTIVE, "mode": settings.mode}
+    interval = settings.interval_of(experiment.length)
+    clock = "env_steps" if experiment.steps else DATA_UPDATES
+    common = {"time_attr": clock, "metric": OBJECTIVE, "mode": settings.mode}
     if settings.scheduler == "pbt":
         domains = {key: _for_tune(each) for key, each in settings.space.items()}
         return _PBT(

@@ -11,10 +11,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from ray.exceptions import RayTaskError
 
-from marl_rllib.devices import device_name, try_gpu
+from marl_rllib.devices import device_name
 from marl_rllib.errors import InputError, nearest
 from marl_rllib.experiment.resolution import resolve
 from marl_rllib.experiment.schema import Experiment
@@ -23,6 +22,7 @@ from marl_rllib.experiment.stages import at_stage
 from marl_rllib.experiment.starting import initial_weights
 from marl_rllib.files import full_disk, write_atomically
 from marl_rllib.launch import sweeps
+from marl_rllib.launch.configs import build_config
 from marl_rllib.launch.job import OBJECTIVE, Job
 from marl_rllib.launch.recorder import Recorder
 from marl_rllib.launch.searchers import CUT
@@ -31,15 +31,12 @@ from marl_rllib.planning.evaluations import FEWEST_EPISODES
 from marl_rllib.planning.plan import Plan
 from marl_rllib.rllib import relay
 from marl_rllib.rllib.algorithm import MARLAlgorithm
-from marl_rllib.rllib.callbacks import make_callback
 from marl_rllib.rllib.checkpoint import Carried, capture, restore, start_from
-from marl_rllib.rllib.classes import config_class
-from marl_rllib.rllib.config import OWN_RESOURCES, MARLConfig
 from marl_rllib.runs.checkpoints import Checkpoint, Checkpoints
 from marl_rllib.runs.collapse import fall_from_best
 from marl_rllib.runs.cut_scores import is_cut
 from marl_rllib.runs.layout import CONFIG, MANIFEST
-from marl_rllib.runs.trial import Trial
+from marl_rllib.runs.trial import DATA_UPDATES, Trial
 from marl_rllib.tracking.progress import describe
 
 SECONDS_TO_FINISH = 4.0  # after a request to stop, a collection has once or twice this
@@ -64,7 +61,7 @@ class Training:
         self._storage, self._last_step = storage, job.last_step or plan.steps
         self._every = self._experiment.checkpoint.every
         if self._tune.scheduler == "pbt":  # it ends a weak trial's process without a checkpoint
-            self._every = self._every or self._tune.interval_of(plan.steps)
+            self._every = self._every or self._tune.interval_of(self._experiment.length)
         self._pieces = (
             None if self._experiment.checkpoint.replay is False else self._checkpoints.pieces
         )
@@ -94,6 +91,11 @@ class Training:
     @property
     def _next_stage(self) -> Stage | None:
         return next(iter(self._experiment.stages[self._stage :]), None)
+
+    @property
+    def _clock(self) -> int:
+        """What periods count: steps or, in a run that takes none, updates."""
+        return self.algorithm.env_steps if self._last_step else self.algorithm.data_updates
 
     def _enter(self, stage: int) -> None:
         """Replaces the Algorithm with an untrained one for that stage."""
@@ -159,7 +161,11 @@ class Training:
             self._checkpoints.add(checkpoint, self._experiment.checkpoint.retain)
             checkpoint = replace(checkpoint, pieces=self._checkpoints.pieces)
         elif checkpoint and (self._notices or not offered):
-            self._notices.append(f"It goes on from step {checkpoint.facts['env_steps']:,}.")
+            steps, updates = checkpoint.facts["env_steps"], checkpoint.facts.get(DATA_UPDATES)
+            where = (
+                f"update {updates:,} on the data" if updates and not steps else f"step {steps:,}"
+            )
+            self._notices.append(f"It goes on from {where}.")
         facts = checkpoint.facts if checkpoint else {}
         self._stage_began, self._rivals = facts.get("stage_began", 0), facts.get("rivals", [])
         if facts.get("stage") or self._rivals:
@@ -170,7 +176,9 @@ class Training:
             self._notices += start_from(self.algorithm, weights)
         self._seconds, self._objective = facts.get("seconds", 0.0), facts.get(OBJECTIVE)
         self._is_cut = facts.get(CUT, False)
-        if facts.get("amid_iteration"):  # if that was the last, its evaluation is still to come
+        if (
+            facts.get("amid_iteration") and facts["env_steps"]
+        ):  # if that was the last, its evaluation is still to come
             self.algorithm.last_step = max(self._last_step, facts["env_steps"] + 1)
         self._saved_at = time.monotonic()
         return self._record()
@@ -243,7 +251,7 @@ class Training:
         """An iteration's flat metrics. `ending` is the state that the trial ends in, if it does."""
         recorder, ending = self._recorder or self.begin(), "done"
         algorithm = self.algorithm
-        if algorithm.env_steps < algorithm.last_step:
+        if not algorithm.is_done:
             ending = self._iterate(recorder)
         notices, self._notices = self._notices, []
         return {
@@ -251,6 +259,7 @@ class Training:
             **({} if self._objective is None else {OBJECTIVE: self._objective, CUT: self._is_cut}),
             "env_steps": algorithm.env_steps,
             "last_step": algorithm.last_step,
+            "last_update": algorithm.plan.data_updates,
             "done": bool(ending),
             "ending": ending,
             "notices": " ".join(notices),
@@ -258,7 +267,7 @@ class Training:
         }
 
     def _iterate(self, recorder: Recorder) -> str:
-        algorithm, before = self.algorithm, self.algorithm.env_steps
+        algorithm, before = self.algorithm, self._clock
         try:
             with self._saving_if_slow_to_stop():
                 result = algorithm.train()
@@ -275,7 +284,7 @@ class Training:
         recorder.add(result | ({"stage": self._stage} if self._experiment.stages else {}))
         ending = self._judge(recorder.rows[-1], result)
         self._tell_of_a_fall(recorder.rows, ending)
-        due = self._every and before // self._every < algorithm.env_steps // self._every
+        due = self._every and before // self._every < self._clock // self._every
         late = time.monotonic() - self._saved_at >= 60 * self._experiment.checkpoint.minutes
         if self._is_over(recorder.rows[-1]):
             if ending:  # the next stage may be slow to start
@@ -289,7 +298,7 @@ class Training:
     def _tell_of_a_fall(self, rows: list[dict[str, float]], ending: str) -> None:
         """When it begins, and again if the run ends in it."""
         plan = self.algorithm.plan
-        if SCORE in rows[-1] and plan.has_fixed_opponents:
+        if SCORE in rows[-1] and plan.steps and plan.has_fixed_opponents:
             fall = fall_from_best(rows, plan.evaluation_episodes or FEWEST_EPISODES)
             if fall and (ending or not self._has_fallen):
                 self._notices.append(fall)
@@ -316,38 +325,3 @@ class Training:
         if result["interrupted"]:
             return "interrupted"
         return "done" if result["done"] else ""
-
-
-def _whole_gpu_if_usable() -> float:
-    if not torch.cuda.device_count():
-        return 0
-    if fault := try_gpu().fault:
-        warnings.warn(f"This trains on the CPU, because {fault}", stacklevel=1)
-    return float(not fault)
-
-
-def build_config(experiment: Experiment) -> MARLConfig:
-    """The AlgorithmConfig of an experiment's first trial."""
-    env, resources, rollout = experiment.env, experiment.resources, experiment.rollout
-    gpus = _whole_gpu_if_usable() if resources.gpus is None else resources.gpus
-    config = (
-        config_class(experiment.algorithm_name)()
-        .environment(env.id, env_config=env.kwargs, **env.model_dump(exclude={"id", "kwargs"}))
-        .resources(**resources.model_dump(include=OWN_RESOURCES))
-        .training(steps=experiment.steps, **experiment.settings().model_dump())
-        .env_runners(
-            num_env_runners=resources.env_runners,
-            envs=resources.envs,
-            rollout_fragment_length=rollout.steps or "auto",
-            burn_in=rollout.burn_in,
-            overlap=resources.overlap,
-        )
-        .teams({name: team.model_dump() for name, team in experiment.teams.items()})
-        .evaluation(**experiment.evaluation.model_dump())
-    )
-    config.learners(num_learners=resources.learners, num_gpus_per_learner=gpus)
-    config.debugging(seed=experiment.seed[0])
-    config.fault_tolerance(max_num_env_runner_restarts=resources.restarts)
-    if experiment.callbacks:
-        config.callbacks([partial(make_callback, each) for each in experiment.callbacks])
-    return config

@@ -157,7 +157,7 @@ def _train_on_tune(
         space["trial"] = tune.grid_search([proposals.config(trial) for trial in trials])
     # PBT passes checkpoints between nodes through Tune's storage, which all must then share.
     storage = job.run / "tune" if experiment.tune.scheduler == "pbt" else scratch / "tune"
-    last_step = job.last_step or experiment.steps
+    last_step = job.last_step or experiment.length
     # PBT takes turns among its whole population, which a limit would cut.
     limits = experiment.tune.concurrency, experiment.tune.scheduler != "pbt" and job.sharing.at_once
     tuner = tune.Tuner(
@@ -248,7 +248,7 @@ class Trainable(tune.Trainable):
 
 
 def _steps(training: "Training | None") -> int:
-    return training.algorithm.env_steps if training else 0
+    return training.algorithm.progress if training else 0
 
 
 def _may_pass(error: BaseException) -> bool:

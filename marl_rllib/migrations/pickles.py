@@ -77,7 +77,7 @@ OLD_NAMES: dict[str, str | type] = {
     "policy.team:Blueprint": "policy.blueprints:Blueprint",
     "policy.team:NetworkPolicy": "policy.network:NetworkPolicy",  # a user's may derive from it
     "training.plan:Plan": PlanChoices,
-    "training.team_settings:Frozen": "planning.team_settings:Frozen",
+    "training.team_settings:Frozen": "planning.team_settings:PlayerSource",
     "training.team_settings:Snapshots": "planning.team_settings:Snapshots",
     "training.team_settings:TeamSettings": "planning.team_settings:TeamSettings",
     "training.teams:Team": Placeholder,

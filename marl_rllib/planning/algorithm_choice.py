@@ -14,11 +14,17 @@ def choose_algorithm(trial: TrialSettings, found: Findings) -> Choice:
     """Only QMIX needs a common reward, and training keeps checking that it has one."""
     members = members_of(found.spec, trial.teams, found.pay)
     teams = [
-        situation_of(found.spec.subset(agents), found.spec, found.played, trial.steps)
+        situation_of(found.spec.subset(agents), found.spec, found.played, trial, found.data_steps)
         for name, agents in members.items()
         if name not in trial.teams or trial.teams[name].learns
     ]
     largest = max((team.spec.size for team in teams), default=1)
+    if not trial.steps and any(team.spec.continuous for team in teams):
+        if all(team.spec.continuous for team in teams):
+            return Choice("td3bc", "there is only data to learn from, and actions are vectors")
+        return Choice("bc", "there is only data to learn from, and the teams' actions are unlike")
+    if not trial.steps:
+        return Choice("cql", "there is only data to learn from, and actions are discrete")
     if found.spec.turn_based:
         return Choice("ippo", "the agents take turns")
     if trial.steps >= FEW_STEPS:

@@ -11,7 +11,8 @@ from marl_rllib.planning.settings import TrialSettings
 from marl_rllib.planning.teams import Team
 from marl_rllib.policy.heads import Categorical
 
-USUAL_COUNT = 20
+USUAL_COUNT, OFFLINE_COUNT = 20, 5
+OFFLINE_EPISODES = 128  # in a batched environment
 FEWEST_EPISODES, MOST_EPISODES = 8, 512
 CUT_STEPS = 1_000  # of an episode that seems endless
 # The steps that evaluation takes for each of training's. A Python environment's are dearer.
@@ -37,10 +38,18 @@ def steps_allowed(share: float, run_steps: int, probe_steps: int) -> float:
     return share * max(run_steps, SHORTEST_RUN) - probe_steps
 
 
-def choose_evaluations(trial: TrialSettings, findings: Findings, rollout: Rollout) -> Evaluations:
+def choose_evaluations(
+    trial: TrialSettings, findings: Findings, rollout: Rollout, updates: int = 0
+) -> Evaluations:
+    """`updates` are those of a run that takes no steps."""
     asked = trial.evaluation
     limit = asked.max_episode_steps or CUT_STEPS
     length = findings.played.episode_steps or max(limit, PROBE_STEPS)
+    if updates:
+        usual = (FEWEST_EPISODES if findings.in_python else OFFLINE_EPISODES) * trial.has_env
+        episodes = usual if asked.episodes is None else asked.episodes
+        every = asked.every or math.ceil(updates / OFFLINE_COUNT)
+        return Evaluations(every, episodes, _copies(trial, rollout, episodes, length), limit, None)
     every = asked.every or max(trial.steps // USUAL_COUNT, 4 * FEWEST_EPISODES * length)
     episodes = (
         _usual_episodes(findings, every, length) if asked.episodes is None else asked.episodes

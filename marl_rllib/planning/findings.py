@@ -4,6 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 
+from marl_rllib.datasets.dataset import Dataset, open_dataset
+from marl_rllib.datasets.playback import Logged
+from marl_rllib.datasets.table import Table
 from marl_rllib.envs.faults import gathered_warnings
 from marl_rllib.envs.inspection import Inspection
 from marl_rllib.envs.loading.lookup import Seat
@@ -11,6 +14,7 @@ from marl_rllib.envs.loading.make import make_env
 from marl_rllib.envs.protocol import BatchedEnv, Observation
 from marl_rllib.envs.python.seats import NoSeat
 from marl_rllib.envs.settings import EnvSettings
+from marl_rllib.envs.spaces.marking import marked
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.planning.probe import PROBE_STEPS, Probe, probe, random_policy
@@ -51,8 +55,13 @@ class Findings:
     first_frames: tuple[Observation, ...]  # with positions and neighbours, if they are needed
     evaluation_env: EnvSettings | None = None  # if it differs
     evaluation_spec: EnvSpec | None = None
+    dataset: Dataset | None = None
     steps_taken: int = 0  # of a Python environment
     warnings: tuple[str, ...] = ()
+
+    @property
+    def data_steps(self) -> int:
+        return self.dataset.steps if self.dataset else 0
 
     def hold_for(self, trial: TrialSettings, needs: Needs) -> bool:
         """Whether another probe would find the same, as it does for a run's other seeds."""
@@ -62,8 +71,13 @@ class Findings:
             self.asked.steps,
             self.asked.evaluation.env,
         )
+        same_run &= _read_from(trial) == _read_from(self.asked)
         covered = needs.places == self.needs.places and needs.state <= self.needs.state
         return same_env and same_run and covered
+
+
+def _read_from(trial: TrialSettings) -> object:
+    return trial.data and (trial.data.paths, trial.data.columns)
 
 
 class _Instances:
@@ -90,7 +104,27 @@ class _Instances:
 
 
 def find(trial: TrialSettings, needs: Needs, check: Callable[[EnvSpec], None]) -> Findings:
-    """Plays the environment at random. Raises InputError if it breaks its interface."""
+    """Plays the environment at random, and reads the data. Raises at a fault in either."""
+    if not trial.data:
+        return _of_env(trial, needs, check)
+    table = Table(trial.data)
+    if not trial.has_env:
+        dataset = open_dataset(table, None, needs.state)
+        check((logged := Logged(dataset)).spec)
+        logged.spec = marked(logged.spec, trial.env)
+        return replace(_probed(logged, trial.env, trial, needs), dataset=dataset)
+    found = _of_env(trial, needs, check)
+    has_own_state = needs.state and not found.played.state_is_joined
+    if has_own_state and not table.has("state"):
+        if trial.env.state == "env":
+            raise InputError(f"env.state: {table.name} has no column for the state.")
+        env = trial.env.model_copy(update={"state": "observations"})
+        found = _of_env(trial.model_copy(update={"env": env}), needs, check)
+        found = replace(found, asked=trial, no_state="the data has no state")
+    return replace(found, dataset=open_dataset(table, found.spec, has_own_state))
+
+
+def _of_env(trial: TrialSettings, needs: Needs, check: Callable[[EnvSpec], None]) -> Findings:
     instances, asked = _Instances(check), trial.resources
     processes = 1 if asked.processes else 0  # so that a crash or a hang is survived here too
     may_share = not (asked.processes and asked.envs and asked.processes >= asked.envs)

@@ -24,6 +24,7 @@ GROUPS, OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _REMEDIES = {
     "collection": "lower resources.envs or rollout.steps",
     "replay": "lower algorithm.replay_steps or algorithm.replay_gib",
+    "data": "lower data.memory_gib",
     "minibatch": "lower algorithm.batch_steps, or use a method that samples agents, such as mfq",
     "networks": "share weights, lower algorithm.hidden, or use a method without a central critic",
 }
@@ -55,6 +56,11 @@ def estimate(plan: Plan) -> dict[str, float]:
     # The steps as played, stacked, and cut into rows; the last collection's rows may still be held.
     rows = plan.copies * plan.rows_per_collection
     needs = dict.fromkeys(_REMEDIES, 0.0) | {"collection": 4.0 * rows * frames * step}
+    if not plan.steps:
+        needs["collection"] = 0.0
+    if data := plan.data:
+        held = data.dataset.rows(plan.row_steps) * frames * step
+        needs["data"] = min(held, data.room_bytes)
     for name in plan.learning:
         for part, size in _learner(plan, name, frames).items():
             needs[part] += size
@@ -93,7 +99,7 @@ def _learner(plan: Plan, name: str, frames: int) -> dict[str, float]:
         "networks": float(networks),
         "minibatch": steps * (3 * step + value_bytes * agents * activations),
     }
-    if buffer.replay_steps:
+    if buffer.replay_steps and plan.steps:
         row = frames * sum(step_bytes(each, each.spec.size, settings) for each in (team, *watched))
         needs["replay"] = row * max(buffer.replay_rows(plan.row_steps, row), 1)
     return needs

@@ -6,10 +6,13 @@ from typing import Any
 
 from marl_rllib.algorithms.method import Method
 from marl_rllib.compiling.compiled import Speedups
+from marl_rllib.envs.controllers.names import Controllers
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.planning.findings import Findings
+from marl_rllib.planning.guidance import DataPlan
 from marl_rllib.planning.teams import Team, watched_by
+from marl_rllib.policy.weightless import controllers_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +28,9 @@ class Plan:
     warnings: tuple[str, ...] = ()
     why_this_algorithm: str = ""  # if the experiment named none
 
+    data: DataPlan | None
+    teacher: Mapping[str, Team]  # in the seats of each team that it teaches
+
     processes: int  # that hold the training copies
     overlap: bool
     copies: int  # that train
@@ -34,7 +40,7 @@ class Plan:
     episodes_per_row: int
     rows_per_collection: int
 
-    evaluate_every: int
+    evaluate_every: int  # steps or, if the trial takes none, updates
     evaluation_episodes: int
     evaluation_steps: int  # if they are counted in place of episodes
     evaluation_copies: int
@@ -45,6 +51,16 @@ class Plan:
     # If evaluation has other agents or entities than training, or has them in another order:
     evaluation_spec: EnvSpec | None = None
     evaluation_teams: Mapping[str, EnvSpec] | None = None
+
+    @property
+    def data_updates(self) -> int:
+        return self.data.updates if self.data else 0
+
+    @property
+    def controllers(self) -> Controllers:
+        """Those that run beside training: the teams', and the teacher."""
+        seats = (*self.teams.values(), *self.teacher.values())
+        return controllers_of(team.build_policy() for team in seats if team.controller)
 
     @property
     def batched(self) -> bool:
@@ -112,8 +128,8 @@ class Plan:
         """The teams as policy.json holds them."""
         described: dict[str, dict[str, Any]] = {}
         for name, team in self.teams.items():
-            random = {"head": "random", "spec": team.spec.to_json()}
-            described[name] = {"policy": team.blueprint.to_json() if team.blueprint else random}
+            policy: Any = team.blueprint or team.build_policy()
+            described[name] = {"policy": policy.to_json()}
             described[name]["sample"] = self.evaluation_samples if team.algorithm else team.sampled
             if team.learns and team.settings:
                 settings = team.settings.model_dump(mode="json")

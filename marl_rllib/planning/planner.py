@@ -14,6 +14,7 @@ from marl_rllib.planning.common_reward import checked
 from marl_rllib.planning.evaluations import choose_evaluations, evaluates_by_sampling
 from marl_rllib.planning.findings import Findings, Needs, find
 from marl_rllib.planning.footprint import require_memory
+from marl_rllib.planning.guidance import plan_data, plan_teacher, require_guidance
 from marl_rllib.planning.limits import require_feasible
 from marl_rllib.planning.plan import Plan
 from marl_rllib.planning.rollout import choose_rollout
@@ -24,7 +25,7 @@ from marl_rllib.planning.teams import Team, has_winner, make_teams, require_poss
 from marl_rllib.planning.workers import choose_workers, require_room_to_overlap, usable_cores
 from marl_rllib.policy.fitting import regrouped
 from marl_rllib.policy.joint import JointPolicy, columns
-from marl_rllib.runs.policies import open_saved
+from marl_rllib.runs.players import open_player
 from marl_rllib.torch_defaults import as_we_need_them
 
 
@@ -47,6 +48,8 @@ def make_plan(
         asked = {key: bool(getattr(trial.resources, key)) for key in ("compile", "cuda_graphs")}
         trial = trial.model_copy(update={"resources": trial.resources.model_copy(update=asked)})
     needs = _needs(trial, algorithm)
+    for section in (algorithm, *(team.algorithm or {} for team in trial.teams.values())):
+        require_guidance(trial, section.get("name", ""))
     findings = findings_for(trial, needs, known, partial(require_possible, trial.teams, algorithm))
     with gathered_warnings() as gathered:
         gathered |= dict.fromkeys(findings.warnings)
@@ -94,13 +97,14 @@ def _refuse_mistakes(trial: TrialSettings) -> None:
         require_room_to_overlap(
             bool(asked.env_runners or asked.processes != 0 or trial.env.processes), trial.teams
         )
-    for team in trial.teams.values():
-        if source := team.frozen:
-            open_saved(source.run, source.trial, source.checkpoint)
+    players = {f"teams.{name}.frozen": team.frozen for name, team in trial.teams.items()}
+    for where, source in (players | {"teacher": trial.teacher}).items():
+        if source:
+            open_player(source.run, where, source.trial, source.checkpoint)
 
 
 def _teams(trial: TrialSettings, algorithm: Mapping[str, Any], found: Findings) -> dict[str, Team]:
-    teams = make_teams(found.spec, trial, algorithm, found.played, found.pay)
+    teams = make_teams(found.spec, trial, algorithm, found.played, found.pay, found.data_steps)
     for name, team in teams.items():
         agents = columns(found.spec, team.spec)
         teams[name] = checked(team, found.pay.of(agents))
@@ -119,7 +123,9 @@ def _plan(
 ) -> Plan:
     workers = choose_workers(trial, findings, teams, cores, own_code)
     rollout = choose_rollout(trial, findings, teams, workers)
-    evaluations = choose_evaluations(trial, findings, rollout)
+    data, teacher = plan_data(trial, findings, teams), plan_teacher(trial, teams)
+    updates = data.updates if data and not trial.steps else 0
+    evaluations = choose_evaluations(trial, findings, rollout, updates)
     members = [team.spec.agents for team in teams.values()]
     declared = bool(trial.teams or findings.won_by_survival)
     winner = has_winner(findings.spec, trial.env.win_by, declared, members, findings.pay)
@@ -131,6 +137,8 @@ def _plan(
         steps=trial.steps,
         seed=seed,
         own_code=own_code,
+        data=data,
+        teacher=teacher,
         processes=min(workers.processes, rollout.copies),
         overlap=workers.overlap,
         copies=rollout.copies,
@@ -147,7 +155,7 @@ def _plan(
         evaluation_samples=evaluates_by_sampling(trial, teams),
         max_episode_steps=evaluations.max_episode_steps,
         finds_episode_steps=trial.evaluation.max_episode_steps is None,
-        speedups=speedups(trial, findings.is_built_in, teams, rollout.copies),
+        speedups=speedups(trial, findings.is_built_in, teams, rollout.copies, updates),
     )
 
 
@@ -165,9 +173,7 @@ def _with_evaluation_teams(plan: Plan) -> Plan:
 
 def _warnings(plan: Plan) -> Iterator[str]:
     for name in plan.learning:
-        yield from (
-            f"In team {name!r}, {it}" for it in _team_warnings(plan.teams[name], plan.steps)
-        )
+        yield from (f"In team {name!r}, {it}" for it in _team_warnings(plan.teams[name]))
     met = plan.findings.played.numbers
     for name in plan.env.metrics.keys() - met:
         hint = f" Did you mean {close!r}?" if (close := nearest(name, met)) else ""
@@ -180,9 +186,11 @@ def _warnings(plan: Plan) -> Iterator[str]:
         yield "env.timeout has no effect unless the copies have processes."
 
 
-def _team_warnings(team: Team, steps: int) -> Iterator[str]:
-    assert team.settings and team.blueprint
-    yield from team.settings.warnings_for(steps)
+def _team_warnings(team: Team) -> Iterator[str]:
+    assert team.settings and team.blueprint and team.situation
+    yield from team.settings.warnings_for(team.situation.steps)
+    if team.settings.imitation and not team.situation.is_guided:
+        yield "imitation has no effect without `data` or a `teacher`."
     if team.spec.turn_based and team.settings.communication != "none":
         yield "only the agents that act in the same step hear each other."
     if team.blueprint.algorithm and team.settings.agents_per_row(team.spec) < team.spec.size:

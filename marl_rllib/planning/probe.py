@@ -13,7 +13,9 @@ from marl_rllib.games.stepper import traceable
 from marl_rllib.planning.rivalry import Pay
 from marl_rllib.planning.units import Ranges
 from marl_rllib.policy.joint import JointPolicy
-from marl_rllib.policy.team import RandomPolicy
+from marl_rllib.policy.weightless import (
+    RandomPolicy,
+)
 
 PROBE_STEPS = 200
 MANY_VALUES = 2**19  # in one step's observations
@@ -32,6 +34,7 @@ class Probe:
     paid_late: Tensor  # [N] whether each was paid while out of play
     acted: Tensor  # [N] whether each ever had to
     ranges: Ranges
+    state_is_joined: bool  # it was the agents' observations side by side, throughout
 
     @property
     def only_length(self) -> int | None:
@@ -80,7 +83,7 @@ def probe(
     truncated, masked, ended = False, False, 0
     waited, longest_wait = torch.zeros(env.spec.size, dtype=torch.long), 0
     acted, ranges = torch.zeros(env.spec.size, dtype=torch.bool), Ranges(env.spec)
-    slots = env.spec.action_slots()
+    state_is_joined, slots = True, env.spec.action_slots()
     while len(rewards) < steps and not enough(ended, rewards):
         move = game.step(explore=True)
         rewards.append(move.reward[0])
@@ -88,6 +91,7 @@ def probe(
         truncated |= bool(move.truncated)
         ended += bool(move.terminated | move.truncated)
         before = move.before["all"]
+        state_is_joined = state_is_joined and before.state.equal(before.obs.flatten(1))
         acted |= before.acting[0]
         ranges.add(before.obs[0], before.acting[0])
         paid_late |= (move.reward[0] != 0) & ~(before.in_play | move.after["all"].in_play)[0]
@@ -112,4 +116,5 @@ def probe(
         paid_late,
         acted,
         ranges,
+        state_is_joined,
     )

@@ -5,11 +5,23 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from marl_rllib.envs.settings import EnvSettings
-from marl_rllib.planning.team_settings import TeamSettings
+from marl_rllib.algorithms.registry import OFFLINE
+from marl_rllib.datasets.settings import DataSettings
+from marl_rllib.envs.settings import NO_ENV, EnvSettings
+from marl_rllib.errors import InputError
+from marl_rllib.planning.team_settings import PlayerSource, TeamSettings
 from marl_rllib.settings import Count, Natural, NonNegative, Positive, Rate, Settings
 
 DEFAULT_STEPS = 1_000_000
+
+
+def with_implied_keys(given: dict[str, Any], algorithm: Any) -> dict[str, Any]:
+    """With `data`, an experiment needs no `env`. Then, or if it is offline, it takes no steps."""
+    if not given.get("data"):
+        return given
+    is_offline = str(algorithm).lower() in OFFLINE and not given.get("teacher")
+    implied = {"steps": 0} if is_offline or "env" not in given else {}
+    return {"env": {"id": NO_ENV}, **implied, **given}
 
 
 class Resources(Settings):
@@ -75,7 +87,7 @@ class RolloutSettings(Settings):
 class EvaluationSettings(Settings):
     every: Count | None = None
     """Environment steps between evaluations. By default, it is a twentieth of the run, or more if
-    episodes are long."""
+    episodes are long. In a run of 0 steps, it counts updates, and is a fifth of them."""
     episodes: Annotated[Natural, Field(le=1_000_000)] | None = None
     """Episodes per evaluation, or 0 for none. By default, there are between 8 and 512, chosen to
     take about 5% as many steps as training, or 2.5% in a Python environment."""
@@ -111,8 +123,12 @@ class TrialSettings(Settings):
 
     env: EnvSettings
     """Name an environment with --env, or with `env:` in the file."""
-    steps: Count = DEFAULT_STEPS
-    """Environment steps, summed over all copies."""
+    steps: Natural = DEFAULT_STEPS
+    """Environment steps, summed over all copies. With 0, the run learns only from its `data`, and
+    that is the default of bc, cql and td3bc."""
+    data: DataSettings | None = None
+    teacher: PlayerSource | None = None
+    """A player to imitate at first, in the states that the learner gets into."""
     teams: dict[str, TeamSettings] = {}
     """Teams by name. Agents that it leaves out are grouped by their names and rewards."""
     resources: Resources = Resources()
@@ -120,6 +136,22 @@ class TrialSettings(Settings):
     evaluation: EvaluationSettings = EvaluationSettings()
     defaults_of: SkipJsonSchema[Literal["0.1", "0.2"] | None] = None
     """Set by a migration: the release whose defaults the algorithms take."""
+
+    @property
+    def has_env(self) -> bool:
+        return bool(self.env.id != NO_ENV)
+
+    @model_validator(mode="after")
+    def _has_something_to_learn_from(self) -> Self:
+        if not self.steps and (not self.data or self.data.updates == 0):
+            raise InputError("steps: should be at least 1, unless there is `data` to learn from.")
+        if not self.has_env and (self.steps or self.evaluation.episodes or self.evaluation.env):
+            key = "steps" if self.steps else "evaluation"
+            raise InputError(f"{key}: this needs an environment. Name one with --env.")
+        if not self.steps and (self.teacher or self.resources.env_runners):
+            key = "teacher" if self.teacher else "resources.env_runners"
+            raise InputError(f"{key}: it has no effect in a run of 0 steps.")
+        return self
 
     @property
     def evaluation_env(self) -> EnvSettings:

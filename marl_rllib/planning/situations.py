@@ -8,6 +8,7 @@ from marl_rllib.algorithms.situation import Situation
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.migrations.defaults import algorithm_defaults
 from marl_rllib.planning.probe import Probe
+from marl_rllib.planning.settings import TrialSettings
 from marl_rllib.policy.joint import columns
 from marl_rllib.policy.settings import PolicySettings
 
@@ -25,13 +26,17 @@ def filled_in(
     return settings, dict.fromkeys(old, f"version {defaults_of} had it so") | reasons
 
 
-def situation_of(team: EnvSpec, whole: EnvSpec, played: Probe, steps: int) -> Situation:
+def situation_of(
+    team: EnvSpec, whole: EnvSpec, played: Probe, trial: TrialSettings, data_steps: int
+) -> Situation:
     reward = played.reward[:, columns(whole, team)]
     unusual = (reward != reward.median(0).values).any(1)
     several_ended = len(played.episodes.lengths) > 1
     pooled = played.ranges.normalization(team, PolicySettings(agent_id=False))
     return Situation(
-        steps=steps,
+        steps=trial.steps or data_steps,
+        data_steps=data_steps,
+        has_teacher=trial.teacher is not None,
         spec=team,
         time_limit=played.time_limit,
         episode_steps=played.time_limit or (played.only_length if several_ended else None),

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from marl_rllib.algorithms.registry import ALGORITHMS
+from marl_rllib.algorithms.registry import ALL_ALGORITHMS
 from marl_rllib.compiling.compiled import Speedups
 from marl_rllib.planning.settings import TrialSettings
 from marl_rllib.planning.teams import Team
@@ -14,12 +14,13 @@ LONG_RUN_STEPS = 2_000_000  # such a run can spare the time, and its few calls m
 
 
 def speedups(
-    trial: TrialSettings, traceable: bool, teams: Mapping[str, Team], copies: int
+    trial: TrialSettings, traceable: bool, teams: Mapping[str, Team], copies: int, updates: int = 0
 ) -> Speedups:
+    """`updates` are those of a run that takes no steps."""
     asked = trial.resources
     # A user's code may hold Python values that change, which a graph would freeze.
     built_in = all(
-        team.algorithm in (None, *ALGORITHMS)
+        team.algorithm in (None, *ALL_ALGORITHMS)
         and ":" not in getattr(team.settings, "mixer", "")
         and not (team.blueprint and team.blueprint.has_own_code)
         for team in teams.values()
@@ -27,7 +28,7 @@ def speedups(
     # Without `steps`, a caller in Python may stop at any time.
     steps = trial.steps if "steps" in trial.model_fields_set else 0
     learning = [team for team in teams.values() if team.learns]
-    calls = sum(steps / _steps_per_update(team) for team in learning)
+    calls = sum(steps / _steps_per_update(team) + updates for team in learning)
     if traceable:
         calls += steps / copies
     is_long = calls >= LEAST_CALLS * len(learning) or steps >= LONG_RUN_STEPS

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import field_validator, model_validator
 
-from marl_rllib.algorithms.registry import ALGORITHMS, canonical
+from marl_rllib.algorithms.registry import ALL_ALGORITHMS, canonical
+from marl_rllib.envs.controllers.names import is_controller, is_random
 from marl_rllib.errors import unknown
 from marl_rllib.imports import is_reference
 from marl_rllib.settings import Count, Fraction, OneOrMore, Settings
@@ -38,10 +39,19 @@ class SavedSource(Settings):
         return {"run": str(value)} if isinstance(value, str | PathLike) else value
 
 
-class Frozen(SavedSource):
+class PlayerSource(SavedSource):
+    run: str
+    """A run, a bundle, random, or your own controller as `path/to/file.py:Name`."""
     sample: bool | None = None
     """Whether it draws its actions, or takes the best. By default, it plays as it did in its own
     run's evaluations."""
+
+    @model_validator(mode="after")
+    def _has_something_to_pick(self) -> Self:
+        picked = self.model_dump(exclude={"run"}, exclude_defaults=True)
+        if picked and (is_random(self.run) or is_controller(self.run)):
+            raise ValueError(f"{self.run} was never trained, so it takes no {next(iter(picked))}")
+        return self
 
 
 class Snapshots(Settings):
@@ -69,8 +79,8 @@ class TeamSettings(Settings):
     """The team's own. Unless it names another algorithm, it adds to the experiment's settings."""
     random: bool = False
     """The team plays at random."""
-    frozen: Frozen | None = None
-    """The team plays a saved policy, and does not learn."""
+    frozen: PlayerSource | None = None
+    """A saved policy or your own controller plays for the team, which does not learn."""
     same_as: str | None = None
     """Self-play: the team plays the named team's policy, which learns from both sides."""
     snapshots: Snapshots = Snapshots()
@@ -78,7 +88,9 @@ class TeamSettings(Settings):
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:
         if isinstance(value, str):
-            if value.lower() not in (words := ("random", *ALGORITHMS)) and not is_reference(value):
+            if value.lower() not in (words := ("random", *ALL_ALGORITHMS)) and not is_reference(
+                value
+            ):
                 raise unknown("algorithm", value, words)
             return {"random": True} if value.lower() == "random" else {"algorithm": value}
         return {} if value is None else value

@@ -10,9 +10,16 @@ from torch import Tensor
 
 from marl_rllib.algorithms.buffer_needs import BufferNeeds
 from marl_rllib.algorithms.method import Method
-from marl_rllib.algorithms.registry import ALGORITHMS, method_class, short_name
+from marl_rllib.algorithms.registry import (
+    ALGORITHMS,
+    ALL_ALGORITHMS,
+    OFFLINE,
+    method_class,
+    short_name,
+)
 from marl_rllib.algorithms.settings import MethodSettings
 from marl_rllib.algorithms.situation import Situation
+from marl_rllib.envs.controllers.names import Controller
 from marl_rllib.envs.spaces.names import prefix
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError, unknown
@@ -21,15 +28,15 @@ from marl_rllib.planning.rivalry import Pay, Totals
 from marl_rllib.planning.settings import TrialSettings
 from marl_rllib.planning.situations import filled_in, situation_of
 from marl_rllib.planning.team_inference import ONLY_TEAM, infer_teams, teams_oppose
-from marl_rllib.planning.team_settings import Frozen, TeamSettings
+from marl_rllib.planning.team_settings import PlayerSource, TeamSettings
 from marl_rllib.planning.units import REASONS
 from marl_rllib.policy.blueprints import Blueprint
 from marl_rllib.policy.building import built, built_whole
 from marl_rllib.policy.network import NetworkPolicy
 from marl_rllib.policy.settings import PolicySettings
-from marl_rllib.policy.store import SavedPolicy
-from marl_rllib.policy.team import RandomPolicy, TeamPolicy
-from marl_rllib.runs.policies import open_saved
+from marl_rllib.policy.team import TeamPolicy
+from marl_rllib.policy.weightless import ControllerPolicy, RandomPolicy, Weightless
+from marl_rllib.runs.players import open_player
 from marl_rllib.seeds import derive
 
 
@@ -40,7 +47,8 @@ class Team:
     name: str
     spec: EnvSpec
     given: TeamSettings
-    blueprint: Blueprint | None = None  # None for a random team
+    blueprint: Blueprint | None = None  # None for random play or a controller
+    controller: Controller | None = None
     algorithm: str | None = None  # also a mirror's
     settings: MethodSettings | None = None
     frozen_weights: Mapping[str, Tensor] | None = None
@@ -73,7 +81,9 @@ class Team:
         """Who plays for the team, in a few words."""
         if self.given.same_as:
             return f"same as {self.given.same_as}"
-        if self.given.frozen:
+        if self.controller:
+            return f"the controller {self.controller.reference}"
+        if self.given.frozen and self.blueprint:
             return f"frozen from {self.given.frozen.run}"
         return short_name(self.algorithm or "random")
 
@@ -92,6 +102,8 @@ class Team:
 
     def build_policy(self) -> TeamPolicy:
         """A policy to act with. Unless it is frozen or random, its weights are yet to come."""
+        if self.controller:
+            return ControllerPolicy(self.spec, self.controller)
         if self.blueprint is None:
             return RandomPolicy(self.spec)
         policy = built(self.blueprint)
@@ -102,7 +114,12 @@ class Team:
 
 
 def make_teams(
-    spec: EnvSpec, trial: TrialSettings, default: Mapping[str, Any], played: Probe, pay: Pay
+    spec: EnvSpec,
+    trial: TrialSettings,
+    default: Mapping[str, Any],
+    played: Probe,
+    pay: Pay,
+    data_steps: int = 0,
 ) -> dict[str, Team]:
     """Teams that learn come first. `default` is the experiment's `algorithm` section."""
     given = trial.teams
@@ -110,10 +127,10 @@ def make_teams(
     for name, agents in members_of(spec, given, pay).items():
         team = Team(name, spec.subset(agents), given.get(name, TeamSettings()))
         if team.learns:
-            team = replace(team, situation=situation_of(team.spec, spec, played, trial.steps))
-            team = _learning(team, default, trial.defaults_of, played)
+            situation = situation_of(team.spec, spec, played, trial, data_steps)
+            team = _learning(replace(team, situation=situation), default, trial.defaults_of, played)
         elif team.given.frozen:
-            team = _frozen(team, team.given.frozen)
+            team = played_by(team, team.given.frozen, f"teams.{name}.frozen", side=name)
         teams[name] = team
     if not any(team.learns for team in teams.values()):
         raise InputError("teams: at least one team must learn.")
@@ -259,7 +276,7 @@ def _require_fit(algorithm: str, spec: EnvSpec) -> None:
         kind = "partly continuous" if spec.has_box else "too many to list"
     raise InputError(
         f"{algorithm} cannot train {spec.listed_agents()}, whose actions are {kind}. "
-        f"Algorithms that fit: {', '.join(fitting_algorithms(spec))}."
+        f"Algorithms that fit: {', '.join(fitting_algorithms(spec, algorithm in OFFLINE))}."
     )
 
 
@@ -282,7 +299,7 @@ def _with_blueprint(team: Team, others: Sequence[EnvSpec]) -> Team:
     """It names a user's algorithm only if the usual parts do not add up to that one's policy."""
     if team.settings is None:
         return team
-    if team.algorithm in ALGORITHMS:
+    if team.algorithm in ALL_ALGORITHMS:
         return replace(team, blueprint=team.method_class.blueprint(team.settings, team.spec))
     policy = team.sketch_method(others).policy
     blueprint = policy.blueprint
@@ -299,8 +316,8 @@ def _form(policy: NetworkPolicy) -> tuple[Any, ...]:
     return shapes, {name: type(each) for name, each in policy.named_modules()}
 
 
-def fitting_algorithms(spec: EnvSpec) -> list[str]:
-    return [name for name in ALGORITHMS if _fits(name, spec)]
+def fitting_algorithms(spec: EnvSpec, offline: bool = False) -> list[str]:
+    return [name for name in (OFFLINE if offline else ALGORITHMS) if _fits(name, spec)]
 
 
 def _fits(algorithm: str, spec: EnvSpec) -> bool:
@@ -310,11 +327,13 @@ def _fits(algorithm: str, spec: EnvSpec) -> bool:
     return method.discrete
 
 
-def _frozen(team: Team, source: Frozen) -> Team:
-    saved: SavedPolicy = open_saved(source.run, source.trial, source.checkpoint)
-    policy = saved.policy_for(team.spec, source.team, f"teams.{team.name}.frozen")
-    if isinstance(policy, RandomPolicy):
-        raise InputError(f"teams.{team.name}.frozen: that team played at random. Use `random`.")
+def played_by(team: Team, source: PlayerSource, where: str, side: str) -> Team:
+    player = open_player(source.run, where, source.trial, source.checkpoint)
+    policy = replace(player, name=where).policy_for(team.spec, side, source.team)
+    if player.saved and isinstance(policy, Weightless):
+        raise InputError(f"{where}: that team played at random, or by a controller. Name that.")
+    if isinstance(policy, Weightless):
+        return replace(team, controller=getattr(policy, "controller", None))
     sampled = policy.in_mode(source.sample).sampled
     return replace(
         team, blueprint=policy.blueprint, frozen_weights=policy.state_dict(), sampled=sampled

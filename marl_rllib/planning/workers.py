@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import cloudpickle
 import psutil
 
-from marl_rllib.algorithms.registry import ALGORITHMS
+from marl_rllib.algorithms.registry import ALL_ALGORITHMS
 from marl_rllib.envs.loading.pinned import Pinned
 from marl_rllib.errors import InputError
 from marl_rllib.planning.findings import Findings
@@ -46,6 +46,7 @@ def choose_workers(
     if asked.processes and not findings.in_python:
         raise InputError(f"resources.processes: {trial.env.name} is batched, and takes none")
     may_overlap = _may_overlap(findings, teams) if asked.overlap is None else asked.overlap
+    may_overlap &= trial.steps > 0
     if findings.env.processes:
         workers = ProcessLayout(asked.envs or _for_a_slow_step(findings, cores).processes, True)
         workers = ProcessLayout(max(workers.processes, 1 if asked.envs else FEWEST_COPIES), True)
@@ -64,7 +65,9 @@ def choose_workers(
 def _may_overlap(findings: Findings, teams: Mapping[str, Team]) -> bool:
     """Unasked, it costs no exact resume, and no method that would take old rows for fresh ones."""
     learning = [team for team in teams.values() if team.learns]
-    allows_lag = (it.algorithm in ALGORITHMS or not it.buffer_needs.on_policy for it in learning)
+    allows_lag = (
+        it.algorithm in ALL_ALGORITHMS or not it.buffer_needs.on_policy for it in learning
+    )
     plays_the_past = any(team.given.snapshots.probability for team in teams.values())
     return all(allows_lag) and not (findings.resumes_exactly or plays_the_past)
 

@@ -1,4 +1,4 @@
-"""Films a saved policy on fresh episodes."""
+"""Films a player on fresh episodes."""
 
 from contextlib import closing
 from typing import NamedTuple
@@ -6,8 +6,6 @@ from typing import NamedTuple
 from PIL import Image
 
 from marl_rllib.envs.pictures.camera import Camera
-from marl_rllib.errors import InputError
-from marl_rllib.experiment.schema import Experiment
 from marl_rllib.games.episodes import play_episodes
 from marl_rllib.play.players import Match
 from marl_rllib.play.video import Video
@@ -31,7 +29,6 @@ class Filmed(NamedTuple):
 
 def film(
     video: Video,
-    experiment: Experiment,
     match: Match,
     *,
     episodes: int,
@@ -39,8 +36,7 @@ def film(
     sample: bool | None,
     fps: float | None,
 ) -> Filmed:
-    if (match.against or match.against_trial) and len(match.saved.policies) == 1:
-        raise InputError("--against: the run has one team, so there is no other side to play.")
+    experiment = match.experiment
 
     def show(picture: Image.Image, starts_an_episode: bool) -> None:
         if starts_an_episode:
@@ -48,8 +44,7 @@ def film(
         video.add(picture)
 
     with closing(Camera(experiment.env, show)) as camera:
-        own, opponents = match.line_up(camera.spec, experiment.env.name)
-        policies = in_mode(own | opponents, sample)
+        policies = in_mode(match.playing_together(camera.spec), sample)
         video.fps = fps or min(camera.fps, MOST_FPS)
         played = play_episodes(
             camera,

@@ -1,97 +1,92 @@
-"""Who plays each team when a saved policy is scored or filmed."""
+"""Who plays each team when a player is scored, filmed or recorded."""
 
-import difflib
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
 
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError, unknown
+from marl_rllib.experiment.schema import Experiment
+from marl_rllib.planning.findings import Needs
+from marl_rllib.planning.planner import findings_for
+from marl_rllib.planning.teams import has_winner, members_of
 from marl_rllib.policy.fitting import regrouped
-from marl_rllib.policy.store import SavedPolicy
-from marl_rllib.policy.team import RandomPolicy, TeamPolicy
-from marl_rllib.runs.folder import Run
-from marl_rllib.runs.policies import open_saved, policy_folder
+from marl_rllib.policy.weightless import RandomPolicy
+from marl_rllib.runs.players import Player, Policies, open_player
 from marl_rllib.runs.trial import Trial
-from marl_rllib.storage import Place, locate
+from marl_rllib.storage import locate
 
-Policies = dict[str, TeamPolicy]  # by team
-
-
-class Opponent(NamedTuple):
-    """What `--against` names."""
-
-    name: str
-    saved: SavedPolicy | None = None  # None plays at random
-    folder: Place | None = None
+OURS, THEIRS = "ours", "theirs"  # the sides that a controller may play for
 
 
 def open_opponent(
     against: str, trial: str | None, checkpoint: str, their_trial: str | None = None
-) -> Opponent:
+) -> Player:
     """Unless `their_trial` says which, it is the trial of the same name as ours, or the first."""
-    if against.lower() == "random":
-        if their_trial is not None:
-            raise InputError("--against-trial: random play has no trials.")
-        return Opponent(against)
-    if not locate(against).exists() and difflib.get_close_matches(against, ["random"]):
-        raise unknown("run", against, ["random"], "--against")
     if their_trial is None and trial and Trial.of(locate(against), trial).path.exists():
         their_trial = trial
-    saved = open_saved(against, their_trial, "last" if checkpoint == "last" else "best")
-    return Opponent(against, saved, policy_folder(against, their_trial))
-
-
-def opponents_from(opponent: Opponent, teams: Mapping[str, EnvSpec]) -> dict[str, TeamPolicy]:
-    """Where the opponent's own team was random, its first plays."""
-    if (other := opponent.saved) is None:
-        return {name: RandomPolicy(spec) for name, spec in teams.items()}
-    found = {}
-    for name, spec in teams.items():
-        found[name] = other.policy_for(spec, None, opponent.name)
-        if isinstance(found[name], RandomPolicy):
-            found[name] = other.policy_for(spec, next(iter(other.policies)), opponent.name)
+    found = open_player(
+        against, "--against", their_trial, "last" if checkpoint == "last" else "best"
+    )
+    if their_trial is not None and not found.saved:
+        raise InputError(f"--against-trial: {against} has no trials.")
     return found
 
 
 @dataclass(frozen=True)
+class Field:
+    """An environment, and its teams."""
+
+    experiment: Experiment
+    spec: EnvSpec
+    teams: Mapping[str, EnvSpec]
+
+    @classmethod
+    def of(cls, experiment: Experiment, *players: Player | None) -> "Field":
+        """The first saved policy knows the teams. Without one, random play shows them."""
+        for saved in (player.saved for player in players if player and player.saved):
+            return cls(experiment, saved.spec, {n: it.spec for n, it in saved.policies.items()})
+        found = findings_for(experiment, Needs(state=True), known=())
+        members, env = members_of(found.spec, experiment.teams, found.pay), found.env
+        sides = list(members.values())
+        if not has_winner(found.spec, env.win_by, found.won_by_survival, sides, found.pay):
+            env = env.model_copy(update={"win_by": "nobody"})
+        teams = {name: found.spec.subset(agents) for name, agents in members.items()}
+        return cls(experiment.model_copy(update={"env": env}), found.spec, teams)
+
+
+@dataclass(frozen=True)
 class Match:
-    """Who plays: a trial's saved policy for `team`, and `against` for the others."""
+    """`player` plays `team`, and the others too unless there is an `opponent`."""
 
-    run: Run
-    trial: str
-    checkpoint: str
+    field: Field
+    player: Player
     team: str | None = None
-    against: str | None = None
-    against_trial: str | None = None
+    opponent: Player | None = None
+    trial: Trial | None = None  # the player's, if it is a run
+    checkpoint: str | None = None  # and if it was saved
 
-    @cached_property
-    def saved(self) -> SavedPolicy:
-        return open_saved(self.run.path, self.trial, self.checkpoint)
+    @property
+    def experiment(self) -> Experiment:
+        return self.field.experiment
 
-    @cached_property
-    def opponent(self) -> Opponent | None:
-        if not (against := self.against or (self.against_trial and str(self.run.path))):
-            return None
-        found = open_opponent(against, self.trial, self.checkpoint, self.against_trial)
-        own = self.run.trial(self.trial).policy_folder.resolve()
-        itself = found.folder and str(found.folder.resolve()) == str(own)
-        if itself and self.against_trial is None:
-            warnings.warn(
-                f"{self.trial} plays against itself. Name another trial with --against-trial.",
-                stacklevel=1,
-            )
-        return found
+    @property
+    def env_steps(self) -> int:
+        return self.player.saved.env_steps if self.player.saved else 0
 
-    def line_up(self, spec: EnvSpec, where: str) -> tuple[Policies, Policies]:
-        """The saved policies, `team` first, and the opponent's for the others or the only one."""
-        saved, team = self.saved.policies, self.team or next(iter(self.saved.policies))
-        if team not in saved:
-            raise unknown("team", team, saved, "--team")
-        replaced = [name for name in saved if name != team and self.opponent]
-        seats = {team: saved[team], **saved} | {n: RandomPolicy(saved[n].spec) for n in replaced}
-        policies = regrouped(seats, spec, where)
+    def line_up(self, spec: EnvSpec) -> tuple[Policies, Policies]:
+        """The player's, `team` first, and the opponent's for the others or the only one."""
+        player, teams = self.player, self.field.teams
+        own = dict(player.saved.policies) if player.saved else player.policies_for(teams, OURS)
+        if (team := self.team or next(iter(own))) not in own:
+            raise unknown("team", team, own, "--team")
+        replaced = [name for name in own if name != team and self.opponent]
+        seats = {team: own[team], **own} | {name: RandomPolicy(teams[name]) for name in replaced}
+        policies = regrouped(seats, spec, self.experiment.env.name)
         specs = {name: policies[name].spec for name in list(policies)[1:] or policies}
-        return policies, opponents_from(self.opponent, specs) if self.opponent else {}
+        return policies, self.opponent.policies_for(specs, THEIRS) if self.opponent else {}
+
+    def playing_together(self, spec: EnvSpec) -> Policies:
+        own, opponents = self.line_up(spec)
+        if opponents and len(own) == 1:
+            raise InputError("--against: there is one team, so there is no other side to play.")
+        return own | opponents

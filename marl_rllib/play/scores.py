@@ -1,4 +1,4 @@
-"""Scores a saved policy on fresh episodes."""
+"""Scores a player on fresh episodes."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -55,24 +55,25 @@ def with_interval(values: Tensor) -> dict[str, Any]:
     return {**stats, "interval": [stats["mean"] - half, stats["mean"] + half]}
 
 
-def score_run(match: Match, experiment: Experiment, **play: Any) -> dict[str, Any]:
+def score_match(match: Match, **play: Any) -> dict[str, Any]:
     """What `marl evaluate --json` prints. `play` holds the keyword arguments of score().
 
     With several teams, the opponent plays all but one. With one, it is scored side by side.
     """
-    env, saved, opponent = experiment.env, match.saved, match.opponent
-    play["max_steps"] = episode_limit(experiment, [match.run.trial(match.trial)])
+    experiment, env, opponent = match.experiment, match.experiment.env, match.opponent
+    play["max_steps"] = episode_limit(experiment, filter(None, [match.trial]))
     play["has_winner"] = env.win_by != "nobody"
     result = {
-        "trial": match.trial,
+        "trial": match.trial and match.trial.name,
         "checkpoint": match.checkpoint,
-        "env_steps": saved.env_steps,
+        "env_steps": match.env_steps,
         "env": env.name,
     }
     if opponent and opponent.folder and opponent.folder.parent.parent.name == "trials":
         result["against_trial"] = opponent.folder.parent.name
-    with closing(scoring_env(env, experiment.resources, saved.spec, play["episodes"])) as instance:
-        policies, opponents = match.line_up(instance.spec, env.name)
+    opened = scoring_env(env, experiment.resources, match.field.spec, play["episodes"])
+    with closing(opened) as instance:
+        policies, opponents = match.line_up(instance.spec)
         if len(policies) == 1 and opponents:
             beside = score(instance, opponents, **play)
             return result | score(instance, policies, **play) | {"against": beside}

@@ -1,9 +1,9 @@
-"""Every trial against every other, or beside it as a partner when there is one team."""
+"""Every player against every other, or beside it as a partner when there is one team."""
 
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import product
 
 import torch
@@ -12,15 +12,17 @@ from torch import Tensor
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
-from marl_rllib.experiment.schema import Experiment
 from marl_rllib.games.episodes import play_episodes
-from marl_rllib.play.players import Opponent, Policies, opponents_from
+from marl_rllib.play.players import OURS, THEIRS, Field
 from marl_rllib.play.scores import scoring_env
 from marl_rllib.policy.fitting import playing, regrouped
 from marl_rllib.policy.network import NetworkPolicy
-from marl_rllib.policy.store import SavedPolicy
-from marl_rllib.policy.team import RandomPolicy
 from marl_rllib.policy.transformer import TransformerPolicy
+from marl_rllib.policy.weightless import (
+    MODES,
+    RandomPolicy,
+)
+from marl_rllib.runs.players import Player, Policies
 from marl_rllib.seeds import derive
 from marl_rllib.training.metrics import first_teams_results, standings
 
@@ -35,31 +37,33 @@ class Games:
     opposed: bool
     returns: dict[Pair, Tensor]  # [episodes, 2] each seat's, per agent
     results: dict[Pair, Tensor]  # [episodes] the first seat's: 1, a half or 0; if `opposed`
-    modes: dict[str, str] = field(default_factory=dict)  # by player: sampled, greedy or mixed
-    cut: dict[Pair, int] = field(default_factory=dict)  # episodes stopped before their end
+    modes: dict[str, str]  # by player: sampled, greedy or mixed
+    cut: dict[Pair, int]  # episodes stopped before their end
 
 
 def play_tournament(
-    players: Mapping[str, SavedPolicy],
-    experiment: Experiment,
+    players: Mapping[str, Player],
+    field: Field,
     episodes: int,
     seed: int,
     max_steps: int,
     tell: Callable[[str], None],
 ) -> Games:
-    """In the environment of `experiment`. All pairs meet the same starts."""
-    names, first = list(players), next(iter(players.values()))
-    with closing(scoring_env(experiment.env, experiment.resources, first.spec, episodes)) as env:
-        stand_ins = {name: RandomPolicy(each.spec) for name, each in first.policies.items()}
+    """All pairs meet the same starts."""
+    names, experiment = list(players), field.experiment
+    with closing(scoring_env(experiment.env, experiment.resources, field.spec, episodes)) as env:
+        stand_ins = {name: RandomPolicy(each) for name, each in field.teams.items()}
         teams = {n: each.spec for n, each in regrouped(stand_ins, env.spec, names[0]).items()}
         has_sides = len(teams) > 1
         opposed = has_sides and experiment.env.win_by != "nobody"
         lineups = [
-            _sides(name, saved, teams) if has_sides else _halves(name, saved, env)
-            for name, saved in players.items()
+            _sides(player, teams) if has_sides else _halves(name, player, env)
+            for name, player in players.items()
         ]
         seats = [[a for each in seat.values() for a in each.spec.agents] for seat in lineups[0][:2]]
-        games = Games(seats, opposed, {}, {}, dict(zip(names, map(_mode, lineups), strict=True)))
+        games = Games(
+            seats, opposed, {}, {}, dict(zip(names, map(_mode, lineups), strict=True)), {}
+        )
         for row, column in product(range(len(names)), repeat=2):
             tell(f"{names[row]} with {names[column]}")
             policies = lineups[row][0] | lineups[column][1]
@@ -83,24 +87,33 @@ def play_tournament(
 
 def _mode(lineup: list[Policies]) -> str:
     """A player's frozen team may differ from its others."""
-    modes = {policy.mode for seat in lineup for policy in seat.values()} - {"random"}
+    modes = {policy.mode for seat in lineup for policy in seat.values()}
+    modes = modes - set(MODES) or modes
     return modes.pop() if len(modes) == 1 else "mixed"
 
 
-def _sides(name: str, saved: SavedPolicy, teams: Mapping[str, EnvSpec]) -> list[Policies]:
+def _sides(player: Player, teams: Mapping[str, EnvSpec]) -> list[Policies]:
     """A player's policies for the first team, and for all the others."""
+    first, *others = teams.items()
+    seats = {OURS: dict([first]), THEIRS: dict(others)}
     try:
-        found = opponents_from(Opponent(name, saved), teams)
+        return [player.policies_for(specs, side) for side, specs in seats.items()]
     except InputError:  # it has trained one side, which is unlike the other
-        found = {team: saved.policy_for(spec, None, name) for team, spec in teams.items()}
-    (team, policy), *others = found.items()
-    return [{team: policy}, dict(others)]
+        return [
+            {team: player.policy_for(spec, side) for team, spec in specs.items()}
+            for side, specs in seats.items()
+        ]
 
 
-def _halves(name: str, saved: SavedPolicy, env: BatchedEnv) -> list[Policies]:
+def _halves(name: str, player: Player, env: BatchedEnv) -> list[Policies]:
     """A player's policy for the first half of the agents, for the second, and for all."""
     if env.spec.size < 2:
         raise InputError("A tournament needs at least two agents, and the environment has one.")
+    agents, half = env.spec.agents, (env.spec.size + 1) // 2
+    parts = {"first": agents[:half], "second": agents[half:]}
+    if not (saved := player.saved):
+        seats = (parts | {"all": agents}).items()
+        return [{seat: player.policy_for(env.spec.subset(it), seat)} for seat, it in seats]
     if len(saved.policies) > 1:
         raise InputError(f"{name} has several teams, and the first player has one.")
     (whole,) = regrouped(saved.policies, env.spec, f"For {name}, the environment").values()
@@ -114,7 +127,5 @@ def _halves(name: str, saved: SavedPolicy, env: BatchedEnv) -> list[Policies]:
             "cross-play below self-play.",
             stacklevel=1,
         )
-    agents, half = env.spec.agents, (env.spec.size + 1) // 2
-    parts = {"first": agents[:half], "second": agents[half:]}
     halves = [{seat: playing(whole, env.spec.subset(it), name)} for seat, it in parts.items()]
     return [*halves, {"all": whole}]

@@ -3,7 +3,7 @@
 import torch
 from torch import Generator, Tensor
 
-from marl_rllib.data.losses import straight_through
+from marl_rllib.data.losses import cross_entropy, straight_through
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.policy.heads import (
     HEADS,
@@ -61,6 +61,14 @@ class Composite(Head):
             return log_prob, entropy
         density, spread = self.box.assess(output, self.parts.of_box(legal), action)
         return log_prob + density, entropy + spread
+
+    def mismatch(self, output: Tensor, legal: Tensor, action: Tensor) -> Tensor:
+        scores, allowed = self._by_part(output, legal)
+        by_part = cross_entropy(scores, allowed, self.parts.split(action).argmax(-1))
+        total = (by_part * allowed.any(-1)).sum(-1)
+        if self.box is None:
+            return total
+        return total + self.box.mismatch(output, self.parts.of_box(legal), action)
 
     def probabilities(self, output: Tensor, legal: Tensor) -> Tensor:
         """Of each option within its part."""

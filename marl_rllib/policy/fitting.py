@@ -11,7 +11,10 @@ from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError, first_few
 from marl_rllib.policy.blueprints import Blueprint, JointObservationBlueprint
 from marl_rllib.policy.building import built, built_whole
-from marl_rllib.policy.team import EXTRA, RandomPolicy, TeamPolicy
+from marl_rllib.policy.team import EXTRA, TeamPolicy
+from marl_rllib.policy.weightless import (
+    Weightless,
+)
 
 Shapes = Mapping[str, list[int]]
 
@@ -53,8 +56,8 @@ def regrouped(
 
 def playing(policy: TeamPolicy, team: EnvSpec, where: str) -> TeamPolicy:
     """As fitted(), but `team` may also be some of the policy's own agents."""
-    if isinstance(policy, RandomPolicy):
-        return RandomPolicy(team)
+    if isinstance(policy, Weightless):
+        return policy.for_agents(team)
     whole = policy.blueprint.spec
     if set(team.agents) < set(whole.agents) and not _difference(
         team, policy, whole.subset(team.agents)
@@ -67,8 +70,8 @@ def playing(policy: TeamPolicy, team: EnvSpec, where: str) -> TeamPolicy:
 
 def fitted(policy: TeamPolicy, team: EnvSpec, where: str) -> TeamPolicy:
     """The policy for the agents of `team`, in their order. Raises if it cannot play them."""
-    if isinstance(policy, RandomPolicy):
-        return RandomPolicy(team)
+    if isinstance(policy, Weightless):
+        return policy.for_agents(team)
     trained, attends = policy.blueprint.spec, policy.blueprint.settings.encoder == "attention"
     blueprint = replace(policy.blueprint, spec=team, plays=())
     if not (difference := _difference(team, policy, trained)):
@@ -89,7 +92,7 @@ def _difference(team: EnvSpec, policy: TeamPolicy, trained: EnvSpec) -> str:
     """Other numbers of entities may happen to fill a vector of the same length."""
     if difference := team.difference(trained):
         return difference
-    if isinstance(policy, RandomPolicy) or policy.blueprint.settings.encoder != "attention":
+    if isinstance(policy, Weightless) or policy.blueprint.settings.encoder != "attention":
         return ""
     ours, theirs = team.entities, trained.entities
     if ours and theirs and ours.form == theirs.form and ours.kinds != theirs.kinds:

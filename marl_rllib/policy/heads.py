@@ -7,12 +7,13 @@ from typing import ClassVar
 import torch
 from torch import Generator, Tensor, nn
 
-from marl_rllib.data.losses import straight_through
+from marl_rllib.data.losses import cross_entropy, straight_through
 from marl_rllib.data.masked import chosen, greedy, softmax
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.networks.per_agent import PerAgent
 
+IMITATED_STD = 0.25  # of a Gaussian that imitates, which must still explore
 TINY = 1e-20  # keeps logarithms finite
 
 
@@ -76,6 +77,13 @@ class Head(PerAgent, ABC):
     def shaken(self, output: Tensor, scale: float, generator: Generator) -> Tensor:
         """With Gumbel noise on the scores of choices. At a `scale` of 1, their best is a draw."""
         return output if self._gives_vectors else output + scale * gumbel_like(output, generator)
+
+    def mismatch(self, output: Tensor, legal: Tensor, action: Tensor) -> Tensor:
+        """[..., N] how far it is from taking `action`: a cross-entropy, or a mean squared error."""
+        if self._gives_vectors:
+            errors = (self.best(output, legal) - action).square() * legal
+            return errors.sum(-1) / legal.sum(-1).clamp(min=1)
+        return cross_entropy(output, legal, action)
 
     def assess(self, output: Tensor, legal: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """[..., N] each: the log-probability that sample() gives `action`, and its entropy."""
@@ -148,6 +156,10 @@ class Gaussian(Head):
 
     def best(self, output: Tensor, legal: Tensor) -> Tensor:
         return output * legal
+
+    def mismatch(self, output: Tensor, legal: Tensor, action: Tensor) -> Tensor:
+        too_wide = (self._log_std() - math.log(IMITATED_STD)).clamp(min=0).square().mean(-1)
+        return super().mismatch(output, legal, action) + too_wide
 
     def sample(self, output: Tensor, legal: Tensor, generator: Generator) -> Tensor:
         return (output + self._log_std().exp() * normal_like(output, generator)) * legal

@@ -8,6 +8,7 @@ from torch import Tensor
 from marl_rllib.data.batch import TeamObservation
 from marl_rllib.envs.protocol import Observation
 from marl_rllib.envs.spaces.spec import EnvSpec
+from marl_rllib.policy.action_scale import ActionScale
 from marl_rllib.policy.neighbors import links
 from marl_rllib.policy.team import Act, TeamPolicy
 from marl_rllib.trees import Tree, map_tensors
@@ -50,11 +51,7 @@ class JointPolicy:
             if policy.needs_places
         }
         self.needs_places = bool(self._members)
-        self._low, self._high = (bound.to(self.device) for bound in spec.action_bounds())
-        bounded = (self._high - self._low).isfinite()
-        nearest_zero = torch.zeros_like(self._low).clamp(self._low, self._high)
-        self._centre = torch.where(bounded, (self._high + self._low) / 2, nearest_zero)
-        self._half_range = torch.where(bounded, (self._high - self._low) / 2, 1)
+        self.scale = ActionScale(spec, self.device)
         self.reset()
 
     def reset(self, mask: Tensor | None = None) -> None:
@@ -92,6 +89,8 @@ class JointPolicy:
                 last_action=policy.seen_action(self.memories[team]),
                 waiting=None if observation.waiting is None else observation.waiting[:, agents],
             )
+            if observation.advice is not None:
+                own.advice = self.scale.for_team(observation.advice, agents, policy.spec)
             if policy.neighborhood:
                 own.mean_action = policy.neighborhood.mean_action(
                     last_action, own.in_play, *self._places(team, observation)
@@ -134,7 +133,7 @@ class JointPolicy:
         return actions
 
     def for_env(self, actions: Mapping[str, Tensor]) -> Tensor:
-        """The teams' actions as one tensor. This is the one place that rescales continuous ones."""
+        """The teams' actions as one tensor, in the environment's units."""
         shape = (self.copies, self.spec.size)
         if not self.spec.continuous:
             joint = torch.zeros(shape, dtype=torch.long, device=self.device)
@@ -145,7 +144,7 @@ class JointPolicy:
         for team, action in actions.items():
             action = self.policies[team].encode(action)  # one-hot, so argmax gives it back
             joint[:, self.columns[team], : action.shape[-1]] = action
-        return torch.addcmul(self._centre, joint, self._half_range).clamp_(self._low, self._high)
+        return self.scale.for_env(joint)
 
 
 def forget(memories: Tree, mask: Tensor) -> Tree:

@@ -24,7 +24,7 @@ from marl_rllib.migrations.policies import upgraded_description, upgraded_weight
 from marl_rllib.policy.blueprints import read_blueprint
 from marl_rllib.policy.building import built
 from marl_rllib.policy.fitting import playing, team_of
-from marl_rllib.policy.team import EXTRA, RandomPolicy, TeamPolicy, in_mode
+from marl_rllib.policy.team import EXTRA, TeamPolicy, in_mode
 from marl_rllib.policy.weight_files import (
     DESCRIPTION,
     DESCRIPTION_FORMAT,
@@ -35,6 +35,10 @@ from marl_rllib.policy.weight_files import (
     saved_steps,
     sealed,
     weights_file,
+)
+from marl_rllib.policy.weightless import (
+    MODES,
+    read_weightless,
 )
 from marl_rllib.policy.wrappers import Wrappers, described
 from marl_rllib.storage import Place
@@ -223,8 +227,8 @@ class SavedPolicy:
 
 
 def build(team: Mapping[str, Any], weights: Mapping[str, Tensor]) -> TeamPolicy:
-    if team["policy"]["head"] == "random":
-        return RandomPolicy(EnvSpec.from_json(team["policy"]["spec"]))
+    if team["policy"]["head"] in MODES:
+        return read_weightless(team["policy"])
     policy = built(read_blueprint(team["policy"]))
     acting = (key for key in weights if key.startswith("policy.") and key.split(".")[1] != EXTRA)
     policy.load_state_dict({key.removeprefix("policy."): weights[key] for key in acting})

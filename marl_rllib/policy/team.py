@@ -1,4 +1,4 @@
-"""What every team's policy can do, and the random one."""
+"""What every team's policy can do."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -10,10 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from marl_rllib.data.batch import Batch, TeamObservation
-from marl_rllib.data.masked import greedy
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.policy.blueprints import Blueprint
-from marl_rllib.policy.heads import uniform_like
 from marl_rllib.policy.mean_field import Neighborhood
 from marl_rllib.trees import tensor_tree
 
@@ -36,7 +34,7 @@ Act = Callable[[TeamObservation, Memory, bool, torch.Generator], tuple[Tensor, M
 class TeamPolicy(nn.Module, ABC):
     sampled = False  # its mode: it draws its actions as in training, whenever it plays
     explores = True  # a frozen team keeps to its mode while the others train
-    blueprint: Blueprint  # unless it is random
+    blueprint: Blueprint  # unless it is Weightless
     neighborhood: Neighborhood | None = None
     max_neighbors = 0  # of an agent, if they communicate over a graph
     sees_last_action = False
@@ -129,27 +127,3 @@ class TeamPolicy(nn.Module, ABC):
 
 def in_mode(policies: Mapping[str, TeamPolicy], sample: bool | None) -> dict[str, TeamPolicy]:
     return {team: policy.in_mode(sample) for team, policy in policies.items()}
-
-
-class RandomPolicy(TeamPolicy):
-    """Uniform over the legal actions, or between the bounds."""
-
-    @property
-    def mode(self) -> str:
-        return "random"
-
-    def step(
-        self,
-        observation: TeamObservation,
-        memory: Memory,
-        explore: bool,
-        generator: torch.Generator,
-    ) -> tuple[Tensor, Memory]:
-        return self._draw(observation.legal, generator), memory
-
-    def next_actions(self, batch: Batch, generator: torch.Generator) -> Tensor:
-        return self.encode(self._draw(batch.legal[:, 1:], generator)) * batch.acting[:, 1:, :, None]
-
-    def _draw(self, legal: Tensor, generator: torch.Generator) -> Tensor:
-        noise = uniform_like(legal, generator)
-        return (2 * noise - 1) * legal if self.spec.continuous else greedy(noise, legal)

@@ -20,6 +20,7 @@ from marl_rllib.report.sections import Section
 from marl_rllib.report.tables import Table
 from marl_rllib.report.tasks import Task, tasks_of
 from marl_rllib.runs.folder import Run
+from marl_rllib.runs.players import open_player
 
 PAGE = "index.html"
 _ALWAYS = (PAGE, "trials.csv", "curves.csv", "marl-eval.json")
@@ -35,10 +36,11 @@ def build(
     skipped: Sequence[str] = (),
     metric: str | None = None,
     sign: int = 1,
+    baselines: Sequence[str] = (),
 ) -> list[Section]:
     """Writes the report. `say` is told what is under way, and `skipped` what did not open.
 
-    `sign` is -1 if a lower `metric` is better.
+    `sign` is -1 if a lower `metric` is better. `baselines` are players to score beside the runs.
     """
     faults = list(skipped)
     records = [*read_records(runs, faults, metric), *stored]
@@ -52,10 +54,13 @@ def build(
     if rules.env or rules.against:
         for task in tasks:
             final_scores.require_playable(task, scorer)
+    for name in baselines:
+        open_player(name, "RUN")
     folder.claim([*_ALWAYS, *(f"scores.{ending}" for ending in _FORMATS)])
     matrices = {}
     for task in tasks:
         final_scores.score_task(task, scorer, lambda record: say(f"Scoring {record.name}"))
+        final_scores.score_baselines(task, scorer, baselines)
         say(f"Comparing on {task.name}")
         if matrix := final_scores.cross_play(task, scorer):
             matrices[task] = matrix

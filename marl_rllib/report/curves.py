@@ -37,12 +37,12 @@ def spaced(values: Array, most: int) -> Array:
 def points(record: Record, metric: str) -> Array:
     """[3, points] steps, seconds and values."""
     step = SCORED_AT if metric.startswith("evaluation/") else "env_steps"
-    rows = [
-        [row.get(step, row["env_steps"]), row["seconds"], row[metric]]
+    by_step = {  # learning from data takes no steps, so its last row stands for it
+        row.get(step, row["env_steps"]): (row["seconds"], row[metric])
         for row in record.rows
         if row.keys() >= {"env_steps", "seconds", metric}
-    ]
-    return np.array(rows, dtype=float).reshape(-1, 3).T
+    }
+    return np.array([[at, *rest] for at, rest in by_step.items()], dtype=float).reshape(-1, 3).T
 
 
 def curve_of(method: Variant, metric: str) -> Curve | None:

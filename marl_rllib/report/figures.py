@@ -1,6 +1,7 @@
 """The figures. Each is drawn inside `style.styled()`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,8 @@ from marl_rllib.tracking.progress import short
 MOST_ROWS = 30
 MOST_WITH_SEEDS = 4  # curves that show their two seeds, for lack of an interval
 MOST_SHADED = 7  # profiles, whose wide bands hide each other
-Baseline = tuple[str, float] | None
-_REFERENCE: Look = {"color": "#777777", "linestyle": "-.", "linewidth": 1}
+Baselines = Mapping[str, float]
+_DASHES = ("-.", (0, (6, 2)), (0, (2, 2)), (0, (6, 2, 1, 2, 1, 2)))
 _STAGE: Look = {"linestyle": (0, (1, 2)), "linewidth": 1}
 _OTHERS: Look = {"color": GREY, "linewidth": 0.7}
 
@@ -30,7 +31,7 @@ def learning_curves(
     y_label: str,
     curves: Mapping[str, Curve],
     looks: Mapping[str, Look],
-    baseline: Baseline,
+    baselines: Baselines,
     by_time: bool,
 ) -> Figure:
     """Methods without a look are drawn in grey."""
@@ -57,9 +58,9 @@ def learning_curves(
         entries[f"{others} others"] = _OTHERS
     if any(curve.stage_starts for name, curve in curves.items() if name in looks):
         entries["a stage starts"] = {"color": "#777777", **_STAGE}
-    if baseline:
-        axes.axhline(baseline[1], **_REFERENCE)
-        entries[without_folders(baseline[0])] = _REFERENCE
+    for name, value, look in _references(baselines):
+        axes.axhline(value, **look)
+        entries[name] = look
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
     if not by_time:
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: short(value)))
@@ -69,13 +70,19 @@ def learning_curves(
     return figure
 
 
+def _references(baselines: Baselines) -> Iterator[tuple[str, float, Look]]:
+    for (name, value), dashes in zip(baselines.items(), cycle(_DASHES)):
+        look: Look = {"color": "#777777", "linestyle": dashes, "linewidth": 1}
+        yield without_folders(name), value, look
+
+
 def _shade(axes: Axes, x: Array, band: Band, look: Look, **options: Any) -> None:
     if band.low is not None and band.high is not None:
         axes.fill_between(x, band.low, band.high, color=look["color"], alpha=0.15, lw=0, **options)
 
 
 def final_scores(
-    comparison: Comparison, x_label: str, looks: Mapping[str, Look], baseline: Baseline = None
+    comparison: Comparison, x_label: str, looks: Mapping[str, Look], baselines: Baselines
 ) -> Figure:
     names = list(comparison.scores)[:MOST_ROWS]
     figure, both = panels(2, 2.5, 0.22 * len(names) + 0.3, gap=0.4)
@@ -91,15 +98,15 @@ def final_scores(
             trials = np.concatenate(comparison.scores[name])
             axes.plot(trials, np.full(len(trials), row), ".", color=color, markersize=3.5)
             axes.plot([value] * 2, [row - 0.3, row + 0.3], color="black", solid_capstyle="butt")
-        if baseline:
-            axes.axvline(baseline[1], **_REFERENCE)
+        for _, value, look in _references(baselines):
+            axes.axvline(value, **look)
         axes.set(title=title, xlabel=wrapped(x_label, 40), ylim=(len(names) - 0.4, -0.6))
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
         axes.grid(False, axis="y")
         axes.tick_params(axis="y", length=0)
     both[0].set_yticks(range(len(names)), [_clipped(name) for name in names])
-    if baseline:
-        legend(both[1], {without_folders(baseline[0]): _REFERENCE})
+    if baselines:
+        legend(both[1], {name: look for name, _, look in _references(baselines)})
     return figure
 
 

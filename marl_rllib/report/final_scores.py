@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
+from marl_rllib.envs.controllers.names import RANDOM, is_controller, is_random
 from marl_rllib.envs.loading.make import make_env
 from marl_rllib.errors import InputError, NonFiniteError
+from marl_rllib.play.players import OURS, THEIRS
 from marl_rllib.policy.fitting import regrouped
 from marl_rllib.policy.store import SavedPolicy
 from marl_rllib.policy.team import TeamPolicy
@@ -86,13 +88,7 @@ def score_task(task: Task, scorer: Scorer, report: Callable[[Record], None]) -> 
 def _score(task: Task, record: Record, scorer: Scorer) -> None:
     saved = scorer.open(record)
     own, (name, stand_ins) = _lineup(task, saved), _stand_ins(task, saved, scorer)
-    if stand_ins.keys() == own.keys():  # with nobody to play against, they are scored beside it
-        if task.baseline is None:
-            played = scorer.play(record, own | stand_ins)
-            if values := played.get(task.metric):
-                cut = " (cut)" if any(played[CUT]) else ""
-                task.baseline = (name + cut, statistics.fmean(values))
-    else:
+    if stand_ins.keys() != own.keys():  # with nobody to play against, it is a baseline
         own, task.against = own | stand_ins, name
     record.episodes, record.policy_steps = scorer.play(record, own), saved.env_steps
     record.sampled = next(iter(own.values())).in_mode(scorer.rules.sample).sampled
@@ -102,6 +98,25 @@ def _score(task: Task, record: Record, scorer: Scorer) -> None:
         record.problem = "" if logged else f"it has no {task.metric}"
         if logged:
             record.from_logs += [task.metric]
+
+
+def score_baselines(task: Task, scorer: Scorer, names: Sequence[str]) -> None:
+    """Each takes the scored team's place, in its first trial's episodes."""
+    record = next((it for it in task.records if it.score is not None and not it.stored), None)
+    if record is None:
+        return
+    saved = scorer.open(record)
+    own, (against, stand_ins) = _lineup(task, saved), _stand_ins(task, saved, scorer)
+    if stand_ins.keys() == own.keys():
+        names = [scorer.rules.against or against, *names]
+    if any(map(is_controller, names)) and not any(map(is_random, names)):
+        names = [*names, RANDOM]  # which shows how much a lead over the controller is
+    seats = {name: own[name].spec for name in task.side or own}
+    for name in names:
+        played = scorer.play(record, own | stand_ins | scorer.players(name, seats, OURS))
+        if values := played.get(task.metric):
+            cut = " (cut)" if any(played[CUT]) else ""
+            task.baselines[name.partition("?")[0] + cut] = statistics.fmean(values)
 
 
 def _lineup(task: Task, saved: SavedPolicy) -> dict[str, TeamPolicy]:
@@ -115,7 +130,7 @@ def _stand_ins(task: Task, saved: SavedPolicy, scorer: Scorer) -> tuple[str, dic
         return "", {}
     others = [name for name in saved.policies if name not in task.side] or saved.policies
     specs = {name: saved.policies[name].spec for name in others}
-    return against.partition("?")[0], scorer.opponents(against, specs)
+    return against.partition("?")[0], scorer.players(against, specs, THEIRS)
 
 
 def cross_play(task: Task, scorer: Scorer) -> CrossPlay | None:

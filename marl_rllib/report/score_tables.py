@@ -45,8 +45,7 @@ def scores(comparisons: Mapping[Task, Comparison]) -> Table:
                 own = [task.name, terms.env or "", against]
             how = [task.metric, _actions(trials), _cut(trials)]
             rows.append([*own, name, *counts, *estimates, steps, seconds, *how])
-        if task.baseline:
-            name, value = task.baseline
+        for name, value in task.baselines.items():
             cells = [Estimate(value), None, None, None, task.metric, None, None]
             rows.append([*where, name, None, None, *cells])
     columns = "task scored_on against method seeds unfinished mean iqm env_steps seconds metric"

@@ -14,16 +14,22 @@ from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.experiment.named_files import named_path
 from marl_rllib.files import write_atomically
-from marl_rllib.play.players import open_opponent, opponents_from
+from marl_rllib.play.players import open_opponent
 from marl_rllib.play.scores import episode_limit, score, scoring_env
 from marl_rllib.policy.fitting import regrouped
 from marl_rllib.policy.store import SavedPolicy
-from marl_rllib.policy.team import RandomPolicy, TeamPolicy, in_mode
+from marl_rllib.policy.team import TeamPolicy, in_mode
+from marl_rllib.policy.weightless import (
+    RandomPolicy,
+    Weightless,
+    controllers_of,
+)
 from marl_rllib.report import metrics
 from marl_rllib.report.folder import digest
 from marl_rllib.report.hidden import identity, shared, texts_in
 from marl_rllib.report.records import Record, Terms
 from marl_rllib.report.settings import is_from_a_suite, plain
+from marl_rllib.runs.players import Policies
 from marl_rllib.runs.policies import open_saved
 from marl_rllib.runs.trial import Trial
 from marl_rllib.storage import Place
@@ -34,7 +40,7 @@ class Scorer:
         self.rules, self._cache = rules, cache
         self._opened: dict[Record, SavedPolicy] = {}
         self._longest: dict[Record, int] = {}
-        self._opponents: dict[str, dict[str, TeamPolicy]] = {}
+        self._players: dict[str, Policies] = {}
 
     def open(self, record: Record) -> SavedPolicy:
         """Once, since a trial that is running replaces its files."""
@@ -43,14 +49,13 @@ class Scorer:
             self._opened[record] = open_saved(record.policy_folder, None, self.rules.checkpoint)
         return self._opened[record]
 
-    def opponents(self, against: str, teams: Mapping[str, EnvSpec]) -> dict[str, TeamPolicy]:
+    def players(self, player: str, teams: Mapping[str, EnvSpec], side: str) -> Policies:
         """Also once, so that every trial meets the same ones if their run is still training."""
-        key = identity([against, {name: spec.to_json() for name, spec in teams.items()}])
-        if key not in self._opponents:
-            self._opponents[key] = opponents_from(
-                open_opponent(against, None, self.rules.checkpoint), teams
-            )
-        return self._opponents[key]
+        key = identity([player, side, {name: spec.to_json() for name, spec in teams.items()}])
+        if key not in self._players:
+            opened = open_opponent(player, None, self.rules.checkpoint)
+            self._players[key] = opened.policies_for(teams, side)
+        return self._players[key]
 
     def admit(self, records: Sequence[Record]) -> None:
         """The trials of one task, whose episodes are all cut at the same step."""
@@ -95,13 +100,13 @@ def _needs_only_packages(env: EnvSettings, policies: Mapping[str, TeamPolicy]) -
     """A user's code may read any file, variable or server, so its scores are never remembered."""
     given = [env.kwargs, env.wrappers, env.imports]
     points_outside = any(imports.is_reference(it) or named_path(it) for it in texts_in(given))
-    own_network = any(
-        not isinstance(policy, RandomPolicy) and policy.blueprint.has_own_code
+    own_code = controllers_of(policies.values()) or any(
+        not isinstance(policy, Weightless) and policy.blueprint.has_own_code
         for policy in policies.values()
     )
     private = shared("env.kwargs", plain(env.kwargs)) != plain(env.kwargs)
     return is_from_a_suite(env.name) and not (
-        env.imports or env.python or points_outside or own_network or private
+        env.imports or env.python or points_outside or own_code or private
     )
 
 

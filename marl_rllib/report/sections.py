@@ -66,7 +66,7 @@ def of_task(
         label += ", in cut episodes" if task.ranked[0].is_cut else ""
         label += f" against {without_folders(task.against)}" if task.against else ""
         label += f" on {without_folders(task.scored_on)}" if task.scored_on else ""
-        figure = figures.final_scores(comparison, label, looks, task.baseline)
+        figure = figures.final_scores(comparison, label, looks, task.baselines)
         caption = f"Final scores{_among(figures.MOST_ROWS, comparison)}. {_BARS}"
         section.pictures.append(Picture.of(figure, f"{task.slug}-scores", caption))
     section.pictures += _improvement(comparison, task.slug)
@@ -96,10 +96,10 @@ def _curves(task: Task, curves: Mapping[str, Curve], looks: Looks) -> Iterator[P
     if any(np.isnan(curves[name].whole).any() for name in curves.keys() & looks.keys()):
         caption += " A line is dotted where only some of its seeds got that far."
     by_time = "The same, against the mean time that seeds took to reach each step."
-    baseline = None if task.scored_on else task.baseline  # curves are from training's environment
+    baselines = {} if task.scored_on else task.baselines  # curves are from training's environment
     for axis, words in (("steps", caption), ("time", by_time)):
         figure = figures.learning_curves(
-            task.name, y_label, curves, looks, baseline, axis == "time"
+            task.name, y_label, curves, looks, baselines, axis == "time"
         )
         yield Picture.of(figure, f"{task.slug}-{axis}", words)
 
@@ -199,7 +199,7 @@ def across(tasks: Sequence[Task], comparison: Comparison, looks: Looks) -> Secti
     if few := [name for name, each in comparison.means.items() if each.low is None]:
         section.notes.append(f"Too few seeds on some task for an interval: {_some(few)}.")
     if comparison.scores:
-        figure = figures.final_scores(comparison, "Normalised score", looks)
+        figure = figures.final_scores(comparison, "Normalised score", looks, {})
         caption = f"Normalised scores{_among(figures.MOST_ROWS, comparison)}. {_BARS}"
         section.pictures.append(Picture.of(figure, "all-scores", caption))
         caption = f"Performance profiles{_among(len(looks), comparison)}. Higher is better."

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePath
 
@@ -33,6 +33,7 @@ _INCIDENTAL = (
     *("env.metrics", "env.processes"),
     *("env.reseed", "env.masks", "env.python", "env.timeout"),
     *("env.max_lost_fraction", "resources.gpus", "resources.restarts", "resources.memory_gib"),
+    "data.memory_gib",
     *("resources.compile", "resources.cuda_graphs", "resources.processes"),
     *("evaluation.every", "evaluation.episodes", "evaluation.steps", "evaluation.max_share"),
 )
@@ -71,7 +72,7 @@ class Task:
     sign: int = 1  # -1 if lower is better
     scored_on: str = ""
     against: str = ""  # who played the other teams, if not those of training
-    baseline: tuple[str, float] | None = None  # a name and its score
+    baselines: dict[str, float] = field(default_factory=dict)  # other players' scores
     has_lookalike: bool = False  # another task differs only in what is not shown
 
     @property

@@ -42,11 +42,13 @@ from marl_rllib.rllib.rounds import Rounds
 from marl_rllib.rllib.stop_request import StopRequest
 from marl_rllib.rllib.trainer import Trainer
 from marl_rllib.runs.checkpoints import Checkpoint, Damaged
+from marl_rllib.runs.trial import DATA_UPDATES
 from marl_rllib.storage import is_uri
 from marl_rllib.torch_defaults import as_we_need_them
 from marl_rllib.training.metrics import mirrors_results, return_metrics
 
 LONGEST_ITERATION_STEPS = 10_000
+DATA_ITERATIONS = 40
 _TRAINING = "training"  # the folder of our own checkpoint, inside RLlib's
 _POLICY = "policy"
 _ACTING = ("forward_inference", "_forward_inference", "_forward")
@@ -108,6 +110,38 @@ class MARLAlgorithm(Trainer):
         self._rounds = None
 
     def training_step(self) -> None:
+        if self.is_learning_from_data or not self.plan.steps:
+            self._learn_from_data()
+        else:
+            self._play_and_learn()
+
+    def _learn_from_data(self) -> None:
+        total, began = self.plan.data_updates, time.perf_counter()
+        periods = [max(total // DATA_ITERATIONS, 1), total]
+        periods += [] if self.plan.steps else [self.plan.evaluate_every, self.pause_every]
+        end = min((self.data_updates // period + 1) * period for period in periods)
+        span = range(self.data_updates, min(end, total))
+        self.learning.acquire()
+        held_out = self.learners.each(partial(JointLearner.update_from_data, span=span))[0]
+        self.data_updates = span.stop
+        self.learning.release()
+        self._report = self._counts_and_losses() | held_out
+        self._report["system/learn_seconds"] = seconds = time.perf_counter() - began
+        self._report["system/updates_per_second"] = len(span) / seconds
+        self._count_steps(0)
+
+    def _counts_and_losses(self) -> dict[str, float]:
+        by_team, logged = zip(*self.learners.each(JointLearner.report), strict=True)
+        self.metrics.aggregate(list(logged), key=LEARNER_RESULTS)
+        counts = {"env_steps": self.env_steps, "episodes": self.episodes}
+        counts |= {DATA_UPDATES: self.data_updates} if self.plan.data else {}
+        return {**counts, **flatten_dict({"loss": by_team[0]})}
+
+    def _count_steps(self, steps: int) -> None:
+        key = ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
+        self.metrics.log_value(key, steps, reduce="lifetime_sum")
+
+    def _play_and_learn(self) -> None:
         first, end = self.env_steps, self._iteration_end()
         seconds: dict[str, float] = defaultdict(float)
         summaries: list[Summary] = []
@@ -156,19 +190,13 @@ class MARLAlgorithm(Trainer):
         self.episodes += len(episodes)
         self.lost_episodes += sum(each.lost_episodes for each in summaries)
         self.evaluating.note_training(episodes)
-        by_team, logged = zip(*self.learners.each(JointLearner.report), strict=True)
-        self.metrics.aggregate(list(logged), key=LEARNER_RESULTS)
         logged_by_runners = [each.logged for each in summaries if each.logged]
         self.metrics.aggregate(logged_by_runners, key=ENV_RUNNER_RESULTS)
-        self.metrics.log_value(
-            (ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME), steps, reduce="lifetime_sum"
-        )
+        self._count_steps(steps)
         self._latest |= in_rllib_terms(episodes)
         self._report = {
-            "env_steps": self.env_steps,
-            "episodes": self.episodes,
+            **self._counts_and_losses(),
             **return_metrics(episodes, self.plan),
-            **flatten_dict({"loss": by_team[0]}),
             "system/steps_per_second": steps / sum(seconds.values()),
             "system/sample_fraction": seconds["sample"] / sum(seconds.values()),
             **{f"system/{work}_seconds": spent for work, spent in seconds.items()},
@@ -181,13 +209,17 @@ class MARLAlgorithm(Trainer):
             return self._iterate()
 
     def _iterate(self) -> dict[str, Any]:
-        before, plan = self.env_steps, self.plan
+        before, updates_before, plan = self.env_steps, self.data_updates, self.plan
         result: dict[str, Any] = super().step()
         ended = before < self.last_step <= self.env_steps
         due = ended or before // plan.evaluate_every < self.env_steps // plan.evaluate_every
         if plan.evaluation_episodes and not self.config.evaluation_interval:
             began = time.perf_counter()
-            if scores := self.evaluating.after_iteration(due, final=ended):
+            if self.data_updates > updates_before:
+                scores = self.evaluating.after_data_updates(updates_before)
+            else:
+                scores = self.evaluating.after_iteration(due, final=ended)
+            if scores:
                 result[EVALUATION_RESULTS] = scores
             if due:
                 result["system/evaluate_seconds"] = time.perf_counter() - began
@@ -195,7 +227,7 @@ class MARLAlgorithm(Trainer):
             if name != ENV_RUNNER_RESULTS:
                 result[f"{EVALUATION_RESULTS}/{name}"] = result[EVALUATION_RESULTS].pop(name)
         result[ENV_RUNNER_RESULTS].update(self._latest)
-        done = self.config.steps is not None and self.env_steps >= self.last_step
+        done = (self.config.steps is not None or not plan.steps) and self.is_done
         interrupted = self.stop_request.made() and not done
         ending = {"done": done or interrupted, "interrupted": interrupted}
         return result | self._report | self._simulators_work() | ending
@@ -289,8 +321,10 @@ class MARLAlgorithm(Trainer):
             self._was_planned = False
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return {**super().get_state(*args, **kwargs), "progress": (self.env_steps, self.episodes)}
+        own = {"progress": (self.env_steps, self.episodes), DATA_UPDATES: self.data_updates}
+        return {**super().get_state(*args, **kwargs), **own}
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
         self.env_steps, self.episodes = state.get("progress", (self.env_steps, self.episodes))
+        self.data_updates = state.get(DATA_UPDATES, self.data_updates)

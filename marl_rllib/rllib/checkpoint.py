@@ -41,6 +41,7 @@ def capture(algorithm: Trainer, replay: bool | PieceFolder, episodes: bool = Tru
         replay_pieces.remember(learners, shards)
     facts = {
         "env_steps": algorithm.env_steps,
+        "data_updates": algorithm.data_updates,
         "episodes": algorithm.episodes,
         "probe_steps": algorithm.probe_steps,
         "evaluation_steps": algorithm.evaluation_steps,
@@ -54,6 +55,7 @@ def restore(algorithm: Trainer, checkpoint: Checkpoint) -> None:
     checkpoint = upgraded(checkpoint)
     facts = checkpoint.facts
     steps = algorithm.env_steps = facts["env_steps"]
+    algorithm.data_updates = facts.get("data_updates", 0)
     algorithm.episodes, algorithm.lost_episodes = facts["episodes"], facts.get("lost_episodes", 0)
     algorithm.probe_steps = algorithm.plan.findings.steps_taken + facts.get("probe_steps", 0)
     algorithm.evaluation_steps = facts.get("evaluation_steps", 0)

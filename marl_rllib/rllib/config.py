@@ -19,6 +19,7 @@ from ray.util.debug import log_once
 from marl_rllib import imports
 from marl_rllib.algorithms.registry import method_class
 from marl_rllib.algorithms.settings import MethodSettings
+from marl_rllib.datasets.settings import DataSettings
 from marl_rllib.envs.loading.lookup import Registered, registered
 from marl_rllib.envs.loading.pinned import Pinned
 from marl_rllib.envs.settings import EnvSettings
@@ -28,7 +29,8 @@ from marl_rllib.migrations.pickles import upgrade_config
 from marl_rllib.planning.findings import Findings
 from marl_rllib.planning.plan import Plan
 from marl_rllib.planning.planner import make_plan
-from marl_rllib.planning.settings import EvaluationSettings, TrialSettings
+from marl_rllib.planning.settings import EvaluationSettings, TrialSettings, with_implied_keys
+from marl_rllib.planning.team_settings import PlayerSource
 from marl_rllib.rllib import plain_data
 from marl_rllib.rllib.learner import UNCALLED, JointLearner
 from marl_rllib.rllib.module import TeamModule, given_specs, module_spec
@@ -71,6 +73,7 @@ class MARLConfig(AlgorithmConfig):
 
     algorithm: ClassVar[str]
     default_algo_class: ClassVar[type]
+    guidance: Mapping[str, Any] = {}  # the sections `data` and `teacher`
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class or self.default_algo_class)
@@ -95,6 +98,7 @@ class MARLConfig(AlgorithmConfig):
         self.overlap: bool | None = None
         self.processes: int | None = None
         self.greedy_evaluation: dict[str, Any] = {}
+        self.guidance = {}
         self.team_settings: dict[str, Any] = {}
         self.plan: Plan | None = None  # set by the Algorithm, on its own copy
         self.prepared_plan: Plan | None = None  # spares it a second probe of the environment
@@ -172,6 +176,18 @@ class MARLConfig(AlgorithmConfig):
     def teams(self, teams: Mapping[str, Any]) -> Self:
         """Takes an experiment file's `teams` section."""
         self.team_settings = dict(teams)
+        return self
+
+    def offline_data(self, path: Any = None, **section: Any) -> Self:
+        """Takes the keys of an experiment file's `data` section."""
+        section = {**self.guidance.get("data", {}), **section, **({"path": path} if path else {})}
+        self.guidance = {**self.guidance, "data": DataSettings.parse(section, "data").model_dump()}
+        return self
+
+    def teacher(self, player: Any) -> Self:
+        """Takes an experiment file's `teacher`."""
+        section = PlayerSource.parse(player, "teacher").model_dump()
+        self.guidance = {**self.guidance, "teacher": section}
         return self
 
     def evaluation(self, **kwargs: Any) -> Self:
@@ -296,21 +312,20 @@ class MARLConfig(AlgorithmConfig):
         return self._settings_class().parse(self._given())
 
     def trial(self) -> TrialSettings:
-        if self.env is None:
+        if self.env is None and "data" not in self.guidance:
             raise InputError('Name an environment: .environment("mpe2.simple_spread_v4")')
         envs, entry = self.envs, self.env_entry
         if envs is None and self.num_envs_per_env_runner:
             envs = self.num_envs_per_env_runner * max(self.num_env_runners, 1)
         length = self.rollout_fragment_length
         rollout = {"steps": None if length == "auto" else length, "burn_in": self.burn_in}
+        env = {"id": entry if entry and entry.__name__ == self.env else self.env}
+        env |= {"kwargs": self.env_config, **self.env_options}
+        given = {**self.guidance} if self.env is None else {**self.guidance, "env": env}
+        given |= {} if self.steps is None else {"steps": self.steps}
         return TrialSettings.parse(
             {
-                "env": {
-                    "id": entry if entry and entry.__name__ == self.env else self.env,
-                    "kwargs": self.env_config,
-                    **self.env_options,
-                },
-                **({} if self.steps is None else {"steps": self.steps}),
+                **with_implied_keys(given, self.algorithm),
                 "teams": self.team_settings,
                 "resources": {
                     "env_runners": self.num_env_runners,

@@ -71,6 +71,13 @@ class Evaluating:
         self._under_way = played, Scored(algorithm.env_steps, weights)
         return earlier
 
+    def after_data_updates(self, before: int) -> dict[str, Any]:
+        """A run that goes on to take steps is scored only once it has learnt from its data."""
+        plan, now = self._plan, self._algorithm.data_updates
+        every = plan.data_updates if plan.steps else plan.evaluate_every
+        due = now == plan.data_updates or before // every < now // every
+        return self.now(plan.evaluation_episodes) if due else {}
+
     def _pass_on_error(self, played: "Future[Any]") -> None:
         """To training, which may be far from the end of a collection."""
         error, source = played.exception(), self._algorithm.env_runner.source

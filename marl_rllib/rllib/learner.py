@@ -16,6 +16,7 @@ from marl_rllib.errors import InputError
 from marl_rllib.policy.store import Weights
 from marl_rllib.policy.team import EXTRA
 from marl_rllib.rllib.callbacks import Hooks
+from marl_rllib.rllib.data_stream import read_with_ray_data
 from marl_rllib.rllib.relay import Relay
 from marl_rllib.rllib.rllib_internals import LearnerBase
 from marl_rllib.rllib.runner import usable_device
@@ -62,7 +63,7 @@ class JointLearner(LearnerBase):
                     params=phase.parameters,
                 )
         fixed = {n: self.module[n].policy for n, team in plan.teams.items() if not team.algorithm}
-        self.league = League(plan, self.updaters, fixed, self.device)
+        self.league = League(plan, self.updaters, fixed, self.device, read_with_ray_data)
 
     def register_optimizer(self, **kwargs: Any) -> None:
         raise InputError(
@@ -86,11 +87,18 @@ class JointLearner(LearnerBase):
         stop = timesteps[NUM_ENV_STEPS_SAMPLED_LIFETIME]
         span = range(stop - timesteps[NUM_ENV_STEPS_SAMPLED], stop)
         self.before_gradient_based_update(timesteps=timesteps)
-        for team, rows in self.league.rows_to_learn(batch or training_data.batch).items():
-            self.updaters[team].learn(rows, span)
+        self.league.learn(batch or training_data.batch, span)
         self.league.move_on(span, kwargs.get("results"))
         self.after_gradient_based_update(timesteps=timesteps)
         return {"weights": self.acting_weights(for_training=True)} if return_state else {}
+
+    def update_from_data(self, span: range) -> dict[str, float]:
+        """Takes the updates in `span` of those before the first step. Gives any held-out losses."""
+        timesteps = {NUM_ENV_STEPS_SAMPLED_LIFETIME: 0, NUM_ENV_STEPS_SAMPLED: 0}
+        self.before_gradient_based_update(timesteps=timesteps)
+        held_out = self.league.learn_from_data(span)
+        self.after_gradient_based_update(timesteps=timesteps)
+        return held_out
 
     def _losses(
         self, team: str, rows: Batch, phases: Sequence[str]

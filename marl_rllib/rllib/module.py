@@ -146,6 +146,7 @@ class TeamModule(TorchRLModule, InferenceOnlyAPI):
             last_action=policy.seen_action(memory),
             waiting=batch.get("waiting"),
             mean_action=batch.get("mean_action"),
+            advice=batch.get("advice"),
         )
         places = batch.get("position"), batch.get("neighbors")
         if policy.max_neighbors:

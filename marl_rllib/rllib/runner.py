@@ -71,7 +71,7 @@ class JointEnvRunner(EnvRunner, Checkpointable):
         self._evaluated = self._new_players() if beside else self._players
         seed_globals(self.plan.seed, "process", self.worker_index)
         try:
-            if self.worker_index or not config.num_env_runners:
+            if self.plan.steps and (self.worker_index or not config.num_env_runners):
                 self.source = self._make_source()
             if beside and self.plan.evaluation_episodes:  # its processes start with training's
                 self._open_evaluation_env()
@@ -157,9 +157,8 @@ class JointEnvRunner(EnvRunner, Checkpointable):
         return self.source.save() if self.source and self._started else None
 
     def load_episodes(self, saved: bytes | None, env_steps: int) -> None:
-        assert self.source
         self._started = saved is not None
-        if saved is not None:
+        if saved is not None and self.source:
             self.source.load(saved, env_steps)
 
     def _announce(self, episodes: Episodes) -> None:

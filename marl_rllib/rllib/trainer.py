@@ -22,6 +22,19 @@ class Trainer(AlgorithmBase):
     plan: Plan
     last_step: int
     env_steps = episodes = lost_episodes = probe_steps = evaluation_steps = 0
+    data_updates = 0  # which come before the first step
+
+    @property
+    def progress(self) -> int:
+        return self.data_updates + self.env_steps
+
+    @property
+    def is_learning_from_data(self) -> bool:
+        return self.data_updates < self.plan.data_updates
+
+    @property
+    def is_done(self) -> bool:
+        return self.env_steps >= self.last_step and not self.is_learning_from_data
 
     @property
     def next_round_may_be_last(self) -> bool:

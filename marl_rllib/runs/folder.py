@@ -21,7 +21,7 @@ from marl_rllib.files import (
 from marl_rllib.redaction import without_secrets
 from marl_rllib.runs import lock, provenance
 from marl_rllib.runs.layout import CONFIG, FORMAT, MANIFEST, RANKING
-from marl_rllib.runs.trial import Trial, trial_name
+from marl_rllib.runs.trial import DATA_UPDATES, HELD_OUT, Trial, trial_name
 from marl_rllib.storage import Place, Source, locate
 
 
@@ -120,6 +120,7 @@ class Run:
                     "trial": trial.name,
                     "state": "interrupted" if abandoned else state,
                     "env_steps": latest.get("env_steps", 0),
+                    **{key: latest[key] for key in (DATA_UPDATES, HELD_OUT) if key in latest},
                     "return": latest.get("evaluation/return/mean", latest.get("return/mean")),
                     "seconds": latest.get("seconds", 0),
                     "device": trial.device,

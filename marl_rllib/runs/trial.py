@@ -24,6 +24,13 @@ from marl_rllib.storage import Place, RemotePath
 
 State = Literal["pending", "running", "done", "stopped", "failed", "interrupted"]
 Row = dict[str, float]
+DATA_UPDATES = "data_updates"  # in the rows of a run with a dataset
+HELD_OUT = "held_out/imitation"  # and of one that has no environment to be scored in
+
+
+def progress(row: Mapping[str, float]) -> int:
+    """It rises from row to row, also while updates on a dataset take no steps."""
+    return int(row["env_steps"] + row.get(DATA_UPDATES, 0))
 
 
 def trial_name(seed: int, setting: int | None = None) -> str:
@@ -129,9 +136,9 @@ class Trial:
         return filter(None, map(_row, self._lines()))
 
     def metrics_after(self, step: int) -> list[Row]:
-        """Parses no more of a long file than it has to."""
+        """By their progress(). It parses no more of a long file than it has to."""
         rows = filter(None, map(_row, reversed(self._lines())))
-        return list(takewhile(lambda row: row["env_steps"] > step, rows))[::-1]
+        return list(takewhile(lambda row: progress(row) > step, rows))[::-1]
 
     def _lines(self) -> list[bytes]:
         try:

@@ -13,9 +13,10 @@ from typing import Any
 import wandb
 import yaml
 
+from marl_rllib.envs.settings import NO_ENV
 from marl_rllib.redaction import scrubbed, without_secrets
 from marl_rllib.runs.layout import CONFIG
-from marl_rllib.runs.trial import Row, State, Trial
+from marl_rllib.runs.trial import DATA_UPDATES, Row, State, Trial, progress
 from marl_rllib.tracking import wandb_internals
 from marl_rllib.tracking.position import Position, on_server
 from marl_rllib.tracking.tracker import Assignment, Mode, Say
@@ -63,8 +64,9 @@ class RunFollower(threading.Thread):
 
     def _follow(self) -> None:
         self._run = self._connect()
-        self._run.define_metric("env_steps", hidden=True)
-        self._run.define_metric("*", step_metric="env_steps")
+        axis = "env_steps" if self._run.config["steps"] else DATA_UPDATES
+        self._run.define_metric(axis, hidden=True)
+        self._run.define_metric("*", step_metric=axis)
         self._run.summary.update({"state": "running", "error": ""})
         if self._run.offline:
             self._sent = wandb_internals.last_row(self._assignment.folder, self._run.id)
@@ -91,9 +93,8 @@ class RunFollower(threading.Thread):
         self._run.log({}, step=0)
         last_step, stored, summary = self._run.step - 1, self._run.summary, Position()
         with suppress(KeyError):  # a resume that sent no row has dropped the summary's `_step`
-            summary = Position(stored.get("_step", last_step), stored["env_steps"])
-        env_steps = [int(row["env_steps"]) for row in self._rows_after(0)]
-        return on_server(last_step, summary, env_steps)
+            summary = Position(stored.get("_step", last_step), progress(dict(stored)))
+        return on_server(last_step, summary, list(map(progress, self._rows_after(0))))
 
     def _connect(self) -> wandb.Run:
         """The metrics file keeps the rows while the server is away, so none is lost by waiting."""
@@ -179,18 +180,20 @@ class RunFollower(threading.Thread):
     def _send_rows(self) -> None:
         """W&B's history only grows, so steps that a restored trial repeats are not sent again."""
         for row in self._rows_after(self._sent.env_steps):
-            self._sent = Position(self._sent.step + 1, int(row["env_steps"]))
+            self._sent = Position(self._sent.step + 1, progress(row))
             self._row_is_open = True
             self._run.log(row, step=self._sent.step)  # it stays open for a video until the next
 
     def _film_if_due(self) -> None:
-        period = self._run.config["steps"] / max(self._videos, 1)
+        updates = (self._run.config.get("data") or {}).get("updates") or 0
+        period = max(self._run.config["steps"] + updates, 1) / max(self._videos, 1)
         due = self._filmed_step // period < self._sent.env_steps // period < self._videos
         if due and time.monotonic() - self._filmed_at >= SECONDS_BETWEEN_VIDEOS:
             self._film()
 
     def _film(self) -> None:
-        if self._videos and self._row_is_open and not self._filming:
+        has_env = self._run.config["env"]["id"] != NO_ENV
+        if self._videos and has_env and self._row_is_open and not self._filming:
             self._filmed_step, self._filmed_at = self._sent.env_steps, time.monotonic()
             file = self._scratch / f"{self._filmed_step}.mp4"
             self._filming = self._crew.submit(self._camera.film, self._trial, file)

@@ -13,7 +13,7 @@ class Position(NamedTuple):
     """The last row that was sent."""
 
     step: int = -1
-    env_steps: int = 0
+    env_steps: int = 0  # and any updates on a dataset
 
 
 def on_server(last_step: int, summary: Position, env_steps: Sequence[int]) -> Position:

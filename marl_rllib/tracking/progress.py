@@ -15,6 +15,7 @@ from rich.text import Text
 
 from marl_rllib.messages import plain
 from marl_rllib.redaction import without_secrets
+from marl_rllib.runs.trial import DATA_UPDATES, HELD_OUT
 
 SECONDS_BETWEEN_LINES = 10.0
 Facts = dict[str, Any]  # a trial's state, and the latest value of each name in its results
@@ -65,11 +66,18 @@ def _pause(facts: Facts) -> str:
     return f"no step for {clock(facts['idle'])}" if paused else ""
 
 
+def _counts(facts: Facts) -> tuple[int, int, str]:
+    """How far it is, out of how many, of what."""
+    if facts.get(DATA_UPDATES) and not facts["env_steps"]:
+        return facts[DATA_UPDATES], facts["last_update"], "updates on the data"
+    return facts["env_steps"], facts["last_step"], "steps"
+
+
 def _line(facts: Facts) -> str:
-    done, total = facts["env_steps"], facts["last_step"]
-    rate = done / max(facts.get("seconds", 0), 1e-9)
-    scores = {"return": "return/mean", "greedy": "evaluation/return/mean"}
-    parts = [f"{short(done)}/{short(total)} steps", f"{short(rate)}/s"]
+    done, total, unit = _counts(facts)
+    rate = done / max(facts.get("seconds", 0) - facts.get("seconds_on_data", 0), 1e-9)
+    scores = {"return": "return/mean", "greedy": "evaluation/return/mean", "held-out": HELD_OUT}
+    parts = [f"{short(done)}/{short(total)} {unit}", f"{short(rate)}/s"]
     parts += [f"{label} {_score(facts, name)}" for label, name in scores.items() if name in facts]
     return "  ".join([*parts, _pause(facts) or f"{clock(max(total - done, 0) / rate)} left"])
 
@@ -97,6 +105,8 @@ class TrainingProgress:
 
     def report(self, name: str, result: Mapping[str, Any]) -> None:
         facts = self._trials.setdefault(name, {"state": "running"})
+        if result.get("env_steps") and facts.get("env_steps") == 0:
+            facts["seconds_on_data"] = facts.get("seconds", 0)
         facts.update({"idle": 0, **result})  # in one step, since two threads report
         if notices := result.get("notices"):
             self._console.print(f"{name}: {notices}")
@@ -121,7 +131,8 @@ class TrainingProgress:
         grid.add_column(no_wrap=True)
         for name, facts in trials.items():
             if "env_steps" in facts:
-                bar = ProgressBar(facts["last_step"], facts["env_steps"])
+                done, total, _ = _counts(facts)
+                bar = ProgressBar(total, done)
                 grid.add_row(bar, Text(self._labelled(name, facts)))
         if not grid.rows:
             grid.add_row(

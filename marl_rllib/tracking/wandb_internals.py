@@ -13,6 +13,7 @@ from wandb.proto.wandb_internal_pb2 import Record  # type: ignore[attr-defined]
 from wandb.sdk import wandb_setup
 from wandb.sdk.lib import wbauth
 
+from marl_rllib.runs.trial import DATA_UPDATES, progress
 from marl_rllib.tracking.position import Position
 
 # A run's log is in LevelDB's format: blocks of chunks, each with a checksum, a length and a kind.
@@ -63,8 +64,8 @@ def last_row(folder: Path, run_id: str) -> Position:
     last = Position()
     for log in folder.glob(f"*/run-{run_id}.wandb"):
         for row in (each.history for each in records(log)):
-            for item in row.item:
-                if "env_steps" in (item.key, "/".join(item.nested_key)):
-                    env_steps = int(json.loads(item.value_json))
-                    last = Position(max(last.step, row.step.num), max(last.env_steps, env_steps))
+            values = {it.key or "/".join(it.nested_key): it.value_json for it in row.item}
+            counts = {k: json.loads(values[k]) for k in values.keys() & {"env_steps", DATA_UPDATES}}
+            if "env_steps" in counts:
+                last = Position(max(last.step, row.step.num), max(last.env_steps, progress(counts)))
     return last

@@ -33,15 +33,26 @@ class Buffer(ABC):
         self.needs = settings.buffer_needs()
         spec = plan.teams[team].spec
         self._population, self._agents = spec.size, settings.agents_per_row(spec)
-        self._samples_agents = self._agents < self._population
+        self.samples_agents = self._agents < self._population
+        self.whole_rows = True  # whether a minibatch holds those, or single steps
         self._alike_rows = not settings.shares_all_weights
 
-    def _draw_agents(self, rows: int) -> Tensor:
+    def draw_agents(self, rows: int) -> Tensor:
         """[rows, N] evenly spaced from a random start: distinct, and all equally likely."""
         device, shape = self._generator.device, (1 if self._alike_rows else rows, 1)
         start = torch.randint(self._population, shape, generator=self._generator, device=device)
         spread = torch.arange(self._agents, device=device) * self._population // self._agents
         return ((start + spread) % self._population).expand(rows, -1)
+
+    def as_stored(self, rows: Batch) -> Batch:
+        """The first of them, in the types that a Replay should keep."""
+        plan, team = self._plan, self._team
+        specs, settings = (
+            [plan.teams[it].spec for it in (team, *plan.watched_by(team))],
+            plan.teams[team].settings,
+        )
+        assert settings
+        return narrowed(map_tensors(lambda tensor: tensor[:1], rows), specs, settings)
 
     def get_state(self) -> dict[str, Any]:
         """Without replay, which is large and so is saved apart."""
@@ -70,7 +81,7 @@ class ReplayBuffer(Buffer):
         # Another team's recurrent policy needs whole rows too, to say what it would do next.
         watched = (plan.teams[other].blueprint for other in plan.watched_by(team))
         recurrent = any(each and each.settings.memory != "none" for each in watched)
-        self._whole_rows = settings.needs_sequences or recurrent or plan.spec.turn_based
+        self.whole_rows = settings.needs_sequences or recurrent or plan.spec.turn_based
         self.replay: Replay | None = None
         self.pieces: list[Piece] = []  # those that it was last saved in
         # After a resume without replay, updates wait for a new warm-up.
@@ -100,9 +111,7 @@ class ReplayBuffer(Buffer):
         self._refilled_at = self._saved_refill
 
     def _allocate(self, like: Batch) -> Replay:
-        settings, steps = self._settings, self._plan.row_length
-        specs = [self._plan.teams[n].spec for n in (self._team, *self._plan.watched_by(self._team))]
-        like = narrowed(map_tensors(lambda tensor: tensor[:1], like), specs, settings)
+        like, steps = self.as_stored(like), self._plan.row_length
         rows = self.needs.replay_rows(self._plan.row_steps, Replay.bytes_per_row(like, steps))
         return Replay(like, max(rows // replicas.count, 1), steps, self._generator)
 
@@ -110,13 +119,14 @@ class ReplayBuffer(Buffer):
         return int(max(env_steps - self._warmup, 0) / self.needs.interval)
 
     def batches(self, fresh: Batch, span: range) -> Iterator[Batch]:
-        fresh = fresh.with_team_reward() if self._samples_agents else fresh
+        fresh = fresh.with_team_reward() if self.samples_agents else fresh
         self.replay = replay = self.replay or self._allocate(fresh)
         self._add(replay, fresh)
-        agents = self._draw_agents if self._samples_agents else None
-        size = math.ceil(self.needs.batch_steps / replicas.count)
+        agents = self.draw_agents if self.samples_agents else None
+        share = 0.5 if self._plan.data else 1  # the rest comes from the data
+        size = math.ceil(share * self.needs.batch_steps / replicas.count)
         due = self._due(span.stop) - self._due(max(span.start, self._refilled_at))
-        rows = math.ceil(size / self._plan.row_steps) if self._whole_rows else size
+        rows = math.ceil(size / self._plan.row_steps) if self.whole_rows else size
         # Small minibatches are drawn several at a time, which takes the operations of one.
         values = size * self._agents * max(fresh.obs.shape[-1], 1)
         most = 1 if agents else max(DRAWN_VALUES // values, 1)
@@ -129,7 +139,7 @@ class ReplayBuffer(Buffer):
     def _minibatches(
         self, replay: Replay, count: int, rows: int, agents: DrawAgents | None, env_steps: int
     ) -> Iterator[Batch]:
-        draw = replay.sample_rows if self._whole_rows else replay.sample_steps
+        draw = replay.sample_rows if self.whole_rows else replay.sample_steps
         return draw(rows * count, agents).split(count)
 
 
@@ -168,7 +178,7 @@ class PrioritizedBuffer(ReplayBuffer):
         self, replay: Replay, count: int, rows: int, agents: DrawAgents | None, env_steps: int
     ) -> Iterator[Batch]:
         assert self._priorities
-        slots, time, _ = draw = self._priorities.draw(rows * count, replay.valid, self._whole_rows)
+        slots, time, _ = draw = self._priorities.draw(rows * count, replay.valid, self.whole_rows)
         batch = (
             replay.rows_at(slots, agents) if time is None else replay.steps_at(slots, time, agents)
         )
@@ -186,7 +196,7 @@ class FreshBuffer(Buffer):
         self._steps = 0
 
     def batches(self, fresh: Batch, span: range) -> Iterator[Batch]:
-        self._gathered.append(self._of_some_agents(fresh) if self._samples_agents else fresh)
+        self._gathered.append(self._of_some_agents(fresh) if self.samples_agents else fresh)
         # Episodes' ends count too, so that every batch has the same number of collections.
         self._steps += max(len(span), self._plan.collection_steps)
         if self._steps < self.needs.batch_steps:
@@ -208,7 +218,7 @@ class FreshBuffer(Buffer):
         self._gathered, self._steps = state.get("gathered", []), state.get("steps", 0)
 
     def _of_some_agents(self, fresh: Batch) -> Batch:
-        agents = self._draw_agents(fresh.rows)
+        agents = self.draw_agents(fresh.rows)
         if self._alike_rows and self._gathered and (first := self._gathered[0].agents) is not None:
             agents = first[:1].expand_as(agents)
         rows = torch.arange(fresh.rows, device=agents.device)

@@ -17,7 +17,7 @@ from marl_rllib.training.source import Players
 
 def make_collector(plan: Plan, env: BatchedEnv, players: Players, runner: int = 0) -> Collector:
     kind = Collector
-    if plan.speedups.graphs_on(env.device):
+    if plan.speedups.graphs_on(env.device) and not (plan.teacher or plan.controllers):
         if (built_in := traceable(env)) and not built_in.ends_early:
             kind = ClockedCollector
         elif env.is_pure and not (plan.burn_in and plan.episodes_per_row):  # see _all_ended()

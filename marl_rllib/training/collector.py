@@ -22,6 +22,7 @@ from marl_rllib.training.open_decisions import OpenDecisions
 from marl_rllib.training.rivalry_check import rivalry_checks
 from marl_rllib.training.rows import Rows
 from marl_rllib.training.source import Players, RowSource, Sample, with_log_probs
+from marl_rllib.training.teacher import with_advice
 
 Memories = dict[str, Memory]  # by team
 
@@ -85,7 +86,9 @@ class Collector(RowSource):
         stream = (self._runner, env_steps) if env_steps else (self._runner,)
         exploring = generator(env.device, plan.seed, "exploration", *stream)
         self.policy = JointPolicy(plan.spec, players.policies, env.copies, exploring, players.acts)
-        self.game = Game(env, self.policy, derive(plan.seed, "runner", *stream))
+        self.game = Game(
+            with_advice(env, plan, exploring), self.policy, derive(plan.seed, "runner", *stream)
+        )
         if self._compiles:
             self.game.stepper.speed_up(plan.speedups)
         self._rivalry_checks = rivalry_checks(plan, from_the_start=not env_steps)
@@ -154,6 +157,8 @@ class Collector(RowSource):
             observations = rows.observations(team, about.uses_state and not about.self_play)
             if about.uses_state and about.self_play:
                 observations.state = observations.obs.flatten(2)
+            if not (about.controller or team in plan.teacher):
+                observations.advice = None
             batches[team] = Batch(
                 **vars(observations),
                 action=rows.steps([move.actions[team] for move in rows.moves]),

@@ -14,6 +14,8 @@ from marl_rllib.policy.team import TeamPolicy
 from marl_rllib.runs.packing import pack, unpack
 from marl_rllib.training.allocator import keep_freed_memory
 from marl_rllib.training.buffers import ReplayBuffer
+from marl_rllib.training.data_feed import DataFeed, Stream, read_here
+from marl_rllib.training.held_out import held_out_losses
 from marl_rllib.training.snapshots import Pool, State, copied
 from marl_rllib.training.updater import Updater
 
@@ -25,9 +27,12 @@ class League:
         updaters: Mapping[str, Updater],
         fixed: Mapping[str, TeamPolicy],
         device: torch.device,
+        stream: Stream = read_here,
     ) -> None:
         """`updaters` are the learning teams', and `fixed` the frozen and random teams' policies."""
         keep_freed_memory()
+        self._stream = stream
+        self._feed: DataFeed | None = None
         self._plan, self.updaters, self._fixed, self._device = plan, updaters, fixed, device
         self._methods = methods = {name: each.method for name, each in updaters.items()}
         teams = plan.teams.values()
@@ -64,9 +69,49 @@ class League:
         rows: dict[str, list[Batch]] = {name: [] for name in self.updaters}
         for side, main in self._main.items():
             if not self._past(side):  # what a past policy did is not what this one would do
-                others = tuple(batches[other] for other in self._plan.watched_by(side))
+                others = tuple(
+                    self._as_watched(it, batches[it]) for it in self._plan.watched_by(side)
+                )
                 rows[main].append(replace(batches[side], others=others))
         return {name: join(each) for name, each in rows.items()}
+
+    def _as_watched(self, name: str, rows: Batch) -> Batch:
+        """Advice is kept only where it tells what a controller does next."""
+        advice = rows.advice if self._plan.teams[name].controller else None
+        return replace(rows, advice=advice, extras={})
+
+    def learn(self, batches: Mapping[str, Batch], span: range) -> None:
+        """From one collection, of the environment steps in `span`."""
+        if self._plan.data and self.replay_buffers():
+            self.data_feed(starts_the_run=not (span.start or self._plan.data_updates)).keep_up()
+        else:
+            self.close_data()
+        for team, rows in self.rows_to_learn(batches).items():
+            self.updaters[team].learn(rows, span)
+
+    def learn_from_data(self, span: range) -> dict[str, float]:
+        """Takes the updates in `span`, and gives any held-out losses."""
+        feed = self.data_feed(starts_the_run=not span.start)
+        for updater in self.updaters.values():
+            updater.learn_from_data(span, feed.keep_up)
+        return held_out_losses(self._methods, feed.held_out)
+
+    def data_feed(self, starts_the_run: bool) -> DataFeed:
+        if self._feed is None:
+            learnt = {name: self._methods[main].policy for name, main in self._main.items()}
+            policies, rows = {**learnt, **self._fixed}, self.rows_to_learn
+            self._feed = DataFeed(
+                self._plan, self.updaters, policies, rows, self._stream, self._device
+            )
+            for updater in self.updaters.values() if starts_the_run else ():
+                for part in updater.data.all_rows() if updater.data else ():
+                    updater.method.observe(part)
+        return self._feed
+
+    def close_data(self) -> None:
+        self._feed = None
+        for updater in self.updaters.values():
+            updater.data = None
 
     def move_on(self, span: range, results: Mapping[str, Sequence[float]] | None = None) -> None:
         """Takes the snapshots that fell due, and picks who plays the next collection.
@@ -119,6 +164,7 @@ class League:
 
     def load(self, saved: bytes, env_steps: int, own: bool) -> None:
         """`own` says whether this learner saved it. Replay is left empty."""
+        self.close_data()
         state = unpack(saved, self._device, Batch=Batch)
         for name, updater in self.updaters.items():
             updater.set_state(state["teams"][name], env_steps, own)

@@ -20,6 +20,7 @@ from marl_rllib.planning.plan import Plan
 from marl_rllib.seeds import generator, restore
 from marl_rllib.settings import at
 from marl_rllib.training.buffers import make_buffer
+from marl_rllib.training.data_rows import DataRows, imitating
 from marl_rllib.training.optimizers import descend, load_moments, make_optimizer, set_rate
 from marl_rllib.training.update_log import UpdateLog, summary
 
@@ -68,10 +69,11 @@ class Updater:
         self._settings: MethodSettings = method.settings
         own = (team, replicas.rank) if replicas.rank else (team,)
         method.generator = generator(device, plan.seed, "losses", *own)
-        drawing = generator(device, plan.seed, "replay", *own)
+        self.drawing = drawing = generator(device, plan.seed, "replay", *own)
         # Another team's method, when asked for its next actions, draws from its own generator.
         self.generators = [method.generator, drawing]
         self.buffer = make_buffer(self._settings, plan, team, drawing, self._priorities)
+        self.data: DataRows | None = None  # which a DataFeed sets
         self.phases = list(method.named_phases.values())
         self.optimizers = {
             phase.name: make_optimizer(phase, self._settings, self.capturable)
@@ -90,21 +92,45 @@ class Updater:
         self.follow_schedules(0)
 
     def follow_schedules(self, env_steps: int) -> None:
-        run_steps = self._plan.steps
-        decay = 1 - min(env_steps / run_steps, 1) * (1 - self._settings.lr_final_fraction)
+        run_steps = max(self._plan.steps, 1)
+        self._set_rates(env_steps, done=env_steps / run_steps)
+        self._imitation = at(self._settings.imitation or 0, env_steps, run_steps)
+        self.method.follow_schedules(env_steps, run_steps)
+
+    def _set_rates(self, env_steps: int, done: float) -> None:
+        decay = 1 - min(done, 1) * (1 - self._settings.lr_final_fraction)
         for phase in self.phases:
             plain = isinstance(phase.lr, int | float)
-            rate = at(phase.lr, env_steps, run_steps) * (decay if plain else 1)
+            rate = at(phase.lr, env_steps, max(self._plan.steps, 1)) * (decay if plain else 1)
             set_rate(self.optimizers[phase.name], rate)
-        self.method.follow_schedules(env_steps, run_steps)
 
     def learn(self, fresh: Batch, span: range) -> None:
         """Takes the rows of the environment steps in `span`, and runs the updates that fall due."""
         self.method.observe(fresh)
         for batch in self.buffer.batches(fresh, span):
+            batch = imitating(batch, self._imitation)
+            if self.data and not self.buffer.needs.on_policy:
+                batch = self.data.beside(batch, self._imitation)
             self._update(batch)
         self.follow_schedules(span.stop)
         self._log.read_pending(span.stop)
+
+    def learn_from_data(self, span: range, between: Callable[[], None]) -> None:
+        """Some of the updates before the first step, over which the rates fall as in a run."""
+        assert self.data
+        done = span.start
+        while done < span.stop:
+            between()
+            for batch in self.data.minibatches(span.stop - done):
+                self._set_rates(0, done / self._plan.data_updates)
+                with only_agents(self.method, batch.agents):
+                    prepared = self._prepare(imitating(batch, self._imitation))
+                    self.method.update_from_data(prepared, self)
+                self._count()
+                done += 1
+        self._log.read_pending(0)
+        if done == self._plan.data_updates and self._plan.steps:
+            self.follow_schedules(0)
 
     def _update(self, batch: Batch) -> None:
         with only_agents(self.method, batch.agents):

@@ -6,7 +6,9 @@ import pytest
 
 from marl_rllib.envs.loading.make import make_env
 from marl_rllib.games.episodes import play_episodes
-from marl_rllib.policy.team import RandomPolicy
+from marl_rllib.policy.weightless import (
+    RandomPolicy,
+)
 from marl_rllib.training.evaluation import Evaluator
 from marl_rllib.training.metrics import return_metrics
 from marl_rllib.training.source import Players

@@ -11,7 +11,9 @@ from marl_rllib.envs.loading.make import make_env
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.games.game import Game
 from marl_rllib.policy.joint import JointPolicy
-from marl_rllib.policy.team import RandomPolicy
+from marl_rllib.policy.weightless import (
+    RandomPolicy,
+)
 from marl_rllib.training.metrics import contest
 from tests.support.command import running
 from tests.support.making import config, finish, rig

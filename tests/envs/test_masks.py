@@ -12,7 +12,9 @@ from marl_rllib.deploy.deployed import Policy
 from marl_rllib.envs.loading.make import make_env
 from marl_rllib.envs.spaces.actions import ActionCodec
 from marl_rllib.migrations.policies import upgraded_spec
-from marl_rllib.policy.team import RandomPolicy
+from marl_rllib.policy.weightless import (
+    RandomPolicy,
+)
 from tests.envs.test_guard import Counter
 from tests.support.quirks import Dice, dice, planned, settings
 

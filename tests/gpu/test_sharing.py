@@ -10,7 +10,7 @@ from marl_rllib import InputError
 from marl_rllib.devices import Gpu, try_gpu
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.launch import gpus
-from marl_rllib.launch.trial import build_config
+from marl_rllib.launch.configs import build_config
 from marl_rllib.planning.settings import Resources
 from tests.gpu.pretend import MEMORY, NAME
 from tests.support.command import succeeds

@@ -8,7 +8,9 @@ from gymnasium import spaces
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.policy.heads import Categorical, Deterministic, EpsilonGreedy, Gaussian
 from marl_rllib.policy.joint import JointPolicy
-from marl_rllib.policy.team import RandomPolicy
+from marl_rllib.policy.weightless import (
+    RandomPolicy,
+)
 from tests.support.making import rig
 
 

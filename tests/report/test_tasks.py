@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 
 from marl_rllib import InputError
-from marl_rllib.play.players import Match
-from marl_rllib.play.scores import score, score_run
+from marl_rllib.play.players import Field, Match
+from marl_rllib.play.scores import score, score_match
 from marl_rllib.report import final_scores, scorer, sections
 from marl_rllib.report.comparison import Comparison
 from marl_rllib.report.curves import curve_of
 from marl_rllib.report.records import read_records
 from marl_rllib.report.tasks import tasks_of
 from marl_rllib.runs.folder import Run
+from marl_rllib.runs.players import open_player
 from tests.report.making import env, made_run
 from tests.support.paths import SAMPLES
 
@@ -114,7 +115,8 @@ def test_a_score_is_what_evaluate_gives_with_the_trials_seed(run, judge):
     made = run([1, 1], env=env(noise=1))
     first, second = judge(made)[0][0].records
     play = {"episodes": 4, "seed": 1}
-    same = score_run(Match(made, "seed-1", "best"), second.config, **play)
+    player = open_player(str(made.path), "", "seed-1")
+    same = score_match(Match(Field.of(second.config, player), player), **play)
     assert first.score != second.score == pytest.approx(same["return"]["mean"])
 
 

@@ -16,7 +16,7 @@ from ray.rllib.env.env_runner import EnvRunner
 import marl_rllib
 from marl_rllib import InputError, MARLCallback, QMIXConfig, joint_q_table
 from marl_rllib.experiment.reader import read_experiment
-from marl_rllib.launch.trial import build_config
+from marl_rllib.launch.configs import build_config
 from tests.support.command import running
 from tests.support.envs import Cue, Faulty
 from tests.support.making import config, finish, same, weights

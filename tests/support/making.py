@@ -54,8 +54,7 @@ class Rig:
         return self.league.updaters[self.team]
 
     def learn(self, batches, span):
-        for team, rows in self.league.rows_to_learn(batches).items():
-            self.league.updaters[team].learn(rows, span)
+        self.league.learn(batches, span)
         self.league.move_on(span)
 
     def train(self):

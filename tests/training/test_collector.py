@@ -5,7 +5,9 @@ from marl_rllib.envs.loading.make import make_env
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.errors import InputError, NonFiniteError
 from marl_rllib.games.episodes import play_episodes
-from marl_rllib.policy.team import RandomPolicy
+from marl_rllib.policy.weightless import (
+    RandomPolicy,
+)
 from marl_rllib.training.collector import Collector
 from marl_rllib.training.source import Players
 from marl_rllib.trees import map_tensors

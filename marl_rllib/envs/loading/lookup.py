@@ -17,7 +17,7 @@ from marl_rllib.envs.faults import no_exit
 from marl_rllib.envs.loading import catalog
 from marl_rllib.envs.loading.arguments import makers_in, takes_any_keyword
 from marl_rllib.envs.loading.pinned import Pinned
-from marl_rllib.envs.settings import BUILT_IN, EnvSettings
+from marl_rllib.envs.settings import BUILT_IN, NO_ENV, EnvSettings
 from marl_rllib.envs.suites.ids import find_in_suite
 from marl_rllib.envs.suites.importing import ready_for_jax
 from marl_rllib.errors import InputError, nearest, unknown
@@ -69,6 +69,8 @@ class EnvConfig(dict[str, Any]):
 
 @no_exit
 def find_factory(settings: EnvSettings) -> Factory:
+    if settings.id == NO_ENV:
+        raise InputError("The run learnt from data alone. Name an environment with --env.")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     try:
         with warnings.catch_warnings(), ready_for_jax():

@@ -49,6 +49,7 @@ class Camera(BatchedEnv):
         os.environ.update(SDL_VIDEODRIVER="offscreen", SDL_AUDIODRIVER="dummy")
         self._env = env = _make_drawable(settings)
         self.spec, self.copies, self.device = env.spec, env.copies, env.device
+        self.runs_controllers = env.runs_controllers
         self._name, self._show, self._fresh = settings.name, show, True
         own: Any = env.env if isinstance(env, Guarded) else env
         if isinstance(env, PythonEnv):
@@ -60,6 +61,9 @@ class Camera(BatchedEnv):
 
     def seed(self, seed: int) -> None:
         self._env.seed(seed)
+
+    def adjust(self, **options: Any) -> None:
+        self._env.adjust(**options)
 
     def observe_precisely(self, precise: bool) -> None:
         self._env.observe_precisely(precise)

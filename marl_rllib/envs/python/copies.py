@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from marl_rllib.envs.faults import no_exit, warn_once
 from marl_rllib.envs.inspection import Inspection
+from marl_rllib.envs.python.controlled import Controlled
 from marl_rllib.envs.python.dicts import DenseObservations
 from marl_rllib.envs.python.frames import Frames, Options, Records, record_type
 from marl_rllib.envs.python.infos import keys_in, numbers_in
@@ -90,6 +91,8 @@ class Copies:
             states.values = self._records.hold("state", states.values)
         for simulator in self._converted():
             simulator.by_turns = options.by_turns
+        controlled = self.simulators if options.controllers else []
+        self._controlled = [Controlled(it, options.controllers, self.spec) for it in controlled]
 
     def _converted(self) -> list[Parallel]:
         return [it for it in self.simulators if isinstance(it, Parallel) and it.converted]
@@ -113,6 +116,9 @@ class Copies:
                     raise InputError("no agent is in play")
                 dense.obs[copy] = dense.acting[copy] = dense.waiting[copy] = 0
                 self._take_in(copy, outcome)
+                if self._controlled:
+                    self._controlled[copy].reset()
+                    self._advise(copy, outcome)
             except InputError as error:
                 raise self._with_step(error, copy) from None
         return self.frames()
@@ -147,11 +153,17 @@ class Copies:
             outcome = outcome.if_respawning
         self._take_in(copy, outcome)
         self._write_outcome(copy, outcome, before, fields)
+        if self._controlled:
+            self._advise(copy, outcome)
         if options.metrics:
             numbers = numbers_in(outcome, self.spec.index)
             fields["info"][copy] = [numbers.get(name, np.nan) for name in options.metrics]
         if outcome.if_respawning and self._respawns is None:  # finding out spoils this episode
             fields["lost"][copy] = self._respawns = simulator.plays_on(chosen, self._steps[copy])
+
+    def _advise(self, copy: int, outcome: Outcome) -> None:
+        own = (self._records.fields[name][copy] for name in ("acting", "legal", "advice"))
+        self._controlled[copy].advise(outcome, *own)
 
     def _write_outcome(
         self, copy: int, outcome: Outcome, before: Outcome, fields: Mapping[str, NDArray[Any]]
@@ -266,7 +278,7 @@ class Copies:
 
     def get_state(self) -> Any:
         states = [simulator.get_state() for simulator in self.simulators]
-        return None if None in states else (states, list(self._steps))
+        return None if None in states or self._controlled else (states, list(self._steps))
 
     def set_state(self, states: Sequence[Any], steps: Sequence[int]) -> None:
         self._steps = list(steps)

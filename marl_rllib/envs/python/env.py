@@ -19,7 +19,7 @@ from marl_rllib.envs.python.reliability import Reliability
 
 
 class PythonEnv(BatchedEnv):
-    can_pause = in_python = is_users_own = True
+    can_pause = in_python = is_users_own = runs_controllers = True
 
     def __init__(
         self, groups: Sequence[Group], reliability: Reliability, closing: ExitStack
@@ -58,8 +58,8 @@ class PythonEnv(BatchedEnv):
         self._configured = None
         return parts
 
-    def adjust(self, *, reseeds: bool | None = None, **options: bool) -> None:
-        self.options = replace(self.options, **options)  # type: ignore[arg-type]
+    def adjust(self, *, reseeds: bool | None = None, **options: Any) -> None:
+        self.options = replace(self.options, **options)
         for group in self.groups if reseeds is not None else ():
             group.reseeds = bool(reseeds)
 
@@ -151,7 +151,9 @@ def as_observation(frames: Frames, env: BatchedEnv) -> Observation:
     table = frames.table
     obs = _tensor(table["obs"])
     is_joined = env.with_state and not table["state"].size
+    advice = _tensor(table["advice"]) if table["advice"].size else None
     return Observation(
+        advice=advice if advice is None or env.spec.continuous else advice[..., 0].long(),
         obs=obs,
         state=obs.flatten(1) if is_joined else _tensor(table["state"]),
         legal=_tensor(table["legal"]),

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from marl_rllib.envs.controllers.names import Controllers
 from marl_rllib.envs.spaces.spec import EnvSpec
 
 _BLANK_PLACES = {"position": np.nan, "neighbors": -1}
@@ -26,15 +27,18 @@ class Options:
     state_repeats: bool = False  # state() gives the joined observations, so it need not be called
     by_turns: bool = False  # take the turns of an environment that PettingZoo made parallel
     inspecting: bool = False  # look for what only a probe has the time for
+    controllers: Controllers = ()
 
 
 def record_type(spec: EnvSpec, state_size: int, options: Options) -> np.dtype[Any]:
     """One copy's observation, and the outcome of the step that led to it. Shapes are a Step's."""
     agents, real = spec.size, np.float64 if options.precise else np.float32
+    action = spec.action_size if spec.continuous else 1
     fields: list[tuple[str, Any, tuple[int, ...]]] = [
         ("obs", real, (agents, spec.obs_size)),
         ("state", real, (state_size,)),
         ("reward", np.float32, (agents,)),
+        ("advice", np.float32, (agents if options.controllers else 0, action)),
         ("info", np.float32, (len(options.metrics),)),
         ("occupants", np.int32, (agents if spec.pools else 0,)),
         ("legal", bool, (agents, spec.action_size)),

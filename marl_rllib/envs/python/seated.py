@@ -55,6 +55,9 @@ class Seated(Simulator):
     def step(self, actions: dict[Any, Any]) -> Outcome:
         return self._seated(self._inner.step(self._by_agent(actions)))
 
+    def own_name(self, agent: Any) -> Any:
+        return self._acting[agent]
+
     def _by_agent(self, actions: Mapping[str, Any]) -> dict[Any, Any]:
         return {self._acting[seat]: action for seat, action in actions.items()}
 

@@ -91,6 +91,10 @@ class Simulator(ABC):
                 break  # PettingZoo's wrappers pass the call on themselves
         return None
 
+    def own_name(self, agent: Any) -> Any:
+        """What the environment itself calls an agent that is to act."""
+        return agent
+
     def positions(self) -> Mapping[Any, Any]:
         """Those that the environment does not put in its infos."""
         return {}

@@ -97,5 +97,7 @@ def make_decider(plan: Plan, env: PythonEnv, players: Players, copies: int) -> D
     """A trace would freeze a user's Python values, and the number of neighbours. That of a pass for
     each agent would take long to make."""
     short = all(policy.acts_in_one_pass for policy in players.policies.values())
-    kind = TracedDecider if short and not (plan.has_own_code or env.with_places) else Decider
+    advised = any(team.controller for team in plan.teams.values())
+    is_plain = not (plan.has_own_code or env.with_places or advised)
+    kind = TracedDecider if short and is_plain else Decider
     return kind(plan, env, players, copies)

@@ -60,7 +60,7 @@ class Recording:
 class Playback(BatchedEnv):
     """Gives each copy's recorded frames in turn, and its `acts` give the recorded choices."""
 
-    can_pause = True
+    can_pause = runs_controllers = True  # their advice is in the frames
 
     def __init__(self, like: BatchedEnv, teams: list[str]) -> None:
         self.spec, self.copies, self.device = like.spec, like.copies, like.device

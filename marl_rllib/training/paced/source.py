@@ -56,6 +56,7 @@ class PacedSource(RowSource):
         policies = self._players.policies
         env.with_places = any(each.needs_places for each in policies.values())
         env.observe_precisely(any(each.precise for each in policies.values()))
+        env.adjust(controllers=plan.controllers)
         env.configure()
         env.seed(derive(plan.seed, "runner", *stream))
         self._deciders = {

@@ -1,0 +1,150 @@
+"""Learning from recorded play, and from a teacher, with the defaults.
+
+Usage: python benchmarks/from_data.py [NAME...]
+A name is `all`, a task such as spread, a run such as spread/bc-good, or one seed of it such as
+spread/bc-good/5. It measures those that have no file in benchmarks/results/from-data, and then
+prints the table. The players and their datasets are kept in runs/from-data.
+"""
+
+import json
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+from common import RESULTS, Table, ask, finished, number, rows
+from scored import SEEDS
+
+KEPT, SCORES = Path("runs/from-data"), RESULTS / "from-data"
+RECORDED_STEPS = 100_000  # of each player
+RUNS = ("bc-good", "bc-mixture", "offline-mixture", "alone", "quarter", "data", "teacher")
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    env: str
+    algorithm: str  # that learns online
+    steps: int  # of training from nothing
+    episodes: int  # for a score
+    player: str  # the algorithm whose run gives the good and the mediocre policy
+
+    def players(self) -> dict[str, float]:
+        """Each one's return. The mediocre one is the checkpoint nearest to half way."""
+        if not (file := KEPT / self.name / "players.json").exists():
+            file.write_text(json.dumps(self._record(file.parent)))
+        return json.loads(file.read_text())
+
+    def _record(self, folder: Path) -> dict[str, float]:
+        line = self._online(self.player, self.steps, evaluations=20)
+        run, steps = finished(folder / "player", f"{line} --seed 100"), f"--steps={RECORDED_STEPS}"
+
+        def recorded(name: str, player: object, *options: str) -> float:
+            shutil.rmtree(folder / name, ignore_errors=True)
+            return ask("record", player, steps, "--out", folder / name, *options)["return"]["mean"]
+
+        found = {
+            "good": recorded("good", run),
+            "random": recorded("random", "random", "--env", self.env),
+        }
+        half = fmean(found.values())
+        scored = (row for row in rows(run) if "evaluation/return/mean" in row)
+        step = min(scored, key=lambda row: abs(row["evaluation/return/mean"] - half))["env_steps"]
+        return found | {"mediocre": recorded("mediocre", run, f"--checkpoint={step}"), "step": step}
+
+    def _online(self, algorithm: str, steps: int, evaluations: int = 10) -> str:
+        """Evaluations have more episodes than by default, since their worst is reported."""
+        watched = f"--set evaluation.every={steps // evaluations}"
+        watched += f" --set evaluation.episodes={self.episodes // 4}"
+        return f"--algo {algorithm} --env {self.env} --steps {steps} {watched}"
+
+    def line(self, run: str) -> str:
+        folder, quarter = KEPT / self.name, self._online(self.algorithm, self.steps // 4)
+        mixture = " ".join(f"--data {folder / it}" for it in ("good", "mediocre", "random"))
+        teacher = (
+            f"--set teacher={folder / 'player'} --set teacher.checkpoint={self.players()['step']}"
+        )
+        return {
+            "bc-good": f"--algo bc --env {self.env} --data {folder / 'good'}",
+            "bc-mixture": f"--algo bc --env {self.env} {mixture}",
+            "offline-mixture": f"--env {self.env} --steps 0 {mixture}",
+            "alone": f"--algo {self.algorithm} --env {self.env} --steps {self.steps}",
+            "quarter": quarter,
+            "data": f"{quarter} --data {folder / 'mediocre'}",
+            "teacher": f"{quarter} {teacher}",
+        }[run]
+
+    def file(self, run: str, seed: int) -> Path:
+        return SCORES / f"{self.name}-{run}-{seed}.json"
+
+    def measure(self, run: str, seed: int) -> None:
+        made = finished(KEPT / self.name / f"{run}-{seed}", f"{self.line(run)} --seed {seed}")
+        score = ask("evaluate", made, "--checkpoint", "last", "--episodes", self.episodes)
+        curve = [
+            row["evaluation/return/mean"] for row in rows(made) if "evaluation/return/mean" in row
+        ]
+        result = {"score": score["return"]["mean"], "curve": curve, "players": self.players()}
+        SCORES.mkdir(exist_ok=True)
+        self.file(run, seed).write_text(json.dumps(result) + "\n")
+        shutil.rmtree(made)
+
+
+TASKS = (
+    Task("spread", "batched/simple_spread", "qmix", 200_000, 1_000, player="mappo"),
+    Task("2s3z", "smax/2s3z", "mappo", 200_000, 500, player="mappo"),
+    Task("cheetah", "mamujoco/HalfCheetah-2x3", "maddpg", 400_000, 12, player="maddpg"),
+)
+
+
+def add_rows(table: Table, task: Task) -> None:
+    if not all(task.file(run, seed).exists() for run in RUNS for seed in SEEDS):
+        return
+    found = {run: [json.loads(task.file(run, it).read_text()) for it in SEEDS] for run in RUNS}
+    scores = {run: [each["score"] for each in results] for run, results in found.items()}
+    good, mediocre, random = map(found["data"][0]["players"].get, ("good", "mediocre", "random"))
+    mixture = fmean([good, mediocre, random])
+
+    def add(name: str, values: list[float], target: float | None = None) -> None:
+        spread = f"{number(min(values))} to {number(max(values))}" if len(values) > 1 else ""
+        met = None if target is None else fmean(values) >= target
+        table.add(
+            task.name,
+            name,
+            number(fmean(values)),
+            spread,
+            number(target) if target else "",
+            met=met,
+        )
+
+    for name, value in {"good": good, "mediocre": mediocre, "random": random}.items():
+        add(f"The {name} player", [value])
+    add("bc on the good data", scores["bc-good"], random + 0.95 * (good - random))
+    add("bc on the mixture", scores["bc-mixture"])
+    least = max(fmean(scores["bc-mixture"]), (mixture + good) / 2)
+    add("Offline RL on the mixture", scores["offline-mixture"], least)
+    add("From nothing", scores["alone"])
+    add("From nothing, in a quarter of the steps", scores["quarter"])
+    for run in ("data", "teacher"):
+        add(f"With the mediocre {run}, in a quarter", scores[run], fmean(scores["alone"]))
+        worst = [min(each["curve"]) for each in found[run]]
+        add("Its worst evaluation", worst, mediocre - (mediocre - random) / 10)
+
+
+def main() -> None:
+    seeds = {f"{it.name}/{run}/{n}": (it, run, n) for it in TASKS for run in RUNS for n in SEEDS}
+    for name in sys.argv[1:]:
+        chosen = [each for each in seeds if name == "all" or f"{each}/".startswith(f"{name}/")]
+        if not chosen:
+            sys.exit(f"Nothing is called {name}. The runs are: {', '.join(RUNS)}")
+        for task, run, seed in map(seeds.__getitem__, chosen):
+            if not task.file(run, seed).exists():
+                task.measure(run, seed)
+    table = Table("Task", "Policy", "Return", "Range", "Target")
+    for task in TASKS:
+        add_rows(table, task)
+    table.exit()
+
+
+if __name__ == "__main__":
+    main()

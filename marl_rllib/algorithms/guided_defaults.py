@@ -1,0 +1,39 @@
+"""The defaults of a run that has a dataset or a teacher."""
+
+from typing import Any
+
+from marl_rllib.algorithms.situation import Choice, Rule, Situation
+from marl_rllib.settings import Schedule
+
+FADES_WITHIN = 0.5  # of the run
+
+
+def _fading(weight: float, reason: str) -> Choice:
+    schedule = Schedule(start=weight, end=0, anneal_fraction=FADES_WITHIN)
+    return Choice(schedule, f"{reason}, and the learner should then be free to do better")
+
+
+def imitation(weight: float) -> Rule:
+    def rule(at: Situation, settings: Any) -> Choice | None:
+        return _fading(weight, "there is play to imitate") if at.is_guided else None
+
+    return rule
+
+
+def imitation_beside_a_critic(at: Situation, settings: Any) -> Choice | None:
+    """The critic's values, and so its pull on the actor, grow with the horizon."""
+    if not at.is_guided:
+        return None
+    if not at.spec.has_box:
+        return _fading(0.1, "there is play to imitate")
+    horizon = 1 / max(1 - settings.gamma, 0.01)
+    return _fading(round(0.2 * horizon, 1), "an actor should keep to actions that its critic knows")
+
+
+def exploring(little: Schedule, otherwise: Rule = lambda at, settings: None) -> Rule:
+    def rule(at: Situation, settings: Any) -> Choice | None:
+        if at.is_guided:
+            return Choice(little, "the policy starts from play that works")
+        return otherwise(at, settings)
+
+    return rule

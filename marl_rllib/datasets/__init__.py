@@ -1,0 +1,1 @@
+"""Logged play: reading and checking tables of it, and writing our own."""

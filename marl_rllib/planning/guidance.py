@@ -1,0 +1,68 @@
+"""What a trial learns from beside its own steps: a dataset, and a teacher."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from marl_rllib.algorithms.registry import OFFLINE
+from marl_rllib.datasets.dataset import Dataset
+from marl_rllib.errors import InputError
+from marl_rllib.planning.findings import Findings
+from marl_rllib.planning.settings import TrialSettings
+from marl_rllib.planning.team_settings import TeamSettings
+from marl_rllib.planning.teams import Team, played_by
+
+STEPS_FOR_EACH_UPDATE, FEWEST_UPDATES, MOST_UPDATES = 5, 2_000, 20_000
+USUAL_GIB, SHARE_OF_THE_MEMORY = 1.5, 0.25
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataPlan:
+    dataset: Dataset
+    updates: int  # before the first step
+    room_bytes: float  # for its rows, in all learners together
+    holds_out: bool  # some episodes, since no environment scores the policy
+
+
+def require_guidance(trial: TrialSettings, algorithm: str) -> None:
+    if algorithm in OFFLINE and not (trial.data or trial.teacher):
+        raise InputError(f"{algorithm} learns from a dataset. Name one with --data.")
+    if algorithm == "bc" and trial.steps and not trial.teacher:
+        raise InputError(
+            "steps: bc learns nothing from steps of its own, unless it has a teacher. Give --steps "
+            "0, or another algorithm, which starts from the data too."
+        )
+
+
+def plan_data(trial: TrialSettings, found: Findings, teams: Mapping[str, Team]) -> DataPlan | None:
+    if not (trial.data and (dataset := found.dataset)):
+        return None
+    for name, team in teams.items():
+        if team.learns and dataset.actors.isdisjoint(team.spec.agents):
+            raise InputError(
+                f"data: it has no action of {team.spec.listed_agents()}, who are to learn. "
+                f"Give them a player with teams.{name}.frozen."
+            )
+        if team.learns and team.build_policy().needs_places:
+            raise InputError(f"data: team {name!r} needs positions or neighbours, which it lacks.")
+    asked, allowed = trial.data, trial.resources.memory_gib
+    usual = min(max(dataset.steps // STEPS_FOR_EACH_UPDATE, FEWEST_UPDATES), MOST_UPDATES)
+    room = min(USUAL_GIB, allowed * SHARE_OF_THE_MEMORY) if allowed else USUAL_GIB
+    return DataPlan(
+        dataset=dataset,
+        updates=usual if asked.updates is None else asked.updates,
+        room_bytes=(asked.memory_gib or room) * 2**30,
+        holds_out=not trial.steps and (not trial.has_env or trial.evaluation.episodes == 0),
+    )
+
+
+def plan_teacher(trial: TrialSettings, teams: Mapping[str, Team]) -> dict[str, Team]:
+    """The teacher in the seats of each team that learns, or mirrors one."""
+    if not (source := trial.teacher):
+        return {}
+    seats = {}
+    for name, team in teams.items():
+        if team.algorithm:
+            seat = Team(name, team.spec, TeamSettings(frozen=source))
+            is_mirror = team.given.same_as is not None
+            seats[name] = played_by(seat, source, "teacher", f"/teacher {name * is_mirror}")
+    return seats
