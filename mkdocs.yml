@@ -34,6 +34,7 @@ plugins:
 nav:
   - Home: index.md
   - tutorial.md
+  - traffic.md
   - results.md
   - Setting up a task:
       - environments.md
@@ -42,6 +43,8 @@ nav:
       - defaults.md
       - algorithms.md
       - teams.md
+      - players.md
+      - data.md
       - populations.md
       - attention.md
       - transfer.md

@@ -34,3 +34,16 @@ def test_from_training_to_a_report_a_video_and_a_deployed_policy(tmp_path):
 
     shutil.rmtree(tmp_path / "runs")
     assert -200 < float(succeeds(python=["deploy.py"], cwd=tmp_path).split()[-1]) < 0
+
+
+@pytest.mark.slow
+def test_from_a_rule_and_its_log_to_a_policy_that_beats_it(tmp_path):
+    """docs/traffic.md as it stands, on the real SUMO."""
+    write_files("traffic.md", tmp_path)
+    assert len(lines := commands("traffic.md")) <= 10
+    for line in lines:
+        succeeds(*line, cwd=tmp_path)
+    rows = csv.DictReader((tmp_path / "report/scores.csv").read_text().splitlines())
+    scores = {row["method"]: float(row["mean"]) for row in rows}
+    assert scores["iql"] > scores["traffic.py:LongestQueue"] > scores["random"]
+    assert (tmp_path / "bundle/bundle.json").exists()

@@ -30,7 +30,8 @@ class Fragment(ABC):
     has_decimal_commas: bool = False
 
     @abstractmethod
-    def read(self, names: Sequence[str]) -> pa.Table: ...
+    def read(self, names: Sequence[str], text: Sequence[str]) -> pa.Table:
+        """The columns with these `names`. Those in `text` hold no numbers, whatever they seem."""
 
     def place_of(self, row: int) -> str:
         return f"{self.file}, row {self.first_row + row}"
@@ -55,7 +56,7 @@ def _opened(file: Place, kind: str) -> Iterator[Any]:
 class RowGroups(Fragment):
     groups: range
 
-    def read(self, names: Sequence[str]) -> pa.Table:
+    def read(self, names: Sequence[str], text: Sequence[str]) -> pa.Table:
         with _opened(self.file, "Parquet") as stream:
             return pq.ParquetFile(stream).read_row_groups(self.groups, names, use_threads=False)
 
@@ -93,16 +94,16 @@ def _stored(file: Place, text: bytes | None) -> dict[str, Any] | None:
 class Sheet(Fragment):
     delimiter: str
 
-    def read(self, names: Sequence[str]) -> pa.Table:
+    def read(self, names: Sequence[str], text: Sequence[str]) -> pa.Table:
         with _opened(self.file, "CSV in UTF-8") as stream:
             return pyarrow.csv.read_csv(
                 stream,
                 pyarrow.csv.ReadOptions(use_threads=False, block_size=2**24),
                 pyarrow.csv.ParseOptions(
-                    self.delimiter, newlines_in_values=True, ignore_empty_lines=False
+                    delimiter=self.delimiter, newlines_in_values=True, ignore_empty_lines=False
                 ),
                 pyarrow.csv.ConvertOptions(
-                    include_columns=names, column_types=dict.fromkeys(names, pa.string())
+                    include_columns=names, column_types=dict.fromkeys(text, pa.string())
                 ),
             )
 

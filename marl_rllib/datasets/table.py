@@ -175,7 +175,8 @@ class Table:
     ) -> dict[str, pa.Table]:
         theirs = {ours: self._columns[index][ours] for ours in columns}
         names = dict.fromkeys(name for names in theirs.values() for name in names)
-        table = self._fragments[index].read(list(names))
+        text = [*theirs.get("episode", ()), *theirs.get("agent", ())]
+        table = self._fragments[index].read(list(names), text)
         table = table if rows is None else table.take(rows)
         return {ours: table.select(names) for ours, names in theirs.items()}
 

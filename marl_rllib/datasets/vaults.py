@@ -54,7 +54,7 @@ class Stretch(Fragment):
     steps: Array
     agents: int
 
-    def read(self, names: Sequence[str]) -> pa.Table:
+    def read(self, names: Sequence[str], text: Sequence[str]) -> pa.Table:
         count, made = len(self.steps), {}
         for name in names:
             if name == "agent":

@@ -41,7 +41,7 @@ def record(
             folder, env.spec, list(env.reductions), without_folders(without_secrets(about))
         )
         try:
-            played = _Recorder(game, writer, env).play(steps)
+            played = EpisodeRecorder(game, writer, env).play(steps)
         finally:
             writer.flush()
     first = next(iter(policies.values())).spec
@@ -66,7 +66,7 @@ def _in_play(seen: Observation) -> Tensor:
     return seen.acting if seen.waiting is None else seen.acting | seen.waiting
 
 
-class _Recorder:
+class EpisodeRecorder:
     def __init__(self, game: Game, writer: Writer, env: BatchedEnv) -> None:
         self._game, self._writer, self._pauses = game, writer, env.in_python
         self._infos, seen = list(env.reductions), game.observation

@@ -1,0 +1,68 @@
+"""How fast a recording of spread is read, and learnt from when it is ten times its memory.
+
+Usage: python benchmarks/data_speed.py
+"""
+
+import time
+from pathlib import Path
+from statistics import median
+
+import pyarrow.parquet as pq
+from common import Table, ask, rows, runs_folder, train
+
+from marl_rllib.datasets import dataset, table
+from marl_rllib.datasets.settings import DataSettings
+
+STEPS, AGENTS, UPDATES, ROUNDS = 2_000_000, 3, 4_000, 3
+BYTES_IN_A_STEP = 260  # as bc's rows hold it
+
+
+def reading(folder: Path) -> tuple[float, float]:
+    """Agent steps a second on one thread: with every check, and by pyarrow alone."""
+    began = time.perf_counter()
+    dataset.open_dataset(table.Table(DataSettings.parse(folder)), None)
+    checked = time.perf_counter()
+    for file in folder.iterdir():
+        pq.read_table(file, use_threads=False)
+    return STEPS * AGENTS / (checked - began), STEPS * AGENTS / (time.perf_counter() - checked)
+
+
+def learning(data: Path, run: Path, gib: float) -> float:
+    """Updates a second through the command, once the first rows are in memory."""
+    sets = [f"--set=data.{each}" for each in (f"updates={UPDATES}", f"memory_gib={gib}")]
+    first, *_, last = rows(train(run, "--algo", "bc", "--data", data, *sets))
+    return (last["data_updates"] - first["data_updates"]) / (last["seconds"] - first["seconds"])
+
+
+def main() -> None:
+    folder, results = runs_folder(), Table("Measure", "Median", "Range", "Target")
+    data, gib = folder / "data", STEPS * BYTES_IN_A_STEP / 2**30
+    ask("record", "random", "--env", "batched/simple_spread", "--steps", STEPS, "--out", data)
+    ours, bare = zip(*(reading(data) for _ in range(ROUNDS)), strict=True)
+    ratios = [
+        learning(data, folder / f"streamed-{it}", gib / 10)
+        / learning(data, folder / f"held-{it}", 2 * gib)
+        for it in range(ROUNDS)
+    ]
+    for name, values, target in (
+        ("Reading and checking, in millions of agent steps a second", [it / 1e6 for it in ours], 1),
+        (
+            "The same over pyarrow's reading alone",
+            [a / b for a, b in zip(ours, bare, strict=True)],
+            None,
+        ),
+        ("bc's rate with a tenth of the memory, over its rate with all", ratios, 0.8),
+    ):
+        spread = f"{min(values):.2f} to {max(values):.2f}"
+        results.add(
+            name,
+            f"{median(values):.2f}",
+            spread,
+            target or "",
+            met=target and median(values) >= target,
+        )
+    results.exit()
+
+
+if __name__ == "__main__":
+    main()
