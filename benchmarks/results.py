@@ -49,11 +49,11 @@ def value_of(cell: str) -> float:
     return float(cell.replace(MINUS, "-").replace(",", "").rstrip("†"))
 
 
-def cells(row: Row) -> dict[str, str] | None:
-    """By column, once each seed has its file."""
-    if not all(row.file(seed).exists() for seed in row.seeds):
-        return None
+def cells(row: Row, in_part: bool = False) -> dict[str, str] | None:
+    """By column, once each seed has its file or, `in_part`, once any has."""
     results, scores = row.results(), row.scores()
+    if len(results) < (1 if in_part else len(row.seeds)):
+        return None
     mean = statistics.fmean(scores)
     steps, seconds = (
         statistics.fmean(it[key] for it in results) for key in ("env_steps", "seconds")
@@ -61,13 +61,17 @@ def cells(row: Row) -> dict[str, str] | None:
     target = ""
     if row.target is not None:
         limit = f", in {clock(row.most_seconds)}" if row.most_seconds < math.inf else ""
-        missed = mean < row.target or seconds > row.most_seconds
-        target = f"{float(f'{row.target:.3g}'):,g}{limit}{MISSED * missed}"
+        each = " for each" * row.for_each_seed
+        missed = (
+            min(scores) if row.for_each_seed else mean
+        ) < row.target or seconds > row.most_seconds
+        target = f"{float(f'{row.target:.3g}'):,g}{limit}{each}{MISSED * missed}"
     return {
         "Task": row.task.removeprefix(f"{row.table}-"),
         "Algorithm": f"`{row.method}`",
         "Score": number(mean),
-        "Range": f"{number(min(scores))} to {number(max(scores))}",
+        "Range": f"{number(min(scores))} to {number(max(scores))}" * (len(scores) > 1),
+        "Seeds": f"{len(scores)}" + f" of {len(row.seeds)}" * (len(scores) < len(row.seeds)),
         "Steps": step_count(steps),
         "Time": "GPU" if any(map(on_gpu, results)) else clock(seconds),
         FILE: f"`{row.line}`",
@@ -105,8 +109,9 @@ def suite_table(rows: list[Row]) -> str:
 
 
 def defaults_table(rows: list[Row]) -> str:
-    headers = ["Task", "Algorithm", *MEASURED, "Target"]
-    return markdown(headers, [[made[key] for key in headers] for made in map(cells, rows) if made])
+    headers = ["Task", "Algorithm", "Seeds", *MEASURED, "Target"]
+    found = filter(None, (cells(row, in_part=True) for row in rows))
+    return markdown(headers, [[made[key] for key in headers] for made in found])
 
 
 def publish() -> bool:

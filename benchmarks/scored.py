@@ -30,6 +30,7 @@ class Row:
     published: str = ""
     published_as: str = "Published"  # the heading of that column
     most_seconds: float = math.inf  # a part of the target
+    for_each_seed: bool = False  # the target holds for the worst seed, and not for the mean
 
     @property
     def name(self) -> str:
@@ -39,7 +40,7 @@ class Row:
         return RESULTS / self.task / f"{self.method}-{seed}.result.json"
 
     def results(self) -> list[dict[str, Any]]:
-        return [json.loads(self.file(seed).read_text()) for seed in self.seeds]
+        return [json.loads(it.read_text()) for it in map(self.file, self.seeds) if it.exists()]
 
     def scores(self) -> list[float]:
         return [self.scale * statistics.fmean(it["episodes"][self.metric]) for it in self.results()]
@@ -140,7 +141,7 @@ def _vmas() -> Iterator[Row]:
         yield replace(row, published_as="BenchMARL")
 
 
-def _by_default(task: str, method: str, line: str, scoring: str, target: float) -> Row:
+def _by_default(task: str, method: str, line: str, scoring: str, target: float | None) -> Row:
     return Row("defaults", f"defaults-{task}", method, f"--algo {method} {line}", scoring, target)
 
 
@@ -156,13 +157,20 @@ def _defaults(tuned: list[Row]) -> Iterator[Row]:
     yield replace(row, scale=3)
     robot = "--env mamujoco/HalfCheetah-2x3 --steps 400k"
     yield _by_default("mamujoco-HalfCheetah-2x3", "maddpg", robot, "--episodes 20", 5_000)
+    traffic = "--env sumo/cologne3 --set env.kwargs.num_seconds=1000 --steps 10k"
+    yield _by_default("sumo-cologne3", "auto", traffic, "--episodes 60", -0.13)
     for row in tuned:
         steps = step_count(row.results()[0]["env_steps"])
         line = f"{row.line.partition(' ')[2].partition(' --steps')[0]} --steps {steps}"
         made = _by_default(
             row.task, row.method, line, row.scoring, 0.9 * statistics.fmean(row.scores())
         )
+        if row.name in ("smax-2s3z/qmix", "smax-3s_vs_5z/qmix"):  # which once collapsed
+            made = replace(made, target=90, seeds=tuple(range(5, 15)), for_each_seed=True)
         yield replace(made, metric=row.metric, scale=row.scale)
+    for row in (row for row in _spread() if row.table == "spread"):
+        line, least = "--env batched/simple_spread --steps 5M", statistics.fmean(row.scores()) - 0.3
+        yield _by_default("spread-5M", row.method, line, row.scoring, least)
 
 
 _TUNED = [*_smax(), *_grids(), *_robots(), *_vmas()]

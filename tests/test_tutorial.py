@@ -40,7 +40,8 @@ def test_from_training_to_a_report_a_video_and_a_deployed_policy(tmp_path):
 def test_from_a_rule_and_its_log_to_a_policy_that_beats_it(tmp_path):
     """docs/traffic.md as it stands, on the real SUMO."""
     write_files("traffic.md", tmp_path)
-    assert len(lines := commands("traffic.md")) <= 10
+    lines = commands("traffic.md")
+    assert len(lines) <= 10
     for line in lines:
         succeeds(*line, cwd=tmp_path)
     rows = csv.DictReader((tmp_path / "report/scores.csv").read_text().splitlines())
