@@ -187,8 +187,8 @@ def warmup_steps(at: Situation, settings: Any) -> Choice:
 
 
 def _interval(at: Situation, updates: int, usual: float, longest: float) -> Choice:
-    """Only a tiny run updates more often than `usual`, which many copies would have to wait for."""
-    shortest = min(max(at.steps / 2_500, 4.0), usual)
+    """Only a tiny or guided run updates more often than `usual`, which copies would wait for."""
+    shortest = min(max(at.steps / 2_500, 4.0), usual) / (4 if at.is_guided else 1)
     interval = min(max(at.steps / updates, shortest), longest)
     return Choice(interval, f"that gives the run {at.steps / interval:,.0f} updates")
 

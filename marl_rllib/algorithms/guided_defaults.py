@@ -8,14 +8,16 @@ from marl_rllib.settings import Schedule
 FADES_WITHIN = 0.5  # of the run
 
 
-def _fading(weight: float, reason: str) -> Choice:
+def _fading(at: Situation, weight: float, reason: str) -> Choice:
+    if not at.takes_steps:
+        return Choice(weight, reason)
     schedule = Schedule(start=weight, end=0, anneal_fraction=FADES_WITHIN)
     return Choice(schedule, f"{reason}, and the learner should then be free to do better")
 
 
 def imitation(weight: float) -> Rule:
     def rule(at: Situation, settings: Any) -> Choice | None:
-        return _fading(weight, "there is play to imitate") if at.is_guided else None
+        return _fading(at, weight, "there is play to imitate") if at.is_guided else None
 
     return rule
 
@@ -25,9 +27,11 @@ def imitation_beside_a_critic(at: Situation, settings: Any) -> Choice | None:
     if not at.is_guided:
         return None
     if not at.spec.has_box:
-        return _fading(0.1, "there is play to imitate")
+        return _fading(at, 0.1, "there is play to imitate")
     horizon = 1 / max(1 - settings.gamma, 0.01)
-    return _fading(round(0.2 * horizon, 1), "an actor should keep to actions that its critic knows")
+    return _fading(
+        at, round(0.2 * horizon, 1), "an actor should keep to actions that its critic knows"
+    )
 
 
 def exploring(little: Schedule, otherwise: Rule = lambda at, settings: None) -> Rule:

@@ -20,6 +20,7 @@ class Situation:
     smooth_rewards: bool = False  # nearly every step pays a little more or less than the last
     shared_rewards: bool = False  # the agents were paid, and very nearly alike
     data_steps: int = 0  # in the run's dataset
+    takes_steps: bool = True  # or else it only learns from that
     has_teacher: bool = False
     alike_units: bool = True  # one mean and deviation serve all the agents' observations
 

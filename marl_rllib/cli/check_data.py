@@ -1,7 +1,6 @@
 """`marl check` of a dataset."""
 
 from collections.abc import Iterator
-from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from marl_rllib.cli.terminal import print_table
@@ -31,15 +30,15 @@ def is_dataset(name: str) -> bool:
 def describe_data(experiment: "Experiment") -> dict[str, Any]:
     from marl_rllib.datasets.description import describe
     from marl_rllib.datasets.table import Table
+    from marl_rllib.planning.findings import Needs
+    from marl_rllib.planning.planner import findings_for
 
     assert experiment.data
-    table, spec = Table(experiment.data), None
+    spec, with_state = None, True
     if experiment.has_env:
-        from marl_rllib.envs.loading.make import make_env
-
-        with closing(make_env(experiment.env, 1)) as env:
-            spec = env.spec
-    return describe(table, spec)
+        found = findings_for(experiment.model_copy(update={"data": None}), Needs(state=True), ())
+        spec, with_state = found.spec, not found.played.state_is_joined
+    return describe(Table(experiment.data), spec, with_state)
 
 
 def print_data(found: dict[str, Any]) -> None:

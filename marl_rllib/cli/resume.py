@@ -58,10 +58,12 @@ def resume(
     opened = Run(run)
     experiment = read_stored(opened.path / CONFIG, given)
     if steps and not experiment.steps:
+        name = experiment.algorithm_name
         raise InputError(
             f"--steps: {run} was planned with none. To go on from it, use: marl train "
-            f"--algo {experiment.algorithm_name} --env ENV --data DATA --steps {steps} "
-            f"--set init_from={run} --set data.updates=0"
+            f"--env ENV --data DATA --steps {steps}"
+            + f" --algo {name} --set init_from={run} --set data.updates=0"
+            * (name != "bc")
         )
     total = with_changes(experiment, {"steps": steps}).steps if steps else None
     with lock.held(opened.path):

@@ -3,6 +3,8 @@
 docs/data.md has the rules.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from marl_rllib.datasets import values
@@ -92,6 +94,9 @@ def assemble(entries: Entries, spec: EnvSpec) -> Tape:
         for name in ("terminated", "truncated")
     )
     left = terminated | truncated
+    if not spec.turn_based and (padding := acted & _before(left)).any():
+        grid.refuse(padding & ~left, "it acts with no flag, though its previous row has one")
+        return assemble(_unpadded(entries, grid, padding, acted), spec)
     in_play = (
         _between_turns(grid, acted, left, spec) if spec.turn_based else _unbroken(grid, acted, left)
     )
@@ -120,6 +125,19 @@ def assemble(entries: Entries, spec: EnvSpec) -> Tape:
         truncated=is_last & goes_on,
         ends_blindly=~is_over & ~goes_on[last],
     )
+
+
+def _unpadded(entries: Entries, grid: _Grid, padding: Array, acted: Array) -> Entries:
+    """Rows that only repeat a flag keep their reward and state, while anyone else acts."""
+    pads = padding[grid.frame, entries.agent]
+    blanked = {
+        name: np.where(pads[:, None], np.nan, entries.numbers[name])
+        for name in ("observation", "action", "terminated", "truncated")
+    }
+    is_played = (acted & ~padding).any(1)
+    is_final = ~pads & _before(is_played)[grid.frame]
+    kept = is_played[grid.frame] | is_final
+    return replace(entries, numbers={**entries.numbers, **blanked}).where(kept)
 
 
 def _flags(grid: _Grid, by_row: Array, acted: Array, turn_based: bool) -> Array:

@@ -13,6 +13,7 @@ from marl_rllib.envs.spaces.numbers import Array
 from marl_rllib.errors import InputError, first_few, nearest
 
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$"
+_THOUSANDS = r"^[-+]?[1-9]\d{0,2}(,\d{3})+$"
 _BLANK = dict.fromkeys(("", "nan", "na", "none", "null"), "nan")
 _WORDS = {"true": "1", "false": "0", "yes": "1", "no": "0", **_BLANK}
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
@@ -100,7 +101,7 @@ def _matrix(array: pa.Array, decimal_commas: bool) -> Array:
 def _values(array: pa.Array, decimal_commas: bool) -> Array:
     if _is_text(array):
         text = pc.ascii_lower(pc.utf8_trim_whitespace(array.cast(pa.string()).fill_null("")))
-        text = pc.replace_substring(text, ",", ".") if decimal_commas else text
+        text = _with_points(text, decimal_commas)
         words = pa.array(_WORDS.values()).take(pc.index_in(text, pa.array(_WORDS.keys())))
         array = pc.if_else(pc.match_substring_regex(text, _NUMBER), text, words.fill_null("inf"))
     elif pa.types.is_binary(array.type) or pa.types.is_large_binary(array.type):
@@ -109,3 +110,15 @@ def _values(array: pa.Array, decimal_commas: bool) -> Array:
     numbers = array.cast(pa.float32() if narrow else pa.float64(), safe=False)
     values: Array = numbers.to_numpy(zero_copy_only=False)
     return values
+
+
+def _with_points(text: pa.Array, decimal_commas: bool) -> pa.Array:
+    """A comma is a decimal mark, unless it may as well group thousands."""
+    if not len(commas := text.filter(pc.match_substring(text, ","))):
+        return text
+    advice = "Save its numbers with one decimal mark, and none for thousands."
+    if len(points := text.filter(pc.match_substring(text, "."))):
+        raise ValueError(f"it has commas and points, as in {commas[0]} and {points[0]}. {advice}")
+    if not decimal_commas and pc.all(pc.match_substring_regex(commas, _THOUSANDS)).as_py():
+        raise ValueError(f"the comma in {commas[0]} may mark decimals or thousands. {advice}")
+    return pc.replace_substring(text, ",", ".")

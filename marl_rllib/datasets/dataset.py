@@ -10,9 +10,11 @@ from marl_rllib.datasets.assembly import assemble
 from marl_rllib.datasets.inference import inferred_spec
 from marl_rllib.datasets.table import Span, Table
 from marl_rllib.datasets.tape import Tape
+from marl_rllib.envs.spaces.numbers import Array
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
 
+MOST_RETURNS = 1_000
 _NUMBERS = ("step", "observation", "action", "reward", "terminated", "truncated")
 _NUMBERS_OR_BLANK = ("action_mask", "waiting")
 
@@ -26,6 +28,7 @@ class Dataset:
     lengths: Mapping[int, int]  # how many episodes have each
     longest_wait: int
     actors: frozenset[str]  # the agents that ever act
+    returns: Array  # [episodes, N] of a sample
 
     def __deepcopy__(self, memo: object) -> "Dataset":
         return self  # RLlib copies its config many times
@@ -74,14 +77,20 @@ def open_dataset(
         lengths={},
         longest_wait=0,
         actors=frozenset(),
+        returns=np.zeros((0, spec.size)),
     )
     lengths, wait, acts = Counter[int](), 0, np.zeros(spec.size, bool)
+    returns = []
     for tape in map(unchecked.tape, range(len(pieces))):
         lengths.update(tape.lengths.tolist())
         wait, acts = max(wait, tape.longest_wait), acts | tape.acting.any(0)
+        returns.append(tape.returns)
         visit(tape)
     actors = frozenset(agent for agent, has in zip(spec.agents, acts, strict=True) if has)
-    return replace(unchecked, lengths=dict(lengths), longest_wait=wait, actors=actors)
+    sample = np.random.default_rng(0).permutation(np.concatenate(returns))[:MOST_RETURNS].copy()
+    return replace(
+        unchecked, lengths=dict(lengths), longest_wait=wait, actors=actors, returns=sample
+    )
 
 
 def _stored_spec(table: Table) -> EnvSpec:

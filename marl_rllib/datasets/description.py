@@ -36,9 +36,9 @@ class _Totals:
         return np.array([part[name][agent] for part in self.parts])
 
 
-def describe(table: Table, spec: EnvSpec | None) -> dict[str, Any]:
+def describe(table: Table, spec: EnvSpec | None, with_state: bool) -> dict[str, Any]:
     totals = _Totals()
-    dataset = open_dataset(table, spec, visit=totals.add)
+    dataset = open_dataset(table, spec, with_state, visit=totals.add)
     returns = np.concatenate(totals.returns)
     agents = {
         agent: _of_agent(dataset, totals, at) | {"return": _summary(returns[:, at])}

@@ -27,7 +27,7 @@ class Fragment(ABC):
     scope: str  # episodes with the same number are the same only within one scope
     names: tuple[str, ...]  # of its columns
     first_row: int  # as its own kind of file counts them
-    has_decimal_commas: bool = False
+    has_decimal_commas: bool = False  # so that 1,250 is no thousand
 
     @abstractmethod
     def read(self, names: Sequence[str], text: Sequence[str]) -> pa.Table:
@@ -119,5 +119,5 @@ def of_csv(file: Place, scope: str) -> Fragment:
         names=tuple(next(csv.reader(header, delimiter=delimiter))),
         first_row=2,
         delimiter=delimiter,
-        has_decimal_commas=delimiter != ",",
+        has_decimal_commas=delimiter == ";",
     )

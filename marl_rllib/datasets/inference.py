@@ -64,4 +64,5 @@ def inferred_spec(pieces: Iterable[Entries], agents: Sequence[str]) -> EnvSpec:
         tuple(map(_Seen.action_space, seen, agents)),
         state_size=max(each.widths.get("state", 0) for each in seen),
         turn_based=len(agents) > 1 and not together,
+        inferred=True,
     )

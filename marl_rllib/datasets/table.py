@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,6 +48,17 @@ class Entries:
             index -= len(rows)
         raise IndexError
 
+    def where(self, kept: Array) -> "Entries":
+        ends = np.cumsum([len(rows) for _, rows in self.sources])
+        parts = zip(self.sources, np.split(kept, ends[:-1]), strict=True)
+        return replace(
+            self,
+            episode=self.episode[kept],
+            agent=self.agent[kept],
+            numbers={name: each[kept] for name, each in self.numbers.items()},
+            sources=[(fragment, rows[part]) for (fragment, rows), part in parts],
+        )
+
     def fault(self, index: int, text: str) -> InputError:
         step = self.numbers["step"][index, 0]
         which = [f"episode {self.episodes[self.episode[index]]}"]
@@ -90,12 +101,14 @@ class Table:
         agents, sizes = set[str](), []
         for index in range(len(self._fragments)):
             read = self._read(index, ["episode", "agent"])
-            (episodes, episode), (names, _) = (self._names(index, read, it) for it in read)
+            (episodes, episode), (names, actors) = (self._names(index, read, it) for it in read)
+            self._require_blank(index, _unnamed(episodes)[episode], _unnamed(names)[actors])
             agents.update(filter(None, names))
             sizes.append(len(episode))
             for name, count in zip(episodes, np.bincount(episode).tolist(), strict=True):
-                home = homes[self._key(index, name)]
-                home[index] = home.get(index, 0) + count
+                if name:
+                    home = homes[self._key(index, name)]
+                    home[index] = home.get(index, 0) + count
         if not agents:
             raise InputError(f"{self.name} has no rows.")
         return list(self._spans(homes, sizes)), sorted(agents, key=lambda name: (len(name), name))
@@ -133,7 +146,7 @@ class Table:
             )
             own = [self._key(index, name) for name in episodes]
             wanted = np.array([span.first <= key <= span.last for key in own], bool)[codes]
-            wanted &= ~self._blank(index, read, np.equal(episodes, "")[codes])
+            wanted &= ~_unnamed(episodes)[codes]
             if not (rows := wanted.nonzero()[0]).size:
                 continue
             sources.append((fragment := self._fragments[index], rows))
@@ -160,15 +173,13 @@ class Table:
             sources=sources,
         )
 
-    def _blank(self, index: int, read: Mapping[str, pa.Table], unnamed: Array) -> Array:
-        """A spreadsheet may end with empty rows. Any other needs its episode."""
-        if (rows := unnamed.nonzero()[0]).size:
-            rest = {name: each.take(rows) for name, each in read.items()}
-            filled = ~np.isnan(self._numbers(index, rest, "observation")).all(1)
-            names, actors = self._names(index, rest, "agent")
-            for row in rows[filled | np.not_equal(names, "")[actors]][:1]:
+    def _require_blank(self, index: int, no_episode: Array, no_agent: Array) -> None:
+        """A spreadsheet may have empty rows. Any other needs its episode."""
+        if (rows := no_episode.nonzero()[0]).size:
+            read = self._read(index, ["observation"], rows)
+            filled = ~np.isnan(self._numbers(index, read, "observation")).all(1)
+            for row in rows[filled | ~no_agent[rows]][:1]:
                 raise InputError(f"{self._fragments[index].place_of(row)}: its episode is missing.")
-        return unnamed
 
     def _read(
         self, index: int, columns: Sequence[str], rows: Array | None = None
@@ -194,9 +205,13 @@ class Table:
     def _converting(self, index: int, column: str) -> Iterator[None]:
         try:
             yield
-        except (pa.ArrowException, TypeError) as error:
+        except (pa.ArrowException, TypeError, ValueError) as error:
             file = self._fragments[index].file
             raise InputError(f"{file}: the column of {column} cannot be used: {error}") from None
+
+
+def _unnamed(names: Sequence[str]) -> Array:
+    return np.array([not name for name in names], bool)
 
 
 def _numbered(agents: Sequence[str]) -> bool:

@@ -106,8 +106,16 @@ def actions(entries: Entries, spec: EnvSpec) -> tuple[Array, Array, Array]:
             mask, masked = vectors(entries, "action_mask", codec.size - codec.dimensions, rows)
             odd = _among(entries, rows, ((mask != 0) & (mask != 1)).any(1))
             refuse(entries, odd, "its action_mask should hold only 0 and 1")
+            _require_masks(entries, _among(entries, rows, taken), _among(entries, rows, masked))
             legal[rows, codec.dimensions : codec.size] = (mask > 0) | ~masked[:, None]
             forbidden = _among(entries, rows, taken & ~numbers.are_legal(codec, dense, legal[rows]))
             refuse(entries, forbidden, "its action is illegal, since its action_mask forbids it")
         action[rows, : codec.size], present[rows] = dense * taken[:, None], taken
     return action, legal, present
+
+
+def _require_masks(entries: Entries, taken: Array, masked: Array) -> None:
+    """In one episode, an agent has a mask at each of its actions or at none."""
+    if masked.any() and (lacking := taken & ~masked).any():
+        life = entries.episode * len(entries.agents) + entries.agent
+        refuse(entries, lacking & np.isin(life, life[masked]), "its action_mask is missing")

@@ -14,13 +14,16 @@ Reason = tuple[str, Any, str]  # a key, its value, and what completes "because"
 
 def reasons(given: Experiment, plan: Plan) -> dict[str, str]:
     """By `key: value`."""
-    stated = given.model_dump(include={"resources", "rollout", "evaluation"})
-    general: Iterator[Reason] = (it for it in _general(plan) if _at(stated, it[0]) is None)
-    if given.data and given.data.updates is None:
-        general = chain(
-            general, [("data.updates", plan.data_updates, "that suits the data's size")]
-        )
+    stated = given.model_dump(include={"resources", "rollout", "evaluation", "data"})
+    general = (it for it in chain(_general(plan), _of_data(plan)) if _at(stated, it[0]) is None)
     return {f"{key}: {_shown(it)}": why for key, it, why in (*_of_teams(plan), *general)}
+
+
+def _of_data(plan: Plan) -> Iterator[Reason]:
+    if data := plan.data:
+        yield "data.updates", data.updates, "that suits the data's size"
+        why = "the better episodes show more of what to do" if data.focus else "bc reads no reward"
+        yield "data.focus", data.focus, why
 
 
 def _at(sections: dict[str, Any], key: str) -> Any:

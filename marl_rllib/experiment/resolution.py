@@ -75,8 +75,8 @@ def _resolved(
         )
     data = experiment.model_dump(exclude={"defaults_of"})
     task = _short_name(plan.env.name)
-    if experiment.data:
-        data["data"]["updates"] = plan.data_updates
+    if experiment.data and plan.data:
+        data["data"] |= {"updates": plan.data.updates, "focus": plan.data.focus}
         task = task if experiment.has_env else Path(experiment.data.paths[0].split("?")[0]).stem
     data["name"] = experiment.name or f"{task}-{short_name(experiment.algorithm_name)}"[:100]
     if plan.teacher and (policy := plan.teacher[plan.learning[0]]).blueprint:

@@ -53,8 +53,7 @@ def with_own_space(experiment: Experiment, resolved: Experiment) -> Experiment:
     stated |= _AROUND.keys() - {"lr"} if resolved.algorithm_name == "bc" else set()
     stated |= {"tau"} if defaults.get("target_update") == "hard" else set()
     stated |= {"td_lambda"} if defaults.get("n_step") else set()
-    if isinstance(weight := defaults.get("imitation"), dict):
-        defaults = defaults | {"imitation": None if resolved.steps else weight["start"]}
+    stated |= {"imitation"} if isinstance(defaults.get("imitation"), dict) else set()
     first = {
         key: value
         for key in _AROUND

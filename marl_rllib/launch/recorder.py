@@ -63,7 +63,7 @@ class Recorder:
         self.notices += repair.repair_best(trial, plan.has_fixed_opponents)
         self._best = self._score_of(weights_file(folder, "best"), since)
         for step in saved_steps(folder):
-            if step > algorithm.env_steps:
+            if step > algorithm.position:
                 weights_file(folder, f"step-{step}").unlink()
         for partial in folder.glob(".*.partial"):
             partial.unlink()
@@ -86,7 +86,7 @@ class Recorder:
         self._events.add(self.rows[-1])
         names, score = ["last"], result.get(SCORE)
         if score is not None:
-            names.append(f"step-{result['env_steps']}")
+            names.append(f"step-{self._algorithm.position}")
             new = Score(score, is_cut(self.rows[-1], SCORE))
             is_best = self._best is None or new.beats(self._best)
             # Against an opponent that learns, the highest return may only mark its weakest moment.

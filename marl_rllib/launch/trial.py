@@ -92,11 +92,6 @@ class Training:
     def _next_stage(self) -> Stage | None:
         return next(iter(self._experiment.stages[self._stage :]), None)
 
-    @property
-    def _clock(self) -> int:
-        """What periods count: steps or, in a run that takes none, updates."""
-        return self.algorithm.env_steps if self._last_step else self.algorithm.data_updates
-
     def _enter(self, stage: int) -> None:
         """Replaces the Algorithm with an untrained one for that stage."""
         self._stage, stop_request = stage, self.algorithm.stop_request
@@ -267,7 +262,7 @@ class Training:
         }
 
     def _iterate(self, recorder: Recorder) -> str:
-        algorithm, before = self.algorithm, self._clock
+        algorithm, before = self.algorithm, self.algorithm.position
         try:
             with self._saving_if_slow_to_stop():
                 result = algorithm.train()
@@ -284,7 +279,7 @@ class Training:
         recorder.add(result | ({"stage": self._stage} if self._experiment.stages else {}))
         ending = self._judge(recorder.rows[-1], result)
         self._tell_of_a_fall(recorder.rows, ending)
-        due = self._every and before // self._every < self._clock // self._every
+        due = self._every and before // self._every < self.algorithm.position // self._every
         late = time.monotonic() - self._saved_at >= 60 * self._experiment.checkpoint.minutes
         if self._is_over(recorder.rows[-1]):
             if ending:  # the next stage may be slow to start

@@ -1,6 +1,6 @@
 """What a trial learns from beside its own steps: a dataset, and a teacher."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from marl_rllib.algorithms.registry import OFFLINE
@@ -11,7 +11,8 @@ from marl_rllib.planning.settings import TrialSettings
 from marl_rllib.planning.team_settings import TeamSettings
 from marl_rllib.planning.teams import Team, played_by
 
-STEPS_FOR_EACH_UPDATE, FEWEST_UPDATES, MOST_UPDATES = 5, 2_000, 20_000
+FEWEST_UPDATES, MOST_UPDATES = 2_000, 20_000
+USUAL_FOCUS = 2.0
 USUAL_GIB, SHARE_OF_THE_MEMORY = 1.5, 0.25
 
 
@@ -19,6 +20,7 @@ USUAL_GIB, SHARE_OF_THE_MEMORY = 1.5, 0.25
 class DataPlan:
     dataset: Dataset
     updates: int  # before the first step
+    focus: float
     room_bytes: float  # for its rows, in all learners together
     holds_out: bool  # some episodes, since no environment scores the policy
 
@@ -45,14 +47,28 @@ def plan_data(trial: TrialSettings, found: Findings, teams: Mapping[str, Team]) 
         if team.learns and team.build_policy().needs_places:
             raise InputError(f"data: team {name!r} needs positions or neighbours, which it lacks.")
     asked, allowed = trial.data, trial.resources.memory_gib
-    usual = min(max(dataset.steps // STEPS_FOR_EACH_UPDATE, FEWEST_UPDATES), MOST_UPDATES)
+    usual = min(max(int(round(20 * dataset.steps**0.5, -2)), FEWEST_UPDATES), MOST_UPDATES)
+    clones = all(team.algorithm == "bc" for team in teams.values() if team.learns)
     room = min(USUAL_GIB, allowed * SHARE_OF_THE_MEMORY) if allowed else USUAL_GIB
     return DataPlan(
         dataset=dataset,
         updates=usual if asked.updates is None else asked.updates,
+        focus=USUAL_FOCUS * (not clones) if asked.focus is None else asked.focus,
         room_bytes=(asked.memory_gib or room) * 2**30,
         holds_out=not trial.steps and (not trial.has_env or trial.evaluation.episodes == 0),
     )
+
+
+def data_warnings(data: DataPlan | None, steps: int, teams: Mapping[str, Team]) -> Iterator[str]:
+    if data is None:
+        return
+    for name, team in teams.items():
+        if team.learns and team.settings:
+            needs = team.settings.buffer_needs()
+            if needs.prioritized and not steps:
+                yield f"In team {name!r}, priority has no effect, since data is drawn evenly."
+            if needs.on_policy and not data.updates:
+                yield f"With data.updates at 0, team {name!r} learns nothing from the data."
 
 
 def plan_teacher(trial: TrialSettings, teams: Mapping[str, Team]) -> dict[str, Team]:

@@ -14,7 +14,7 @@ from marl_rllib.planning.common_reward import checked
 from marl_rllib.planning.evaluations import choose_evaluations, evaluates_by_sampling
 from marl_rllib.planning.findings import Findings, Needs, find
 from marl_rllib.planning.footprint import require_memory
-from marl_rllib.planning.guidance import plan_data, plan_teacher, require_guidance
+from marl_rllib.planning.guidance import data_warnings, plan_data, plan_teacher, require_guidance
 from marl_rllib.planning.limits import require_feasible
 from marl_rllib.planning.plan import Plan
 from marl_rllib.planning.rollout import choose_rollout
@@ -182,6 +182,7 @@ def _warnings(plan: Plan) -> Iterator[str]:
     for key in ("entities", "targets"):
         if getattr(plan.env, key) and "attention" not in encoders:
             yield f"env.{key} has no effect unless algorithm.encoder is attention."
+    yield from data_warnings(plan.data, plan.steps, plan.teams)
     if plan.env.timeout and not plan.processes:
         yield "env.timeout has no effect unless the copies have processes."
 

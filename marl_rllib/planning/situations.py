@@ -36,6 +36,7 @@ def situation_of(
     return Situation(
         steps=trial.steps or data_steps,
         data_steps=data_steps,
+        takes_steps=trial.steps > 0,
         has_teacher=trial.teacher is not None,
         spec=team,
         time_limit=played.time_limit,

@@ -50,6 +50,11 @@ def export_bundle(
         advice = "Export from the run, with your code where it was in training, outside the run."
         raise InputError(str(error).partition("Say where it is")[0] + advice) from None
     origin = _origin(folder, saved, checkpoint)
+    if env and saved.spec.inferred:
+        raise InputError(
+            "--env: this policy's spaces were inferred from its data. Export it without --env, "
+            "or train it with that environment."
+        )
     if env:
         from marl_rllib.envs.loading.make import make_env  # else PettingZoo need not be installed
 

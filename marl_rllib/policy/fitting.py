@@ -11,10 +11,9 @@ from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError, first_few
 from marl_rllib.policy.blueprints import Blueprint, JointObservationBlueprint
 from marl_rllib.policy.building import built, built_whole
+from marl_rllib.policy.inferred import as_inferred, true_names
 from marl_rllib.policy.team import EXTRA, TeamPolicy
-from marl_rllib.policy.weightless import (
-    Weightless,
-)
+from marl_rllib.policy.weightless import Weightless
 
 Shapes = Mapping[str, list[int]]
 
@@ -32,6 +31,7 @@ def regrouped(
     policies: Mapping[str, TeamPolicy], spec: EnvSpec, where: str
 ) -> dict[str, TeamPolicy]:
     """The policies for all the agents of an environment, which `where` names."""
+    policies = {name: _named_as_in(spec, policy) for name, policy in policies.items()}
     teams = {name: policy.spec for name, policy in policies.items()}
     trained, seats = (
         [a for team in teams.values() for a in team.agents],
@@ -48,10 +48,17 @@ def regrouped(
     for name, policy in policies.items():
         agents: Sequence[str] = [agent for agent in spec.agents if seats[agent] == name]
         agents = policy.spec.agents if set(agents) == set(policy.spec.agents) else agents
-        team = spec.subset(agents)
+        team = as_inferred(spec.subset(agents), policy.spec)
         same = agents == policy.spec.agents and not _difference(team, policy, policy.spec)
         found[name] = policy if same else fitted(policy, team, where)
     return found
+
+
+def _named_as_in(spec: EnvSpec, policy: TeamPolicy) -> TeamPolicy:
+    own = policy.spec
+    if not own.inferred or (agents := true_names(own.agents, spec)) == own.agents:
+        return policy
+    return fitted(policy, replace(own, agents=agents), "data")
 
 
 def playing(policy: TeamPolicy, team: EnvSpec, where: str) -> TeamPolicy:
@@ -59,6 +66,7 @@ def playing(policy: TeamPolicy, team: EnvSpec, where: str) -> TeamPolicy:
     if isinstance(policy, Weightless):
         return policy.for_agents(team)
     whole = policy.blueprint.spec
+    team = as_inferred(team, whole)
     if set(team.agents) < set(whole.agents) and not _difference(
         team, policy, whole.subset(team.agents)
     ):

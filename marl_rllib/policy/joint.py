@@ -1,8 +1,10 @@
 """All teams acting together in E copies. Training, evaluation and deployment all use this."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import torch
+from gymnasium import spaces
 from torch import Tensor
 
 from marl_rllib.data.batch import TeamObservation
@@ -20,6 +22,19 @@ def columns(spec: EnvSpec, team: EnvSpec) -> slice | list[int]:
     first = indices[0]
     adjacent = indices == list(range(first, first + len(indices)))
     return slice(first, first + len(indices)) if adjacent else indices
+
+
+def _as_played(spec: EnvSpec, policies: Mapping[str, TeamPolicy]) -> EnvSpec:
+    """A policy that has only seen a table keeps to the range of actions that it saw there."""
+    seen = [policy.spec for policy in policies.values() if policy.spec.inferred]
+    boxes = {
+        agent: space
+        for team in seen
+        for agent, space in zip(team.agents, team.action_spaces, strict=True)
+        if isinstance(space, spaces.Box)
+    }
+    played = tuple(map(boxes.get, spec.agents, spec.action_spaces))
+    return replace(spec, action_spaces=played) if boxes else spec
 
 
 class JointPolicy:
@@ -51,7 +66,7 @@ class JointPolicy:
             if policy.needs_places
         }
         self.needs_places = bool(self._members)
-        self.scale = ActionScale(spec, self.device)
+        self.scale = ActionScale(_as_played(spec, self.policies), self.device)
         self.reset()
 
     def reset(self, mask: Tensor | None = None) -> None:

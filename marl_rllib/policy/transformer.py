@@ -93,9 +93,14 @@ class Autoregressive(Head):
     def sample(self, output: Tensor, legal: Tensor, generator: Generator) -> Tensor:
         return self._in_turn(output, legal, partial(self.choice.sample, generator=generator))
 
+    def _given(self, encoded: Tensor, legal: Tensor, action: Tensor) -> Tensor:
+        return self.decode(encoded, action.narrow(legal.ndim - 2, 0, legal.shape[-2] - 1))
+
     def assess(self, output: Tensor, legal: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        before = action.narrow(legal.ndim - 2, 0, legal.shape[-2] - 1)
-        return self.choice.assess(self.decode(output, before), legal, action)
+        return self.choice.assess(self._given(output, legal, action), legal, action)
+
+    def mismatch(self, output: Tensor, legal: Tensor, action: Tensor) -> Tensor:
+        return self.choice.mismatch(self._given(output, legal, action), legal, action)
 
     def probabilities(self, output: Tensor, legal: Tensor) -> Tensor:
         raise InputError("In mat, an agent's probabilities depend on what those before it draw.")

@@ -7,6 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
+from marl_rllib.envs.settings import NO_ENV
 from marl_rllib.errors import first_few
 from marl_rllib.redaction import without_folders
 from marl_rllib.report import figures, metrics, score_tables
@@ -51,7 +52,8 @@ def of_task(
         for k, v in as_shown(task.settings).items()
         if v not in (None, []) and ".agents" not in k
     }
-    text = f"Trained on {given.pop('env.id')}"
+    name = given.pop("env.id")
+    text = f"Trained on {'data alone' if name == NO_ENV else name}"
     text += f", with {score_tables.listed(given)}." if given else "."
     text += f" Scored on {task.scored_on}." if task.scored_on else ""
     text += f" Returns are those of the team {task.side[0]}." if task.side else ""

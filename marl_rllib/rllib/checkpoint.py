@@ -42,6 +42,7 @@ def capture(algorithm: Trainer, replay: bool | PieceFolder, episodes: bool = Tru
     facts = {
         "env_steps": algorithm.env_steps,
         "data_updates": algorithm.data_updates,
+        "position": algorithm.position,
         "episodes": algorithm.episodes,
         "probe_steps": algorithm.probe_steps,
         "evaluation_steps": algorithm.evaluation_steps,

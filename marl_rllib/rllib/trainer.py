@@ -29,6 +29,11 @@ class Trainer(AlgorithmBase):
         return self.data_updates + self.env_steps
 
     @property
+    def position(self) -> int:
+        """What periods count, and what files are named for: steps or, without any, updates."""
+        return self.env_steps if self.plan.steps else self.data_updates
+
+    @property
     def is_learning_from_data(self) -> bool:
         return self.data_updates < self.plan.data_updates
 

@@ -31,6 +31,10 @@ class Checkpoint:
     pieces: Pieces = field(default_factory=PiecesInMemory)  # where replay's rows are
     format: int = FORMAT
 
+    @property
+    def position(self) -> int:
+        return _position(self.facts)
+
     def numbered(self, kind: str) -> list[bytes]:
         """The files kind-0, kind-1 and so on."""
         count = sum(name.startswith(f"{kind}-") for name in self.files)
@@ -95,7 +99,7 @@ class Checkpoint:
             manifest = json.loads((folder / name).read_text())
             if (version := int(manifest["format"])) <= FORMAT:
                 sums, facts, suffix = manifest["crc32"], manifest["facts"], _SUFFIX
-                if re.fullmatch(rf"step-(?!{int(facts['env_steps'])}$)\d+", folder.name):
+                if re.fullmatch(rf"step-(?!{_position(facts)}$)\d+", folder.name):
                     raise ValueError
                 if version >= 3:
                     suffix = manifest["suffix"]
@@ -114,6 +118,11 @@ class Checkpoint:
         if version > FORMAT:
             raise InputError(f"{folder} has format {version}. Upgrade marl-rllib to open it.")
         return cls(facts, files, replay, pieces or PieceFolder(folder / _REPLAY), version)
+
+
+def _position(facts: dict[str, Any]) -> int:
+    """The number in its folder's name."""
+    return int(facts.get("position", facts["env_steps"]))
 
 
 def _shard(pieces: list[list[Any]], **sizes: int) -> Shard:
@@ -149,7 +158,7 @@ class Checkpoints:
 
     def add(self, checkpoint: Checkpoint, retain: int) -> None:
         """Older ones go only once this one is whole. Any from later steps belong to a lost past."""
-        now = checkpoint.facts["env_steps"]
+        now = checkpoint.position
         checkpoint.write(self._folder / f"step-{now}", self.pieces)
         for step, folder in self._by_step():
             if step <= now and retain and (folder / MANIFEST).exists():
@@ -175,7 +184,7 @@ class Checkpoints:
 
     def lend(self, checkpoint: Checkpoint) -> None:
         """Keeps its pieces for another trial to copy, until two later checkpoints are lent."""
-        folder = self._folder / f"lent-{checkpoint.facts['env_steps']}"
+        folder = self._folder / f"lent-{checkpoint.position}"
         replace(checkpoint, files={}).write(folder, self.pieces)
         for older in self._lent()[2:]:
             remove_tree(older)

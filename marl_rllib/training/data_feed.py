@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from marl_rllib.data import replicas
-from marl_rllib.data.batch import Batch, join
+from marl_rllib.data.batch import IMITATION, Batch, join
 from marl_rllib.data.replay import Replay
 from marl_rllib.datasets.dataset import Dataset
+from marl_rllib.datasets.merit import merits
 from marl_rllib.datasets.rows import TapeRows
 from marl_rllib.datasets.tape import Tape
 from marl_rllib.planning.plan import Plan
@@ -100,7 +101,11 @@ class DataFeed:
         rows = {}
         for name, team in plan.teams.items():
             state = "none" if not team.uses_state else "own" if team.self_play else "whole"
-            rows[name] = cut.of(self._policies[name], state)
+            rows[name] = batch = cut.of(self._policies[name], state)
+            agents = [plan.spec.index[agent] for agent in team.spec.agents]
+            by_episode = merits(tape.returns, self._dataset.returns, agents, self._data.focus)
+            by_row = torch.from_numpy(by_episode).to(self._device)[cut.episode]
+            batch.extras[IMITATION] = by_row[:, None, None].expand_as(batch.reward)
         if not self._data.holds_out or not (held := _held_out(cut.episode)).any():
             return self._rows_to_learn(rows), {}
         kept, apart = (_taken(rows, each.nonzero()[:, 0]) for each in (~held, held))

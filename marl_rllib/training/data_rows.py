@@ -16,11 +16,14 @@ OBSERVED_PARTS = 16
 
 
 def imitating(batch: Batch, weight: float) -> Batch:
-    """Its `advice` is imitated with that weight, or is dropped if there is none."""
-    if not weight or batch.advice is None:
-        return batch if batch.advice is None else replace(batch, advice=None)
-    weights = batch.reward.new_full(batch.reward.shape, weight)
-    return replace(batch, extras={**batch.extras, IMITATION: weights})
+    """Its `advice` is imitated with that weight, times any that its rows have. With 0, it goes."""
+    if batch.advice is None:
+        return batch
+    extras = dict(batch.extras)
+    merit = extras.pop(IMITATION) if IMITATION in extras else torch.ones_like(batch.reward)
+    if not weight:
+        return replace(batch, advice=None, extras=extras)
+    return replace(batch, extras={**extras, IMITATION: weight * merit})
 
 
 class DataRows:

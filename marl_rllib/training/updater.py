@@ -93,16 +93,16 @@ class Updater:
 
     def follow_schedules(self, env_steps: int) -> None:
         run_steps = max(self._plan.steps, 1)
-        self._set_rates(env_steps, done=env_steps / run_steps)
-        self._imitation = at(self._settings.imitation or 0, env_steps, run_steps)
+        self._set_rates(env_steps, run_steps, done=env_steps / run_steps)
         self.method.follow_schedules(env_steps, run_steps)
 
-    def _set_rates(self, env_steps: int, done: float) -> None:
+    def _set_rates(self, now: int, end: int, done: float) -> None:
+        """Schedules stand at `now` of `end`, and a plain rate falls with the share `done`."""
+        self._imitation = at(self._settings.imitation or 0, now, end)
         decay = 1 - min(done, 1) * (1 - self._settings.lr_final_fraction)
         for phase in self.phases:
             plain = isinstance(phase.lr, int | float)
-            rate = at(phase.lr, env_steps, max(self._plan.steps, 1)) * (decay if plain else 1)
-            set_rate(self.optimizers[phase.name], rate)
+            set_rate(self.optimizers[phase.name], at(phase.lr, now, end) * (decay if plain else 1))
 
     def learn(self, fresh: Batch, span: range) -> None:
         """Takes the rows of the environment steps in `span`, and runs the updates that fall due."""
@@ -116,20 +116,23 @@ class Updater:
         self._log.read_pending(span.stop)
 
     def learn_from_data(self, span: range, between: Callable[[], None]) -> None:
-        """Some of the updates before the first step, over which the rates fall as in a run."""
+        """Some of the updates before the first step, over which the rates fall as in a run.
+
+        Schedules wait for that step or, if the run takes none, count these updates.
+        """
         assert self.data
-        done = span.start
+        done, total = span.start, self._plan.data_updates
         while done < span.stop:
             between()
             for batch in self.data.minibatches(span.stop - done):
-                self._set_rates(0, done / self._plan.data_updates)
+                self._set_rates(0 if self._plan.steps else done, total, done / total)
                 with only_agents(self.method, batch.agents):
                     prepared = self._prepare(imitating(batch, self._imitation))
                     self.method.update_from_data(prepared, self)
                 self._count()
                 done += 1
         self._log.read_pending(0)
-        if done == self._plan.data_updates and self._plan.steps:
+        if done == total and self._plan.steps:
             self.follow_schedules(0)
 
     def _update(self, batch: Batch) -> None:

@@ -7,6 +7,7 @@ import torch
 from marl_rllib import InputError
 from marl_rllib.algorithms.registry import ALL_ALGORITHMS, method_class
 from marl_rllib.data.batch import IMITATION
+from marl_rllib.datasets.merit import merits
 from marl_rllib.envs.loading.make import make_env
 from marl_rllib.games.episodes import play_episodes
 from marl_rllib.training.data_rows import imitating
@@ -110,6 +111,32 @@ def test_cql_does_better_than_random_data_and_bc_only_copies(tmp_path):
     assert score(from_data(tmp_path, "cql", skill=0, updates=200)) == 4
     assert score(from_data(tmp_path, "bc", skill=0, updates=200)) < 3
     assert score(from_data(tmp_path, "bc", skill=0.7, updates=100)) == 4
+
+
+def test_better_episodes_are_imitated_more():
+    """The team's returns are 0, 0, 2, 2 and 6: their deviation is √4.8, and 2 counts as good."""
+    returns = np.array([[0, 9, 0], [1, 9, -1], [2, 0, 2], [3, 0, 1], [6, -9, 6]], float)
+    poor = np.exp(-1.5 * 2 / 4.8**0.5)
+    expected = np.array([poor, poor, 1, 1, 1]) * 5 / (2 * poor + 3)
+    assert merits(returns, returns, [0, 2], focus=1.5) == pytest.approx(expected)
+    assert merits(returns, returns, [0, 2], focus=0).tolist() == [1] * 5
+
+
+@pytest.mark.parametrize(("focus", "expected"), [(None, 0), (2, 4)])
+def test_with_a_focus_even_bc_follows_a_good_minority(tmp_path, focus, expected):
+    good, wrong = cue_rows(60), cue_rows(160)[480:]
+    wrong = [row | {"action": (row["action"] + 1) % 3, "reward": 0.0} for row in wrong]
+    data = {"path": parquet(tmp_path / "it.parquet", good + wrong), "updates": 100, "focus": focus}
+    made = rig("bc", Cues, None, {"data": data, "steps": 0}, hidden=[16], lr=1e-2)
+    made.league.learn_from_data(range(100))
+    assert score(made) == expected
+
+
+def test_without_steps_a_schedule_counts_updates(tmp_path):
+    made, weights = from_data(tmp_path, "cql", 1, 10, imitation=[[0, 1.0], [10, 0.5]]), []
+    made.updater().after_update.append(lambda it: weights.append(it.batch.extras[IMITATION].max()))
+    made.league.learn_from_data(range(10))
+    assert weights == pytest.approx([1 - update / 20 for update in range(10)])
 
 
 FAMILIES = ("qmix", "mappo", "maddpg")

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from marl_rllib import load_policy
+from marl_rllib.policy.weight_files import saved_steps
 from marl_rllib.runs.folder import Run
 from tests.support.cluster import CREDENTIALS, s3_server
 from tests.support.command import running, succeeds
@@ -76,6 +77,29 @@ def test_without_an_environment_there_are_held_out_losses_and_no_score(
     assert said(marl, "evaluate", run, "--env", CUES, "--json")["return"]["mean"] == 4
     said(marl, "export", run, "--out", tmp_path / "bundle")
     assert load_policy(tmp_path / "bundle").act({"bot_0": [0, 0, 1]}) == {"bot_0": 2}
+
+
+def test_a_policy_from_a_bare_table_plays_in_its_true_spaces(marl_on_shared_ray, tmp_path):
+    """The table numbers the agents, and shows a part of their range of actions."""
+    marl, run, env = marl_on_shared_ray, tmp_path / "run", "tests.support.logs:Dials"
+    rows = [
+        {"episode": episode, "step": 0, "agent": agent, "observation": [episode / 99]}
+        | {"action": [1 + episode / 99], "reward": 0, "terminated": True, "truncated": False}
+        for episode in range(100)
+        for agent in range(2)
+    ]
+    line = ["train", "--algo", "bc", "--data", sheet(tmp_path / "it.csv", rows), *SHORT, "--debug"]
+    said(marl, *line, "--out", run)
+    assert said(marl, "evaluate", run, "--env", env, "--json")["return"]["mean"] > -0.1
+    assert "inferred" in marl("export", run, "--env", env, "--out", tmp_path / "bundle")[2]
+
+
+def test_without_steps_files_are_named_for_updates(marl_on_shared_ray, tmp_path, logs):
+    line = ["train", "--algo", "bc", "--env", CUES, "--data", logs, *SHORT, "--debug"]
+    said(marl_on_shared_ray, *line, "--set", "checkpoint.every=16", "--out", tmp_path / "run")
+    trial = Run(tmp_path / "run").trial()
+    assert saved_steps(trial.policy_folder) == [16, 32, 48, 64, 80]
+    assert {it.name for it in trial.path.glob("checkpoints/step-*")} == {"step-64", "step-80"}
 
 
 def test_it_goes_on_online_in_the_same_run(marl_on_shared_ray, tmp_path, logs):

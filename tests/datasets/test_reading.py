@@ -62,13 +62,40 @@ def as_excel(value, comma):
     return str(value).upper() if isinstance(value, bool) else str(value).replace(".", comma)
 
 
-@pytest.mark.parametrize(("delimiter", "comma"), [(",", "."), (";", ","), ("\t", "."), (";", ".")])
+@pytest.mark.parametrize("comma", ".,")
+@pytest.mark.parametrize("delimiter", ",;\t")
 def test_a_spreadsheets_table_gives_the_same(tmp_path, clean, rows, delimiter, comma):
     typed = [{f" {k.title()}": as_excel(v, comma) for k, v in row.items()} for row in rows]
     typed = [row | {"Notes": 'said "stop",\nthen left', "": ""} for row in typed] + [{}, {}]
     file = sheet(tmp_path / "it.csv", typed, "utf-8-sig", delimiter=delimiter)
     file.write_bytes(file.read_bytes() + b"\r\n")
     assert same_tapes(opened(file, SPEC).tape(0), clean)
+
+
+def test_many_empty_rows_are_passed_over(tmp_path, clean, rows, monkeypatch):
+    monkeypatch.setattr(table, "PIECE_VALUES", 100)
+    dataset = opened(sheet(tmp_path / "it.csv", rows + [{}] * 500), SPEC)
+    tapes = map(dataset.tape, range(len(dataset.pieces)))
+    assert np.array_equal(np.concatenate([it.reward for it in tapes]), clean.reward)
+
+
+@pytest.mark.parametrize(
+    ("others", "message"), [(2, "may mark decimals or thousands"), (0.5, "commas and points")]
+)
+def test_a_comma_that_may_group_thousands_is_refused(tmp_path, rows, others, message):
+    paid = [row | {"reward": others if row["step"] else "1,250"} for row in rows]
+    with pytest.raises(InputError, match=message):
+        opened(sheet(tmp_path / "it.csv", paid), SPEC)
+
+
+def test_rows_that_repeat_a_flag_are_padding(tmp_path, rows):
+    rows[3]["terminated"] = True  # bot_1 leaves after its second step
+    short = [row for row in rows if row not in (rows[5], rows[7])]
+    pad = {"observation": [0.0] * 3, "action": 0, "reward": 0, "terminated": True}
+    padded = short + [rows[index] | pad for index in (5, 7)]
+    padded += [rows[index] | pad | {"step": step} for index in (0, 1) for step in (4, 5, 6)]
+    first, second = (opened(sheet(tmp_path / "it.csv", it), SPEC).tape(0) for it in (short, padded))
+    assert same_tapes(first, second) and first.acting[:4, 1].tolist() == [1, 1, 0, 0]
 
 
 def test_columns_may_have_other_names_and_agents_be_numbered(tmp_path, clean, rows):
@@ -125,6 +152,11 @@ def masked(rows):
     rows[10]["action_mask"][rows[10]["action"]] = 0
 
 
+def masked_but_once(rows):
+    for row in rows[:10] + rows[11:]:
+        row["action_mask"] = [1, 1, 1]
+
+
 @pytest.mark.parametrize("write", [sheet, parquet])
 @pytest.mark.parametrize(
     ("spoil", "index", "message"),
@@ -135,6 +167,8 @@ def masked(rows):
         (lambda rows: rows.append(rows[3]), 96, "it repeats"),
         (changed(10, action=3), 10, "illegal, since it is not in Discrete(3)"),
         (masked, 10, "its action_mask forbids it"),
+        (masked_but_once, 10, "its action_mask is missing"),
+        (changed(8, terminated=True), 10, "its previous row has one"),
         (changed(10, action=None), 10, "its action is missing"),
         (changed(10, reward=None), 10, "its reward is missing"),
         (changed(10, terminated=None), 10, "its terminated is missing"),

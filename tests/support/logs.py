@@ -5,11 +5,39 @@ import csv
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
 
 from marl_rllib.datasets.dataset import open_dataset
 from marl_rllib.datasets.settings import DataSettings
 from marl_rllib.datasets.table import Table
 from tests.support.cues import Cues
+
+
+class Dials(ParallelEnv):
+    """One step, in which each agent should turn its dial to 1 more than it sees."""
+
+    def __init__(self):
+        self.metadata, self.possible_agents = {}, ["left", "right"]
+        self._random = np.random.default_rng(0)
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 1, (1,))
+
+    def action_space(self, agent):
+        return spaces.Box(-5, 5, (1,))
+
+    def reset(self, seed=None, options=None):
+        self.agents = list(self.possible_agents)
+        self._random = self._random if seed is None else np.random.default_rng(seed)
+        self._seen = {agent: self._random.random(1, np.float32) for agent in self.agents}
+        return self._seen, {agent: {} for agent in self.agents}
+
+    def step(self, actions):
+        paid = {a: -abs(float(actions[a][0] - self._seen[a][0] - 1)) for a in self.agents}
+        self.agents = []
+        flags = dict.fromkeys(paid, True), dict.fromkeys(paid, False)
+        return self._seen, paid, *flags, {agent: {} for agent in paid}
 
 
 def repeat(observations, infos):

@@ -42,6 +42,7 @@ class EnvSpec:
     marks: tuple[Marks | None, ...] = ()  # each agent's `env.entities`, if any has them
     targets: str | None = None  # `env.targets`
     pools: tuple[tuple[str, int], ...] = ()  # `env.max_agents`; some agents are then their seats
+    inferred: bool = False  # from a table's rows, so that the true spaces may be wider
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "agents", tuple(map(str, self.agents)))
@@ -213,6 +214,7 @@ class EnvSpec:
             "masks": list(self.masks),
             "masked": self.masked,
             **({"pools": dict(self.pools)} if self.pools else {}),
+            **({"inferred": True} if self.inferred else {}),
             **({"entities": entities} if any(marks) or self.targets else {}),
         }
 
@@ -233,4 +235,5 @@ class EnvSpec:
             tuple(marks[index] for index in entities.get("agents", ())),
             entities.get("targets"),
             tuple(data.get("pools", {}).items()),
+            data.get("inferred", False),
         )
