@@ -134,7 +134,7 @@ def _unpadded(entries: Entries, grid: _Grid, padding: Array, acted: Array) -> En
         name: np.where(pads[:, None], np.nan, entries.numbers[name])
         for name in ("observation", "action", "terminated", "truncated")
     }
-    is_played = (acted & ~padding).any(1)
+    is_played = np.asarray((acted & ~padding).any(1))
     is_final = ~pads & _before(is_played)[grid.frame]
     kept = is_played[grid.frame] | is_final
     return replace(entries, numbers={**entries.numbers, **blanked}).where(kept)

@@ -21,4 +21,4 @@ def merits(returns: Array, usual: Array, agents: Sequence[int], focus: float) ->
         weights: Array = np.exp(focus * (values - good).clip(max=0) / spread)
         return weights
 
-    return (weights(own) / weights(usual).mean()).astype(np.float32)
+    return np.asarray(weights(own) / weights(usual).mean(), np.float32)

@@ -9,7 +9,8 @@ from marl_rllib.devices import try_gpu
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.rllib.callbacks import make_callback
 from marl_rllib.rllib.classes import config_class
-from marl_rllib.rllib.config import OWN_RESOURCES, MARLConfig
+from marl_rllib.rllib.config import MARLConfig
+from marl_rllib.rllib.sections import OWN_RESOURCES
 
 
 def _whole_gpu_if_usable() -> float:

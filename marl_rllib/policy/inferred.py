@@ -31,7 +31,7 @@ def true_names(agents: tuple[str, ...], spec: EnvSpec) -> tuple[str, ...]:
 
 def _covers(true: Space, seen: Space) -> bool:
     if isinstance(true, spaces.Discrete) and isinstance(seen, spaces.Discrete):
-        return bool(true.start == seen.start and true.n >= seen.n)
+        return bool(true.start == seen.start) and int(true.n) >= int(seen.n)
     if isinstance(true, spaces.Box) and isinstance(seen, spaces.Box):
         low, high = true.low.ravel(), true.high.ravel()
         return low.shape == seen.shape and bool(np.all((low <= seen.low) & (high >= seen.high)))

@@ -8,7 +8,6 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from ray import cloudpickle
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
@@ -21,7 +20,6 @@ from marl_rllib.algorithms.registry import method_class
 from marl_rllib.algorithms.settings import MethodSettings
 from marl_rllib.datasets.settings import DataSettings
 from marl_rllib.envs.loading.lookup import Registered, registered
-from marl_rllib.envs.loading.pinned import Pinned
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.suites.importing import ready_for_jax
 from marl_rllib.errors import InputError, unknown
@@ -29,43 +27,20 @@ from marl_rllib.migrations.pickles import upgrade_config
 from marl_rllib.planning.findings import Findings
 from marl_rllib.planning.plan import Plan
 from marl_rllib.planning.planner import make_plan
-from marl_rllib.planning.settings import EvaluationSettings, TrialSettings, with_implied_keys
+from marl_rllib.planning.settings import EvaluationSettings, TrialSettings
 from marl_rllib.planning.team_settings import PlayerSource
 from marl_rllib.rllib import plain_data
 from marl_rllib.rllib.learner import UNCALLED, JointLearner
 from marl_rllib.rllib.module import TeamModule, given_specs, module_spec
+from marl_rllib.rllib.pickling import pinned, pinned_wrappers, require_picklable, require_unpinned
 from marl_rllib.rllib.rllib_internals import MODEL_CONFIG, MODULE_SPEC
 from marl_rllib.rllib.runner import JointEnvRunner
+from marl_rllib.rllib.sections import OWN_RESOURCES, trial_of
 from marl_rllib.rllib.supported import FIXED, refusal, unsupported
 from marl_rllib.settings import as_dicts
 
 # Keys that Tune adds, and RLlib's second names for its own attributes.
 _OTHER_KEYS = {"callbacks", "create_env_on_driver", "custom_eval_function", "framework", "input"}
-_EVALUATED = {"env": "id", "env_config": "kwargs", "explore": "sample"}  # of evaluation_config
-OWN_RESOURCES = {"processes", "memory_gib", "compile", "cuda_graphs", "bf16"}
-
-
-def _why_unpicklable(value: Any) -> str:
-    try:
-        cloudpickle.dumps(value)
-    except Exception as error:
-        return str(error) or type(error).__name__
-    return ""
-
-
-def _pinned(value: Any) -> Any:
-    """Even with no workers, RLlib pickles its config."""
-    if callable(value) and (cause := _why_unpicklable(value)):
-        return Pinned(value, getattr(value, "__name__", type(value).__name__), cause)
-    return value
-
-
-def _pinned_wrappers(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return type(value)(map(_pinned_wrappers, value))
-    if isinstance(value, dict):
-        return {_pinned(wrapper): kwargs for wrapper, kwargs in value.items()}
-    return _pinned(value)
 
 
 class MARLConfig(AlgorithmConfig):
@@ -118,12 +93,12 @@ class MARLConfig(AlgorithmConfig):
         """
         names = EnvSettings.model_fields.keys() - {"id", "kwargs"}
         if "wrappers" in kwargs:
-            kwargs["wrappers"] = _pinned_wrappers(kwargs["wrappers"])
+            kwargs["wrappers"] = pinned_wrappers(kwargs["wrappers"])
         self.env_options = self.env_options | {n: kwargs.pop(n) for n in names if n in kwargs}
         if env is not NotProvided:  # workers have not run the script that registered it
             unimported = isinstance(env, str) and not self.env_options.get("imports")
             self.env_entry = registered(env) if unimported else None
-        super().environment(_pinned(env), **kwargs)
+        super().environment(pinned(env), **kwargs)
         return self
 
     def resources(self, **kwargs: Any) -> Self:
@@ -230,29 +205,15 @@ class MARLConfig(AlgorithmConfig):
         self.__dict__.update(state)
 
     def build_algo(self, *args: Any, **kwargs: Any) -> Any:
-        self._validate_pickling()  # before RLlib copies the config
+        require_picklable(vars(self))  # before RLlib copies the config
         return super().build_algo(*args, **kwargs)
-
-    def _validate_pickling(self) -> None:
-        for name, value in vars(self).items():
-            if cause := _why_unpicklable(value):
-                raise InputError(
-                    f"{name.lstrip('_')}: RLlib pickles its config, and this fails ({cause}). "
-                    "Create that object in the function or class that uses it."
-                )
-
-    def _validate_pinned(self, env: EnvSettings) -> None:
-        wrappers = (name for it in env.wrappers for name in (it if isinstance(it, dict) else [it]))
-        for each in (env.id, *wrappers):
-            if isinstance(each, Pinned) and (self.num_env_runners or env.processes):
-                raise InputError(f"env: {each.refusal}")
 
     def validate(self) -> None:
         if self.in_evaluation:  # RLlib's copy, which nothing here reads
             return
         self.settings()
-        self._validate_pinned(self.trial().env)
-        self._validate_pickling()
+        require_unpinned(self.trial().env, remote=bool(self.num_env_runners))
+        require_picklable(vars(self))
         if self.is_multi_agent:
             raise InputError("multi_agent(): agents train as teams here. Use teams().")
         if names := unsupported(self, self._settings_class().model_fields):
@@ -277,29 +238,6 @@ class MARLConfig(AlgorithmConfig):
         given = getattr(self, MODULE_SPEC) or self.get_default_rl_module_spec()
         return given_specs(given, getattr(self, MODEL_CONFIG))
 
-    def _evaluation(self) -> dict[str, Any]:
-        """The `evaluation` section, from RLlib's ways to ask as well as ours."""
-        section, asked = dict(self.greedy_evaluation), dict((self.evaluation_config or {}).items())
-        duration, unit = self.evaluation_duration, self.evaluation_duration_unit
-        if duration == "auto" or unit not in ("episodes", "timesteps"):
-            raise InputError(
-                "evaluation_duration: should be a number of the evaluation_duration_unit, "
-                "which is episodes or timesteps."
-            )
-        if unit == "timesteps":
-            section = {"steps": duration, **section}
-        elif (self.evaluation_interval or duration != 10) and not section.get("steps"):
-            section = {"episodes": duration, **section}
-        for key in asked.keys() - _EVALUATED.keys():
-            if key != "evaluation_config" and asked[key] != self.get(key):
-                raise InputError(f"evaluation_config: {key} is not one of {', '.join(_EVALUATED)}.")
-        env = {_EVALUATED[key]: asked[key] for key in ("env", "env_config") if key in asked}
-        if isinstance(env.get("id"), str):
-            env["id"] = registered(env["id"]) or env["id"]
-        if env:
-            section["env"] = env | EnvSettings.from_shorthand(section.get("env") or {})
-        return section | ({"sample": asked["explore"]} if "explore" in asked else {})
-
     def _given(self) -> dict[str, Any]:
         """The algorithm's settings that were named in a call, or changed in another way."""
         implied, fields = self.implied_settings, self._settings_class().model_fields
@@ -312,33 +250,7 @@ class MARLConfig(AlgorithmConfig):
         return self._settings_class().parse(self._given())
 
     def trial(self) -> TrialSettings:
-        if self.env is None and "data" not in self.guidance:
-            raise InputError('Name an environment: .environment("mpe2.simple_spread_v4")')
-        envs, entry = self.envs, self.env_entry
-        if envs is None and self.num_envs_per_env_runner:
-            envs = self.num_envs_per_env_runner * max(self.num_env_runners, 1)
-        length = self.rollout_fragment_length
-        rollout = {"steps": None if length == "auto" else length, "burn_in": self.burn_in}
-        env = {"id": entry if entry and entry.__name__ == self.env else self.env}
-        env |= {"kwargs": self.env_config, **self.env_options}
-        given = {**self.guidance} if self.env is None else {**self.guidance, "env": env}
-        given |= {} if self.steps is None else {"steps": self.steps}
-        return TrialSettings.parse(
-            {
-                **with_implied_keys(given, self.algorithm),
-                "teams": self.team_settings,
-                "resources": {
-                    "env_runners": self.num_env_runners,
-                    "envs": envs,
-                    "learners": self.num_learners,
-                    "gpus": self.num_gpus_per_learner,
-                    "overlap": self.overlap,
-                    **{name: getattr(self, name) for name in OWN_RESOURCES},
-                },
-                "rollout": {key: value for key, value in rollout.items() if value is not None},
-                "evaluation": self._evaluation(),
-            }
-        )
+        return trial_of(self)
 
     def make_plan(self) -> Plan:
         seed = secrets.randbits(31) if self.seed is None else self.seed
