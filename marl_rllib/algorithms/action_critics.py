@@ -24,7 +24,7 @@ class ActionCriticSettings(CriticSettings):
         "share_weights": defaults.share_weights,
         "steps_per_update": defaults.steps_per_actor_update,
         "batch_steps": defaults.actor_batch_steps,
-        "layer_norm": defaults.gently(False),
+        "layer_norm": guided_defaults.layer_norm(otherwise=defaults.gently(False)),
         "lr": defaults.gently(1e-3),
         "critic_lr": defaults.gently(1e-3),
         "imitation": guided_defaults.imitation_beside_a_critic,

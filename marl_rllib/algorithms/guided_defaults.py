@@ -34,10 +34,13 @@ def imitation_beside_a_critic(at: Situation, settings: Any) -> Choice | None:
     )
 
 
-def exploring(little: Schedule, otherwise: Rule = lambda at, settings: None) -> Rule:
-    def rule(at: Situation, settings: Any) -> Choice | None:
-        if at.is_guided:
-            return Choice(little, "the policy starts from play that works")
-        return otherwise(at, settings)
+def _if_guided(choice: Choice, otherwise: Rule) -> Rule:
+    return lambda at, settings: choice if at.is_guided else otherwise(at, settings)
 
-    return rule
+
+def exploring(little: Schedule, otherwise: Rule = lambda at, settings: None) -> Rule:
+    return _if_guided(Choice(little, "the policy starts from play that works"), otherwise)
+
+
+def layer_norm(otherwise: Rule) -> Rule:
+    return _if_guided(Choice(True, "a critic must judge actions that it was not shown"), otherwise)

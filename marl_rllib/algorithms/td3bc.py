@@ -14,12 +14,14 @@ from marl_rllib.algorithms.matd3 import MATD3, MATD3Settings
 from marl_rllib.algorithms.situation import Rule
 from marl_rllib.data.batch import Batch
 from marl_rllib.data.masked import masked_mean
-from marl_rllib.settings import NonNegative
+from marl_rllib.settings import Count, LearningRate, NonNegative
 
 
 class TD3BCSettings(MATD3Settings):
-    rules: ClassVar[Mapping[str, Rule]] = {"imitation": guided_defaults.imitation(0.4)}
+    rules: ClassVar[Mapping[str, Rule]] = {"imitation": guided_defaults.imitation(2.0)}
 
+    lr: LearningRate = 2e-3
+    actor_period: Count = 1
     logit_penalty: NonNegative = 0
 
 

@@ -19,11 +19,11 @@ class DataSettings(Settings):
     """A dataset to learn from before the run's `steps`: a Parquet or CSV file, a folder or URI of
     them, or a Vault. A list mixes several."""
     updates: Natural | None = None
-    """Gradient steps on the data alone. By default, they are 20 times the square root of its
-    steps, from 2,000 to 20,000."""
+    """Gradient steps on the data alone. By default, they are 10 times the square root of its
+    steps, or 20 times with a Box, from 2,000 to 20,000."""
     focus: NonNegative | None = None
     """How much more the episodes with higher returns are imitated. With 0, all count alike. By
-    default, it is 2, or 0 for bc."""
+    default, it is 4, or 0 for bc."""
     columns: dict[str, str | tuple[str, ...]] = {}
     """For each of our columns, the file's name for it. A vector may list several."""
     memory_gib: Positive | None = None

@@ -12,7 +12,7 @@ from marl_rllib.planning.team_settings import TeamSettings
 from marl_rllib.planning.teams import Team, played_by
 
 FEWEST_UPDATES, MOST_UPDATES = 2_000, 20_000
-USUAL_FOCUS = 2.0
+USUAL_FOCUS = 4.0
 USUAL_GIB, SHARE_OF_THE_MEMORY = 1.5, 0.25
 
 
@@ -47,7 +47,8 @@ def plan_data(trial: TrialSettings, found: Findings, teams: Mapping[str, Team]) 
         if team.learns and team.build_policy().needs_places:
             raise InputError(f"data: team {name!r} needs positions or neighbours, which it lacks.")
     asked, allowed = trial.data, trial.resources.memory_gib
-    usual = min(max(int(round(20 * dataset.steps**0.5, -2)), FEWEST_UPDATES), MOST_UPDATES)
+    by_size = round((20 if found.spec.has_box else 10) * dataset.steps**0.5, -2)
+    usual = min(max(int(by_size), FEWEST_UPDATES), MOST_UPDATES)
     clones = all(team.algorithm == "bc" for team in teams.values() if team.learns)
     room = min(USUAL_GIB, allowed * SHARE_OF_THE_MEMORY) if allowed else USUAL_GIB
     return DataPlan(
