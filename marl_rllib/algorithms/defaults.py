@@ -110,10 +110,16 @@ def _batch(size: int, reason: str, most: int) -> Choice:
     return Choice(size, reason) if size <= most else Choice(most, "the observations are large")
 
 
+def _needs_many_passes(at: Situation) -> bool:
+    """A Gaussian moves little in one pass, which only a run of millions makes up for."""
+    return at.spec.has_box and at.steps < 4 * FEW_STEPS
+
+
 def fresh_batch_steps(at: Situation, settings: Any) -> Choice:
     """Enough for 32 episodes, if the run still gets 30 batches, and more in a long run."""
     episodes = max(32 * at.longest_episode, 400) if at.longest_episode else 3_200
-    size = min(max(episodes, at.steps // 250), max(at.steps // 30, 1), 3_200)
+    size = min(max(episodes, at.steps // 250), max(at.steps // 30, 1))
+    size = min(size, 2_048 if _needs_many_passes(at) else 3_200)
     size = min(max(size, at.steps // 800), 8_192)
     reason = f"a batch should hold many episodes, and the run gets {at.steps // size:,} batches"
     return _batch(size, reason, _steps_within(2**25, at, settings))
@@ -126,8 +132,8 @@ def single_step_batch_steps(at: Situation, settings: Any) -> Choice:
 
 
 def epochs(at: Situation, settings: Any) -> Choice | None:
-    if at.spec.has_box and at.steps < 4 * FEW_STEPS:
-        return Choice(10 if at.steps < FEW_STEPS else 6, "a Gaussian moves little in one pass")
+    if _needs_many_passes(at):
+        return Choice(10, "a Gaussian moves little in one pass")
     if at.steps < FEW_STEPS:
         return Choice(10, "the run is short, so its steps are dear")
     return None
@@ -135,6 +141,8 @@ def epochs(at: Situation, settings: Any) -> Choice | None:
 
 def trace(at: Situation, settings: Any) -> Choice:
     """λ of a policy gradient."""
+    if _needs_many_passes(at) and settings.gamma > 0.95:
+        return Choice(0.9, "a body's movement pays off over many steps")
     value = round(min(max(1 - 10 * (1 - settings.gamma), 0.5), 0.9), 2)
     return Choice(value, "advantages should reach about a tenth as far as gamma does")
 
@@ -219,4 +227,4 @@ def actor_batch_steps(at: Situation, settings: Any) -> Choice:
 
 
 def _reuse(size: int, settings: Any) -> str:
-    return f"each step is then learnt from {size / settings.steps_per_update:.2g} times"
+    return f"each step is then learnt from {round(size / settings.steps_per_update, 1):g} times"
