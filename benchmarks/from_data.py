@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import fmean
 
 from common import RESULTS, Table, ask, finished, number, rows
-from scored import SEEDS
+from scored import ROWS, SEEDS
 
 KEPT, SCORES = Path("runs/from-data"), RESULTS / "from-data"
 RECORDED_STEPS = 100_000  # of each player
@@ -29,6 +29,7 @@ class Task:
     steps: int  # of training from nothing
     episodes: int  # for a score
     player: str  # the algorithm whose run gives the good and the mediocre policy
+    alone: str = ""  # the row of scored.py that trains from nothing, if there is one
 
     def players(self) -> dict[str, float]:
         """Each one's return. The mediocre one is the checkpoint nearest to half way."""
@@ -75,6 +76,10 @@ class Task:
             "teacher": f"{quarter} {teacher}",
         }[run]
 
+    @property
+    def runs(self) -> list[str]:
+        return [run for run in RUNS if run != "alone" or not self.alone]
+
     def file(self, run: str, seed: int) -> Path:
         return SCORES / f"{self.name}-{run}-{seed}.json"
 
@@ -90,18 +95,21 @@ class Task:
         shutil.rmtree(made)
 
 
+SPREAD, CHEETAH = "defaults-spread/qmix", "defaults-mamujoco-HalfCheetah-2x3/maddpg"
 TASKS = (
-    Task("spread", "batched/simple_spread", "qmix", 200_000, 1_000, player="mappo"),
-    Task("2s3z", "smax/2s3z", "mappo", 200_000, 500, player="mappo"),
-    Task("cheetah", "mamujoco/HalfCheetah-2x3", "maddpg", 400_000, 12, player="maddpg"),
+    Task("spread", "batched/simple_spread", "qmix", 200_000, 1_000, "mappo", SPREAD),
+    Task("2s3z", "smax/2s3z", "mappo", 200_000, 500, "mappo"),
+    Task("cheetah", "mamujoco/HalfCheetah-2x3", "maddpg", 400_000, 12, "maddpg", CHEETAH),
 )
 
 
 def add_rows(table: Table, task: Task) -> None:
-    if not all(task.file(run, seed).exists() for run in RUNS for seed in SEEDS):
+    files = {run: [task.file(run, seed) for seed in SEEDS] for run in task.runs}
+    if not all(file.exists() for each in files.values() for file in each):
         return
-    found = {run: [json.loads(task.file(run, it).read_text()) for it in SEEDS] for run in RUNS}
+    found = {run: [json.loads(file.read_text()) for file in each] for run, each in files.items()}
     scores = {run: [each["score"] for each in results] for run, results in found.items()}
+    scores |= {"alone": row.scores() for row in ROWS if row.name == task.alone}
     good, mediocre, random = map(found["data"][0]["players"].get, ("good", "mediocre", "random"))
     mixture = fmean([good, mediocre, random])
 
@@ -132,7 +140,7 @@ def add_rows(table: Table, task: Task) -> None:
 
 
 def main() -> None:
-    seeds = {f"{it.name}/{run}/{n}": (it, run, n) for it in TASKS for run in RUNS for n in SEEDS}
+    seeds = {f"{it.name}/{run}/{n}": (it, run, n) for it in TASKS for run in it.runs for n in SEEDS}
     for name in sys.argv[1:]:
         chosen = [each for each in seeds if name == "all" or f"{each}/".startswith(f"{name}/")]
         if not chosen:

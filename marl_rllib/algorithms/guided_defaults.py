@@ -5,7 +5,7 @@ from typing import Any
 from marl_rllib.algorithms.situation import Choice, Rule, Situation
 from marl_rllib.settings import Schedule
 
-FADES_WITHIN = 0.5  # of the run
+FADES_WITHIN = 0.2  # of the run
 
 
 def _fading(at: Situation, weight: float, reason: str) -> Choice:

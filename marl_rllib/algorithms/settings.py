@@ -118,7 +118,7 @@ class MethodSettings(PolicySettings):
     """Whether a truncated episode's return goes on with the last value, or ends."""
     imitation: Weight | None = None
     """With `data` or a `teacher`, the weight of imitating it, or a schedule for that. By default,
-    it fades out over the first half of the run's steps."""
+    it fades out over the first fifth of the run's steps."""
     value_loss: Literal["mse", "huber"] = "mse"
     """How value errors are penalised."""
     optimizer: Literal["adam", "rmsprop"] = "adam"
