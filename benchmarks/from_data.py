@@ -109,7 +109,8 @@ def add_rows(table: Table, task: Task) -> None:
         return
     found = {run: [json.loads(file.read_text()) for file in each] for run, each in files.items()}
     scores = {run: [each["score"] for each in results] for run, results in found.items()}
-    scores |= {"alone": row.scores() for row in ROWS if row.name == task.alone}
+    if task.alone:
+        scores["alone"] = next(row for row in ROWS if row.name == task.alone).scores()
     good, mediocre, random = map(found["data"][0]["players"].get, ("good", "mediocre", "random"))
     mixture = fmean([good, mediocre, random])
 

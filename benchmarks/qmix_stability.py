@@ -12,7 +12,10 @@ from subprocess import CalledProcessError
 from common import Table, ask, finished, rows
 
 SEEDS = range(5)
-LINE = "mpe/spread_qmix.yaml --steps 1200k --set algorithm.lr_final_fraction=0.8"
+LINE = (
+    "mpe/spread_qmix.yaml --steps 1200k --set algorithm.mixer=paper"
+    " --set algorithm.lr_final_fraction=0.8"
+)
 
 
 def main() -> None:

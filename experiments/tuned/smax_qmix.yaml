@@ -8,6 +8,7 @@ algorithm:
   batch_steps: 480
   steps_per_update: 256
   epsilon: {end: 0.02, anneal_fraction: 0.06}
+  mixer: paper
   layer_norm: false
   agent_id: true
   lr_final_fraction: 0.1

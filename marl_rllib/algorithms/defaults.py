@@ -154,6 +154,14 @@ def q_trace(at: Situation, settings: Any) -> Choice | None:
     return None
 
 
+def mixer(at: Situation, settings: Any) -> Choice | None:
+    """Only the next value anchors the last of an episode that is cut, and errors then compound."""
+    length = at.episode_steps or at.longest_episode
+    if settings.gamma > 0.95 and (length is None or length > 10):
+        return Choice("damped", "over so long a horizon, the paper's mixer lets values run away")
+    return None
+
+
 def attention_width(at: Situation, settings: Any) -> Choice | None:
     if settings.encoder == "attention" and 64 % settings.attention_heads == 0:
         return Choice(64, "a value needs finer features than a choice does")

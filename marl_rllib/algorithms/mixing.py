@@ -1,12 +1,14 @@
 """The monotonic mixer of QMIX, weighted QMIX and FACMAC: its settings, and making it."""
 
-from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, ClassVar, Literal
 
 from torch import nn
 
+from marl_rllib.algorithms import defaults
 from marl_rllib.algorithms.method import Method
 from marl_rllib.algorithms.settings import MethodSettings, TeamReward
+from marl_rllib.algorithms.situation import Rule
 from marl_rllib.networks.encoders import Encoder
 from marl_rllib.networks.mixers import AttentionMixer, MonotonicMixer
 from marl_rllib.networks.own import OwnMixer
@@ -14,6 +16,8 @@ from marl_rllib.settings import Width, choice_or_reference
 
 
 class MixerSettings(MethodSettings):
+    rules: ClassVar[Mapping[str, Rule]] = {"mixer": defaults.mixer}
+
     reward: TeamReward = "team_mean"
     """What the team maximises: the mean or the sum of its agents' rewards."""
     mixer: Annotated[str, choice_or_reference("paper", "damped", "attention")] = "paper"

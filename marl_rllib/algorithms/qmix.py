@@ -1,6 +1,7 @@
 """QMIX (Rashid et al., 2018): the team's value rises with each agent's, as the state dictates.
 
-Our defaults differ from the paper's: Adam, TD(λ), soft and bounded targets, and no memory.
+Our defaults differ from the paper's: Adam, TD(λ), soft and bounded targets, no memory, and a damped
+mixer over long horizons.
 """
 
 from typing import Any, ClassVar
@@ -14,7 +15,7 @@ from marl_rllib.algorithms.settings import OwnRewardShare
 
 
 class QMIXSettings(OwnRewardShare, Preset, MixerSettings, QSettings):
-    paper: ClassVar[dict[str, Any]] = PYMARL
+    paper: ClassVar[dict[str, Any]] = PYMARL | {"mixer": "paper"}
 
     bound_targets: bool = True
 
