@@ -51,6 +51,14 @@ def test_a_given_reward_is_not_mixed_with_another():
     assert found["own_reward_share"]["start"] == 0
 
 
+def test_a_mixer_is_damped_over_a_long_horizon_unless_the_paper_is_asked_for():
+    def mixer(*changes):
+        return settings_of(f"env={SPREAD}", "algorithm=qmix", *changes)["mixer"]
+
+    assert (mixer(), mixer("algorithm.gamma=0.99")) == ("paper", "damped")
+    assert mixer("algorithm.preset=paper") == "paper"
+
+
 def test_a_short_run_learns_more_from_each_step():
     short, long = (
         settings_of(f"env={SPREAD}", "algorithm=qmix", f"steps={it}") for it in ("200k", "5M")
