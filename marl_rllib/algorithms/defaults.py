@@ -155,9 +155,9 @@ def q_trace(at: Situation, settings: Any) -> Choice | None:
 
 
 def mixer(at: Situation, settings: Any) -> Choice | None:
-    """Only the next value anchors the last of an episode that is cut, and errors then compound."""
+    """By the usual gamma, since PBT may change the real one under weights that it keeps."""
     length = at.episode_steps or at.longest_episode
-    if settings.gamma > 0.95 and (length is None or length > 10):
+    if gamma(at, settings).value > 0.95 and (length is None or length > 10):
         return Choice("damped", "over so long a horizon, the paper's mixer lets values run away")
     return None
 

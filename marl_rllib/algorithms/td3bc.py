@@ -18,7 +18,7 @@ from marl_rllib.settings import Count, LearningRate, NonNegative
 
 
 class TD3BCSettings(MATD3Settings):
-    rules: ClassVar[Mapping[str, Rule]] = {"imitation": guided_defaults.imitation(2.0)}
+    rules: ClassVar[Mapping[str, Rule]] = {"imitation": guided_defaults.imitation(8.0)}
 
     lr: LearningRate = 2e-3
     actor_period: Count = 1

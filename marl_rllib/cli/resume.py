@@ -59,11 +59,12 @@ def resume(
     experiment = read_stored(opened.path / CONFIG, given)
     if steps and not experiment.steps:
         name = experiment.algorithm_name
+        lends_weights = name != "bc" and experiment.has_env
         raise InputError(
             f"--steps: {run} was planned with none. To go on from it, use: marl train "
             f"--env ENV --data DATA --steps {steps}"
             + f" --algo {name} --set init_from={run} --set data.updates=0"
-            * (name != "bc")
+            * lends_weights
         )
     total = with_changes(experiment, {"steps": steps}).steps if steps else None
     with lock.held(opened.path):

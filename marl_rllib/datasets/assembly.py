@@ -135,6 +135,13 @@ def _unpadded(entries: Entries, grid: _Grid, padding: Array, acted: Array) -> En
         for name in ("observation", "action", "terminated", "truncated")
     }
     is_played = np.asarray((acted & ~padding).any(1))
+    reward = grid.spread(entries.numbers["reward"][:, 0])
+    playing = np.where(acted & ~padding, reward, np.nan)
+    is_shared = (np.fmin.reduce(playing, 1)[:, None] == reward) | ~is_played[:, None]
+    grid.refuse(
+        padding & (reward != 0) & (reward == _before(reward)) & ~is_shared,
+        "it repeats a flag and a reward. Give it a reward of 0, or no action if it is still paid",
+    )
     is_final = ~pads & _before(is_played)[grid.frame]
     kept = is_played[grid.frame] | is_final
     return replace(entries, numbers={**entries.numbers, **blanked}).where(kept)

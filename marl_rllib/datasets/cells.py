@@ -75,6 +75,13 @@ def numbers_in(columns: Sequence[pa.ChunkedArray], decimal_commas: bool) -> Arra
     return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
 
+def refuse_bare_lists(column: pa.ChunkedArray) -> None:
+    """In a column that may hold vectors, 2,1 could be one number or two."""
+    if _is_text(array := _plain(column)):
+        for cell in array.filter(pc.match_substring_regex(array, r"^[^\[]*,[^\[]*$"))[:1]:
+            raise ValueError(f"{cell} is ambiguous. Put a list in brackets, or use decimal points.")
+
+
 def _is_text(array: pa.Array) -> bool:
     return bool(pa.types.is_string(array.type) or pa.types.is_large_string(array.type))
 

@@ -14,8 +14,11 @@ def merits(returns: Array, usual: Array, agents: Sequence[int], focus: float) ->
 
     Their mean over the dataset is about 1.
     """
+    rounding = 1e-5 * abs(usual[:, agents]).mean()
     own, usual = (each[:, agents].mean(1) for each in (returns, usual))
-    good, spread = np.quantile(usual, GOOD_FROM), usual.std() or 1
+    good, spread = np.quantile(usual, GOOD_FROM), usual.std()
+    if spread <= rounding:  # as when the agents' returns cancel
+        return np.ones(len(own), np.float32)
 
     def weights(values: Array) -> Array:
         weights: Array = np.exp(focus * (values - good).clip(max=0) / spread)

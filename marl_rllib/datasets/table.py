@@ -199,7 +199,10 @@ class Table:
 
     def _numbers(self, index: int, read: Mapping[str, pa.Table], name: str) -> Array:
         with self._converting(index, name):
-            return cells.numbers_in(read[name].columns, self._fragments[index].has_decimal_commas)
+            columns, decimal_commas = read[name].columns, self._fragments[index].has_decimal_commas
+            if name in ("observation", "action") and len(columns) == 1 and not decimal_commas:
+                cells.refuse_bare_lists(columns[0])
+            return cells.numbers_in(columns, decimal_commas)
 
     @contextmanager
     def _converting(self, index: int, column: str) -> Iterator[None]:

@@ -82,7 +82,8 @@ class Match:
         replaced = [name for name in own if name != team and self.opponent]
         seats = {team: own[team], **own} | {name: RandomPolicy(teams[name]) for name in replaced}
         policies = regrouped(seats, spec, self.experiment.env.name)
-        specs = {name: policies[name].spec for name in list(policies)[1:] or policies}
+        others = list(policies)[1:] or policies
+        specs = {name: spec.subset(policies[name].spec.agents) for name in others}
         return policies, self.opponent.policies_for(specs, THEIRS) if self.opponent else {}
 
     def playing_together(self, spec: EnvSpec) -> Policies:

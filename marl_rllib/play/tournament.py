@@ -53,7 +53,8 @@ def play_tournament(
     names, experiment = list(players), field.experiment
     with closing(scoring_env(experiment.env, experiment.resources, field.spec, episodes)) as env:
         stand_ins = {name: RandomPolicy(each) for name, each in field.teams.items()}
-        teams = {n: each.spec for n, each in regrouped(stand_ins, env.spec, names[0]).items()}
+        seated = regrouped(stand_ins, env.spec, names[0])
+        teams = {name: env.spec.subset(each.spec.agents) for name, each in seated.items()}
         has_sides = len(teams) > 1
         opposed = has_sides and experiment.env.win_by != "nobody"
         lineups = [

@@ -48,7 +48,8 @@ def regrouped(
     for name, policy in policies.items():
         agents: Sequence[str] = [agent for agent in spec.agents if seats[agent] == name]
         agents = policy.spec.agents if set(agents) == set(policy.spec.agents) else agents
-        team = as_inferred(spec.subset(agents), policy.spec)
+        team = spec.subset(agents)
+        team = team if isinstance(policy, Weightless) else as_inferred(team, policy.spec)
         same = agents == policy.spec.agents and not _difference(team, policy, policy.spec)
         found[name] = policy if same else fitted(policy, team, where)
     return found

@@ -104,6 +104,9 @@ class JointPolicy:
                 last_action=policy.seen_action(self.memories[team]),
                 waiting=None if observation.waiting is None else observation.waiting[:, agents],
             )
+            if policy.spec.inferred:  # it keeps to the actions that it has seen, if it may
+                seen = own.legal & policy.spec.action_slots().to(self.device)
+                own.legal = torch.where(seen.any(-1, keepdim=True), seen, own.legal)
             if observation.advice is not None:
                 own.advice = self.scale.for_team(observation.advice, agents, policy.spec)
             if policy.neighborhood:

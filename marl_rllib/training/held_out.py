@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from marl_rllib.algorithms.method import Method
-from marl_rllib.data.batch import IMITATION, Batch
+from marl_rllib.data.batch import Batch
 from marl_rllib.data.masked import masked_mean
 from marl_rllib.networks.layers import along_rows
 
@@ -15,13 +15,12 @@ from marl_rllib.networks.layers import along_rows
 def held_out_losses(
     methods: Mapping[str, Method[Any]], rows: Mapping[str, Batch]
 ) -> dict[str, float]:
-    """`imitation` is the first team's, and is the same for any algorithm with that `data.focus`."""
+    """`imitation` is the first team's, and is the same measure for every algorithm."""
     found: dict[str, float] = {}
     for team, batch in rows.items():
         method = methods[team]
         with along_rows(batch.played):
-            weighted = Method.mismatch(method, batch, batch.action) * batch.extras[IMITATION]
-            mismatch = masked_mean(weighted, batch.acted)
+            mismatch = masked_mean(Method.mismatch(method, batch, batch.action), batch.acted)
             found.setdefault("imitation", float(mismatch))
             found[f"{team}/imitation"] = float(mismatch)
             if method.settings.buffer_needs().on_policy:  # whose prepare() moves its statistics

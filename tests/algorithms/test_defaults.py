@@ -52,11 +52,11 @@ def test_a_given_reward_is_not_mixed_with_another():
 
 
 def test_a_mixer_is_damped_over_a_long_horizon_unless_the_paper_is_asked_for():
-    def mixer(*changes):
-        return settings_of(f"env={SPREAD}", "algorithm=qmix", *changes)["mixer"]
+    def mixer(env, *changes):
+        return settings_of(f"env={env}", "algorithm=qmix", *changes)["mixer"]
 
-    assert (mixer(), mixer("algorithm.gamma=0.99")) == ("paper", "damped")
-    assert mixer("algorithm.preset=paper") == "paper"
+    assert mixer(SPREAD) == mixer(SPREAD, "algorithm.gamma=0.99") == "paper"
+    assert (mixer(FORAGING), mixer(FORAGING, "algorithm.preset=paper")) == ("damped", "paper")
 
 
 def test_a_short_run_learns_more_from_each_step():

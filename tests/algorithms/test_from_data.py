@@ -120,6 +120,8 @@ def test_better_episodes_are_imitated_more():
     expected = np.array([poor, poor, 1, 1, 1]) * 5 / (2 * poor + 3)
     assert merits(returns, returns, [0, 2], focus=1.5) == pytest.approx(expected)
     assert merits(returns, returns, [0, 2], focus=0).tolist() == [1] * 5
+    zero_sum = np.array([[0.1 + 0.2, -0.3], [0.5, -0.5]])
+    assert merits(zero_sum, zero_sum, [0, 1], focus=4).tolist() == [1, 1]
 
 
 @pytest.mark.parametrize(("focus", "expected"), [(None, 0), (2, 4)])

@@ -1,5 +1,6 @@
 """`marl record`, `marl check` and `marl train --data`, through the command."""
 
+import csv
 import json
 import signal
 
@@ -65,7 +66,8 @@ def test_without_an_environment_there_are_held_out_losses_and_no_score(
 ):
     marl, run = marl_on_shared_ray, tmp_path / "run"
     assert "inferred" in said(marl, "check", logs)
-    output = said(marl, "train", "--algo", "cql", "--data", logs, *SHORT, "--out", run, "--debug")
+    line = ["train", "--algo", "cql", "--data", logs, *SHORT, "--set", "data.focus=0"]
+    output = said(marl, *line, "--out", run, "--debug")
     assert "no score" in output
     assert "cql for bot_0" in said(marl, "train", "--data", logs, "--dry-run")
     rows = list(Run(run).trial().metrics())
@@ -91,6 +93,9 @@ def test_a_policy_from_a_bare_table_plays_in_its_true_spaces(marl_on_shared_ray,
     line = ["train", "--algo", "bc", "--data", sheet(tmp_path / "it.csv", rows), *SHORT, "--debug"]
     said(marl, *line, "--out", run)
     assert said(marl, "evaluate", run, "--env", env, "--json")["return"]["mean"] > -0.1
+    said(marl, "report", run, "random", "--env", env, "--out", tmp_path / "report")
+    scores = csv.DictReader((tmp_path / "report/scores.csv").read_text().splitlines())
+    assert min(float(row["mean"]) for row in scores) < -2  # random play has the whole range
     assert "inferred" in marl("export", run, "--env", env, "--out", tmp_path / "bundle")[2]
 
 

@@ -88,6 +88,11 @@ def test_a_comma_that_may_group_thousands_is_refused(tmp_path, rows, others, mes
         opened(sheet(tmp_path / "it.csv", paid), SPEC)
 
 
+def test_a_comma_that_may_part_a_vector_is_refused(tmp_path, rows):
+    with pytest.raises(InputError, match="2,1 is ambiguous"):
+        opened(sheet(tmp_path / "it.csv", [row | {"action": "2,1"} for row in rows]))
+
+
 def test_rows_that_repeat_a_flag_are_padding(tmp_path, rows):
     rows[3]["terminated"] = True  # bot_1 leaves after its second step
     short = [row for row in rows if row not in (rows[5], rows[7])]
@@ -96,6 +101,10 @@ def test_rows_that_repeat_a_flag_are_padding(tmp_path, rows):
     padded += [rows[index] | pad | {"step": step} for index in (0, 1) for step in (4, 5, 6)]
     first, second = (opened(sheet(tmp_path / "it.csv", it), SPEC).tape(0) for it in (short, padded))
     assert same_tapes(first, second) and first.acting[:4, 1].tolist() == [1, 1, 0, 0]
+    rows[3]["reward"] = 5
+    filled = short + [rows[3] | {"step": step} for step in (2, 3)]
+    with pytest.raises(InputError, match="repeats a flag and a reward"):
+        opened(sheet(tmp_path / "it.csv", filled), SPEC)
 
 
 def test_columns_may_have_other_names_and_agents_be_numbered(tmp_path, clean, rows):
