@@ -204,7 +204,7 @@ def test_the_teacher_labels_the_learners_own_states_and_fades():
     assert not batch.advice[:, :-1][batch.acted].equal(batch.action[batch.acted])
     made.updater().after_update.append(lambda it: weights.append(it.batch.extras.get(IMITATION)))
     made.train()
-    assert weights[0].max() > weights[len(weights) // 4].max() and weights[-1] is None
+    assert weights[0].max() > weights[len(weights) // 8].max() and weights[-1] is None
 
 
 @pytest.mark.parametrize(

@@ -66,13 +66,13 @@ def test_without_an_environment_there_are_held_out_losses_and_no_score(
 ):
     marl, run = marl_on_shared_ray, tmp_path / "run"
     assert "inferred" in said(marl, "check", logs)
-    line = ["train", "--algo", "cql", "--data", logs, *SHORT, "--set", "data.focus=0"]
+    line = ["train", "--algo", "cql", "--data", logs, *SHORT]
     output = said(marl, *line, "--out", run, "--debug")
     assert "no score" in output
     assert "cql for bot_0" in said(marl, "train", "--data", logs, "--dry-run")
     rows = list(Run(run).trial().metrics())
     assert rows[-1]["data_updates"] == 80 and rows[-1]["env_steps"] == 0
-    assert rows[-1]["held_out/imitation"] < rows[0]["held_out/imitation"]
+    assert rows[-1]["held_out/imitation"] < 0.75  # guessing would give log 3, which is 1.1
     assert "held_out/team/q/loss" in rows[-1]
     assert said(marl, "status", run, "--json")[0]["return"] is None
     assert "Name an environment with --env" in marl("evaluate", run)[2]

@@ -146,7 +146,8 @@ def test_its_masks_come_in_its_infos():
 @pytest.mark.parametrize("where", [{"num_env_runners": 1}, {"processes": 2}])
 def test_it_plays_and_teaches_in_other_processes(build, tmp_path, where):
     rule = f"{tmp_path}/rules.py:Counting"
-    made = config("ippo", Cues, steps="2k", lr=1e-2).teacher(rule)
+    unpaid = {"reward_scale": 1e-9, "normalize_rewards": False, "normalize_advantages": False}
+    made = config("ippo", Cues, steps="2k", imitation=2, **unpaid).teacher(rule)
     made = made.teams({"mate": {"agents": ["bot_1"], "frozen": rule}})
     made = made.resources(**where) if "processes" in where else made.env_runners(**where)
     result = finish(build(made))
