@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.command import succeeds
 from tests.support.filming import frames
+from tests.support.logs import opened
 from tests.support.manual import commands, write_files
 
 ALGORITHMS = ("ippo", "mappo", "qmix")
@@ -48,3 +49,4 @@ def test_from_a_rule_and_its_log_to_a_policy_that_beats_it(tmp_path):
     scores = {row["method"]: float(row["mean"]) for row in rows}
     assert scores["iql"] > scores["traffic.py:LongestQueue"] > scores["random"]
     assert (tmp_path / "bundle/bundle.json").exists()
+    assert len(set(opened(tmp_path / "logs").returns.sum(1))) > 25  # each has new traffic

@@ -27,6 +27,7 @@ IGNORES_SEED = (
 @dataclass(frozen=True)
 class _Glimpse:
     seen: Tensor  # a checksum of each step
+    starts: Tensor  # and of each episode's first observation
     chance: list[str]  # the states of the environment's generators
 
 
@@ -83,7 +84,10 @@ def _needs_reseeding(env: BatchedEnv, may_reseed: bool) -> bool:
         # A game without chance also plays alike under two seeds, but it seeds no generator alike.
         if _alike(first, other) and set(first.chance) & set(other.chance):
             warn_once(IGNORES_SEED)
-        return False
+        replays = may_reseed and _may_replay(first, other)
+        if replays:
+            env.adjust(reseeds=True)
+        return replays
     if may_reseed:
         env.adjust(reseeds=True)
         if _repeats(_glimpse(env, 0), _glimpse(env, 0)):
@@ -91,6 +95,11 @@ def _needs_reseeding(env: BatchedEnv, may_reseed: bool) -> bool:
         env.adjust(reseeds=False)
     warn_once(IGNORES_SEED)
     return False
+
+
+def _may_replay(first: _Glimpse, other: _Glimpse) -> bool:
+    """Its seed matters, yet all its episodes start alike, as if it kept that seed for each."""
+    return not _alike(first, other) and bool((first.starts == first.starts[0]).all())
 
 
 def _repeats(first: _Glimpse, second: _Glimpse) -> bool:
@@ -106,12 +115,14 @@ def _glimpse(env: BatchedEnv, seed: int) -> _Glimpse:
     """The starts of a few episodes, with the same draws of actions whatever the seed."""
     lost = env.lost_episodes
     with seeded_globals(seed, "glimpse"):
-        game, seen, ended = random_game(env, seed, GLIMPSED_STEPS), [], 0
+        game = random_game(env, seed, GLIMPSED_STEPS)
+        seen, starts, ended = [], list[Tensor](), 0
         while ended < GLIMPSED_EPISODES:
             move = game.step(explore=True)
-            seen += [checksum(move.before["all"].obs[0]), move.reward[0]]
+            seen += [frame := checksum(move.before["all"].obs[0]), move.reward[0]]
+            starts += [frame] * (len(starts) == ended)
             ended += bool(move.terminated | move.truncated)
         chance = env.chance()
     if env.lost_episodes > lost:  # a crash would pass for chance
         return _glimpse(env, seed)
-    return _Glimpse(torch.stack(seen), chance)
+    return _Glimpse(torch.stack(seen), torch.stack(starts), chance)

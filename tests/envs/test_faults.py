@@ -110,6 +110,16 @@ def test_a_new_generator_is_noticed_before_its_chance_shows():
     assert plan.env.reseed and not plan.warnings
 
 
+def test_an_environment_that_keeps_its_seed_does_not_replay_one_episode():
+    def kept_seed(self, seed):
+        self.seed = self.seed if seed is None else seed
+        self.random = np.random.default_rng(self.seed)
+
+    made = rig("iql", dice(start=kept_seed), None, {"resources": {"envs": 1}})
+    returns = torch.cat([made.collector.collect().episodes.returns for _ in range(10)])
+    assert len(returns.unique(dim=0)) > 5
+
+
 def test_an_old_policy_with_a_huge_bound_warns_as_it_loads():
     huge = spaces.Box(0, np.finfo(np.float32).max, (1,))
     stored = EnvSpec(["a"], [spaces.Discrete(2)], [huge]).to_json()
