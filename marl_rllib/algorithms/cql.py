@@ -11,7 +11,7 @@ import torch
 from pydantic import model_validator
 from torch import Tensor, nn
 
-from marl_rllib.algorithms.defaults import SMALL_TEAM
+from marl_rllib.algorithms import defaults
 from marl_rllib.algorithms.mixing import MixerSettings, monotonic_mixer
 from marl_rllib.algorithms.q_learning import QLearning, QSettings
 from marl_rllib.algorithms.settings import Reward
@@ -22,8 +22,9 @@ from marl_rllib.data.masked import chosen
 
 
 def _mixer(at: Situation, settings: Any) -> Choice:
-    if at.shared_rewards and 1 < at.spec.size <= SMALL_TEAM and settings.reward.startswith("team"):
-        return Choice("paper", "a few agents share their reward")
+    are_few = 1 < at.spec.size <= defaults.SMALL_TEAM
+    if at.shared_rewards and are_few and settings.reward.startswith("team"):
+        return defaults.mixer(at, settings) or Choice("paper", "a few agents share their reward")
     return Choice("none", "the agents are alone or many, or have rewards of their own")
 
 

@@ -84,16 +84,14 @@ def action_parts(at: Situation, settings: Any) -> Choice | None:
 
 def gamma(at: Situation, settings: Any) -> Choice:
     """A longer horizon than the rewards need only adds noise."""
-    limit = at.episode_steps
+    limit, steps = at.episode_steps, max(at.steps, at.data_steps)
     if not at.smooth_rewards:
-        longest = 100 if at.rare_rewards else 50
+        longest = 100 if at.rare_rewards else min(max(steps / 1_000, 10), 50)
         horizon = min(max(limit / 1.5, 10), longest) if limit else longest
         reason = "rewards are rare" if at.rare_rewards else "rewards come in lumps"
     else:
         parts = 5 if at.steps < FEW_STEPS else 2.5
-        affordable = max(
-            max(at.steps, at.data_steps) / 3_000, 20 if at.spec.has_box else 5
-        )  # a body has momentum
+        affordable = max(steps / 3_000, 20 if at.spec.has_box else 5)  # a body has momentum
         horizon = max(min(limit / parts if limit else 50, 50, affordable), 5)
         reason = "every step's reward gives guidance"
     length = f"episodes last {limit:,} steps" if limit else "episodes are long or vary"
