@@ -19,6 +19,7 @@ from marl_rllib.algorithms.situation import Choice, Rule, Situation
 from marl_rllib.data.batch import Batch
 from marl_rllib.data.losses import cross_entropy
 from marl_rllib.data.masked import chosen
+from marl_rllib.settings import Rate
 
 
 def _mixer(at: Situation, settings: Any) -> Choice:
@@ -40,6 +41,7 @@ class CQLSettings(MixerSettings, QSettings):
     mixer: Literal["none", "paper", "damped", "attention"] = "none"
     """With none, each agent learns its own Q. The others are QMIX's."""
     bound_targets: bool = True
+    tau: Rate = 0.01  # with no play to correct them, errors grow with each round of bootstrapping
 
     @model_validator(mode="after")
     def _mixes_a_teams_reward(self) -> Self:
