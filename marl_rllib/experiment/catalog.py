@@ -90,7 +90,7 @@ def _forms(schema: Schema, definitions: Schema) -> list[Schema]:
 def rows(schema: Schema) -> Iterator[Row]:
     """Each key with its default and its help, sections flattened."""
 
-    def walk(section: Schema, defaults: dict[str, Any], prefix: str) -> Iterator[Row]:
+    def walk(section: Schema, defaults: dict[str, Any], prefix: str, chosen: bool) -> Iterator[Row]:
         for name, field in section["properties"].items():
             default = defaults.get(name, field.get("default"))
             text = field.get("description", "")
@@ -100,17 +100,18 @@ def rows(schema: Schema) -> Iterator[Row]:
             inner, *others = _forms(each if named else field, schema.get("$defs", {})) or [{}]
             if listed := "$ref" in inner.get("items", {}) and not others:
                 (inner,) = _forms(inner["items"], schema["$defs"])
-            if others or "properties" not in inner or field.get("x-chosen"):
+            is_chosen = chosen or field.get("x-chosen", False)
+            if others or "properties" not in inner:
                 shown = flow(default) if "default" in field else ""
-                yield prefix + name, CHOSEN if field.get("x-chosen") else shown, text
+                yield prefix + name, CHOSEN if is_chosen else shown, text
                 continue
             if text:
-                yield prefix + name, "", text
+                yield prefix + name, CHOSEN if is_chosen else "", text
             own = default if isinstance(default, dict) else {}
             path = f"{prefix}{name}.NAME." if named else f"{prefix}{name}."
-            yield from walk(inner, own, f"{path}N." if listed else path)
+            yield from walk(inner, own, f"{path}N." if listed else path, is_chosen)
 
-    return walk(schema, {}, "")
+    return walk(schema, {}, "", chosen=False)
 
 
 def flow(value: object) -> str:

@@ -49,7 +49,7 @@ SPREAD = ["--env", "mpe2.simple_spread_v4"]
         (["--set", "algorithm.replay_steps=900B"], "GiB of memory (replay"),
         (["--env", "batched/ising", "--set", "env.kwargs.size=5000"], "from 3 to 200"),
         (["--steps", "lots"], "steps: should be a whole number"),
-        (["--steps", "0"], "steps: should be greater than or equal to 1"),
+        (["--steps", "0"], "steps: should be at least 1"),
         (["--seed", "-1"], "seed"),
         (["nowhere.yaml"], "unknown file 'nowhere.yaml'"),
     ],

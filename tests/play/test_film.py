@@ -102,7 +102,7 @@ def test_it_films_the_episode_that_evaluate_scores(marl, tmp_path):
         (["--out", f"{'a' * 300}.gif"], "cannot be written"),
         (["--out", "folder.gif"], "is a folder"),
         (["--checkpoint", "bets"], "Did you mean 'best'?"),
-        (["--against", "random"], "has one team"),
+        (["--against", "random"], "there is one team"),
         (["--set", "steps=5"], "only env keys"),
         (["--env", "batched/matrix"], "agent"),
         (["--set", "env.kwargs.fault=raise"], "raised KeyError: 'the lamp broke'"),

@@ -48,7 +48,7 @@ def test_partners_each_play_half_of_the_team(marl, tmp_path):
 
 def test_one_trial_is_refused_and_a_users_file_is_kept(marl, tmp_path):
     alone, out = made_run(tmp_path / "a", [2]).path, tmp_path / "out"
-    assert "takes 2 to 32 trials" in marl("tournament", alone, "--out", out)[2]
+    assert "takes 2 to 32 players" in marl("tournament", alone, "--out", out)[2]
     out.mkdir(), (out / "matrix.csv").write_text("mine")
     status, _, errors = marl("tournament", made_run(tmp_path / "b", [1, 2]).path, "--out", out)
     assert status == 2 and "never overwritten" in errors
