@@ -248,12 +248,15 @@ class Probability(Schedule):
     end: Fraction = 0.05
 
 
-Points = Annotated[tuple[tuple[Natural, NonNegative], ...], Field(min_length=1, max_length=1_000)]
-Scheduled = float | Points | Schedule
+Real = Annotated[float, BeforeValidator(_number)]
+_SOME = Field(min_length=1, max_length=1_000)
+Points = Annotated[tuple[tuple[Natural, NonNegative], ...], _SOME]
+SignedPoints = Annotated[tuple[tuple[Natural, Real], ...], _SOME]
+Scheduled = float | SignedPoints | Schedule
 _adapter = cache(partial(TypeAdapter, config=ConfigDict(allow_inf_nan=False)))
 
 
-def _scheduled(number: Any, value: Any) -> Any:
+def _scheduled(number: Any, listed: Any, value: Any) -> Any:
     """Judges `value` as the one form that it looks like, so that an error is about that form."""
     if isinstance(value, Mapping | Schedule):
         return Schedule.model_validate(value)
@@ -261,19 +264,20 @@ def _scheduled(number: Any, value: Any) -> Any:
         return _adapter(number).validate_python(value)
     if not value or not all(isinstance(each, list | tuple) and len(each) == 2 for each in value):
         raise ValueError("should be a number, or points such as [[0, 1e-3], [500k, 1e-4]]")
-    points = _adapter(Points).validate_python(value)
+    points = _adapter(listed).validate_python(value)
     if points[0][0] or any(now >= then for (now, _), (then, _) in pairwise(points)):
         raise ValueError("the steps of a schedule should start at 0, and rise")
     return points
 
 
-def _or_schedule(number: Any) -> BeforeValidator:
-    written = number | Points | Schedule
-    return BeforeValidator(partial(_scheduled, number), json_schema_input_type=written)
+def _or_schedule(number: Any, points: Any = Points) -> BeforeValidator:
+    written = number | points | Schedule
+    return BeforeValidator(partial(_scheduled, number, points), json_schema_input_type=written)
 
 
 LearningRate = Annotated[Scheduled, _or_schedule(Positive)]
 Weight = Annotated[Scheduled, _or_schedule(NonNegative)]
+SignedWeight = Annotated[Scheduled, _or_schedule(Real, SignedPoints)]
 
 
 def at(value: Scheduled, env_steps: int, run_steps: int) -> float:

@@ -52,16 +52,17 @@ class ActionCritics:
         self, method: Method[Any], others: Sequence[EnvSpec], count: int, outputs: int = 1
     ) -> None:
         self._method, self._parts, settings = method, method.policy.parts, method.settings
-        watched = others if method.central else ()
+        self._watched = watched = others if method.central else ()
+        self._outputs = outputs
         self.normalizers = nn.ModuleList(
             settings.standardizer(Part.observations(other)) for other in watched
         )
         self.sees_current_teammates = getattr(settings, "teammates", "") == "current"
         self._attends = attends(settings, method.central)
-        self.networks = nn.ModuleList(self._critic(watched, outputs) for _ in range(count))
+        self.networks = nn.ModuleList(self.new_critic() for _ in range(count))
 
-    def _critic(self, watched: Sequence[EnvSpec], outputs: int) -> Critic:
-        method = self._method
+    def new_critic(self) -> Critic:
+        method, watched, outputs = self._method, self._watched, self._outputs
         settings, spec, own = method.settings, method.spec, method.make_critic
         if self._attends:
             sizes = 2 * self._parts.size, self._parts.size, outputs, spec.size

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from marl_rllib.algorithms import defaults, guided_defaults
 from marl_rllib.algorithms.action_critics import ActionCritics, ActionCriticSettings
+from marl_rllib.algorithms.costs import Cost
 from marl_rllib.algorithms.method import Loss, Method, Phase
 from marl_rllib.algorithms.settings import ReplaySettings
 from marl_rllib.algorithms.situation import Rule
@@ -46,7 +47,7 @@ D = TypeVar("D", bound=DDPGSettings)
 
 
 class DDPG(Method[D]):
-    continuous = True
+    continuous = keeps_limits = True
     critic_count: ClassVar[int] = 1
 
     def __init__(self, settings: D, spec: EnvSpec, others: Sequence[EnvSpec] = ()) -> None:
@@ -100,10 +101,19 @@ class DDPG(Method[D]):
 
     def prepare(self, batch: Batch) -> Batch:
         batch = self.q_values.prepare(batch, self.next_actions(batch))
-        next_q = self.q_values(
-            self.target["critics"], batch, batch.prepared["following"], after=True
-        )
+        following = batch.prepared["following"]
+        for cost in self.costs:
+            (q,) = self.q_values([self.target[cost.target]], batch, following, after=True)
+            target = lambda_returns(self.cost_transitions(cost, batch), q[..., 0], 0)
+            batch = batch.with_prepared(**{cost.target: target})
+        next_q = self.q_values(self.target["critics"], batch, following, after=True)
         return self.with_targets(batch, torch.stack(next_q).amin(0)[..., 0])
+
+    def cost_critic(self) -> nn.Module:
+        return self.q_values.new_critic()
+
+    def cost_values(self, cost: Cost, batch: Batch) -> Tensor:
+        return self.q_values([cost.critic], batch, batch.prepared["taken"])[0][..., 0]
 
     def with_targets(self, batch: Batch, next_q: Tensor) -> Batch:
         steps = self.transitions(batch)
@@ -127,7 +137,9 @@ class DDPG(Method[D]):
         output = self.policy.unroll(batch, fixed["inputs"], frames=slice(-1), dead=False)
         temperature = self.settings.gumbel_temperature
         own = self.policy.head.relaxed(output, legal, self.generator, temperature)
-        (q,) = self.q_values([self.critics[0]], batch, self.q_values.for_actors(batch, own))
+        actions = self.q_values.for_actors(batch, own)
+        (q,) = self.q_values([self.critics[0]], batch, actions)
+        q = self.less_costs(q, lambda cost: self.q_values([cost.critic], batch, actions)[0])
         penalty = (output.square() * legal).sum(-1) / legal.sum(-1).clamp(min=1)
         return q[..., 0], self.settings.logit_penalty * penalty
 

@@ -185,6 +185,12 @@ def entropy_bonus(at: Situation, settings: Any) -> Choice:
     return Choice(value, "one action counts for less, the further gamma looks")
 
 
+def magnet(at: Situation, settings: Any) -> Choice | None:
+    if at.opponents_learn:
+        return Choice(0.2, "opponents that both learn would chase each other in circles")
+    return None
+
+
 def own_reward_share(at: Situation, settings: Any) -> Choice | None:
     stated = "reward" in settings.model_fields_set and settings.reward != "auto"
     alone = settings.reward == "own" or at.spec.size == 1

@@ -11,7 +11,7 @@ import torch
 
 from marl_rllib.algorithms.actor_critic import StateCritic, ValueBaseline
 from marl_rllib.algorithms.method import Phase, Steps
-from marl_rllib.algorithms.policy_gradient import PolicyGradient, PolicyGradientSettings
+from marl_rllib.algorithms.policy_gradient import MAGNET, PolicyGradient, PolicyGradientSettings
 from marl_rllib.data.batch import Batch
 from marl_rllib.networks.own import OwnNetwork
 from marl_rllib.networks.per_agent import only_agents
@@ -40,6 +40,7 @@ class HAPPO(PolicyGradient[HAPPOSettings]):
         """The rows in which only its decisions count: its own column, unless it hears others."""
         names, device = ("advantage", "old_log_prob", "counted"), batch.valid.device
         fixed = {name: batch.prepared[name].expand_as(batch.reward) for name in names}
+        fixed |= {name: it for name, it in batch.prepared.items() if name == MAGNET}
         if self.settings.communication != "none" or isinstance(self.policy.network, OwnNetwork):
             fixed["counted"] = fixed["counted"] & (
                 torch.arange(self.spec.size, device=device) == agent
@@ -47,7 +48,7 @@ class HAPPO(PolicyGradient[HAPPOSettings]):
             return replace(batch, prepared=fixed)
         rows = torch.arange(batch.rows, device=device)
         own = batch.take_agents(rows, rows.new_full((batch.rows, 1), agent))
-        return own.with_prepared(**{name: it[..., agent, None] for name, it in fixed.items()})
+        return own.with_prepared(**{name: it[:, :, agent, None] for name, it in fixed.items()})
 
     def update(self, batch: Batch, steps: Steps) -> None:
         """Algorithm 3, where the advantage is multiplied by each agent's ratio after its turn."""

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 import torch
 from torch import Tensor, nn
 
+from marl_rllib.algorithms.costs import Cost
 from marl_rllib.algorithms.rewards import RewardSignal
 from marl_rllib.algorithms.settings import MethodSettings
 from marl_rllib.algorithms.warm_start import load_what_fits
@@ -28,6 +29,7 @@ from marl_rllib.policy.network import NetworkPolicy
 from marl_rllib.settings import Scheduled
 
 LEAST_PRIORITY = 1e-3  # so that a step which is fitted well today comes back some day
+CRITIC = "critic"  # the phase that also trains the critics of costs
 S = TypeVar("S", bound=MethodSettings)
 
 
@@ -109,6 +111,8 @@ class Method(nn.Module, ABC, Generic[S]):
     central: ClassVar[bool] = False  # whether its critic sees more than a single agent does
     watches_others: ClassVar[bool] = False  # needs the other teams' rows, in Batch.others
     weighs_old_rows: ClassVar[bool] = False  # needs LOG_PROB in Batch.extras, if rows may be old
+    keeps_limits: ClassVar[bool] = False  # has cost_critic() and cost_values(), for `constraints`
+    infos: ClassVar[tuple[str, ...]] = ()  # the numbers that it reads with Batch.info()
     own_share: Tensor  # where the schedule `own_reward_share` stands
 
     def __init__(self, settings: S, spec: EnvSpec, others: Sequence[EnvSpec] = ()) -> None:
@@ -129,7 +133,8 @@ class Method(nn.Module, ABC, Generic[S]):
         self.register_buffer("own_share", torch.zeros(()), persistent=False)
         self.state_part = Part.state(spec) if self.reads_state(settings) else Part(0)
         self.state_normalizer = settings.standardizer(self.state_part)
-        self.target = TargetNetworks()
+        self.target, self.reference = TargetNetworks(), TargetNetworks()
+        self.costs: Any = nn.ModuleList()
         # The learner sets these two: noise for losses, and one WatchedTeam for each of `others`.
         self.generator = torch.Generator()
         self.opponents: Sequence[WatchedTeam] = ()
@@ -161,7 +166,11 @@ class Method(nn.Module, ABC, Generic[S]):
 
     @cached_property
     def named_phases(self) -> dict[str, Phase]:
-        return {phase.name: phase for phase in self.phases()}
+        phases = {phase.name: phase for phase in self.phases()}
+        if self.costs:
+            trained = [*phases[CRITIC].parameters, *self.costs.parameters()]
+            phases[CRITIC] = replace(phases[CRITIC], parameters=trained)
+        return phases
 
     def losses(self, batch: Batch, names: Sequence[str]) -> dict[str, Loss]:
         """Of one phase, or of several that share a pass, on a prepared batch."""
@@ -171,6 +180,8 @@ class Method(nn.Module, ABC, Generic[S]):
         losses = {phase.name: phase.loss(batch) for phase in phases}
         if IMITATION in batch.extras:
             losses |= self._with_imitation(batch, phases, losses)
+        if CRITIC in losses:
+            losses |= {f"+{cost.target}": self.cost_loss(cost, batch) for cost in self.costs}
         if WEIGHT not in batch.extras:
             return losses
         weight = batch.extras[WEIGHT][..., :1]
@@ -200,9 +211,37 @@ class Method(nn.Module, ABC, Generic[S]):
         entries, metrics = batch.extras[IMITATION] * mismatch, {"imitation": mismatch.detach()}
         return Loss(entries=entries, mask=batch.acted, metrics=metrics)
 
+    def add_cost(self, name: str, limit: float) -> None:
+        self.costs.append(cost := Cost(name, limit, self.cost_critic(), len(self.costs)))
+        if not self.settings.buffer_needs().on_policy:
+            self.add_target(cost.target, cost.critic)
+
+    def cost_critic(self) -> nn.Module:
+        raise NotImplementedError
+
+    def cost_values(self, cost: Cost, batch: Batch) -> Tensor:
+        """[B, T, K] what its critic says of each step."""
+        raise NotImplementedError
+
+    def cost_transitions(self, cost: Cost, batch: Batch) -> Transitions:
+        paid = cost.scaler(batch.info(cost.name)) / self.reward_scaler.factor
+        return self.transitions(batch.paying(paid, self.spec.size))
+
+    def cost_loss(self, cost: Cost, batch: Batch) -> Loss:
+        errors = self.value_error(self.cost_values(cost, batch), batch.prepared[cost.target])
+        return Loss(entries=errors, mask=batch.prepared["counted"])
+
+    def less_costs(self, value: Tensor, of_cost: Callable[[Cost], Tensor]) -> Tensor:
+        """(value - Σ λ × the same of each cost) / (1 + Σ λ)"""
+        if not self.costs:
+            return value
+        penalty = sum(cost.multiplier.weight * of_cost(cost) for cost in self.costs)
+        return (value - penalty) / (1 + sum(cost.multiplier.weight for cost in self.costs))
+
     def priorities(self, batch: Batch) -> Tensor:
         """[B, T] how much prioritised replay should want each step of a prepared batch."""
-        (loss,) = self.losses(batch, [next(iter(self.named_phases))]).values()
+        first = next(iter(self.named_phases))
+        loss = self.losses(batch, [first])[first]
         if loss.values is None or loss.targets is None:
             raise InputError(
                 "algorithm.priority: the first phase fits no value. Write priorities()."
@@ -271,6 +310,7 @@ class Method(nn.Module, ABC, Generic[S]):
         """Takes a saved policy's weights, and each other network's that fit. Names the rest."""
         afresh = load_what_fits(self, weights)
         self.target.follow(1.0)
+        self.reference.follow(1.0)
         return afresh
 
     def after_update(self, updates: int) -> None:
@@ -278,6 +318,9 @@ class Method(nn.Module, ABC, Generic[S]):
         rate, period = self.settings.target_steps()
         if rate and updates % (period or 1) == 0:
             self.target.follow(rate)
+
+    def after_steps(self, share: float) -> None:
+        """Once it has learnt from a collection, which was that `share` of the run."""
 
     def transitions(self, batch: Batch, jointly: bool = False) -> Transitions:
         """[B, T, K]. An agent's own return ends with it; the team's goes on without it."""

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from marl_rllib.algorithms import defaults
 from marl_rllib.algorithms.attention_critic import AttentionCritic, attends
+from marl_rllib.algorithms.costs import Cost
 from marl_rllib.algorithms.critics import Critic, CriticSettings
 from marl_rllib.algorithms.method import Loss, Method, Phase, Steps
 from marl_rllib.algorithms.settings import FreshSettings, OwnRewardShare
@@ -30,13 +31,26 @@ from marl_rllib.errors import InputError
 from marl_rllib.networks.encoders import Part
 from marl_rllib.networks.normalizers import ValueScaler
 from marl_rllib.networks.own import OwnNetwork
-from marl_rllib.settings import Count, Fraction, LearningRate, Positive, Probability, Weight, at
+from marl_rllib.settings import (
+    Count,
+    Fraction,
+    LearningRate,
+    NonNegative,
+    Positive,
+    Probability,
+    Rate,
+    Weight,
+    at,
+)
+
+MAGNET = "magnet"  # in Batch.prepared: the actions that the reference policy drew
 
 
 class PolicyGradientSettings(OwnRewardShare, CriticSettings, FreshSettings):
     rules: ClassVar[Mapping[str, Rule]] = {
         "td_lambda": defaults.trace,
         "entropy_bonus": defaults.entropy_bonus,
+        "magnet": defaults.magnet,
     }
 
     lr: LearningRate = 2e-3
@@ -48,6 +62,10 @@ class PolicyGradientSettings(OwnRewardShare, CriticSettings, FreshSettings):
     """PPO's limit on the probability ratio. With null, the loss is the plain policy gradient."""
     entropy_bonus: Weight | None = None
     """Weight of the policy's entropy, or a schedule for it."""
+    magnet: NonNegative = 0
+    """Weight of imitating a reference policy, which keeps opponents that learn from cycling."""
+    magnet_lag: Rate = 0.02
+    """The share of the run by which that reference trails the policy, as a moving average."""
     normalize_advantages: bool = True
     """Standardise the advantages of each fresh batch."""
     normalize_values: bool = True
@@ -77,12 +95,14 @@ P = TypeVar("P", bound=PolicyGradientSettings)
 
 class PolicyGradient(Method[P]):
     baseline_class: ClassVar[type[Baseline]]
-    branches = weighs_old_rows = True
+    branches = weighs_old_rows = keeps_limits = True
     entropy_bonus: Tensor
 
     def __init__(self, settings: P, spec: EnvSpec, others: Sequence[EnvSpec] = ()) -> None:
         super().__init__(settings, spec, others)
         self.policy.shrink_outputs()
+        if settings.magnet:
+            self.reference.add("policy", self.policy)
         self.value_scaler = ValueScaler(settings.normalize_values)
         self.register_buffer("entropy_bonus", torch.tensor(self._bonus(0, 1)), persistent=False)
         self.baseline = self.baseline_class(self)
@@ -95,15 +115,27 @@ class PolicyGradient(Method[P]):
         self.attends = attends(settings, self.central)
         options = self.policy.parts.size
         actions = self.critic_actions(torch.zeros(1, 1, spec.size, options))
-        seen, width = self.critic_parts(), 0 if actions is None else actions.shape[-1]
-        sizes = options if each_action else 1, self.columns
-        self.critic = (
-            AttentionCritic(settings, seen, width, min(width, options), *sizes, self.make_critic)
-            if self.attends
-            else Critic(settings, seen, width, *sizes, self.central, self.make_critic)
+        self.critic = self._new_critic(
+            0 if actions is None else actions.shape[-1], options if each_action else 1
         )
         if each_action:
             self.add_target("critic", self.critic)
+
+    def _new_critic(self, actions: int, outputs: int) -> Critic:
+        settings, seen, sizes = self.settings, self.critic_parts(), (outputs, self.columns)
+        if self.attends:
+            told = min(actions, self.policy.parts.size)
+            return AttentionCritic(settings, seen, actions, told, *sizes, self.make_critic)
+        return Critic(settings, seen, actions, *sizes, self.central, self.make_critic)
+
+    def cost_critic(self) -> Critic:
+        return self._new_critic(actions=0, outputs=1)
+
+    def cost_values(self, cost: Cost, batch: Batch, frames: slice = slice(-1)) -> Tensor:
+        critic: Any = cost.critic
+        recalled = critic.recall(self.critic_inputs(batch).detach(), batch)
+        values: Tensor = critic(recalled, None, batch.alive)[:, frames, :, 0]
+        return values
 
     def critic_parts(self) -> list[Part]:
         """What critic_inputs() is made of."""
@@ -139,6 +171,9 @@ class PolicyGradient(Method[P]):
     def follow_schedules(self, env_steps: int, run_steps: int) -> None:
         super().follow_schedules(env_steps, run_steps)
         self.entropy_bonus.fill_(self._bonus(env_steps, run_steps))
+
+    def after_steps(self, share: float) -> None:
+        self.reference.follow(min(share / self.settings.magnet_lag, 1))
 
     def transitions(self, batch: Batch, jointly: bool = False) -> Transitions:
         if jointly or not self.settings.own_share:
@@ -199,6 +234,8 @@ class PolicyGradient(Method[P]):
         passed, mask = self._with_trunk(batch), self.transitions(batch).mask
         output = self.outputs(passed)
         values, returns, advantage = self.baseline.estimate(passed, output)
+        targets = {MAGNET: self._as_the_reference_would(batch)} if self.reference else {}
+        advantage = self.less_costs(advantage, lambda it: self._cost_advantage(it, passed, targets))
         if self.settings.normalize_advantages:
             advantage = standardized(advantage, batch.acting[:, :-1] & mask)
         old_log_prob = self.assess(batch, output[:, :-1])[0]
@@ -207,6 +244,7 @@ class PolicyGradient(Method[P]):
         explained, old_value = explained_variance(values, returns, mask), self.value_scaler(values)
         self.value_scaler.update(returns, mask)
         return batch.with_prepared(
+            **targets,
             advantage=advantage,
             old_log_prob=old_log_prob,
             old_value=old_value,
@@ -214,6 +252,22 @@ class PolicyGradient(Method[P]):
             counted=mask,
             explained_variance=explained.expand(batch.rows, batch.steps, 1),
         )
+
+    def _as_the_reference_would(self, batch: Batch) -> Tensor:
+        """Imitating its draws is a pull of KL(reference, policy)."""
+        reference: Any = self.reference["policy"]
+        output = reference.unroll(batch, frames=slice(-1), dead=False)
+        action: Tensor = reference.head.sample(output, batch.legal[:, :-1], self.generator)
+        return action
+
+    def _cost_advantage(self, cost: Cost, batch: Batch, targets: dict[str, Tensor]) -> Tensor:
+        """It adds the target of the cost's critic to `targets`."""
+        values = cost.value_scaler.restore(self.cost_values(cost, batch, slice(None)))
+        steps = self.cost_transitions(cost, batch)
+        returns = lambda_returns(steps, values[:, 1:], self.settings.td_lambda)
+        cost.value_scaler.update(returns, steps.mask)
+        targets[cost.target] = cost.value_scaler(returns)
+        return returns - values[:, :-1]
 
     def update_from_data(self, batch: Batch, steps: Steps) -> None:
         """The critic learns what the data's play is worth, and the actor only imitates."""
@@ -231,7 +285,8 @@ class PolicyGradient(Method[P]):
     def actor_loss(self, batch: Batch) -> Loss:
         """The policy gradient, or its clipped surrogate."""
         advantage, clip = batch.prepared["advantage"], self.settings.clip
-        log_prob, entropy = self.assess(batch)
+        output = self.outputs(batch, slice(-1))
+        log_prob, entropy = self.assess(batch, output)
         log_ratio = (log_prob - batch.prepared["old_log_prob"]).clamp(-20, 20)
         ratio = log_ratio.exp()
         gain = log_prob * advantage if clip is None else clipped_surrogate(ratio, advantage, clip)
@@ -242,5 +297,8 @@ class PolicyGradient(Method[P]):
             "clip_fraction": (excess.abs() > (clip or torch.inf)).float(),
         }
         entries = -(gain + self.entropy_bonus * entropy)
+        if MAGNET in batch.prepared:
+            pull = self.policy.head.mismatch(output, batch.legal[:, :-1], batch.prepared[MAGNET])
+            entries = entries + self.settings.magnet * pull
         decided = batch.acting[:, :-1] & batch.prepared["counted"]
         return Loss(entries=entries, mask=decided, metrics=metrics)

@@ -7,6 +7,7 @@ it hardly learns spread.
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import torch
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 
 from marl_rllib.algorithms import defaults
 from marl_rllib.algorithms.action_critics import ActionCritics, ActionCriticSettings
+from marl_rllib.algorithms.costs import Cost
 from marl_rllib.algorithms.method import Loss, Method, Phase
 from marl_rllib.algorithms.settings import ReplaySettings
 from marl_rllib.algorithms.situation import Rule
@@ -68,7 +70,7 @@ S = TypeVar("S", bound=SACSettings)
 
 
 class SAC(Method[S]):
-    continuous = True
+    continuous = keeps_limits = True
 
     def __init__(self, settings: S, spec: EnvSpec, others: Sequence[EnvSpec] = ()) -> None:
         super().__init__(settings, spec, others)
@@ -169,17 +171,33 @@ class SAC(Method[S]):
         following = own * choosing if self.spec.continuous else self.next_actions(batch)
         batch, steps = self.q_values.prepare(batch, following), self.transitions(batch)
         joint = batch.prepared["following"]
+        for cost in self.costs:
+            (q,) = self._q([self.target[cost.target]], batch, joint, own, alive, after=True)
+            target = lambda_returns(
+                self.cost_transitions(cost, batch), self._mean(q, own, alive), 0
+            )
+            batch = batch.with_prepared(**{cost.target: target})
         q = torch.minimum(*self._q(self.target["critics"], batch, joint, own, alive, after=True))
         value = self._mean(q, own, alive) + self.temperature().exp() * entropy * alive[..., 0]
         return batch.with_prepared(target=lambda_returns(steps, value, 0), counted=steps.mask)
 
-    def critic_loss(self, batch: Batch) -> Loss:
-        fixed, own, acting = batch.prepared, self.policy.taken(batch), batch.acting[:, :-1, :, None]
+    def _of_taken(self, critics: Any, batch: Batch) -> list[Tensor]:
+        """Each critic's Q [B, T, N] of the stored actions."""
+        joint, acting = batch.prepared["taken"], batch.acting[:, :-1, :, None]
         if self._asks_each:
-            first, twin = (q[..., 0] for q in self.q_values(self.critics, batch, fixed["taken"]))
-        else:
-            tables = self._q(self.critics, batch, fixed["taken"], own, acting, after=False)
-            first, twin = (self._mean(q, own, acting) for q in tables)
+            return [q[..., 0] for q in self.q_values(critics, batch, joint)]
+        own = self.policy.taken(batch)
+        tables = self._q(critics, batch, joint, own, acting, after=False)
+        return [self._mean(q, own, acting) for q in tables]
+
+    def cost_critic(self) -> nn.Module:
+        return self.q_values.new_critic()
+
+    def cost_values(self, cost: Cost, batch: Batch) -> Tensor:
+        return self._of_taken([cost.critic], batch)[0]
+
+    def critic_loss(self, batch: Batch) -> Loss:
+        fixed, (first, twin) = batch.prepared, self._of_taken(self.critics, batch)
         loss = self.value_loss(first, fixed["target"], fixed["counted"])
         loss.entries = loss.entries + self.value_error(twin, fixed["target"])
         return loss
@@ -191,7 +209,8 @@ class SAC(Method[S]):
         if self.q_values.sees_current_teammates:
             joint = self.q_values.with_all(joint, self._drawn(own.detach(), batch) * acting)
         with torch.set_grad_enabled(self.spec.continuous and torch.is_grad_enabled()):
-            q = torch.minimum(*self._q(self.critics, batch, joint, own, acting, after=False))
+            ask = partial(self._q, batch=batch, joint=joint, own=own, present=acting, after=False)
+            q = self.less_costs(torch.minimum(*ask(self.critics)), lambda it: ask([it.critic])[0])
         log_alpha = self.temperature()
         alpha = log_alpha.detach().exp()
         entries = -(self._mean(q, own, acting) + alpha * entropy)

@@ -22,6 +22,7 @@ class Situation:
     data_steps: int = 0  # in the run's dataset
     takes_steps: bool = True  # or else it only learns from that
     has_teacher: bool = False
+    opponents_learn: bool = False  # as in self-play, and their rewards oppose this team's
     alike_units: bool = True  # one mean and deviation serve all the agents' observations
 
     @property

@@ -7,13 +7,15 @@ from torch import Tensor, nn
 from marl_rllib.errors import InputError
 from marl_rllib.policy.team import EXTRA
 
+SLOW_COPIES = ("target.", "reference.")  # which follow from the other weights
+
 
 def load_what_fits(method: nn.Module, weights: Mapping[str, Tensor]) -> list[str]:
     """Loads each part whole or not at all, and names those left. The policy has to fit."""
     own = {
         key: each
         for key, each in method.state_dict().items()
-        if _part(key) != "target" and (key in weights or _part(key) != "reward_range")
+        if not key.startswith(SLOW_COPIES) and (key in weights or _part(key) != "reward_range")
     }
     unfit = [key for key in own if key not in weights or weights[key].shape != own[key].shape]
     spare = [key for key in weights if key not in own and not key.startswith(f"policy.{EXTRA}")]

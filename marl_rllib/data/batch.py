@@ -38,6 +38,7 @@ STEP_FIELDS = ("action", "reward", "terminated", "truncated", "valid", "played",
 LOG_PROB = "log_prob"  # of each action, under weights that the learner has moved on from
 WEIGHT = "weight"  # of each step in every loss; the same for all of a step's agents
 IMITATION = "imitation"  # the weight of imitating each decision's `advice`
+INFO = "info/"  # before the name of a number in the environment's infos
 _WHOLE_TEAM = ("state", *STEP_FIELDS[2:])  # these have no N
 
 
@@ -86,6 +87,15 @@ class Batch(TeamObservation):
     def episode(self) -> Tensor:
         """[B, T+1] frames of one episode have the same number; the row's first has 0."""
         return torch.nn.functional.pad(~self.played, (1, 0)).cumsum(1)
+
+    def info(self, name: str) -> Tensor:
+        """[B, T, N] a number in the infos that followed each step, or 0 where there was none."""
+        return self.extras[INFO + name]
+
+    def paying(self, reward: Tensor, agents: int) -> Self:
+        """With `reward` [B, T, N] for its own, which may be a sample of the team's `agents`."""
+        total = None if self.team_reward is None else agents * reward.mean(-1)
+        return replace(self, reward=reward, team_reward=total)
 
     def choosing(self, jointly: bool) -> Tensor:
         """[B, T+1, N] whose actions a frame's value is made of.

@@ -46,6 +46,8 @@ class Step:
     truncated: Tensor  # [E] the episode is over because of a time limit
     survivors: Tensor | None = None  # [E, N] who lived to this step's end; by default the alive
     info: dict[str, Tensor] = field(default_factory=dict)  # [E] each; NaN where there is none
+    # [E, N] each, for the `summed_infos` in which agents have values of their own; else 0.
+    agent_info: dict[str, Tensor] = field(default_factory=dict)
     lost: Tensor | None = None  # [E] the episode had to be given up, and counts in no score
     occupants: Tensor | None = None  # [E, N] how many agents have had each seat; if `spec.pools`
 
@@ -73,6 +75,7 @@ class BatchedEnv(ABC):
     is_built_in = False  # whether its steps are pure functions of `tensors`, which can be traced
     is_pure = False  # whether it can pause, never waits for its GPU, and has its state in `tensors`
     reductions: Mapping[str, str] = {}  # an info's sum, mean or max is reported; else its last
+    summed_infos: tuple[str, ...] = ()  # those that add up like rewards, such as a cost
 
     @property
     def steps_taken(self) -> int:

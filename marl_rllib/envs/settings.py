@@ -8,10 +8,19 @@ from pydantic import Field, field_validator, model_validator
 
 from marl_rllib.envs.python.seats import ANY_NAME
 from marl_rllib.errors import unknown
-from marl_rllib.settings import Count, Fraction, Natural, OneOrMore, Positive, Settings, listed
+from marl_rllib.settings import (
+    Count,
+    Fraction,
+    Natural,
+    OneOrMore,
+    Positive,
+    Settings,
+    SignedWeight,
+    listed,
+)
 
-# id: (where the class is, what it is). An id with hyphens is one of a family, which a module has.
 NO_ENV = "none"  # the id of a run that has only a dataset
+# id: (where the class is, what it is). An id with hyphens is one of a family, which a module has.
 BUILT_IN = {
     "batched/simple_spread": ("spread:SimpleSpread", "Tensor twin of mpe2.simple_spread_v4"),
     "batched/simple_speaker_listener": (
@@ -83,6 +92,9 @@ class EnvSettings(Settings):
     metrics: Reductions = {}
     """Numbers in infos to report for each episode: a list of keys for their last values, or
     `key: sum`, `mean` or `max`."""
+    shaping: dict[str, SignedWeight] = {}
+    """Numbers in infos to add to the rewards that are learnt from, each with a weight or a
+    schedule, as in `{bonus: [[0, 1], [2M, 0]]}`. Reported returns never hold them."""
     state: Literal["auto", "env", "observations"] = "auto"
     """What central critics and mixers read: state(), or the joined observations. auto is state(),
     unless it is missing, raises, or has over 131,072 values and more than the observations."""
@@ -195,7 +207,7 @@ class EnvSettings(Settings):
             return {str(key): str(how or "last").lower() for key, how in value.items()}
         return dict.fromkeys(map(str, listed(value)), "last")
 
-    @field_validator("kwargs", mode="before")
+    @field_validator("kwargs", "shaping", mode="before")
     @classmethod
     def _may_be_left_empty(cls, value: Any) -> Any:
         return {} if value is None else value

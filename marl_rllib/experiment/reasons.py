@@ -6,6 +6,7 @@ from typing import Any
 
 from marl_rllib.experiment.catalog import flow
 from marl_rllib.experiment.schema import Experiment
+from marl_rllib.planning.evaluations import why_sampled
 from marl_rllib.planning.plan import Plan
 from marl_rllib.settings import Schedule
 
@@ -68,6 +69,6 @@ def _general(plan: Plan) -> Iterator[Reason]:
     if not plan.evaluation_steps:
         yield "evaluation.episodes", plan.evaluation_episodes, cheap
     if plan.evaluation_samples:
-        yield "evaluation.sample", True, "a greedy search for rare rewards may get stuck"
+        yield "evaluation.sample", True, why_sampled(plan.constraints, plan.teams)
     if plan.speedups.compile:
         yield "resources.compile", True, "the run is long enough to repay it"

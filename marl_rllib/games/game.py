@@ -1,7 +1,8 @@
 """Policies playing an environment, episode after episode."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -9,11 +10,11 @@ from torch import Tensor
 
 from marl_rllib.data.batch import TeamObservation
 from marl_rllib.envs.faults import warn_once
-from marl_rllib.envs.protocol import BatchedEnv, Observation
+from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
 from marl_rllib.errors import NonFiniteError
 from marl_rllib.games.stepper import Stepper
 from marl_rllib.games.tally import Tally
-from marl_rllib.policy.joint import JointPolicy
+from marl_rllib.policy.joint import JointPolicy, forget
 from marl_rllib.trees import map_tensors, tensor_tree
 
 HUGE = 2e9  # from about the largest 32-bit integer on, a value may stand for none
@@ -31,9 +32,9 @@ class Episodes:
     survivors: Tensor  # [episodes, N]
     info: dict[str, Tensor]  # [episodes] each; NaN where the environment did not say
     cut: Tensor  # [episodes] stopped at `max_steps` before the environment ended it
-    occupants: Tensor | None = (
-        None  # [episodes, N] the agents whose returns each seat's is the sum of
-    )
+    # [episodes, N] the agents whose returns each seat's is the sum of
+    occupants: Tensor | None = None
+    sums: dict[str, Tensor] = field(default_factory=dict)  # [episodes, N] of the `summed_infos`
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -65,6 +66,7 @@ class Move:
     truncated: Tensor  # [E]
     only: Tensor | None = None  # [E] the copies that took it, if not all did
     lost: Tensor | None = None  # [E] those in which it failed, if any did
+    info: dict[str, Tensor] = field(default_factory=dict)  # [E, N] each of the `summed_infos`
 
 
 class Game:
@@ -85,10 +87,11 @@ class Game:
         self._on_cpu = env.device.type == "cpu"
         self._copies = torch.arange(env.copies, device=env.device)
         self._returns = torch.zeros(env.copies, env.spec.size, device=env.device)
+        self._sums = dict.fromkeys(env.summed_infos, self._returns)
         self._lengths = torch.zeros_like(self._copies)
         self._ended: list[tuple[Episodes, Tensor]] = []
         self._peaks: dict[str, Tensor] = {}
-        self._limits = dict.fromkeys(("observation", "state", "reward"), HUGE)
+        self._limits = defaultdict[str, float](lambda: HUGE)
         self._survivors = torch.ones_like(self._returns, dtype=torch.bool)
         self.in_last_episode: Tensor | None = None  # [E] the copies that need no reset after it
         self.info = Tally(env.reductions)
@@ -112,6 +115,8 @@ class Game:
         self._watch("reward", step.reward.unsqueeze(-1))
         self._take_in(step.observation, after)
         self._returns = self._returns + step.reward
+        paid = {name: self._paid(step, name) for name in self._sums}
+        self._sums = {name: total + paid[name] for name, total in self._sums.items()}
         self._survivors = step.observation.alive if step.survivors is None else step.survivors
         self._occupants = step.occupants
         self.info.add(step.info)
@@ -122,7 +127,7 @@ class Game:
         if not self._on_cpu or over.any():
             counted = over if step.lost is None else over & ~step.lost
             self._ended.append((self._so_far(cut=~(step.terminated | step.truncated)), counted))
-            self._returns = self._returns.masked_fill(over.unsqueeze(1), 0)
+            self._returns, self._sums = forget((self._returns, self._sums), over)
             self._lengths = self._lengths.masked_fill(over, 0)
             self.info.reset(over)
             done = None if self.in_last_episode is None else counted & self.in_last_episode
@@ -136,7 +141,20 @@ class Game:
             truncated=truncated,
             only=only,
             lost=step.lost,
+            info=paid,
         )
+
+    def _paid(self, step: Step, name: str) -> Tensor:
+        """[E, N] an info that adds up like a reward."""
+        if name in step.agent_info:
+            paid = step.agent_info[name]
+        elif name in step.info:
+            paid = step.info[name].where(~step.info[name].isnan(), 0).unsqueeze(1)
+        else:
+            paid = self._returns.new_zeros(())
+        paid = paid.expand_as(self._returns)
+        self._watch(f"info {name!r}", paid.unsqueeze(-1))
+        return paid
 
     def finished(self) -> Episodes:
         """The episodes that ended since the last call, on the CPU."""
@@ -156,11 +174,11 @@ class Game:
     def take_out(self) -> tuple[Any, ...]:
         """Every tensor that a step replaces, bar the environment's."""
         ended = [self._joined()] if self._ended else []
-        held = self.observations, self._returns, self._lengths, self._survivors
+        held = self.observations, self._returns, self._sums, self._lengths, self._survivors
         return *held, self.policy.memories, dict(self.info.held), dict(self._peaks), ended
 
     def put_back(self, taken: tuple[Any, ...]) -> None:
-        self.observations, self._returns, self._lengths, self._survivors, *rest = taken
+        self.observations, self._returns, self._sums, self._lengths, self._survivors, *rest = taken
         self.policy.memories, info, peaks, ended = rest
         self.info.held, self._peaks, self._ended = dict(info), dict(peaks), list(ended)
 
@@ -170,6 +188,7 @@ class Game:
             "env": self.env.get_state(),
             "percepts": self.observations,
             "returns": self._returns,
+            "sums": self._sums,
             "lengths": self._lengths,
             "info": self.info.held,
         }
@@ -178,6 +197,7 @@ class Game:
         self.env.set_state(state["env"])
         self.observations, self.info.held = state["percepts"], state["info"]
         self._returns, self._lengths = state["returns"], state["lengths"]
+        self._sums = {name: state["sums"][name] for name in self._sums}
 
     def _so_far(self, cut: Tensor) -> Episodes:
         return Episodes(
@@ -188,6 +208,7 @@ class Game:
             info=self.info.read(),
             cut=cut,
             occupants=self._occupants,
+            sums=self._sums,
         )
 
     def _take_in(self, observation: Observation, observations: dict[str, TeamObservation]) -> None:

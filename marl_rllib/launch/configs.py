@@ -38,6 +38,7 @@ def build_config(experiment: Experiment) -> MARLConfig:
             overlap=resources.overlap,
         )
         .teams({name: team.model_dump() for name, team in experiment.teams.items()})
+        .constraints(experiment.constraints)
         .evaluation(**experiment.evaluation.model_dump())
     )
     config.learners(num_learners=resources.learners, num_gpus_per_learner=gpus)

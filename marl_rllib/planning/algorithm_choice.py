@@ -32,9 +32,11 @@ def choose_algorithm(trial: TrialSettings, found: Findings) -> Choice:
             return Choice("ippo", "steps are plentiful, and a team is too large for one critic")
         return Choice("mappo", "steps are plentiful, and it is the steadiest")
     dear = "steps are few, so each must be replayed"
-    if any(team.spec.has_box for team in teams):
+    has_box = any(team.spec.has_box for team in teams)
+    if has_box or trial.constraints:
+        why = "actions are continuous" if has_box else "a limit needs an actor-critic"
         central = largest <= SMALL_TEAM
-        return Choice("masac" if central else "isac", f"{dear}, and actions are continuous")
+        return Choice("masac" if central else "isac", f"{dear}, and {why}")
     if 1 < largest <= LARGEST_FOR_A_STATE and all(team.shared_rewards for team in teams):
         return Choice("qmix", f"{dear}, and the agents share their reward")
     return Choice("iql", f"{dear}, and each agent can learn from its own reward")

@@ -65,10 +65,21 @@ def choose_evaluations(
 
 
 def evaluates_by_sampling(trial: TrialSettings, teams: Mapping[str, Team]) -> bool:
-    """Greedy agents that search for rare rewards may block each other until the episode ends."""
     if trial.evaluation.sample is not None or trial.defaults_of:
         return bool(trial.evaluation.sample)
-    return all(_searches_by_chance(team) for team in teams.values() if team.learns)
+    return bool(why_sampled(trial.constraints, teams))
+
+
+def why_sampled(constraints: Mapping[str, float], teams: Mapping[str, Team]) -> str:
+    """Empty if the policies should play greedily."""
+    learning = [team for team in teams.values() if team.learns]
+    if constraints:
+        return "it is the policy which draws its actions that learns to keep to the limit"
+    if all(getattr(team.settings, "magnet", None) for team in learning):
+        return "an opponent can exploit a policy that always does the same"
+    if all(map(_searches_by_chance, learning)):
+        return "a greedy search for rare rewards may get stuck"
+    return ""
 
 
 def _searches_by_chance(team: Team) -> bool:

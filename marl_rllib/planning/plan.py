@@ -30,6 +30,7 @@ class Plan:
 
     data: DataPlan | None
     teacher: Mapping[str, Team]  # in the seats of each team that it teaches
+    constraints: Mapping[str, float]  # the limit on each info, for each team that learns
 
     processes: int  # that hold the training copies
     overlap: bool
@@ -61,6 +62,12 @@ class Plan:
         """Those that run beside training: the teams', and the teacher."""
         seats = (*self.teams.values(), *self.teacher.values())
         return controllers_of(team.build_policy() for team in seats if team.controller)
+
+    @property
+    def summed_infos(self) -> tuple[str, ...]:
+        """Those that training's rows hold."""
+        own = (name for team in self.learning for name in self.teams[team].method_class.infos)
+        return tuple(dict.fromkeys([*self.constraints, *self.env.shaping, *own]))
 
     @property
     def batched(self) -> bool:
@@ -122,7 +129,7 @@ class Plan:
 
     def build_method(self, name: str) -> Method[Any]:
         others = [self.teams[other].spec for other in self.watched_by(name)]
-        return self.teams[name].build_method(self.seed, others)
+        return self.teams[name].build_method(self.seed, others, self.constraints)
 
     def describe_teams(self) -> dict[str, dict[str, Any]]:
         """The teams as policy.json holds them."""

@@ -15,6 +15,7 @@ from marl_rllib.planning.evaluations import choose_evaluations, evaluates_by_sam
 from marl_rllib.planning.findings import Findings, Needs, find
 from marl_rllib.planning.footprint import require_memory
 from marl_rllib.planning.guidance import data_warnings, plan_data, plan_teacher, require_guidance
+from marl_rllib.planning.infos import require_infos
 from marl_rllib.planning.limits import require_feasible
 from marl_rllib.planning.plan import Plan
 from marl_rllib.planning.rollout import choose_rollout
@@ -55,6 +56,7 @@ def make_plan(
         gathered |= dict.fromkeys(findings.warnings)
         teams = _teams(trial, algorithm, findings)
     plan = _plan(trial, findings, teams, seed, cores or usable_cores(), own_code)
+    require_infos(plan)
     require_feasible(plan, trial.resources)
     require_memory(plan, trial.resources.memory_gib)
     if findings.first_frames:  # acting on them shows a lack of positions or neighbours
@@ -139,6 +141,7 @@ def _plan(
         own_code=own_code,
         data=data,
         teacher=teacher,
+        constraints=trial.constraints,
         processes=min(workers.processes, rollout.copies),
         overlap=workers.overlap,
         copies=rollout.copies,

@@ -102,7 +102,7 @@ def probe(
     episodes = game.finished()
     lengths = episodes.lengths.tolist()
     longest = max(*lengths, len(rewards) - sum(lengths)) if lengths else None
-    numbers = env.inspect().numbers if env.in_python else tuple(game.info.read())
+    numbers = tuple(dict.fromkeys([*env.inspect().numbers, *game.info.read()]))
     limit = longest if truncated else None
     return Probe(
         longest,

@@ -99,8 +99,8 @@ class EvaluationSettings(Settings):
     episodes that seem endless, after 1,000 steps, and `marl evaluate` cuts them after 10,000."""
     sample: bool | None = None
     """The policy draws its actions as in training, instead of taking the best, whenever it is
-    scored, filmed, frozen or deployed. By default, a policy gradient does if each agent has to
-    search for rare rewards of its own, since a greedy one may repeat a blocked move for ever."""
+    scored, filmed, frozen or deployed. By default, it does under `constraints`, and a policy
+    gradient does if it has a `magnet`, or if each agent searches for rare rewards of its own."""
     steps: Annotated[Count, Field(le=10**9)] | None = None
     """Environment steps per evaluation, in place of `episodes`."""
     env: dict[str, Any] = {}
@@ -129,6 +129,9 @@ class TrialSettings(Settings):
     data: DataSettings | None = None
     teacher: PlayerSource | None = None
     """A player to imitate at first, in the states that the learner gets into."""
+    constraints: dict[str, NonNegative] = {}
+    """Limits on numbers in infos, as in `{cost: 25}`. Each is on an episode's sum, as a mean over a
+    team's agents and over episodes."""
     teams: dict[str, TeamSettings] = {}
     """Teams by name. Agents that it leaves out are grouped by their names and rewards."""
     resources: Resources = Resources()
@@ -159,6 +162,11 @@ class TrialSettings(Settings):
         if isinstance(given["kwargs"], dict):
             given["kwargs"] = {**self.env.kwargs, **given["kwargs"]}
         return EnvSettings.parse(given, "evaluation.env")
+
+    @field_validator("constraints", mode="before")
+    @classmethod
+    def _may_be_left_empty(cls, value: Any) -> Any:
+        return {} if value is None else value
 
     @field_validator("teams", mode="before")
     @classmethod

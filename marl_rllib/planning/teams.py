@@ -87,10 +87,15 @@ class Team:
             return f"frozen from {self.given.frozen.run}"
         return short_name(self.algorithm or "random")
 
-    def build_method(self, seed: int, others: Sequence[EnvSpec]) -> Method[Any]:
+    def build_method(
+        self, seed: int, others: Sequence[EnvSpec], limits: Mapping[str, float] = {}
+    ) -> Method[Any]:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(derive(seed, "weights", self.name))
-            return self.method_class(self.settings, self.spec, others)
+            method = self.method_class(self.settings, self.spec, others)
+            for name, limit in limits.items():
+                method.add_cost(name, limit)
+        return method
 
     def sketch_method(self, others: Sequence[EnvSpec]) -> Method[Any]:
         """One with shapes and no storage, unless a user's module needs real tensors."""
@@ -124,10 +129,13 @@ def make_teams(
     """Teams that learn come first. `default` is the experiment's `algorithm` section."""
     given = trial.teams
     teams = {}
-    for name, agents in members_of(spec, given, pay).items():
+    members = members_of(spec, given, pay)
+    contest = _is_a_contest(spec, given, members, pay)
+    for name, agents in members.items():
         team = Team(name, spec.subset(agents), given.get(name, TeamSettings()))
         if team.learns:
             situation = situation_of(team.spec, spec, played, trial, data_steps)
+            situation = replace(situation, opponents_learn=contest)
             team = _learning(replace(team, situation=situation), default, trial.defaults_of, played)
         elif team.given.frozen:
             team = played_by(team, team.given.frozen, f"teams.{name}.frozen", side=name)
@@ -141,6 +149,15 @@ def make_teams(
         name: _with_blueprint(team, [teams[other].spec for other in watched_by(teams, name)])
         for name, team in teams.items()
     }
+
+
+def _is_a_contest(
+    spec: EnvSpec, given: Mapping[str, TeamSettings], members: Mapping[str, list[str]], pay: Pay
+) -> bool:
+    """Whether several teams change as they train, and one's gain is another's loss."""
+    fixed = [name for name, team in given.items() if team.random or team.frozen]
+    sides = [[spec.index[it] for it in agents] for n, agents in members.items() if n not in fixed]
+    return len(sides) > 1 and teams_oppose(sides, pay, spec.turn_based)
 
 
 def require_possible(

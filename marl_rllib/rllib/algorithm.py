@@ -173,6 +173,8 @@ class MARLAlgorithm(Trainer):
         told: dict[str, Any] = {"timesteps": steps, "return_state": True}
         if self.plan.prioritises_snapshots:
             told["results"] = mirrors_results(collected.episodes, self.plan)
+        if self.plan.constraints:
+            told["lengths"] = collected.episodes.lengths.tolist()
         if group.is_local:
             results = group.update(batch=shares[0].rows, **told)
         else:

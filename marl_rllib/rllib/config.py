@@ -48,7 +48,7 @@ class MARLConfig(AlgorithmConfig):
 
     algorithm: ClassVar[str]
     default_algo_class: ClassVar[type]
-    guidance: Mapping[str, Any] = {}  # the sections `data` and `teacher`
+    guidance: Mapping[str, Any] = {}  # the sections `data`, `teacher` and `constraints`
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class or self.default_algo_class)
@@ -163,6 +163,11 @@ class MARLConfig(AlgorithmConfig):
         """Takes an experiment file's `teacher`."""
         section = PlayerSource.parse(player, "teacher").model_dump()
         self.guidance = {**self.guidance, "teacher": section}
+        return self
+
+    def constraints(self, limits: Mapping[str, float]) -> Self:
+        """Takes an experiment file's `constraints`."""
+        self.guidance = {**self.guidance, "constraints": dict(limits)}
         return self
 
     def evaluation(self, **kwargs: Any) -> Self:

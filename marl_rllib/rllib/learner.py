@@ -87,6 +87,7 @@ class JointLearner(LearnerBase):
         stop = timesteps[NUM_ENV_STEPS_SAMPLED_LIFETIME]
         span = range(stop - timesteps[NUM_ENV_STEPS_SAMPLED], stop)
         self.before_gradient_based_update(timesteps=timesteps)
+        self.league.episode_length.add(kwargs.get("lengths", ()))
         self.league.learn(batch or training_data.batch, span)
         self.league.move_on(span, kwargs.get("results"))
         self.after_gradient_based_update(timesteps=timesteps)

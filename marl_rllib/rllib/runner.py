@@ -185,6 +185,7 @@ class JointEnvRunner(EnvRunner, Checkpointable):
                 0 if self.config.num_env_runners else 1,  # the index that no sampler has
                 processes,
             )
+            self._evaluation_env.summed_infos = tuple(plan.constraints)
         return self._evaluation_env
 
     def ready_to_evaluate(self, weights: Weights, final: bool) -> tuple[list[BatchedEnv], Players]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from marl_rllib.data.batch import Batch, TeamObservation
+from marl_rllib.data.batch import INFO, Batch, TeamObservation
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.errors import InputError
 from marl_rllib.games.game import Game, Move
@@ -34,6 +34,7 @@ def prepare_for_training(env: BatchedEnv, plan: Plan) -> None:
             f"{env.spec.listed_agents()}. List them in a fixed order, and not from a set."
         )
     env.with_state, found = plan.reads_state, plan.findings
+    env.summed_infos = plan.summed_infos
     env.adjust(
         strict_state=True, state_repeats=found.inspection.state_repeats, by_turns=found.by_turns
     )
@@ -152,7 +153,9 @@ class Collector(RowSource):
             self._prefix, self._memories = (old + moves)[-kept:], (old_memories + memories)[-kept:]
 
         batches = {}
+        infos = {INFO + n: rows.steps([it.info[n] for it in rows.moves]) for n in plan.summed_infos}
         for team, about in plan.teams.items():
+            columns = self.policy.columns[team]
             memory = rows.at_start([each[team] for each in (*old_memories, first_memories)])
             observations = rows.observations(team, about.uses_state and not about.self_play)
             if about.uses_state and about.self_play:
@@ -162,13 +165,14 @@ class Collector(RowSource):
             batches[team] = Batch(
                 **vars(observations),
                 action=rows.steps([move.actions[team] for move in rows.moves]),
-                reward=rows.reward[:, :, self.policy.columns[team]],
+                reward=rows.reward[:, :, columns],
                 terminated=rows.terminated,
                 truncated=rows.truncated,
                 valid=rows.valid,
                 played=rows.played,
                 history=memory.history,
                 memory=memory.memory,
+                extras={key: it[:, :, columns] for key, it in infos.items() if about.algorithm},
             )
         return self._open.extend(batches, moves, memories) if self._open else batches
 

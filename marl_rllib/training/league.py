@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from marl_rllib.algorithms.method import Method, WatchedTeam
+from marl_rllib.algorithms.warm_start import SLOW_COPIES
 from marl_rllib.data.batch import Batch, join
 from marl_rllib.planning.plan import Plan
 from marl_rllib.policy.team import TeamPolicy
@@ -15,6 +16,7 @@ from marl_rllib.runs.packing import pack, unpack
 from marl_rllib.training.allocator import keep_freed_memory
 from marl_rllib.training.buffers import ReplayBuffer
 from marl_rllib.training.data_feed import DataFeed, Stream, read_here
+from marl_rllib.training.episode_length import EpisodeLength
 from marl_rllib.training.held_out import held_out_losses
 from marl_rllib.training.snapshots import Pool, State, copied
 from marl_rllib.training.updater import Updater
@@ -31,7 +33,7 @@ class League:
     ) -> None:
         """`updaters` are the learning teams', and `fixed` the frozen and random teams' policies."""
         keep_freed_memory()
-        self._stream = stream
+        self._stream, self.episode_length = stream, EpisodeLength(plan)
         self._feed: DataFeed | None = None
         self._plan, self.updaters, self._fixed, self._device = plan, updaters, fixed, device
         self._methods = methods = {name: each.method for name, each in updaters.items()}
@@ -87,7 +89,7 @@ class League:
         else:
             self.close_data()
         for team, rows in self.rows_to_learn(batches).items():
-            self.updaters[team].learn(rows, span)
+            self.updaters[team].learn(rows, span, self.episode_length.at(span.stop))
 
     def learn_from_data(self, span: range) -> dict[str, float]:
         """Takes the updates in `span`, and gives any held-out losses."""
@@ -139,7 +141,7 @@ class League:
         }
         for name, method in self._methods.items():
             state = method.state_dict()
-            weights[name] = {key: state[key] for key in state if not key.startswith("target.")}
+            weights[name] = {key: state[key] for key in state if not key.startswith(SLOW_COPIES)}
         return weights
 
     def start_from(self, weights: Mapping[str, Mapping[str, Tensor]]) -> list[str]:
@@ -160,7 +162,9 @@ class League:
 
     def save(self) -> bytes:
         teams = {name: updater.get_state() for name, updater in self.updaters.items()}
-        return pack({"teams": teams, "pools": {n: p.get_state() for n, p in self._pools.items()}})
+        pools = {name: pool.get_state() for name, pool in self._pools.items()}
+        length = self.episode_length.mean, self.episode_length.count
+        return pack({"teams": teams, "pools": pools, "episode_length": length})
 
     def load(self, saved: bytes, env_steps: int, own: bool) -> None:
         """`own` says whether this learner saved it. Replay is left empty."""
@@ -170,3 +174,5 @@ class League:
             updater.set_state(state["teams"][name], env_steps, own)
         for name, pool in self._pools.items():
             pool.set_state(state["pools"][name])
+        if self._plan.constraints:
+            self.episode_length.mean, self.episode_length.count = state["episode_length"]

@@ -1,6 +1,7 @@
 """Returns, summarised under the names that the metrics file uses."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -34,6 +35,16 @@ def team_returns(episodes: Episodes, spec: EnvSpec, team: EnvSpec) -> Tensor:
     if episodes.occupants is None:
         return episodes.returns[:, agents].mean(1)
     return episodes.returns[:, agents].sum(1) / episodes.occupants[:, agents].sum(1).clamp(min=1)
+
+
+def team_costs(episodes: Episodes, name: str, spec: EnvSpec, team: EnvSpec) -> Tensor:
+    """[episodes] the sum of an info, per agent."""
+    return team_returns(replace(episodes, returns=episodes.sums[name]), spec, team)
+
+
+def excess(costs: Mapping[str, float], limits: Mapping[str, float]) -> float:
+    """How far the worst of the mean `costs` is over its limit, as a share of that, or else 0."""
+    return max([0.0, *((costs[name] - it) / (it or 1) for name, it in limits.items())])
 
 
 def standings(
@@ -116,4 +127,18 @@ def return_metrics(episodes: Episodes, plan: Plan, evaluating: bool = False) -> 
         metrics |= {f"{name}/{team}": value for team, value in by_team.items()}
     for name, values in reported_info(episodes).items():
         metrics[f"info/{name}"] = float(values.double().mean())
-    return metrics
+    return metrics | _cost_metrics(episodes, plan, spec, [teams[name] for name in plan.learning])
+
+
+def _cost_metrics(
+    episodes: Episodes, plan: Plan, spec: EnvSpec, teams: list[EnvSpec]
+) -> dict[str, float]:
+    """Each is that of the learning team which has the most."""
+    costs = {
+        name: max(float(team_costs(episodes, name, spec, team).double().mean()) for team in teams)
+        for name in plan.constraints
+    }
+    over = excess(costs, plan.constraints)
+    return {f"cost/{name}": it for name, it in costs.items()} | (
+        {"over_limit": over} if over else {}
+    )

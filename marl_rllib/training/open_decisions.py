@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 from marl_rllib.data.batch import FRAME_FIELDS, STEP_FIELDS, Batch
 from marl_rllib.games.game import Move
 from marl_rllib.policy.team import Memory
+from marl_rllib.trees import map_tensors
 
 Batches = dict[str, Batch]  # by team; row i is the same stretch of play in each
 
@@ -122,9 +123,13 @@ def _only(batch: Batch, keep: Tensor, slots: int, cut: Tensor, before_turn: Memo
     only.played, only.valid = kept, torch.zeros_like(kept)
     only.terminated = only.truncated = only.valid
 
-    paid_before = pad(batch.reward.double().cumsum(1), (0, 0, 1, 0))
     ends = torch.where(pad(kept[:, 1:], (0, 1)), times.roll(-1, 1), cut.clamp(min=0).unsqueeze(1))
-    only.reward = (_picked(paid_before, ends) - _picked(paid_before, times)).float()
+
+    def added_up(paid: Tensor) -> Tensor:
+        before = pad(paid.double().cumsum(1), (0, 0, 1, 0))
+        return (_picked(before, ends) - _picked(before, times)).float()
+
+    only.reward, only.extras = map_tensors(added_up, (batch.reward, batch.extras))
     only.memory, only.history = before_turn.memory, before_turn.history
 
     only.acting = only.acting & kept.unsqueeze(-1)
@@ -139,10 +144,13 @@ def _only(batch: Batch, keep: Tensor, slots: int, cut: Tensor, before_turn: Memo
 def _joined(carried: Batch, batch: Batch) -> Batch:
     """Each row of `batch` straight after its carried steps, with the padding at the end."""
     slots, count = carried.steps, carried.played.sum(1, keepdim=True)
-    fields: dict[str, Any] = {}
-    for name, own in _timed_fields(batch).items():
-        both = torch.cat([getattr(carried, name), own, torch.zeros_like(own[:, :1])], 1)
+
+    def joined(first: Tensor, own: Tensor) -> Tensor:
+        both = torch.cat([first, own, torch.zeros_like(own[:, :1])], 1)
         time = torch.arange(slots + own.shape[1], device=count.device)
         source = torch.where(time < count, time, time - count + slots)
-        fields[name] = _picked(both, source.clamp(max=both.shape[1] - 1))
+        return _picked(both, source.clamp(max=both.shape[1] - 1))
+
+    timed = [_timed_fields(each) | {"extras": each.extras} for each in (carried, batch)]
+    fields: dict[str, Any] = map_tensors(joined, *timed)
     return replace(batch, **fields, **_of_agents(carried.acting.any(1), carried, batch))

@@ -66,5 +66,5 @@ def with_log_probs(
         if plan.overlap and team.algorithm and team.method_class.weighs_old_rows:
             with along_rows(batches[name].played):
                 log_prob = policies[name].log_prob(batches[name])
-            found[name] = replace(batches[name], extras={LOG_PROB: log_prob})
+            found[name] = replace(batches[name], extras=batches[name].extras | {LOG_PROB: log_prob})
     return found

@@ -22,6 +22,7 @@ from marl_rllib.settings import at
 from marl_rllib.training.buffers import make_buffer
 from marl_rllib.training.data_rows import DataRows, imitating
 from marl_rllib.training.optimizers import descend, load_moments, make_optimizer, set_rate
+from marl_rllib.training.shaping import shaped
 from marl_rllib.training.update_log import UpdateLog, summary
 
 
@@ -95,6 +96,10 @@ class Updater:
         run_steps = max(self._plan.steps, 1)
         self._set_rates(env_steps, run_steps, done=env_steps / run_steps)
         self.method.follow_schedules(env_steps, run_steps)
+        weights = {
+            name: at(it, env_steps, run_steps) for name, it in self._plan.env.shaping.items()
+        }
+        self._shaped = partial(shaped, weights=weights, agents=self.method.spec.size)
 
     def _set_rates(self, now: int, end: int, done: float) -> None:
         """Schedules stand at `now` of `end`, and a plain rate falls with the share `done`."""
@@ -104,14 +109,18 @@ class Updater:
             plain = isinstance(phase.lr, int | float)
             set_rate(self.optimizers[phase.name], at(phase.lr, now, end) * (decay if plain else 1))
 
-    def learn(self, fresh: Batch, span: range) -> None:
+    def learn(self, fresh: Batch, span: range, episode_steps: float = 1.0) -> None:
         """Takes the rows of the environment steps in `span`, and runs the updates that fall due."""
-        self.method.observe(fresh)
+        self.method.observe(self._shaped(fresh))
+        share = len(span) / self._plan.steps
+        for cost in self.method.costs:
+            cost.observe(fresh, episode_steps, share)
         for batch in self.buffer.batches(fresh, span):
-            batch = imitating(batch, self._imitation)
+            batch = imitating(self._shaped(batch), self._imitation)
             if self.data and not self.buffer.needs.on_policy:
                 batch = self.data.beside(batch, self._imitation)
             self._update(batch)
+        self.method.after_steps(share)
         self.follow_schedules(span.stop)
         self._log.read_pending(span.stop)
 
@@ -133,6 +142,7 @@ class Updater:
                 done += 1
         self._log.read_pending(0)
         if done == total and self._plan.steps:
+            self.method.reference.follow(1.0)
             self.follow_schedules(0)
 
     def _update(self, batch: Batch) -> None:
@@ -146,7 +156,7 @@ class Updater:
 
     def _priorities(self, batch: Batch) -> Tensor:
         with torch.no_grad(), only_agents(self.method, batch.agents), along_rows(batch.played):
-            return self.method.priorities(self.method.prepare(batch))
+            return self.method.priorities(self.method.prepare(self._shaped(batch)))
 
     def minibatches(self, batch: Batch) -> Iterator[Batch]:
         for minibatch in self.buffer.minibatches(batch):
@@ -243,6 +253,7 @@ class Updater:
     def metrics(self) -> dict[str, float]:
         """Means over the updates since the last call, and where the schedules stand."""
         rates = {f"{k}/lr": float(it.param_groups[0]["lr"]) for k, it in self.optimizers.items()}
+        rates |= {f"multiplier/{it.name}": float(it.multiplier.weight) for it in self.method.costs}
         exploration = float(self.method.policy.head.exploration)
         return {**self._log.means(), **rates, "exploration": exploration, "updates": self.updates}
 

@@ -45,7 +45,7 @@ class Advised(BatchedEnv):
         self._advice: Tensor | None = None
         self.spec, self.copies, self.device = env.spec, env.copies, env.device
         self.with_state, self.reductions = env.with_state, env.reductions
-        self.can_pause = env.can_pause
+        self.can_pause, self.summed_infos = env.can_pause, env.summed_infos
         self._everywhere = torch.ones(env.copies, dtype=torch.bool, device=env.device)
         own = torch.tensor([agent in adviser.agents for agent in env.spec.agents])
         self._own = own.view(-1, *[1] * env.spec.continuous).to(env.device)

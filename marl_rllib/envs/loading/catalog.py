@@ -41,6 +41,7 @@ SUITES = {
         r"ManySegment(Ant|Swimmer)-[1-9]\d?x[1-9]\d?",
     ),
     "sumo": Suite("sumo_rl", "sumo", "cologne3", "The traffic lights of a road network in SUMO"),
+    "openspiel": Suite("pyspiel", "openspiel", "kuhn_poker", "A game in OpenSpiel"),
 }
 
 

@@ -63,6 +63,10 @@ def build_simulator(settings: EnvSettings, seat: Seat | None = None) -> Simulato
 
 
 def _wrapped(env: Any, settings: EnvSettings, interpreter: Interpreter | None = None) -> Simulator:
+    if isinstance(env, Simulator):
+        if settings.wrappers:
+            raise InputError(f"env.wrappers: {settings.name} takes none")
+        return env
     try:
         for wrapper in settings.wrappers:
             env = with_wrapper(env, wrapper, settings.name, interpreter)

@@ -14,7 +14,7 @@ from marl_rllib.envs.inspection import Inspection
 from marl_rllib.envs.python.controlled import Controlled
 from marl_rllib.envs.python.dicts import DenseObservations
 from marl_rllib.envs.python.frames import Frames, Options, Records, record_type
-from marl_rllib.envs.python.infos import keys_in, numbers_in
+from marl_rllib.envs.python.infos import keys_in, numbers_in, paid_in
 from marl_rllib.envs.python.pettingzoo import Parallel
 from marl_rllib.envs.python.seated import Seated
 from marl_rllib.envs.python.seats import NoSeat
@@ -158,6 +158,8 @@ class Copies:
         if options.metrics:
             numbers = numbers_in(outcome, self.spec.index)
             fields["info"][copy] = [numbers.get(name, np.nan) for name in options.metrics]
+        if options.summed_infos:
+            fields["agent_info"][copy] = paid_in(outcome, self.spec, options.summed_infos)
         if outcome.if_respawning and self._respawns is None:  # finding out spoils this episode
             fields["lost"][copy] = self._respawns = simulator.plays_on(chosen, self._steps[copy])
 

@@ -74,6 +74,7 @@ class PythonEnv(BatchedEnv):
             state=self.with_state,
             places=self.with_places,
             metrics=tuple(self.reductions),
+            summed_infos=self.summed_infos,
         )
         if self.options != self._configured:
             self._configured = self.options
@@ -173,6 +174,9 @@ def as_step(frames: Frames, env: BatchedEnv) -> Step:
         truncated=_tensor(table["truncated"]),
         survivors=_tensor(table["survivors"]),
         info={name: _tensor(table["info"][:, at]) for at, name in enumerate(env.reductions)},
+        agent_info={
+            name: _tensor(table["agent_info"][:, at]) for at, name in enumerate(env.summed_infos)
+        },
         lost=_tensor(table["lost"]) if table["lost"].any() else None,
         occupants=_tensor(table["occupants"]).long() if env.spec.pools else None,
     )

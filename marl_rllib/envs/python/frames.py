@@ -11,7 +11,9 @@ from marl_rllib.envs.controllers.names import Controllers
 from marl_rllib.envs.spaces.spec import EnvSpec
 
 _BLANK_PLACES = {"position": np.nan, "neighbors": -1}
-_NO_OUTCOME = {"reward": 0, "info": np.nan, "terminated": False, "truncated": False, "lost": False}
+_NO_OUTCOME = {"info": np.nan} | dict.fromkeys(
+    ("reward", "agent_info", "terminated", "truncated", "lost"), 0
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Options:
     places: bool = False
     precise: bool = False  # observations and states in 64 bits
     metrics: tuple[str, ...] = ()  # numbers in the infos
+    summed_infos: tuple[str, ...] = ()  # and those that are wanted for each agent
     strict_state: bool = False  # a state() that raises is an error, and not a finding
     state_repeats: bool = False  # state() gives the joined observations, so it need not be called
     by_turns: bool = False  # take the turns of an environment that PettingZoo made parallel
@@ -40,6 +43,7 @@ def record_type(spec: EnvSpec, state_size: int, options: Options) -> np.dtype[An
         ("reward", np.float32, (agents,)),
         ("advice", np.float32, (agents if options.controllers else 0, action)),
         ("info", np.float32, (len(options.metrics),)),
+        ("agent_info", np.float32, (len(options.summed_infos), agents)),
         ("occupants", np.int32, (agents if spec.pools else 0,)),
         ("legal", bool, (agents, spec.action_size)),
         *((name, bool, (agents,)) for name in ("alive", "acting", "waiting", "survivors")),

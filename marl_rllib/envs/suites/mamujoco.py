@@ -1,6 +1,7 @@
 """mamujoco/ROBOT-PARTS: a MuJoCo robot whose joints are split among agents."""
 
 import json
+import math
 from typing import Any
 
 import mujoco
@@ -34,14 +35,27 @@ _PLACES = ("xpos", "xipos")  # derived a substep ago, and read by the next step'
 class Robot(MultiAgentMujocoEnv):
     """The package's PettingZoo environment, which can also be saved, and drawn with no display."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, speed_limit: float | None = None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self._speed_limit = speed_limit
         # Pusher's joints share one label, so the package orders them differently in each instance.
         if self.agent_obsk is not None:
             for by_distance in self.k_dicts:
                 for joints in by_distance.values():
                     joints.sort(key=lambda joint: (joint.label, joint.act_ids or 0))
         self.observation_factorization = self.create_observation_mapping()
+
+    def step(self, actions: Any) -> Any:
+        """Under a speed limit, each step above it costs every agent 1."""
+        *outcome, infos = super().step(actions)
+        if self._speed_limit is None:
+            return *outcome, infos
+        for info in infos.values():
+            if "x_velocity" not in info:
+                raise InputError("env.kwargs.speed_limit: this robot does not travel")
+            speed = math.hypot(info["x_velocity"], info.get("y_velocity", 0))
+            info["cost"] = float(speed > self._speed_limit)
+        return *outcome, infos
 
     def render(self) -> NDArray[Any]:
         robot = self.single_agent_env.unwrapped
@@ -71,7 +85,9 @@ def names() -> list[str]:
     return [f"{robot}-{parts}" for robot, splits in _PARTS.items() for parts in splits]
 
 
-def make(name: str, /, agent_obsk: int | None = 1, **kwargs: Any) -> Robot:
+def make(
+    name: str, /, agent_obsk: int | None = 1, speed_limit: float | None = None, **kwargs: Any
+) -> Robot:
     robot, parts = name.split("-")
     if robot == "CoupledHalfCheetah":
         raise InputError(
@@ -82,7 +98,7 @@ def make(name: str, /, agent_obsk: int | None = 1, **kwargs: Any) -> Robot:
     # Else each cheetah prints that its model is dated, and leaves a MUJOCO_LOG.TXT behind.
     mujoco.set_mju_user_warning(lambda _: None)
     try:
-        env = Robot(robot, parts, agent_obsk, **kwargs)
+        env = Robot(robot, parts, agent_obsk, speed_limit=speed_limit, **kwargs)
     finally:
         mujoco.set_mju_user_warning(before)
     env.metadata = env.metadata | {"render_fps": round(1 / env.single_agent_env.unwrapped.dt)}

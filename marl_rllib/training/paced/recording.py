@@ -65,6 +65,7 @@ class Playback(BatchedEnv):
     def __init__(self, like: BatchedEnv, teams: list[str]) -> None:
         self.spec, self.copies, self.device = like.spec, like.copies, like.device
         self.reductions, self.won_by_survival = like.reductions, like.won_by_survival
+        self.summed_infos = like.summed_infos
         self.acts: dict[str, Act] = {team: partial(self._recorded_act, team) for team in teams}
         self._everyone = np.arange(self.copies)
         self._latest: Frames | None = None

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from marl_rllib.envs.protocol import Observation, Step
 from marl_rllib.envs.suites.base import SuiteEnv
-from marl_rllib.envs.suites.jax.simulation import Frame, Simulation
+from marl_rllib.envs.suites.jax.simulation import Frame, Simulation, Wanted
 from marl_rllib.trees import where
 
 STARTS_AT_ONCE = 64  # whatever the number of copies, so that it compiles once
@@ -54,7 +54,7 @@ class JaxEnv(SuiteEnv):
         pairs = zip(self._frame, self._starts(len(index)), strict=True)
         return Frame(*(old.index_copy(0, index, new) for old, new in pairs))
 
-    def _stepped(self, action: Tensor, metrics: tuple[str, ...]) -> Iterable[Tensor]:
+    def _stepped(self, action: Tensor, metrics: Wanted) -> Iterable[Tensor]:
         """What Simulation.step() gives. A compiled call takes NumPy's view sooner than DLPack's."""
         step, with_state = self.simulation.compiled(self.copies)[1], self.with_state
         given = self._frame.rows.numpy(), action.numpy(), with_state and not self.no_state
@@ -63,7 +63,7 @@ class JaxEnv(SuiteEnv):
 
     def step(self, action: Tensor) -> Step:
         shape = self.copies, self.spec.size
-        metrics = (*self.simulation.reported, *self.asked())
+        metrics = Wanted(self.summed_infos, (*self.simulation.reported, *self.asked()))
         action = action.to(torch.float32 if self.spec.continuous else torch.int32)
         rows, obs, state, numbers, flags = self._stepped(action, metrics)
         legal, alive, acting, *ends = flags.split_with_sizes(self._flag_sizes)
@@ -71,7 +71,7 @@ class JaxEnv(SuiteEnv):
         self._frame = Frame(
             rows, obs, state, legal.view(*shape, -1), alive.view(shape), acting.view(shape)
         )
-        sizes = [alive.numel(), *[self.copies] * len(metrics)]
+        sizes = [alive.numel()] * (1 + len(metrics.by_agent)) + [self.copies] * len(metrics.means)
         reward, *info = numbers.split_with_sizes(sizes)
         return Step(
             observation=self._observe(),
@@ -79,7 +79,8 @@ class JaxEnv(SuiteEnv):
             terminated=terminated,
             truncated=truncated,
             survivors=survivors.view(shape),
-            info=dict(zip(metrics, info, strict=True)),
+            agent_info={name: info.pop(0).view(shape) for name in metrics.by_agent},
+            info=dict(zip(metrics.means, info, strict=True)),
         )
 
     def step_only(self, action: Tensor, mask: Tensor) -> Step:
@@ -93,6 +94,7 @@ class JaxEnv(SuiteEnv):
             truncated=step.truncated & mask,
             survivors=step.survivors,
             info={name: each.where(mask, torch.nan) for name, each in step.info.items()},
+            agent_info={n: it.where(mask.unsqueeze(1), 0) for n, it in step.agent_info.items()},
         )
 
     def get_state(self) -> Any:

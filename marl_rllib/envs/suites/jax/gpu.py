@@ -12,7 +12,7 @@ from torch import Tensor
 
 from marl_rllib.compiling.captured import outside
 from marl_rllib.envs.suites.jax.env import JaxEnv, from_jax
-from marl_rllib.envs.suites.jax.simulation import FAST, Frame, RowCodec, Simulation
+from marl_rllib.envs.suites.jax.simulation import FAST, Frame, RowCodec, Simulation, Wanted
 from marl_rllib.trees import where
 
 
@@ -33,7 +33,7 @@ class JaxEnvOnGpu(JaxEnv):
         following, self._following = self._following or self._starts(self.copies), None
         return where(mask, following, self._frame)
 
-    def _stepped(self, action: Tensor, metrics: tuple[str, ...]) -> Iterable[Tensor]:
+    def _stepped(self, action: Tensor, metrics: Wanted) -> Iterable[Tensor]:
         given = torch.cat([self._frame.rows, action.flatten(1).view(torch.int32)], 1)
         step, codec = _packed_step(self.simulation, given.shape, action.shape, metrics)
         results, self._following = codec.tensors(outside(step, given, sum(codec.sizes)))
@@ -42,7 +42,7 @@ class JaxEnvOnGpu(JaxEnv):
 
 @cache
 def _packed_step(
-    simulation: Simulation, shape: torch.Size, actions: torch.Size, metrics: tuple[str, ...]
+    simulation: Simulation, shape: torch.Size, actions: torch.Size, metrics: Wanted
 ) -> tuple[Callable[[Tensor], Tensor], RowCodec]:
     """It runs on the GPU if the installed JAX can use one, and else on the CPU."""
 

@@ -58,11 +58,12 @@ class Rules(ABC):
         return {}
 
     def infos(self, infos: Any, prefix: str = "") -> Iterator[tuple[str, Array]]:
-        """The numbers that env.metrics may name. Those of several agents are averaged."""
+        """The numbers that env.metrics may name: [N] each, or [1] for all agents."""
         for key, value in infos.items():
             if isinstance(value, Mapping) and set(value) != set(self.agents):
                 yield from self.infos(value, f"{prefix}{key}.")
-            elif (parts := jax.tree.leaves(value)) and all(
-                np.size(part) in (1, len(self.agents)) for part in parts
-            ):
-                yield f"{prefix}{key}", jnp.stack([jnp.mean(part) for part in parts]).mean()
+                continue
+            parts = jax.tree.leaves(self.by_agent(value) if isinstance(value, Mapping) else value)
+            if parts and all(np.size(part) in (1, len(self.agents)) for part in parts):
+                each = jnp.concatenate([jnp.ravel(it).astype(jnp.float32) for it in parts])
+                yield f"{prefix}{key}", each if len(each) == len(self.agents) else each.mean()[None]

@@ -31,6 +31,13 @@ if jax.__version_info__ < (0, 11):  # later versions refuse this option
 _SOONEST = {**_SOON, "xla_backend_optimization_level": 0}
 
 
+class Wanted(NamedTuple):
+    """The numbers in the infos that a step should give."""
+
+    by_agent: tuple[str, ...]
+    means: tuple[str, ...]
+
+
 class Frame(NamedTuple):
     """Copies between two steps, as JAX's arrays or as torch's."""
 
@@ -106,7 +113,7 @@ class Simulation:
         return self._shown(frame._replace(state=self._world_state(frame.rows, frame.obs)))
 
     def step(
-        self, rows: Array, action: Array, with_state: Array | bool, metrics: tuple[str, ...]
+        self, rows: Array, action: Array, with_state: Array | bool, metrics: Wanted
     ) -> tuple[Array, ...]:
         """Small results are laid end to end, as each array costs time to hand over."""
         frame, reward, flags, reported, offered = jax.vmap(self._advance)(rows, action)
@@ -118,7 +125,10 @@ class Simulation:
             frame.rows,
             frame.obs,
         )
-        numbers = [reward, *((offered | reported)[name] for name in metrics)]
+        by_agent = offered | {name: each.reshape(-1, 1) for name, each in reported.items()}
+        means = (by_agent[name].mean(1) for name in metrics.means)
+        own = (jnp.broadcast_to(by_agent[name], reward.shape) for name in metrics.by_agent)
+        numbers = [reward, *own, *means]
         return (
             frame.rows,
             self._shown(frame).obs,

@@ -86,6 +86,7 @@ class Vmas(SuiteEnv):
             truncated=late & ~terminated,
             survivors=self._everyone,
             info={name: _mean(infos, name) for name in self.asked()},
+            agent_info={name: self._by_agent(infos, name) for name in self.summed_infos},
         )
 
     def get_state(self) -> Any:
@@ -110,6 +111,10 @@ class Vmas(SuiteEnv):
 
     def render(self) -> Image.Image:
         return draw_world(self.simulator.env)
+
+    def _by_agent(self, infos: list[dict[str, Tensor]], name: str) -> Tensor:
+        none = torch.zeros(self.copies, device=self.device)
+        return torch.stack([it.get(name, none).detach().flatten().float() for it in infos], 1)
 
     def _is_number(self, value: Any) -> bool:
         return isinstance(value, Tensor) and value.numel() == self.copies
