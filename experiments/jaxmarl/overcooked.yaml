@@ -1,8 +1,8 @@
-# Two cooks, paid only for each soup that they serve. Needs the jaxmarl extra.
+# Two cooks, paid for each soup that they serve. At first they also learn from a bonus for each step
+# towards one. Needs the jaxmarl extra.
 name: overcooked
 env:
   id: jaxmarl/overcooked
   kwargs: {layout: cramped_room}
-  metrics: {shaped_reward: sum}
-algorithm: {name: ippo, gamma: 0.99, td_lambda: 0.95}
+  shaping: {shaped_reward: [[0, 1], [2500k, 0]]}
 steps: 5M

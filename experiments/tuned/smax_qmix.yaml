@@ -9,6 +9,7 @@ algorithm:
   steps_per_update: 256
   epsilon: {end: 0.02, anneal_fraction: 0.06}
   mixer: paper
+  time_limit: bootstrap
   layer_norm: false
   agent_id: true
   lr_final_fraction: 0.1

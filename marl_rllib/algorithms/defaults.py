@@ -3,10 +3,11 @@
 from typing import Any
 
 from marl_rllib.algorithms.situation import Choice, Rule, Situation
-from marl_rllib.settings import Probability
+from marl_rllib.settings import Probability, Schedule
 
 FEW_STEPS = 500_000  # in a shorter run, steps are taken to be dear
 SMALL_TEAM = 8
+SHORT_GAME_STEPS = 20
 
 
 def encoder(at: Situation, settings: Any) -> Choice | None:
@@ -139,6 +140,8 @@ def epochs(at: Situation, settings: Any) -> Choice | None:
 
 def trace(at: Situation, settings: Any) -> Choice:
     """λ of a policy gradient."""
+    if _is_a_short_game(at):
+        return Choice(0.3, "in a short game, a critic's guess is surer than the luck of one play")
     if _needs_many_passes(at) and settings.gamma > 0.95:
         return Choice(0.9, "a body's movement pays off over many steps")
     value = round(min(max(1 - 10 * (1 - settings.gamma), 0.5), 0.9), 2)
@@ -157,6 +160,14 @@ def mixer(at: Situation, settings: Any) -> Choice | None:
     length = at.episode_steps or at.longest_episode
     if gamma(at, settings).value > 0.95 and (length is None or length > 10):
         return Choice("damped", "over so long a horizon, the paper's mixer lets values run away")
+    return None
+
+
+def time_limit(at: Situation, settings: Any) -> Choice | None:
+    """A mixer's value of a cut episode's last state is a guess that no loss ever corrects."""
+    ends_by_itself = at.longest_episode and not at.time_limit
+    if ends_by_itself and at.takes_steps and mixer(at, settings):
+        return Choice("end", "episodes end by themselves, and values run away in one that stalls")
     return None
 
 
@@ -179,15 +190,24 @@ def q_lr(at: Situation, settings: Any) -> Choice | None:
 
 
 def entropy_bonus(at: Situation, settings: Any) -> Choice:
+    if _is_a_short_game(at):
+        falling = Schedule(start=0.2, end=0.1, shape="multiplicative", anneal_fraction=1)
+        return Choice(falling, "an opponent would steer into the lines that a policy never tries")
     if at.spec.continuous:
         return Choice(0.003, "the entropy of a vector grows with its length")
     value = round(min(max(0.6 * (1 - settings.gamma), 0.01), 0.03), 3)
     return Choice(value, "one action counts for less, the further gamma looks")
 
 
+def _is_a_short_game(at: Situation) -> bool:
+    """In a long one, each action counts for so little that a pull would outweigh it."""
+    is_short = at.longest_episode is not None and at.longest_episode <= SHORT_GAME_STEPS
+    return at.opponents_learn and is_short and not at.spec.continuous
+
+
 def magnet(at: Situation, settings: Any) -> Choice | None:
-    if at.opponents_learn:
-        return Choice(0.2, "opponents that both learn would chase each other in circles")
+    if _is_a_short_game(at):
+        return Choice(0.5, "opponents that both learn would chase each other in circles")
     return None
 
 

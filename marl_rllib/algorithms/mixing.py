@@ -16,7 +16,10 @@ from marl_rllib.settings import Width, choice_or_reference
 
 
 class MixerSettings(MethodSettings):
-    rules: ClassVar[Mapping[str, Rule]] = {"mixer": defaults.mixer}
+    rules: ClassVar[Mapping[str, Rule]] = {
+        "mixer": defaults.mixer,
+        "time_limit": defaults.time_limit,
+    }
 
     reward: TeamReward = "team_mean"
     """What the team maximises: the mean or the sum of its agents' rewards."""

@@ -15,7 +15,7 @@ from marl_rllib.algorithms.settings import OwnRewardShare
 
 
 class QMIXSettings(OwnRewardShare, Preset, MixerSettings, QSettings):
-    paper: ClassVar[dict[str, Any]] = PYMARL | {"mixer": "paper"}
+    paper: ClassVar[dict[str, Any]] = PYMARL | {"mixer": "paper", "time_limit": "bootstrap"}
 
     bound_targets: bool = True
 

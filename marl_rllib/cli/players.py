@@ -1,5 +1,6 @@
 """What the commands that play share: the options that say who plays, and where."""
 
+import re
 import sys
 import warnings
 from collections.abc import Mapping
@@ -59,9 +60,13 @@ def _changes(env: str | None, changes: list[str] | None) -> list[tuple[str, Any]
 
     given = [*([("env", env)] if env else []), *map(parse_change, changes or [])]
     for key, _ in given:
-        if key.split(".")[0] != "env" and key != "evaluation.max_episode_steps":
+        if (
+            key.split(".")[0] not in ("env", "constraints")
+            and key != "evaluation.max_episode_steps"
+        ):
             raise InputError(
-                f"--set {key}: only env keys and evaluation.max_episode_steps apply here."
+                f"--set {key}: only env keys, constraints and evaluation.max_episode_steps "
+                "apply here."
             )
     return given
 
@@ -77,6 +82,19 @@ def open_trial(
     opened = Run(run)
     name, given = opened.trial(trial).name, _changes(env, changes)
     return opened, name, as_scored(read_trial(opened, opened.trial(name)), given)
+
+
+def named(players: list[str]) -> dict[str, str]:
+    """Each player once, with the name that `NAME=PLAYER` gives it, or else an empty one."""
+    from marl_rllib.storage import locate
+
+    names: dict[str, str] = {}
+    for given in players:
+        match = re.fullmatch(r"([^=/:]+)=(.+)", given)
+        name, player = match.groups() if match and not locate(given).exists() else ("", given)
+        if names.setdefault(player, name := " ".join(name.split())) != name:
+            raise InputError(f"{player} is given twice, under different names.")
+    return names
 
 
 def is_run(player: str) -> bool:
@@ -148,7 +166,9 @@ def heading(match: "Match") -> str:
 
 def modes_in_words(modes: Mapping[str, str]) -> str:
     """How some teams or players chose their actions, given each one's mode."""
-    chosen = {name: mode for name, mode in modes.items() if mode not in ("random", "controller")}
+    chosen = {
+        name: mode for name, mode in modes.items() if mode not in ("random", "controller", "pool")
+    }
     if len(kinds := set(chosen.values())) < 2:
         untrained = "the controller's" if "controller" in modes.values() else "random"
         return f"Actions are {next(iter(kinds), untrained)}."

@@ -1,11 +1,19 @@
 """`marl report`"""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 from rich.text import Text
 
-from marl_rllib.cli.players import EpisodesOption, OtherEnvOption, SampleOption, is_run, playing
+from marl_rllib.cli.players import (
+    EpisodesOption,
+    OtherEnvOption,
+    SampleOption,
+    is_run,
+    named,
+    playing,
+)
 from marl_rllib.cli.terminal import console, print_table
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.messages import plain
@@ -19,7 +27,9 @@ def report(
     runs: Annotated[
         list[str],
         typer.Argument(
-            metavar="RUN...", help="Runs, sweeps and result files. Any other player is a baseline."
+            metavar="RUN...",
+            help="Runs, sweeps and result files. Any other player is a baseline. "
+            "NAME=RUN gives a method its name.",
         ),
     ],
     out: Annotated[str, typer.Option(metavar="DIR", help="The folder to write the report in.")],
@@ -62,18 +72,20 @@ def report(
         raise unknown("mode", mode, _SIGNS, "--mode")
     folder = Folder(out)
     # With `runs/* --out runs/report`, the shell names the report itself the second time.
-    given = [run for run in runs if not folder.is_report_at(locate(run))]
-    opened, files, skipped = [], dict[str, Place](), []
-    baselines = [each for each in dict.fromkeys(given) if not is_run(each)]
+    names = named(runs)
+    given = [run for run in names if not folder.is_report_at(locate(run))]
+    opened, files, skipped, labels = [], dict[str, tuple[Place, str]](), [], {}
+    baselines = {each: names[each] for each in given if not is_run(each)}
     if baselines and set(baselines) == set(given):
         raise InputError("A report needs a run. Score a player alone with `marl evaluate`.")
-    for run in (each for each in given or runs if each not in baselines):
+    for run in (each for each in given or names if each not in baselines):
         place = locate(run)
         if found := [] if (place / MANIFEST).exists() else find_results(place):
-            files |= {str(file.resolve()): file for file in found}
+            files |= {str(file.resolve()): (file, names[run]) for file in found}
             continue
         try:
             opened.append(Run(run))
+            labels[opened[-1].id] = names[run]
         except (NeverBegan, DamagedFile) as error:
             skipped.append(str(error))
     if not opened and not files:
@@ -84,15 +96,17 @@ def report(
     from marl_rllib.report.records import Terms
 
     stored = []
-    for file in files.values():
+    for file, label in files.values():
         try:
-            stored.append(result_files.read(file))
+            stored.append(replace(result_files.read(file), label=label))
         except DamagedFile as error:
             skipped.append(str(error))
     if not opened and not stored:
         raise InputError("\n".join(skipped))
     if baselines and not opened:
-        raise InputError(f"{baselines[0]} can be scored beside a run, and not beside result files.")
+        raise InputError(
+            f"{next(iter(baselines))} can be scored beside a run, and not beside result files."
+        )
     rules = Terms(episodes, checkpoint, sample, env, against)
     given_terms = vars(rules).items() - vars(Terms(100, "best", None, None, None)).items()
     if not opened and any(given_terms - vars(each.stored).items() for each in stored):
@@ -108,6 +122,7 @@ def report(
             None if metric is None else metrics.canonical(metric),
             _SIGNS[mode],
             baselines,
+            labels,
         )
     for section in sections:
         table = section.table.filled() if section.table and section.table.rows else None

@@ -124,7 +124,7 @@ def _rank_if_lost(run: "Run", experiment: "Experiment") -> None:
     with suppress(InputError):
         if run.best_setting() and read_stored(run.path / sweeps.BEST):
             return
-    if sweeps.conclude(experiment, run):
+    if sweeps.conclude(experiment, run) and (run.path / sweeps.BEST).exists():
         console().print(f"The ranking and {sweeps.BEST} are written again.")
 
 

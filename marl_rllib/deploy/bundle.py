@@ -36,6 +36,8 @@ from marl_rllib.policy.team import TeamPolicy
 from marl_rllib.policy.weightless import (
     CONTROLLER,
     MODES,
+    POOL,
+    RandomPolicy,
     Weightless,
 )
 from marl_rllib.storage import Place
@@ -60,10 +62,14 @@ def is_bundle(folder: Place) -> bool:
 
 
 def pack(saved: SavedPolicy) -> tuple[dict[str, Any], dict[str, bytes]]:
-    """The manifest's part that acting needs, and the files beside it."""
+    """The manifest's part that acting needs, and the files beside it. A pool is left out."""
+    policies = {
+        team: RandomPolicy(it.spec) if it.mode == POOL else it
+        for team, it in saved.policies.items()
+    }
     tensors = {
         f"{team}/{name}": tensor.contiguous().clone()
-        for team, policy in saved.policies.items()
+        for team, policy in policies.items()
         for name, tensor in policy.state_dict().items()
     }
     try:
@@ -71,7 +77,7 @@ def pack(saved: SavedPolicy) -> tuple[dict[str, Any], dict[str, bytes]]:
     except ValueError as error:
         raise InputError(f"This policy cannot act: {error}. Try another --checkpoint.") from None
     spec = _stateless(saved.spec)
-    teams = {team: _described(policy) for team, policy in saved.policies.items()}
+    teams = {team: _described(policy) for team, policy in policies.items()}
     content = {"spec": spec, "teams": teams, "wrappers": wrappers.for_sharing(saved.wrappers)}
     return content, {WEIGHTS: safetensors.torch.save(tensors)}
 

@@ -43,6 +43,7 @@ BUILT_IN = {
     ),
 }
 Reductions = dict[str, Literal["last", "sum", "mean", "max"]]
+Scenarios = Annotated[tuple[dict[str, Any], ...], Field(max_length=1_000), OneOrMore]
 MaskReading = Literal["parts", "combinations", "declared", "sorted", "positive", "zero"]
 
 
@@ -81,6 +82,9 @@ class EnvSettings(Settings):
     an id in PettingZoo's or Ray Tune's registry, a built-in id, or a suite's, such as smax/2s3z."""
     kwargs: dict[str, Any] = {}
     """Keyword arguments for the environment."""
+    scenarios: Scenarios = ()
+    """Sets of further arguments to train across, such as `[{demand: 1}, {demand: 2}]`. They must
+    give the same agents and spaces. `evaluate` and `report` score them one by one."""
     wrappers: Annotated[tuple[Any, ...], OneOrMore] = ()
     """Applied in order: SuperSuit's by name, or your own as `path/to/file.py:name`. For arguments,
     write `name: {its arguments}`."""
@@ -180,6 +184,18 @@ class EnvSettings(Settings):
             )
         vars(self)["processes"] = True  # the model is frozen
         return self
+
+    @model_validator(mode="after")
+    def _has_no_idle_argument(self) -> Self:
+        for key in self.kwargs if self.scenarios else ():
+            if all(key in each for each in self.scenarios):
+                raise ValueError(f"kwargs.{key} would have no effect, since every scenario sets it")
+        return self
+
+    def each_scenario(self) -> list[Self]:
+        """Plain environments. Without scenarios, there is just one."""
+        changes = ({"kwargs": self.kwargs | it, "scenarios": ()} for it in self.scenarios or [{}])
+        return [self.model_copy(update=each) for each in changes]
 
     @field_validator("masks")
     @classmethod

@@ -35,8 +35,8 @@ def anchored(data: dict[str, Any], folder: Path) -> dict[str, Any]:
         keys = ("name", "encoder", "mixer", "communication")
         _anchor(_section(owner, "algorithm"), folder, *keys, only_references=True)
         for key in ("frozen", "init_from", "teacher"):
-            if isinstance(run := _section(owner, key).get("run"), str):
-                owner[key]["run"] = _player(run, folder)
+            if "run" in _section(owner, key):
+                owner[key]["run"] = _player(owner[key]["run"], folder)
     if paths := _section(data, "data").get("path"):
         are_many = isinstance(paths, list | tuple)
         data["data"]["path"] = (
@@ -50,7 +50,14 @@ def _place(path: Any, folder: Path) -> Any:
     return str(found_from(folder, path).resolve()) if is_local else path
 
 
-def _player(name: str, folder: Path) -> Any:
+def _player(name: Any, folder: Path) -> Any:
+    """Or those of a pool."""
+    if isinstance(name, list | tuple):
+        return [_player(each, folder) for each in name]
+    if isinstance(name, dict) and "run" in name:
+        return name | {"run": _player(name["run"], folder)}
+    if not isinstance(name, str):
+        return name
     if is_controller(name) and not found_from(folder, name).is_dir():
         return imports.anchored(name.strip(), folder)
     return name if is_random(name) else _place(name, folder)

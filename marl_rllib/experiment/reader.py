@@ -238,6 +238,8 @@ def _spelt_out(data: dict[str, Any]) -> dict[str, Any]:
     data = {**data, **{name: {_BARE[name]: data[name]} for name in bare}}
     if isinstance(data.get("data"), list):
         data["data"] = {"path": data["data"]}
+    if isinstance(data.get("frozen"), list):
+        data["frozen"] = {"run": data["frozen"]}
     if "tune" in data:
         data["tune"] = TuneSettings.from_shorthand(data["tune"])
     if isinstance(data.get("teams"), dict):
@@ -291,7 +293,7 @@ def with_changes(experiment: Experiment, changes: Mapping[str, Any]) -> Experime
 
 def as_scored(experiment: Experiment, changes: Iterable[tuple[str, Any]] = ()) -> Experiment:
     """With the environment that its policies are scored in as its `env`, and then `changes`."""
-    scored = experiment.model_copy(update={"env": experiment.evaluation_env})
+    scored = experiment.model_copy(update={"env": experiment.scored_env})
     return Experiment.parse(changed(scored.model_dump(exclude_defaults=True), changes))
 
 

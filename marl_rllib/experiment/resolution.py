@@ -122,8 +122,8 @@ def _spelt_out(team: Team, plan: Plan, default: dict[str, Any]) -> dict[str, Any
     pattern = f"{prefix(agents[0])}*"
     short = len(agents) > 8 and fnmatch.filter(plan.spec.agents, pattern) == agents
     entry = {**team.given.model_dump(), "agents": [pattern] if short else agents}
-    if team.given.frozen and team.blueprint:
-        entry["frozen"]["sample"] = team.sampled
+    if team.given.frozen:
+        entry["frozen"] = team.frozen_section()
     if team.learns and team.settings:
         section = {"name": team.algorithm, **team.settings.model_dump(mode="json")}
         entry["algorithm"] = None if section == default else section

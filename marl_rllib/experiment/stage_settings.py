@@ -5,9 +5,9 @@ from typing import Any, Self
 from pydantic import field_validator, model_validator
 
 from marl_rllib.envs.settings import EnvSettings
+from marl_rllib.runs.cut_scores import SCORE
 from marl_rllib.settings import Count, Settings
 
-SCORE = "evaluation/return/mean"
 SCORED_AT = "evaluation/env_steps"  # of the weights, if training went on while they were scored
 MOST_STAGES = 100
 

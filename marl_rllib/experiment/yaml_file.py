@@ -20,7 +20,7 @@ _MOST_OPEN_BRACKETS = 1_000  # the parser's own limit, which it meets while it l
 Keys = tuple[str, ...]
 _TAG = "tag:yaml.org,2002:"
 # Below these, keys are the user's own words, as teams' names are.
-_VERBATIM = re.compile(r"(.*_)?kwargs|wrappers|metrics|space")
+_VERBATIM = re.compile(r"(.*_)?kwargs|wrappers|metrics|space|scenarios|shaping|constraints")
 _Base: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -77,6 +77,7 @@ def folded(keys: Keys, key: str) -> str:
     """Our own keys may come in any letter case. `keys` lead to `key`."""
     ours = keys[2:] if keys[:1] == ("teams",) else keys
     names = keys == ("teams",) or keys[-2:] == ("env", "entities")
+    names |= keys[:2] == ("evaluation", "env") and "".join(keys[2:3]).isdigit()  # a scenario's
     return key if names or any(map(_VERBATIM.fullmatch, ours)) else key.lower()
 
 

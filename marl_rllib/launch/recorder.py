@@ -9,13 +9,13 @@ from typing import Any
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, LEARNER_RESULTS
 from ray.tune.utils import flatten_dict
 
-from marl_rllib.experiment.stage_settings import SCORE, SCORED_AT
+from marl_rllib.experiment.stage_settings import SCORED_AT
 from marl_rllib.policy import store
 from marl_rllib.policy.weight_files import header_of, saved_steps, weights_file
 from marl_rllib.rllib.algorithm import MARLAlgorithm
 from marl_rllib.rllib.learner import JointLearner
 from marl_rllib.runs import repair
-from marl_rllib.runs.cut_scores import Score, is_cut
+from marl_rllib.runs.cut_scores import SCORE, Score
 from marl_rllib.runs.trial import DATA_UPDATES, Trial, progress
 from marl_rllib.storage import Place, RemotePath
 from marl_rllib.tracking.events import EventFile
@@ -61,7 +61,7 @@ class Recorder:
         self._written, self._flushed = 0, -math.inf
         self._events = EventFile(trial.path, algorithm.progress)
         self.notices += repair.repair_best(trial, plan.has_fixed_opponents)
-        self._best = self._score_of(weights_file(folder, "best"), since)
+        self.best = self._score_of(weights_file(folder, "best"), since)
         for step in saved_steps(folder):
             if step > algorithm.position:
                 weights_file(folder, f"step-{step}").unlink()
@@ -79,7 +79,8 @@ class Recorder:
         rows = (
             row for row in self._trial.metrics() if row.get(SCORED_AT, row["env_steps"]) == step
         )
-        return Score(score, any(is_cut(row, SCORE) for row in rows))
+        scores = [Score.of(row, SCORE) for row in rows if SCORE in row]
+        return scores[-1]._replace(value=score) if scores else Score(score, cut=False)
 
     def add(self, result: dict[str, Any]) -> None:
         self.rows.append(metrics_row(result))
@@ -87,11 +88,11 @@ class Recorder:
         names, score = ["last"], result.get(SCORE)
         if score is not None:
             names.append(f"step-{self._algorithm.position}")
-            new = Score(score, is_cut(self.rows[-1], SCORE))
-            is_best = self._best is None or new.beats(self._best)
+            new = Score.of(self.rows[-1] | {SCORE: score}, SCORE)
+            is_best = self.best is None or new.beats(self.best)
             # Against an opponent that learns, the highest return may only mark its weakest moment.
-            if is_best or not self._algorithm.plan.has_fixed_opponents:
-                self._best = new
+            if is_best or not (self._algorithm.plan.has_fixed_opponents or new.over):
+                self.best = new
                 names.append("best")
         wait = SECONDS_BETWEEN_UPLOADS if isinstance(self._trial.path, RemotePath) else 0
         if score is not None or time.monotonic() - self._flushed >= wait:

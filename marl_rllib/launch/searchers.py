@@ -12,11 +12,16 @@ from marl_rllib.experiment.schema import Experiment
 from marl_rllib.experiment.tune_settings import Distribution, TuneSettings
 from marl_rllib.launch import sweeps
 from marl_rllib.launch.job import OBJECTIVE
-from marl_rllib.runs.cut_scores import Score, is_cut, standing
+from marl_rllib.runs.cut_scores import Score, standing
 from marl_rllib.runs.folder import Run
 from marl_rllib.runs.trial import DATA_UPDATES, Trial
 
 CUT = "objective_is_cut"  # in a trial's result, whether its episodes were cut short
+OVER = "objective_is_over"  # and how far their costs were over a limit
+
+
+def in_result(score: Score) -> dict[str, Any]:
+    return {OBJECTIVE: score.value, CUT: score.cut, OVER: score.over}
 
 
 class Proposals:
@@ -59,7 +64,7 @@ class Proposals:
         for trials in begun.values():
             over = all(trial.state in ("done", "stopped") for trial in trials)
             if over and (scored := sweeps.scored(trials, self._tune.metric)):
-                mean = Score(scored["mean"], "cut" in scored)
+                mean = sweeps.as_score(scored)
                 score = self._tune.better(standing(mean, self._tune.metric, self._tune.mode))
                 params = {
                     key: each.values.index(value)
@@ -114,8 +119,11 @@ class _WholeScoresFirst(TrialScheduler):
         self._settings = settings
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: Any) -> Any:
-        if result.get(CUT):
-            score, settings = Score(result[OBJECTIVE], cut=True), self._settings
+        if result.get(CUT) or result.get(OVER):
+            score, settings = (
+                Score(result[OBJECTIVE], result[CUT], result.get(OVER, 0.0)),
+                self._settings,
+            )
             result = {**result, OBJECTIVE: standing(score, settings.metric, settings.mode)}
         return super().on_trial_result(tune_controller, trial, result)
 
@@ -172,8 +180,7 @@ def scheduler(experiment: Experiment, run: Run, last_step: int) -> Any:
         asha.on_trial_add(None, trial.name)
         for row in trial.metrics():
             if settings.metric in row:
-                cut = is_cut(row, settings.metric)
-                result = {**row, OBJECTIVE: row[settings.metric], CUT: cut}
+                result = {**row, **in_result(Score.of(row, settings.metric))}
                 asha.on_trial_result(None, trial.name, result)
     return asha
 

@@ -14,7 +14,7 @@ from marl_rllib.experiment.reader import read_stored, with_changes
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.files import write_atomically, write_json
 from marl_rllib.redaction import without_secrets
-from marl_rllib.runs.cut_scores import Score, is_cut, standing
+from marl_rllib.runs.cut_scores import Score, standing
 from marl_rllib.runs.folder import Run
 from marl_rllib.runs.layout import CONFIG, FORMAT, RANKING
 from marl_rllib.runs.trial import Trial, trial_name
@@ -137,13 +137,21 @@ def _holds(stored: Experiment, key: str, value: Any) -> bool:
 
 
 def scored(trials: list[Trial], metric: str) -> dict[str, Any] | None:
-    """Each trial's last score, the mean of those that there are, and whether any is `cut`."""
+    """Each trial's last score, their mean, and whether any is `cut` or `over_limit`."""
     last = [next((it for it in reversed([*each.metrics()]) if metric in it), {}) for each in trials]
-    scores = [row.get(metric) for row in last]
-    if not (known := [score for score in scores if score is not None]):
+    if not (known := [Score.of(row, metric) for row in last if row]):
         return None
-    cut = {"cut": True} if any(is_cut(row, metric) for row in last) else {}
-    return {"mean": statistics.mean(known), "scores": scores, **cut}
+    marks = {"cut": any(it.cut for it in known), "over_limit": max(it.over for it in known)}
+    return {
+        "mean": statistics.mean(it.value for it in known),
+        "scores": [row.get(metric) for row in last],
+        **{name: mark for name, mark in marks.items() if mark},
+    }
+
+
+def as_score(row: Mapping[str, Any]) -> Score:
+    """Of what scored() gave."""
+    return Score(row["mean"], "cut" in row, row.get("over_limit", 0.0))
 
 
 def ranking(experiment: Experiment, run: Run) -> list[dict[str, Any]]:
@@ -163,9 +171,9 @@ def ranking(experiment: Experiment, run: Run) -> list[dict[str, Any]]:
     def rank(row: dict[str, Any]) -> tuple[Any, ...]:
         level = row["finished"], row.get("stage")
         peers = (it for it in rows if (it["finished"], it.get("stage")) == level)
-        best_whole = max((it["mean"] for it in peers if "cut" not in it), default=None)
-        score = standing(Score(row["mean"], "cut" in row), tune.metric, tune.mode, best_whole)
-        return *level, tune.better(score), tune.better(row["mean"])
+        whole = (it["mean"] for it in peers if not it.keys() & {"cut", "over_limit"})
+        score = standing(as_score(row), tune.metric, tune.mode, max(whole, default=None))
+        return "over_limit" not in row, *level, tune.better(score), tune.better(row["mean"])
 
     return sorted(rows, key=rank, reverse=True)
 
@@ -177,6 +185,9 @@ def conclude(experiment: Experiment, run: Run) -> list[dict[str, Any]]:
     shown = [row | {"params": without_secrets(row["params"])} for row in rows]
     content = {"format": FORMAT, "metric": experiment.tune.metric, "settings": shown}
     write_json(run.path / RANKING, content)
-    best = of_setting(experiment, rows[0]["params"])
-    write_atomically(run.path / BEST, best.to_yaml(in_full=False))
+    if "over_limit" in rows[0]:
+        (run.path / BEST).unlink(missing_ok=True)
+    else:
+        best = of_setting(experiment, rows[0]["params"])
+        write_atomically(run.path / BEST, best.to_yaml(in_full=False))
     return rows

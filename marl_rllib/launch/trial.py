@@ -17,7 +17,7 @@ from marl_rllib.devices import device_name
 from marl_rllib.errors import InputError, nearest
 from marl_rllib.experiment.resolution import resolve
 from marl_rllib.experiment.schema import Experiment
-from marl_rllib.experiment.stage_settings import SCORE, Stage
+from marl_rllib.experiment.stage_settings import Stage
 from marl_rllib.experiment.stages import at_stage
 from marl_rllib.experiment.starting import initial_weights
 from marl_rllib.files import full_disk, write_atomically
@@ -25,7 +25,7 @@ from marl_rllib.launch import sweeps
 from marl_rllib.launch.configs import build_config
 from marl_rllib.launch.job import OBJECTIVE, Job
 from marl_rllib.launch.recorder import Recorder
-from marl_rllib.launch.searchers import CUT
+from marl_rllib.launch.searchers import CUT, OVER, in_result
 from marl_rllib.planning.common_reward import RivalsError, with_own_rewards
 from marl_rllib.planning.evaluations import FEWEST_EPISODES
 from marl_rllib.planning.plan import Plan
@@ -34,7 +34,7 @@ from marl_rllib.rllib.algorithm import MARLAlgorithm
 from marl_rllib.rllib.checkpoint import Carried, capture, restore, start_from
 from marl_rllib.runs.checkpoints import Checkpoint, Checkpoints
 from marl_rllib.runs.collapse import fall_from_best
-from marl_rllib.runs.cut_scores import is_cut
+from marl_rllib.runs.cut_scores import SCORE, Score
 from marl_rllib.runs.layout import CONFIG, MANIFEST
 from marl_rllib.runs.trial import DATA_UPDATES, Trial
 from marl_rllib.tracking.progress import describe
@@ -70,8 +70,7 @@ class Training:
         self.algorithm = self._build(self._experiment, plan)
         self._trial.set_device(self.algorithm.on_learner(lambda it: device_name(it.device)))
         self._recorder: Recorder | None = None
-        self._objective: float | None = None
-        self._is_cut = False  # the objective's episodes
+        self._objective: Score | None = None
         self._has_fallen = False
         self._notices: list[str] = []
 
@@ -169,8 +168,9 @@ class Training:
             restore(self.algorithm, checkpoint)
         elif weights := initial_weights(self._experiment, self.algorithm.plan):
             self._notices += start_from(self.algorithm, weights)
-        self._seconds, self._objective = facts.get("seconds", 0.0), facts.get(OBJECTIVE)
-        self._is_cut = facts.get(CUT, False)
+        self._seconds, self._objective = facts.get("seconds", 0.0), None
+        if facts.get(OBJECTIVE) is not None:
+            self._objective = Score(facts[OBJECTIVE], facts.get(CUT, False), facts.get(OVER, 0.0))
         if (
             facts.get("amid_iteration") and facts["env_steps"]
         ):  # if that was the last, its evaluation is still to come
@@ -196,8 +196,7 @@ class Training:
                 "id": secrets.token_hex(8),
                 "inherited": self._inherited,
                 "seconds": self._seconds,
-                OBJECTIVE: self._objective,
-                CUT: self._is_cut,
+                **(in_result(self._objective) if self._objective else {}),
                 "rivals": list(self._rivals),
                 "amid_iteration": amid_iteration,
                 **({"stage": self._stage, "stage_began": self._stage_began} if self._stage else {}),
@@ -251,7 +250,7 @@ class Training:
         notices, self._notices = self._notices, []
         return {
             **(recorder.rows[-1] if recorder.rows else {}),
-            **({} if self._objective is None else {OBJECTIVE: self._objective, CUT: self._is_cut}),
+            **(in_result(self._objective) if self._objective else {}),
             "env_steps": algorithm.env_steps,
             "last_step": algorithm.last_step,
             "last_update": algorithm.plan.data_updates,
@@ -312,9 +311,14 @@ class Training:
     def _judge(self, row: dict[str, float], result: dict[str, Any]) -> str:
         tune = self._tune
         if tune.metric in row:
-            self._objective, self._is_cut = row[tune.metric], is_cut(row, tune.metric)
+            self._objective = Score.of(row, tune.metric)
         score, target = self._objective, tune.target
-        met = score is not None and target is not None and tune.better(score) >= tune.better(target)
+        met = (
+            score
+            and target is not None
+            and not score.over
+            and tune.better(score.value) >= tune.better(target)
+        )
         if met and not self._next_stage:
             return "done"
         if result["interrupted"]:

@@ -106,7 +106,7 @@ def _named_files(value: Any, key: str) -> Iterator[tuple[str, Path]]:
     if isinstance(value, Mapping):
         for name, inner in value.items():
             yield from _named_files(name, key)  # a wrapper with arguments
-            if not str(name).endswith("kwargs"):
+            if not str(name).endswith(("kwargs", "scenarios")):
                 yield from _named_files(inner, f"{key}.{name}".lstrip("."))
     elif isinstance(value, list | tuple):
         for inner in value:

@@ -75,7 +75,7 @@ def _by_settings_class(settings: Any, situation: Any) -> dict[str, dict[str, Any
         | {"lr": 2e-3, "critic_lr": 2e-3},
         "OwnRewardShare": {"own_reward_share": Probability(start=0, end=0)},
         "StateCritic": {"critic": "dense", "critic_hidden": (64, 64)},
-        "MixerSettings": {"mixer": "paper"},
+        "MixerSettings": {"mixer": "paper", "time_limit": "bootstrap"},
         "QPLEXSettings": {"optimistic": False},
         "DDPGSettings": {
             "noise": Schedule(start=0.6, end=0.1, anneal_fraction=0.5),

@@ -19,6 +19,7 @@ from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.planning.probe import PROBE_STEPS, Probe, probe, random_policy
 from marl_rllib.planning.rivalry import Pay
+from marl_rllib.planning.scenarios import require_alike_scenarios, specs_of
 from marl_rllib.planning.seating import with_enough_seats
 from marl_rllib.planning.settings import TrialSettings
 from marl_rllib.planning.sharing import with_default_processes
@@ -55,6 +56,7 @@ class Findings:
     first_frames: tuple[Observation, ...]  # with positions and neighbours, if they are needed
     evaluation_env: EnvSettings | None = None  # if it differs
     evaluation_spec: EnvSpec | None = None
+    held_out_specs: tuple[EnvSpec, ...] = ()
     dataset: Dataset | None = None
     steps_taken: int = 0  # of a Python environment
     warnings: tuple[str, ...] = ()
@@ -128,7 +130,7 @@ def _of_env(trial: TrialSettings, needs: Needs, check: Callable[[EnvSpec], None]
     instances, asked = _Instances(check), trial.resources
     processes = 1 if asked.processes else 0  # so that a crash or a hang is survived here too
     may_share = not (asked.processes and asked.envs and asked.processes >= asked.envs)
-    if trial.evaluation.env:
+    if trial.evaluation.env_changes:
         _require_working(trial.evaluation_env, processes)
 
     def with_these_seats(settings: EnvSettings) -> Findings:
@@ -137,8 +139,14 @@ def _of_env(trial: TrialSettings, needs: Needs, check: Callable[[EnvSpec], None]
                 settings = with_default_processes(settings, instances.open, trial.steps)
             with instances.open(settings, processes=processes) as env:
                 found = _probed(env, settings, trial, needs)
-            if trial.evaluation.env:
+            if trial.evaluation.env_changes:
                 found = _with_evaluation_env(found, instances)
+            require_alike_scenarios(found.env, instances.open)
+            if trial.evaluation.held_out:
+                held_out = trial.model_copy(update={"env": found.env}).scored_env
+                found = replace(
+                    found, held_out_specs=specs_of(held_out, instances.open, "evaluation.env")
+                )
         return replace(found, warnings=tuple(gathered))
 
     found = with_enough_seats(trial.env, with_these_seats)

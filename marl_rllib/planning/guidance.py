@@ -8,7 +8,7 @@ from marl_rllib.datasets.dataset import Dataset
 from marl_rllib.errors import InputError
 from marl_rllib.planning.findings import Findings
 from marl_rllib.planning.settings import TrialSettings
-from marl_rllib.planning.team_settings import TeamSettings
+from marl_rllib.planning.team_settings import FrozenSource, TeamSettings
 from marl_rllib.planning.teams import Team, played_by
 
 FEWEST_UPDATES, MOST_UPDATES = 2_000, 20_000
@@ -79,7 +79,7 @@ def plan_teacher(trial: TrialSettings, teams: Mapping[str, Team]) -> dict[str, T
     seats = {}
     for name, team in teams.items():
         if team.algorithm:
-            seat = Team(name, team.spec, TeamSettings(frozen=source))
+            seat = Team(name, team.spec, TeamSettings(frozen=FrozenSource(**dict(source))))
             is_mirror = team.given.same_as is not None
             seats[name] = played_by(seat, source, "teacher", f"/teacher {name * is_mirror}")
     return seats

@@ -22,6 +22,12 @@ def require_feasible(plan: Plan, resources: Resources) -> None:
                 f"Team {name!r} would take {updates:,.0f} gradient steps between two collections, "
                 f"and the most is {MOST_UPDATES:,}. {remedy}."
             )
+    scenarios, copies = len(plan.env.scenarios), plan.copies // max(resources.env_runners, 1)
+    if plan.batched and copies < scenarios:
+        raise InputError(
+            f"resources.envs: each of the {scenarios:,} scenarios of a batched environment needs a "
+            f"copy, and a runner has {copies:,}."
+        )
     memory = max(machine_bytes(), (resources.memory_gib or 0) * GIB)
     most = int(min(MOST_PROCESS_COPIES, memory / COPY_BYTES))
     processes = math.ceil(plan.processes / max(resources.env_runners, 1))

@@ -18,6 +18,7 @@ from marl_rllib.planning.guidance import data_warnings, plan_data, plan_teacher,
 from marl_rllib.planning.infos import require_infos
 from marl_rllib.planning.limits import require_feasible
 from marl_rllib.planning.plan import Plan
+from marl_rllib.planning.pools import members_of_pool
 from marl_rllib.planning.rollout import choose_rollout
 from marl_rllib.planning.settings import TrialSettings
 from marl_rllib.planning.speedups import speedups
@@ -99,10 +100,14 @@ def _refuse_mistakes(trial: TrialSettings) -> None:
         require_room_to_overlap(
             bool(asked.env_runners or asked.processes != 0 or trial.env.processes), trial.teams
         )
-    players = {f"teams.{name}.frozen": team.frozen for name, team in trial.teams.items()}
-    for where, source in (players | {"teacher": trial.teacher}).items():
-        if source:
-            open_player(source.run, where, source.trial, source.checkpoint)
+    players = [("teacher", trial.teacher)] if trial.teacher else []
+    for name, team in trial.teams.items():
+        where = f"teams.{name}.frozen"
+        players += (
+            [(where, it) for it in members_of_pool(team.frozen, where)] if team.frozen else []
+        )
+    for where, source in players:
+        open_player(source.run, where, source.trial, source.checkpoint)
 
 
 def _teams(trial: TrialSettings, algorithm: Mapping[str, Any], found: Findings) -> dict[str, Team]:
@@ -164,9 +169,14 @@ def _plan(
 
 def _with_evaluation_teams(plan: Plan) -> Plan:
     """Raises unless the policies can play evaluation's environment."""
-    if (spec := plan.findings.evaluation_spec) is None:
+    spec, held_out = plan.findings.evaluation_spec, plan.findings.held_out_specs
+    if spec is None and not held_out:
         return plan
     trained = {name: team.build_policy() for name, team in plan.teams.items()}
+    for index, each in enumerate(held_out):
+        regrouped(trained, each, f"evaluation.env.{index}")
+    if spec is None:
+        return plan
     policies = regrouped(trained, spec, "evaluation.env")
     if policies == trained and spec.agents == plan.spec.agents:
         return plan

@@ -66,6 +66,22 @@ def random_game(env: BatchedEnv, seed: int, max_steps: int | None = None) -> Gam
     return Game(env, random_policy(env), seed, max_steps, precise=True)
 
 
+def _numbers_met(game: Game) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([*game.env.inspect().numbers, *game.info.read()]))
+
+
+def numbers_given(env: BatchedEnv, steps: int = 8) -> tuple[str, ...]:
+    """The keys of those in the infos of its first few steps."""
+    env.adjust(inspecting=True)
+    env.with_state = False
+    policy = JointPolicy(env.spec, {"all": RandomPolicy(env.spec)}, env.copies, torch.Generator())
+    game = Game(env, policy, seed=0)
+    for _ in range(steps):
+        game.step(explore=True)
+    env.adjust(inspecting=False)
+    return _numbers_met(game)
+
+
 def probe(
     env: BatchedEnv,
     steps: int = PROBE_STEPS,
@@ -102,7 +118,6 @@ def probe(
     episodes = game.finished()
     lengths = episodes.lengths.tolist()
     longest = max(*lengths, len(rewards) - sum(lengths)) if lengths else None
-    numbers = tuple(dict.fromkeys([*env.inspect().numbers, *game.info.read()]))
     limit = longest if truncated else None
     return Probe(
         longest,
@@ -112,7 +127,7 @@ def probe(
         longest_wait,
         episodes,
         masked,
-        numbers,
+        _numbers_met(game),
         paid_late,
         acted,
         ranges,

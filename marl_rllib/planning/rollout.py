@@ -50,6 +50,8 @@ def choose_rollout(
     copies = max(stated - evaluating, _fewest_copies(trial))
     prefix = _prefix_for_turns(findings)
     usual = min(_row_steps(findings, batch, copies), _longest_replayed_row(trial, findings, teams))
+    if batch and prefix and findings.fills_rows and not trial.defaults_of:  # each row repeats that
+        usual = max(usual, min(CUT_ROW_STEPS, math.ceil(batch / copies)))
     row_steps = trial.rollout.steps or max(usual, prefix)
     if not findings.in_python and row_steps < findings.played.longest_wait:
         raise InputError(

@@ -10,7 +10,7 @@ from marl_rllib.datasets.settings import DataSettings
 from marl_rllib.envs.settings import NO_ENV, EnvSettings
 from marl_rllib.errors import InputError
 from marl_rllib.planning.team_settings import PlayerSource, TeamSettings
-from marl_rllib.settings import Count, Natural, NonNegative, Positive, Rate, Settings
+from marl_rllib.settings import Count, Natural, NonNegative, Positive, Rate, Settings, listed
 
 DEFAULT_STEPS = 1_000_000
 
@@ -103,13 +103,28 @@ class EvaluationSettings(Settings):
     gradient does if it has a `magnet`, or if each agent searches for rare rewards of its own."""
     steps: Annotated[Count, Field(le=10**9)] | None = None
     """Environment steps per evaluation, in place of `episodes`."""
-    env: dict[str, Any] = {}
-    """What differs from `env` when a policy is scored, such as held-out `kwargs`."""
+    env: dict[str, Any] | tuple[dict[str, Any], ...] = {}
+    """What differs from `env` when a policy is scored, such as its `kwargs`. Or a list of sets of
+    arguments that training never sees, which `evaluate` and `report` score one by one."""
 
     @field_validator("env", mode="before")
     @classmethod
     def _may_be_an_id(cls, env: Any) -> Any:
-        return EnvSettings.from_shorthand({} if env is None else env)
+        env = EnvSettings.from_shorthand(env or {})
+        if not all(isinstance(it, dict) for it in listed(env)):
+            raise ValueError("should be a section, or a list such as [{demand: 3}, {demand: 4}]")
+        if isinstance(env, dict):
+            return env
+        return tuple(it["kwargs"] if [*it] == ["kwargs"] else it for it in env)
+
+    @property
+    def env_changes(self) -> dict[str, Any]:
+        """Those for the evaluations during training."""
+        return self.env if isinstance(self.env, dict) else {}
+
+    @property
+    def held_out(self) -> tuple[dict[str, Any], ...]:
+        return () if isinstance(self.env, dict) else self.env
 
     @model_validator(mode="after")
     def _has_one_length(self) -> Self:
@@ -158,9 +173,18 @@ class TrialSettings(Settings):
 
     @property
     def evaluation_env(self) -> EnvSettings:
-        given = {**dict(self.env), **self.evaluation.env}
+        given = {**dict(self.env), **self.evaluation.env_changes}
         if isinstance(given["kwargs"], dict):
             given["kwargs"] = {**self.env.kwargs, **given["kwargs"]}
+        return EnvSettings.parse(given, "evaluation.env")
+
+    @property
+    def scored_env(self) -> EnvSettings:
+        """What `evaluate` and `report` play."""
+        if not (scenarios := self.evaluation.held_out):
+            return self.evaluation_env
+        kwargs = {k: v for k, v in self.env.kwargs.items() if not all(k in it for it in scenarios)}
+        given = dict(self.env) | {"kwargs": kwargs, "scenarios": scenarios}
         return EnvSettings.parse(given, "evaluation.env")
 
     @field_validator("constraints", mode="before")

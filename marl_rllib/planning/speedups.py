@@ -22,7 +22,7 @@ def speedups(
     built_in = all(
         team.algorithm in (None, *ALL_ALGORITHMS)
         and ":" not in getattr(team.settings, "mixer", "")
-        and not (team.blueprint and team.blueprint.has_own_code)
+        and not any(it.blueprint and it.blueprint.has_own_code for it in (team, *team.members))
         for team in teams.values()
     )
     # Without `steps`, a caller in Python may stop at any time.

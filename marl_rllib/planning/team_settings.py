@@ -49,9 +49,50 @@ class PlayerSource(SavedSource):
     @model_validator(mode="after")
     def _has_something_to_pick(self) -> Self:
         picked = self.model_dump(exclude={"run"}, exclude_defaults=True)
-        if picked and (is_random(self.run) or is_controller(self.run)):
+        if picked and _is_untrained(self.run):
             raise ValueError(f"{self.run} was never trained, so it takes no {next(iter(picked))}")
         return self
+
+
+class FrozenSource(PlayerSource):
+    run: str | tuple[PlayerSource, ...]  # type: ignore[assignment]
+    """A run, a bundle, random, or your own controller as `path/to/file.py:Name`. Or a list of them,
+    of which each episode draws one."""
+    trial: str | int | None = None
+    """A trial's name or seed, or all to draw from them. By default, it is the first, or a sweep's
+    best."""
+    checkpoint: str | int = "best"
+    """best, last, the step of an evaluation, or all to draw from those."""
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        return {"run": value} if isinstance(value, list | tuple) else super().from_shorthand(value)
+
+    @field_validator("run", mode="before")
+    @classmethod
+    def _may_list_players(cls, run: Any) -> Any:
+        if not isinstance(run, list | tuple):
+            return run
+        if not run:
+            raise ValueError("should list at least one player")
+        return tuple(PlayerSource.parse(each, f"run.{index}") for index, each in enumerate(run))
+
+    @property
+    def players(self) -> list[PlayerSource]:
+        """A listed run takes the other keys here, where it gives none itself."""
+        if isinstance(self.run, str):
+            return [PlayerSource(**dict(self))]
+        shared = self.model_dump(exclude={"run"}, exclude_defaults=True)
+        return [
+            it
+            if _is_untrained(it.run)
+            else PlayerSource(**shared | it.model_dump(exclude_defaults=True))
+            for it in self.run
+        ]
+
+
+def _is_untrained(player: Any) -> bool:
+    return isinstance(player, str) and (is_random(player) or is_controller(player))
 
 
 class Snapshots(Settings):
@@ -79,7 +120,7 @@ class TeamSettings(Settings):
     """The team's own. Unless it names another algorithm, it adds to the experiment's settings."""
     random: bool = False
     """The team plays at random."""
-    frozen: PlayerSource | None = None
+    frozen: FrozenSource | None = None
     """A saved policy or your own controller plays for the team, which does not learn."""
     same_as: str | None = None
     """Self-play: the team plays the named team's policy, which learns from both sides."""

@@ -23,16 +23,18 @@ from marl_rllib.envs.controllers.names import Controller
 from marl_rllib.envs.spaces.names import prefix
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError, unknown
+from marl_rllib.planning.pools import members_of_pool
 from marl_rllib.planning.probe import Probe
 from marl_rllib.planning.rivalry import Pay, Totals
 from marl_rllib.planning.settings import TrialSettings
 from marl_rllib.planning.situations import filled_in, situation_of
 from marl_rllib.planning.team_inference import ONLY_TEAM, infer_teams, teams_oppose
-from marl_rllib.planning.team_settings import PlayerSource, TeamSettings
+from marl_rllib.planning.team_settings import FrozenSource, PlayerSource, TeamSettings
 from marl_rllib.planning.units import REASONS
 from marl_rllib.policy.blueprints import Blueprint
 from marl_rllib.policy.building import built, built_whole
 from marl_rllib.policy.network import NetworkPolicy
+from marl_rllib.policy.pool import PoolPolicy
 from marl_rllib.policy.settings import PolicySettings
 from marl_rllib.policy.team import TeamPolicy
 from marl_rllib.policy.weightless import ControllerPolicy, RandomPolicy, Weightless
@@ -52,6 +54,7 @@ class Team:
     algorithm: str | None = None  # also a mirror's
     settings: MethodSettings | None = None
     frozen_weights: Mapping[str, Tensor] | None = None
+    members: tuple["Team", ...] = ()  # of a pool
     self_play: bool = False  # on either side
     sampled: bool = False  # a frozen team's mode
     untrained: Totals | None = None  # in random play, if it maximises a common reward
@@ -81,11 +84,20 @@ class Team:
         """Who plays for the team, in a few words."""
         if self.given.same_as:
             return f"same as {self.given.same_as}"
+        if self.members:
+            return f"a pool of {len(self.members):,} players"
         if self.controller:
             return f"the controller {self.controller.reference}"
         if self.given.frozen and self.blueprint:
-            return f"frozen from {self.given.frozen.run}"
+            return f"frozen from {self.given.frozen.players[0].run}"
         return short_name(self.algorithm or "random")
+
+    def frozen_section(self) -> dict[str, Any]:
+        """Its `frozen` with each player and mode spelt out, so that it always means the same."""
+        assert self.given.frozen
+        if self.members:
+            return {"run": [each.frozen_section() for each in self.members]}
+        return self.given.frozen.model_dump() | ({"sample": self.sampled} if self.blueprint else {})
 
     def build_method(
         self, seed: int, others: Sequence[EnvSpec], limits: Mapping[str, float] = {}
@@ -107,6 +119,8 @@ class Team:
 
     def build_policy(self) -> TeamPolicy:
         """A policy to act with. Unless it is frozen or random, its weights are yet to come."""
+        if self.members:
+            return PoolPolicy(self.spec, [each.build_policy() for each in self.members])
         if self.controller:
             return ControllerPolicy(self.spec, self.controller)
         if self.blueprint is None:
@@ -138,7 +152,7 @@ def make_teams(
             situation = replace(situation, opponents_learn=contest)
             team = _learning(replace(team, situation=situation), default, trial.defaults_of, played)
         elif team.given.frozen:
-            team = played_by(team, team.given.frozen, f"teams.{name}.frozen", side=name)
+            team = frozen(team, team.given.frozen)
         teams[name] = team
     if not any(team.learns for team in teams.values()):
         raise InputError("teams: at least one team must learn.")
@@ -182,7 +196,11 @@ def watched_by(teams: Mapping[str, Team], name: str) -> list[str]:
     if team.algorithm is None or not team.method_class.watches_others:
         return []
     main = team.given.same_as or name
-    return [main if other == name else other for other in teams if other != main]
+    return [
+        main if other == name else other
+        for other in teams
+        if other != main and not teams[other].members
+    ]
 
 
 def members_of(spec: EnvSpec, given: Mapping[str, TeamSettings], pay: Pay) -> dict[str, list[str]]:
@@ -355,6 +373,22 @@ def played_by(team: Team, source: PlayerSource, where: str, side: str) -> Team:
     return replace(
         team, blueprint=policy.blueprint, frozen_weights=policy.state_dict(), sampled=sampled
     )
+
+
+def frozen(team: Team, source: FrozenSource) -> Team:
+    where, members = f"teams.{team.name}.frozen", []
+    for each in members_of_pool(source, where):
+        seat = replace(team, given=TeamSettings(frozen=FrozenSource(**dict(each))))
+        members.append(played_by(seat, each, where, side=team.name))
+    if len(members) == 1:
+        return replace(members[0], given=team.given)
+    for policy in map(Team.build_policy, members):
+        if policy.neighborhood or policy.needs_places:
+            raise InputError(f"{where}: a pool cannot hold a policy that reads its neighbours.")
+    references = [each.controller.reference for each in members if each.controller]
+    controller = Controller(references[0], team.name, tuple(references[1:])) if references else None
+    members = [replace(it, controller=it.controller and controller) for it in members]
+    return replace(team, members=tuple(members), controller=controller)
 
 
 def _mirrored(mirror: Team, teams: Mapping[str, Team]) -> dict[str, Team]:

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Iterable, Mapping
 from contextlib import closing
+from statistics import fmean
 from typing import Any
 
+import torch
 from scipy import special
 from torch import Tensor
 
@@ -14,11 +16,15 @@ from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.games.episodes import play_episodes
+from marl_rllib.planning.infos import require_met
+from marl_rllib.planning.probe import numbers_given
 from marl_rllib.planning.rollout import most_copies
 from marl_rllib.planning.settings import Resources
 from marl_rllib.planning.sharing import with_default_processes
+from marl_rllib.play.exploitability import exact_gains
 from marl_rllib.play.players import Match
 from marl_rllib.policy.team import TeamPolicy, in_mode
+from marl_rllib.redaction import without_secrets
 from marl_rllib.runs.trial import Trial
 from marl_rllib.seeds import derive
 from marl_rllib.training.metrics import (
@@ -26,6 +32,7 @@ from marl_rllib.training.metrics import (
     contest,
     reported_info,
     summary,
+    team_costs,
     team_returns,
 )
 
@@ -56,13 +63,10 @@ def with_interval(values: Tensor) -> dict[str, Any]:
 
 
 def score_match(match: Match, **play: Any) -> dict[str, Any]:
-    """What `marl evaluate --json` prints. `play` holds the keyword arguments of score().
-
-    With several teams, the opponent plays all but one. With one, it is scored side by side.
-    """
+    """What `marl evaluate --json` prints. `play` holds the keyword arguments of score()."""
     experiment, env, opponent = match.experiment, match.experiment.env, match.opponent
     play["max_steps"] = episode_limit(experiment, filter(None, [match.trial]))
-    play["has_winner"] = env.win_by != "nobody"
+    play |= {"has_winner": env.win_by != "nobody", "limits": experiment.constraints}
     result = {
         "trial": match.trial and match.trial.name,
         "checkpoint": match.checkpoint,
@@ -71,16 +75,38 @@ def score_match(match: Match, **play: Any) -> dict[str, Any]:
     }
     if opponent and opponent.folder and opponent.folder.parent.parent.name == "trials":
         result["against_trial"] = opponent.folder.parent.name
-    opened = scoring_env(env, experiment.resources, match.field.spec, play["episodes"])
+    if not env.scenarios:
+        return result | _score_in(env, match, play)
+    scenarios = [
+        {"kwargs": without_secrets(kwargs), **_score_in(each, match, play | {"in_full": True})}
+        for kwargs, each in zip(env.scenarios, env.each_scenario(), strict=True)
+    ]
+    returns = [value for each in scenarios for value in each["by_episode"]["return"]]
+    for scores in (it for each in scenarios for it in (each, each.get("against", {}))):
+        scores.pop("by_episode", None)
+    return result | {
+        "episodes": len(returns),
+        "episodes_cut": sum(each["episodes_cut"] for each in scenarios),
+        "max_episode_steps": play["max_steps"],
+        "return": with_interval(torch.tensor(returns, dtype=torch.float64)),
+        "scenarios": scenarios,
+    }
+
+
+def _score_in(env: EnvSettings, match: Match, play: Mapping[str, Any]) -> dict[str, Any]:
+    """With several teams, the opponent plays all but one. With one, it is scored side by side."""
+    opened = scoring_env(env, match.experiment.resources, match.field.spec, play["episodes"])
     with closing(opened) as instance:
         policies, opponents = match.line_up(instance.spec)
         if len(policies) == 1 and opponents:
             beside = score(instance, opponents, **play)
-            return result | score(instance, policies, **play) | {"against": beside}
+            return score(instance, policies, **play) | {"against": beside}
         scores = score(instance, policies | opponents, **play)
     for name in opponents:
-        scores["teams"][name]["played_by"] = opponent and opponent.name
-    return result | scores
+        scores["teams"][name]["played_by"] = match.opponent and match.opponent.name
+    if not opponents and (gains := exact_gains(env, in_mode(policies, play.get("sample")))):
+        scores["exploitability"] = {"mean": fmean(gains.values()), "agents": gains}
+    return scores
 
 
 def scoring_env(
@@ -111,14 +137,17 @@ def score(
     sample: bool | None = None,
     in_full: bool = False,
     has_winner: bool = True,
+    limits: Mapping[str, float] = {},
 ) -> dict[str, Any]:
     """Returns per team and per agent. A team's is the mean over its agents.
 
     Each policy plays in its own mode, unless `sample` gives one for all.
-    `in_full` adds `by_episode`: the first team's `return`, each `info/` metric, and `cut`, which is
-    1 where `max_steps` stopped an episode.
+    `in_full` adds `by_episode`: the first team's `return` and each `cost/`, each `info/` metric,
+    and `cut`, which is 1 where `max_steps` stopped an episode.
     """
-    policies = in_mode(policies, sample)
+    if limits and not instance.summed_infos:
+        require_met(limits, numbers_given(instance), "constraints")
+    policies, instance.summed_infos = in_mode(policies, sample), tuple(limits)
     played = play_episodes(
         instance,
         policies,
@@ -147,7 +176,16 @@ def score(
     info = reported_info(played)
     series = {"return": team_returns(played, spec, first), "cut": played.cut}
     series |= {f"info/{name}": values for name, values in info.items()}
-    each = {"by_episode": {k: v.double().tolist() for k, v in series.items()}} if in_full else {}
+    costs = {name: team_costs(played, name, spec, first) for name in limits}
+    series |= {f"cost/{name}": values for name, values in costs.items()}
+    each: dict[str, Any] = (
+        {"by_episode": {k: v.double().tolist() for k, v in series.items()}} if in_full else {}
+    )
+    if limits:
+        each["costs"] = {
+            name: with_interval(it) | {"limit": limits[name]} for name, it in costs.items()
+        }
+        each["within_limits"] = all(it["mean"] <= it["limit"] for it in each["costs"].values())
     return each | {
         "episodes": len(played),
         "episode_steps": steps,

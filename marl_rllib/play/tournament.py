@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import torch
@@ -20,6 +20,7 @@ from marl_rllib.policy.network import NetworkPolicy
 from marl_rllib.policy.transformer import TransformerPolicy
 from marl_rllib.policy.weightless import (
     MODES,
+    POOL,
     RandomPolicy,
 )
 from marl_rllib.runs.players import Player, Policies
@@ -48,8 +49,9 @@ def play_tournament(
     seed: int,
     max_steps: int,
     tell: Callable[[str], None],
+    partners: int = 0,
 ) -> Games:
-    """All pairs meet the same starts."""
+    """All pairs meet the same starts. The last few are `partners`, and meet only the rest."""
     names, experiment = list(players), field.experiment
     with closing(scoring_env(experiment.env, experiment.resources, field.spec, episodes)) as env:
         stand_ins = {name: RandomPolicy(each) for name, each in field.teams.items()}
@@ -66,6 +68,8 @@ def play_tournament(
             seats, opposed, {}, {}, dict(zip(names, map(_mode, lineups), strict=True)), {}
         )
         for row, column in product(range(len(names)), repeat=2):
+            if min(row, column) >= len(names) - partners:
+                continue
             tell(f"{names[row]} with {names[column]}")
             policies = lineups[row][0] | lineups[column][1]
             if row == column and not has_sides:  # so that all its agents can hear each other
@@ -83,13 +87,19 @@ def play_tournament(
             if opposed:
                 scores = standings(played, env.spec, teams.values(), env.won_by_survival)
                 games.results[row, column] = first_teams_results(scores).to(torch.float64)
-    return games
+    return replace(games, opposed=opposed and (env.won_by_survival or not _share_a_reward(games)))
+
+
+def _share_a_reward(games: Games) -> bool:
+    """Teams that were named, such as a learner and its partners, may be on one side."""
+    ours, theirs = torch.cat(list(games.returns.values())).unbind(1)
+    return bool(ours.any()) and ours.equal(theirs)
 
 
 def _mode(lineup: list[Policies]) -> str:
     """A player's frozen team may differ from its others."""
     modes = {policy.mode for seat in lineup for policy in seat.values()}
-    modes = modes - set(MODES) or modes
+    modes = modes - {*MODES, POOL} or modes
     return modes.pop() if len(modes) == 1 else "mixed"
 
 
@@ -116,7 +126,12 @@ def _halves(name: str, player: Player, env: BatchedEnv) -> list[Policies]:
         seats = (parts | {"all": agents}).items()
         return [{seat: player.policy_for(env.spec.subset(it), seat)} for seat, it in seats]
     if len(saved.policies) > 1:
-        raise InputError(f"{name} has several teams, and the first player has one.")
+        learnt = [team for team, described in saved.teams.items() if "algorithm" in described]
+        if len(learnt) != 1:
+            raise InputError(f"{name} has several teams, and another player has one.")
+        own = saved.policies[learnt[0]]  # it trained beside partners, and takes either's place
+        first, second = ({at: playing(own, env.spec.subset(it), name)} for at, it in parts.items())
+        return [first, second, first | second]
     (whole,) = regrouped(saved.policies, env.spec, f"For {name}, the environment").values()
     if isinstance(whole, NetworkPolicy) and (
         whole.neighborhood

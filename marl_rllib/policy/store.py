@@ -24,6 +24,7 @@ from marl_rllib.migrations.policies import upgraded_description, upgraded_weight
 from marl_rllib.policy.blueprints import read_blueprint
 from marl_rllib.policy.building import built
 from marl_rllib.policy.fitting import playing, team_of
+from marl_rllib.policy.pool import PoolPolicy
 from marl_rllib.policy.team import EXTRA, TeamPolicy, in_mode
 from marl_rllib.policy.weight_files import (
     DESCRIPTION,
@@ -38,6 +39,7 @@ from marl_rllib.policy.weight_files import (
 )
 from marl_rllib.policy.weightless import (
     MODES,
+    POOL,
     read_weightless,
 )
 from marl_rllib.policy.wrappers import Wrappers, described
@@ -173,9 +175,10 @@ class SavedPolicy:
         try:
             description = upgraded_description(description)
             for name, team in description["teams"].items():
-                for kind, (section, key) in own_code(team["policy"]).items():
-                    given = given_for(name, own.get(kind))
-                    section[key] = _located(kind, section[key], folder, given)
+                for member in team["policy"].get("members", [team]):
+                    for kind, (section, key) in own_code(member["policy"]).items():
+                        given = given_for(name, own.get(kind))
+                        section[key] = _located(kind, section[key], folder, given)
             weights: dict[str, dict[str, Tensor]] = {team: {} for team in description["teams"]}
             for key, tensor in safetensors.torch.load(content).items():
                 team, _, name = key.rpartition("/")
@@ -229,8 +232,23 @@ class SavedPolicy:
 def build(team: Mapping[str, Any], weights: Mapping[str, Tensor]) -> TeamPolicy:
     if team["policy"]["head"] in MODES:
         return read_weightless(team["policy"])
+    if team["policy"]["head"] == POOL:
+        return _pool(team["policy"], weights)
     policy = built(read_blueprint(team["policy"]))
     acting = (key for key in weights if key.startswith("policy.") and key.split(".")[1] != EXTRA)
     policy.load_state_dict({key.removeprefix("policy."): weights[key] for key in acting})
     policy.sampled = bool(team.get("sample"))
     return policy
+
+
+def _pool(described: Mapping[str, Any], weights: Mapping[str, Tensor]) -> PoolPolicy:
+    members = []
+    for index, member in enumerate(described["members"]):
+        if member["policy"]["head"] == POOL:
+            raise ValueError("a pool holds no pool")
+        start = f"policy.members.{index}."
+        own = {
+            f"policy.{k.removeprefix(start)}": v for k, v in weights.items() if k.startswith(start)
+        }
+        members.append(build(member, own))
+    return PoolPolicy(EnvSpec.from_json(described["spec"]), members)

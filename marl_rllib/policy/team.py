@@ -1,7 +1,7 @@
 """What every team's policy can do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass
 from typing import Self
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from marl_rllib.data.batch import Batch, TeamObservation
+from marl_rllib.envs.controllers.names import Controller
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.policy.blueprints import Blueprint
 from marl_rllib.policy.mean_field import Neighborhood
@@ -59,6 +60,10 @@ class TeamPolicy(nn.Module, ABC):
         """Whether it needs its observations in 64 bits."""
         blueprint = getattr(self, "blueprint", None)
         return blueprint is not None and blueprint.settings.normalize_observations == "precise"
+
+    def controllers(self) -> Iterable[Controller]:
+        """Those whose advice it follows."""
+        return ()
 
     def in_mode(self, sample: bool | None) -> Self:
         """The same weights, sampled or greedy. With None, it keeps its own mode."""

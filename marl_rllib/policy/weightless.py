@@ -1,4 +1,4 @@
-"""The policies that were never trained: random play, and the user's own controller."""
+"""The policies that have no network of their own, such as random play and a controller."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
@@ -14,7 +14,7 @@ from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.policy.heads import uniform_like
 from marl_rllib.policy.team import Memory, TeamPolicy
 
-CONTROLLER = "controller"
+CONTROLLER, POOL = "controller", "pool"
 MODES = (RANDOM, CONTROLLER)  # which policy.json also has in the place of a head
 
 
@@ -65,6 +65,9 @@ class ControllerPolicy(Weightless):
     def mode(self) -> str:
         return CONTROLLER
 
+    def controllers(self) -> Iterable[Controller]:
+        return [self.controller]
+
     def for_agents(self, team: EnvSpec) -> Weightless:
         return ControllerPolicy(team, self.controller)
 
@@ -91,12 +94,13 @@ def read_weightless(described: Mapping[str, Any]) -> Weightless:
     spec = EnvSpec.from_json(described["spec"])
     if described["head"] == RANDOM:
         return RandomPolicy(spec)
-    return ControllerPolicy(spec, Controller(*described.get(CONTROLLER, [""])))
+    reference, side, others = described.get(CONTROLLER, Controller(""))
+    return ControllerPolicy(spec, Controller(reference, side, tuple(others)))
 
 
 def controllers_of(policies: Iterable[TeamPolicy]) -> Controllers:
     agents: dict[Controller, tuple[str, ...]] = {}
     for policy in policies:
-        if isinstance(policy, ControllerPolicy):
-            agents[policy.controller] = agents.get(policy.controller, ()) + policy.spec.agents
+        for controller in policy.controllers():
+            agents[controller] = agents.get(controller, ()) + policy.spec.agents
     return tuple(agents.items())

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 
@@ -36,14 +36,18 @@ def build(
     skipped: Sequence[str] = (),
     metric: str | None = None,
     sign: int = 1,
-    baselines: Sequence[str] = (),
+    baselines: Mapping[str, str] = {},
+    labels: Mapping[str, str] = {},
 ) -> list[Section]:
     """Writes the report. `say` is told what is under way, and `skipped` what did not open.
 
-    `sign` is -1 if a lower `metric` is better. `baselines` are players to score beside the runs.
+    `sign` is -1 if a lower `metric` is better. `baselines` are players to score beside the runs,
+    with any names that they were given, and `labels` are the runs' names, by id.
     """
     faults = list(skipped)
     records = [*read_records(runs, faults, metric), *stored]
+    for record in records:
+        record.label = labels.get(record.run_id, record.label)
     if not any(it.rows or it.policy_folder or it.stored for it in records):
         raise InputError("No trial has logged anything yet. `marl status RUN` shows their states.")
     tasks, scorer = tasks_of(records, metric, sign), Scorer(rules, folder.cache)
@@ -78,14 +82,15 @@ def build(
     with style.styled():
         parts = [sections.across(scored, each, looks[-1]) for each in overall]
         parts += _sweeps(records, tasks)
-        parts += [
-            sections.of_task(task, within[task], curves[task], matrices.get(task), look, rules)
-            for task, look in zip(tasks, looks, strict=False)
-        ]
+        for task, look in zip(tasks, looks, strict=False):
+            matrix = matrices.get(task)
+            parts.append(sections.of_task(task, within[task], curves[task], matrix, look, rules))
+            parts += [sections.of_scenarios(task)] if task.scenarios else []
     tables = {
         "scores": score_tables.scores(within),
         "aggregate": score_tables.aggregate(overall[0]) if overall else Table([], []),
         "improvement": score_tables.improvements([*overall, *within.values()]),
+        "scenarios": score_tables.by_scenario(tasks),
         "cross-play": score_tables.cross_plays(matrices),
     }
     listing = score_tables.trials(records, tasks)

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ from marl_rllib.policy.team import TeamPolicy
 from marl_rllib.redaction import scrubbed
 from marl_rllib.report.curves import points
 from marl_rllib.report.metrics import CUT, RETURN
-from marl_rllib.report.records import Record, Terms
+from marl_rllib.report.records import Record, Terms, is_over
 from marl_rllib.report.scorer import Scorer
 from marl_rllib.report.tasks import Task
 
@@ -100,13 +100,14 @@ def _score(task: Task, record: Record, scorer: Scorer) -> None:
             record.from_logs += [task.metric]
 
 
-def score_baselines(task: Task, scorer: Scorer, names: Sequence[str]) -> None:
-    """Each takes the scored team's place, in its first trial's episodes."""
+def score_baselines(task: Task, scorer: Scorer, labels: Mapping[str, str]) -> None:
+    """Each player takes the scored team's place, in its first trial's episodes."""
     record = next((it for it in task.records if it.score is not None and not it.stored), None)
     if record is None:
         return
     saved = scorer.open(record)
     own, (against, stand_ins) = _lineup(task, saved), _stand_ins(task, saved, scorer)
+    names = list(labels)
     if stand_ins.keys() == own.keys():
         names = [scorer.rules.against or against, *names]
     if any(map(is_controller, names)) and not any(map(is_random, names)):
@@ -115,8 +116,10 @@ def score_baselines(task: Task, scorer: Scorer, names: Sequence[str]) -> None:
     for name in names:
         played = scorer.play(record, own | stand_ins | scorer.players(name, seats, OURS))
         if values := played.get(task.metric):
-            cut = " (cut)" if any(played[CUT]) else ""
-            task.baselines[name.partition("?")[0] + cut] = statistics.fmean(values)
+            marks = " (cut)" * any(played[CUT]) + " (over the limit)" * is_over(played, task.limits)
+            label = labels.get(name) or name.partition("?")[0]
+            task.baseline_episodes[label + marks] = played
+            task.baselines[label + marks] = statistics.fmean(values)
 
 
 def _lineup(task: Task, saved: SavedPolicy) -> dict[str, TeamPolicy]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from statistics import fmean
 from typing import Any
 
 RETURN, WINS = "return", "info/won"
@@ -29,11 +30,25 @@ def is_reported(name: str, chosen: str | None) -> bool:
     """Whether a report reads this column of the metrics files."""
     metric = canonical(name)
     of_team = metric.startswith("return/teams/") and metric.endswith("/mean")
-    return of_team or metric.startswith("info/") or metric in (RETURN, chosen, *COUNTERS)
+    return of_team or metric.startswith(("info/", "cost/")) or metric in (RETURN, chosen, *COUNTERS)
 
 
 def in_words(metric: str) -> str:
     return {RETURN: "return per agent", WINS: "win rate"}.get(metric, metric)
+
+
+def in_scenario(index: int, metric: str) -> str:
+    return f"scenario/{index}/{metric}"
+
+
+def pooled(scenarios: Sequence[dict[str, list[float]]]) -> dict[str, list[float]]:
+    """All their episodes, and beside those each scenario's means."""
+    found: dict[str, list[float]] = {}
+    for index, each in enumerate(scenarios):
+        for name, values in each.items():
+            found.setdefault(name, []).extend(values)
+            found[in_scenario(index, name)] = [fmean(values)]
+    return found
 
 
 def of_scores(scores: dict[str, Any]) -> dict[str, list[float]]:

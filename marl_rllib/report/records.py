@@ -1,7 +1,7 @@
 """What a report knows of each trial."""
 
 import statistics
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -50,6 +50,7 @@ class Record:
     setting: str = ""
     params: dict[str, Any] = field(default_factory=dict)
     run_id: str = ""
+    label: str = ""  # the name that the user gave its method
     experiment: Experiment | None = None  # with the environment of its last stage
     settings: Flat = field(default_factory=dict)  # the same, to compare
     defaults: list[str] = field(default_factory=list)  # the keys of those that repeat a default
@@ -85,6 +86,11 @@ class Record:
         return bool(self.mean(CUT)) and self.metric not in self.from_logs
 
     @property
+    def is_over(self) -> bool:
+        """Whether a cost is over its limit."""
+        return is_over(self.episodes, self.config.constraints)
+
+    @property
     def stages_left(self) -> int:
         """The stages of its curriculum that it has not reached."""
         reached = max((int(row.get("stage", 0)) for row in self.rows), default=0)
@@ -92,6 +98,11 @@ class Record:
 
     def mean(self, metric: str) -> float | None:
         return statistics.fmean(values) if (values := self.episodes.get(metric)) else None
+
+
+def is_over(episodes: Mapping[str, list[float]], limits: Mapping[str, float]) -> bool:
+    costs = {name: episodes.get(f"cost/{name}") for name in limits}
+    return any(each and statistics.fmean(each) > limits[name] for name, each in costs.items())
 
 
 def read_records(

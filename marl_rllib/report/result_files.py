@@ -143,6 +143,8 @@ def _content(record: Record, task: Task, terms: Terms, described: dict[str, Any]
     names += [metrics.logged(metrics.RETURN, [team]) for team in task.teams]  # to tell allies
     if record.mean(metrics.CUT):
         kept[metrics.CUT] = None
+    kept |= dict.fromkeys(f"cost/{name}" for name in task.limits)
+    kept |= {metrics.in_scenario(n, it): None for n in range(len(task.scenarios)) for it in kept}
     # A run may have been copied and then changed, or extended.
     trial = [record.run_id, record.trial, record.extended_to, described["experiment"]]
     trial.append([it["signature"] for k, it in described["hidden"].items() if "scored." not in k])

@@ -5,19 +5,21 @@ import math
 import re
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
 
 from marl_rllib.redaction import without_secrets
+from marl_rllib.report import stats
 from marl_rllib.report.comparison import Comparison
 from marl_rllib.report.curves import Curve, curve_of
 from marl_rllib.report.final_scores import CrossPlay
 from marl_rllib.report.hidden import as_shown, identity
-from marl_rllib.report.metrics import CUT, RETURN
+from marl_rllib.report.metrics import CUT, RETURN, in_scenario
 from marl_rllib.report.names import differing
 from marl_rllib.report.records import Record
+from marl_rllib.report.settings import flat
 from marl_rllib.report.stats import Array, Estimate
 from marl_rllib.report.tables import Cell, Table
 from marl_rllib.report.tasks import Task
@@ -27,6 +29,7 @@ Rows = list[list[Cell]]
 
 def scores(comparisons: Mapping[Task, Comparison]) -> Table:
     rows: Rows = []
+    costs = list(dict.fromkeys(f"cost/{name}" for task in comparisons for name in task.limits))
     for task, comparison in comparisons.items():
         where = [task.name, task.scored_on, task.against]
         for method in task.scored:
@@ -35,7 +38,9 @@ def scores(comparisons: Mapping[Task, Comparison]) -> Table:
             steps = round(statistics.fmean(record.env_steps for record in trials))
             seconds = statistics.fmean(record.seconds for record in trials)
             within = comparison
-            if name not in comparison.scores:  # it is cut, and compared with no other
+            if (
+                name not in comparison.scores
+            ):  # it is cut or over a limit, and compared with no other
                 within = Comparison(task.name, {name: [method.scores]})
             estimates = within.means[name], within.iqms[name]
             counts = len(trials), unfinished or None
@@ -44,12 +49,38 @@ def scores(comparisons: Mapping[Task, Comparison]) -> Table:
                 against = terms.against or ("random" if task.against else "")
                 own = [task.name, terms.env or "", against]
             how = [task.metric, _actions(trials), _cut(trials)]
+            how += [_mean(it, [record.episodes for record in trials]) for it in costs]
+            how += ["yes" * method.is_over] * bool(costs)
             rows.append([*own, name, *counts, *estimates, steps, seconds, *how])
         for name, value in task.baselines.items():
-            cells = [Estimate(value), None, None, None, task.metric, None, None]
+            cells: list[Cell] = [Estimate(value), None, None, None, task.metric, None, None]
+            cells += [_mean(it, [task.baseline_episodes[name]]) for it in costs] + [""] * bool(
+                costs
+            )
             rows.append([*where, name, None, None, *cells])
     columns = "task scored_on against method seeds unfinished mean iqm env_steps seconds metric"
-    return Table([*columns.split(), "actions", "cut_fraction"], rows, ("mean", "iqm"))
+    limits = [*costs, "over_limit"] if costs else []
+    return Table([*columns.split(), "actions", "cut_fraction", *limits], rows, ("mean", "iqm"))
+
+
+def _mean(metric: str, trials: Iterable[Mapping[str, list[float]]]) -> float | None:
+    means = [statistics.fmean(each[metric]) for each in trials if each.get(metric)]
+    return statistics.fmean(means) if means else None
+
+
+def by_scenario(tasks: Sequence[Task]) -> Table:
+    rows: Rows = []
+    costs = list(dict.fromkeys(f"cost/{name}" for task in tasks for name in task.limits))
+    for task in tasks:
+        players = {it.name: [record.episodes for record in it.scored] for it in task.scored}
+        players |= {name: [each] for name, each in task.baseline_episodes.items()}
+        for (index, kwargs), (name, trials) in product(enumerate(task.scenarios), players.items()):
+            key = in_scenario(index, task.metric)
+            if values := [each[key][0] for each in trials if key in each]:
+                paid = (_mean(in_scenario(index, it), trials) for it in costs)
+                scenario = listed(flat(kwargs, "kwargs.")).replace("kwargs.", "")
+                rows.append([task.name, scenario, name, stats.mean([np.array(values)]), *paid])
+    return Table(["task", "scenario", "method", "mean", *costs], rows, ("mean",))
 
 
 def _actions(records: Sequence[Record]) -> str:

@@ -20,6 +20,7 @@ from marl_rllib.policy.fitting import regrouped
 from marl_rllib.policy.store import SavedPolicy
 from marl_rllib.policy.team import TeamPolicy, in_mode
 from marl_rllib.policy.weightless import (
+    POOL,
     RandomPolicy,
     Weightless,
     controllers_of,
@@ -69,13 +70,19 @@ class Scorer:
         self, record: Record, policies: Mapping[str, TeamPolicy], episodes: int | None = None
     ) -> dict[str, list[float]]:
         """Each metric's values in `record`'s environment, from starts that follow from its seed."""
-        env, seed = self.rules.env_of(record.config), record.seed
-        episodes, longest = episodes or self.rules.episodes, self._longest[record]
+        env, episodes = self.rules.env_of(record.config), episodes or self.rules.episodes
+        played = [self._play_in(each, record, policies, episodes) for each in env.each_scenario()]
+        return metrics.pooled(played) if env.scenarios else played[0]
+
+    def _play_in(
+        self, env: EnvSettings, record: Record, policies: Mapping[str, TeamPolicy], episodes: int
+    ) -> dict[str, list[float]]:
+        seed, longest, limits = record.seed, self._longest[record], record.config.constraints
         policies, file = in_mode(policies, self.rules.sample), None
         resources = record.config.resources
         if _needs_only_packages(env, policies):
             players = [[name, _fingerprint(policy)] for name, policy in policies.items()]
-            facts = [_installed(), env.model_dump(), players, episodes, seed, longest]
+            facts = [_installed(), env.model_dump(), players, episodes, seed, longest, [*limits]]
             facts += [resources.envs] if resources.processes else []
             file = self._cache / f"{digest(repr(facts).encode())}.json"
             with suppress(FileNotFoundError, ValueError, TypeError):
@@ -89,6 +96,7 @@ class Scorer:
                 max_steps=longest,
                 in_full=True,
                 has_winner=env.win_by != "nobody",
+                limits=limits,
             )
         result = metrics.of_scores(scores)
         if file:
@@ -101,7 +109,7 @@ def _needs_only_packages(env: EnvSettings, policies: Mapping[str, TeamPolicy]) -
     given = [env.kwargs, env.wrappers, env.imports]
     points_outside = any(imports.is_reference(it) or named_path(it) for it in texts_in(given))
     own_code = controllers_of(policies.values()) or any(
-        not isinstance(policy, Weightless) and policy.blueprint.has_own_code
+        policy.mode == POOL if isinstance(policy, Weightless) else policy.blueprint.has_own_code
         for policy in policies.values()
     )
     private = shared("env.kwargs", plain(env.kwargs)) != plain(env.kwargs)

@@ -86,6 +86,14 @@ def of_task(
     return section
 
 
+def of_scenarios(task: Task) -> Section:
+    kind = "held-out" if task.records[0].config.evaluation.held_out else "training"
+    text = f"The {metrics.in_words(task.metric)} in each {kind} scenario. They count alike above."
+    return Section(
+        f"{task.name}, by scenario", text, score_tables.by_scenario([task]).without("task")
+    )
+
+
 def _curves(task: Task, curves: Mapping[str, Curve], looks: Looks) -> Iterator[Picture]:
     kind = "Evaluation" if task.logged(task.metric).startswith(metrics.EVALUATION) else "Training"
     y_label = f"{kind} {metrics.in_words(task.metric)}"
@@ -98,7 +106,8 @@ def _curves(task: Task, curves: Mapping[str, Curve], looks: Looks) -> Iterator[P
     if any(np.isnan(curves[name].whole).any() for name in curves.keys() & looks.keys()):
         caption += " A line is dotted where only some of its seeds got that far."
     by_time = "The same, against the mean time that seeds took to reach each step."
-    baselines = {} if task.scored_on else task.baselines  # curves are from training's environment
+    elsewhere = task.scored_on or task.records[0].config.evaluation.held_out
+    baselines = {} if elsewhere else task.baselines  # curves are from training's environment
     for axis, words in (("steps", caption), ("time", by_time)):
         figure = figures.learning_curves(
             task.name, y_label, curves, looks, baselines, axis == "time"
@@ -137,6 +146,10 @@ def _notes(task: Task, rules: Terms) -> Iterator[str]:
     if any(task.metric in it.from_logs for it in task.records):
         yield f"Playing does not give {task.metric}, so scores are its last value in training."
     yield from _cut_notes(task)
+    if over := [method.name for method in task.scored if method.is_over]:
+        yield f"Over a limit in some seed, and so listed last and not ranked: {_some(over)}."
+        if not task.ranked:
+            yield "No method kept within the limits."
     if short := [it for it in task.records if it.score is not None and it.stages_left > 0]:
         yield (f"Never trained in the curriculum's last stage: {_some([it.name for it in short])}.")
     if task.has_lookalike:
@@ -163,7 +176,7 @@ def _notes(task: Task, rules: Terms) -> Iterator[str]:
 def _cut_notes(task: Task) -> Iterator[str]:
     if cut := [method.name for method in task.scored if method.is_cut]:
         what = "Scores count only the steps before that"
-        if not task.ranked[0].is_cut:
+        if task.ranked and not task.ranked[0].is_cut:
             what = "Those scores are listed last, and ranked against no whole one"
         yield f"Episodes of {_some(cut)} were cut at evaluation.max_episode_steps. {what}."
     if metrics.EVALUATION + metrics.CUT_FRACTION in task.columns:

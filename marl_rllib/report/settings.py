@@ -72,7 +72,8 @@ def given_defaults(env: EnvSettings) -> list[str]:
 
 
 def _env_sections(settings: dict[str, Any]) -> list[dict[str, Any]]:
-    return [each["env"] for each in (settings, settings["evaluation"], *settings["stages"])]
+    owners = (settings, settings["evaluation"], *settings["stages"])
+    return [each["env"] for each in owners if isinstance(each["env"], dict)]
 
 
 def _one_by_one(wrapper: Any) -> list[Any]:

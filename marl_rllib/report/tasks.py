@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,7 @@ _OF_THE_TASK = (
     "env.kwargs",
     "env.wrappers",
     "env.imports",
+    "constraints",
     "evaluation.env",
     "evaluation.max_episode_steps",
 )
@@ -59,6 +61,11 @@ class Variant:
     def is_cut(self) -> bool:
         return any(record.is_cut for record in self.scored)
 
+    @property
+    def is_over(self) -> bool:
+        """Whether any seed breaks a limit."""
+        return any(record.is_over for record in self.scored)
+
 
 @dataclass(eq=False)
 class Task:
@@ -73,6 +80,7 @@ class Task:
     scored_on: str = ""
     against: str = ""  # who played the other teams, if not those of training
     baselines: dict[str, float] = field(default_factory=dict)  # other players' scores
+    baseline_episodes: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     has_lookalike: bool = False  # another task differs only in what is not shown
 
     @property
@@ -81,15 +89,24 @@ class Task:
 
     @property
     def scored(self) -> list[Variant]:
-        """The methods that have a score, the best first, and those with cut episodes last."""
+        """Those that have a score, the best first, and those that are cut or over a limit last."""
         scored = [method for method in self.methods if method.scored]
-        return sorted(scored, key=lambda it: (it.is_cut, -self.sign * it.scores.mean()))
+        return sorted(scored, key=lambda it: (it.is_over, it.is_cut, -self.sign * it.scores.mean()))
 
     @property
     def ranked(self) -> list[Variant]:
         """Cut scores are compared with each other only if no score is whole."""
-        scored = self.scored
+        scored = [method for method in self.scored if not method.is_over]
         return [method for method in scored if not method.is_cut] or scored
+
+    @property
+    def limits(self) -> dict[str, float]:
+        return self.records[0].config.constraints
+
+    @property
+    def scenarios(self) -> tuple[dict[str, Any], ...]:
+        """Those that it is scored in."""
+        return self.records[0].config.scored_env.scenarios
 
     @property
     def teams(self) -> list[str]:
@@ -179,7 +196,7 @@ def _sides(records: Sequence[Record]) -> tuple[list[str], list[str]]:
 def _methods(task: Task, settings: dict[Record, Flat], names: Names, mixed: bool) -> list[Variant]:
     groups = _grouped((_of_method(record, each), record) for record, each in settings.items())
     bases = [
-        _algorithms(first.config, task.side, task.learning_opponents)
+        (first.label or _algorithms(first.config, task.side, task.learning_opponents))
         + (" (stored)" if mixed and first.stored else "")
         for _, (first, *_) in groups
     ]
@@ -194,6 +211,8 @@ def _methods(task: Task, settings: dict[Record, Flat], names: Names, mixed: bool
 def _conditions(record: Record, settings: Flat) -> Flat:
     """What a policy is up against, and what its score measures."""
     found = {k: v for k, v in settings.items() if within(k, _OF_THE_TASK)}
+    if (scenarios := settings.get("env.scenarios")) and not record.config.evaluation.held_out:
+        found["env.scenarios"] = scenarios  # else they are a way to train for the held-out ones
     teams = record.config.teams
     if len(teams) > 1:
         for name, team in teams.items():
@@ -225,7 +244,11 @@ def _player(team: TeamSettings) -> str:
 def _of_method(record: Record, settings: Flat) -> Flat:
     """A result file's also say how it was scored, so it is never pooled with a run."""
     found = {k: v for k, v in settings.items() if not within(k, _OF_THE_TASK + _INCIDENTAL)}
-    ends = {"extended_to": record.extended_to, "target": record.tune.target}
+    ends = {
+        "extended_to": record.extended_to,
+        "target": record.tune.target,
+        "label": record.label or None,
+    }
     found |= {key: value for key, value in ends.items() if value is not None}
     if record.tune.scheduler == "pbt":  # its config holds only the last of its values
         found["pbt"] = record.setting

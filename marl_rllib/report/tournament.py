@@ -12,6 +12,7 @@ from torch import Tensor
 from marl_rllib.play.scores import with_interval
 from marl_rllib.play.tournament import Games
 from marl_rllib.report import figures
+from marl_rllib.report.methods import Summary, by_method
 from marl_rllib.report.ratings import ratings, wilson
 from marl_rllib.report.stats import Estimate
 from marl_rllib.report.style import Picture, styled
@@ -23,9 +24,11 @@ FILES = (
     "tournament.md",
     "matrix.csv",
     "players.csv",
+    "methods.csv",
     "matrix.png",
     "matrix.pdf",
 )
+BY_METHOD = "By method, and by whom it played with. These intervals are over its seeds."
 Matrix = list[list[Estimate]]
 
 
@@ -34,11 +37,12 @@ class Results:
     names: Sequence[str]
     matrices: dict[str, Matrix]  # the first is the one shown
     by_player: dict[str, list[Estimate]]
+    by_method: Summary
     opposed: bool
 
     @classmethod
-    def of(cls, names: Sequence[str], games: Games) -> "Results":
-        """Every cell pools the pair's two seatings."""
+    def of(cls, names: Sequence[str], games: Games, methods: Sequence[str] = ()) -> "Results":
+        """Every cell pools the pair's two seatings. By default, each player is its own method."""
         players = range(len(names))
 
         def matrix(cell: Callable[[int, int], Estimate]) -> Matrix:
@@ -59,7 +63,8 @@ class Results:
                 "self_play": [returns[row][row] for row in players],
                 "cross_play": [_mean(pooled(together, row).mean(0)) for row in players],
             }
-            return cls(names, {"return": returns}, by_player, opposed=False)
+            summary = by_method(methods or names, games, lambda *it: float(together(*it).mean()))
+            return cls(names, {"return": returns}, by_player, summary, opposed=False)
 
         def results(row: int, column: int) -> Tensor:
             return torch.cat([games.results[row, column], 1 - games.results[column, row]])
@@ -84,7 +89,8 @@ class Results:
             "rating": ratings(np.array(counts, float)),
             "score": [_rate(pooled(results, row)) for row in players],
         }
-        return cls(names, matrices, by_player, opposed=True)
+        summary = by_method(methods or names, games, lambda *it: float(results(*it).mean()))
+        return cls(names, matrices, by_player, summary, opposed=True)
 
     @property
     def caption(self) -> str:
@@ -103,6 +109,17 @@ class Results:
         rows.sort(key=lambda row: -row[1 if self.opposed else 2].value)
         return Table(["player", *self.by_player], rows, list(self.by_player))
 
+    def methods_table(self) -> Table:
+        kinds = list(next(iter(self.by_method.values())))
+        rows: list[Any] = [[name, *each.values()] for name, each in self.by_method.items()]
+        return Table(["method", *kinds], rows, kinds)
+
+    @property
+    def says_more_by_method(self) -> bool:
+        return len(self.by_method) < len(self.names) or any(
+            it["held_out"] for it in self.by_method.values()
+        )
+
     def to_json(self) -> dict[str, Any]:
         def entry(estimate: Estimate) -> dict[str, Any]:
             value, *interval = estimate
@@ -116,6 +133,10 @@ class Results:
                 for name, matrix in self.matrices.items()
             },
             "by_player": {name: list(map(entry, each)) for name, each in self.by_player.items()},
+            "by_method": {
+                name: {kind: it and entry(it) for kind, it in each.items()}
+                for name, each in self.by_method.items()
+            },
         }
 
     def files(self, content: dict[str, Any]) -> dict[str, bytes]:
@@ -125,11 +146,14 @@ class Results:
             picture = Picture.of(figure, "matrix", self.caption)
         matrix, players = self.matrix_table(), self.players_table()
         page = f"{self.caption} Intervals are at 95%.\n\n{matrix.markdown()}\n{players.markdown()}"
+        if self.says_more_by_method:
+            page += f"\n{BY_METHOD}\n\n{self.methods_table().markdown()}"
         texts = (
             json.dumps({"format": FORMAT, **content}, indent=1),
             page,
             matrix.csv(),
             players.csv(),
+            self.methods_table().csv(),
         )
         return dict(zip(FILES, [*map(str.encode, texts), picture.png, picture.pdf], strict=True))
 

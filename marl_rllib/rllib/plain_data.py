@@ -52,7 +52,7 @@ def choices_of(plan: Plan) -> dict[str, Any]:
 def _entry(team: Team) -> dict[str, Any]:
     entry: dict[str, Any] = as_dicts(team.given) | {"agents": team.spec.agents}
     if team.given.frozen:
-        entry["frozen"]["sample"] = team.sampled
+        entry["frozen"] = team.frozen_section()
     if team.learns:
         entry["algorithm"] = {"name": team.algorithm, **as_dicts(team.settings)}
     return entry

@@ -63,6 +63,8 @@ def _evaluation(config: "MARLConfig") -> dict[str, Any]:
     env = {_EVALUATED[key]: asked[key] for key in ("env", "env_config") if key in asked}
     if isinstance(env.get("id"), str):
         env["id"] = registered(env["id"]) or env["id"]
+    if env and isinstance(section.get("env"), list | tuple):
+        raise InputError("evaluation_config: it cannot change an `env` that lists scenarios.")
     if env:
         section["env"] = env | EnvSettings.from_shorthand(section.get("env") or {})
     return section | ({"sample": asked["explore"]} if "explore" in asked else {})

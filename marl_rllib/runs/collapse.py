@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from marl_rllib.runs.cut_scores import CUT_FRACTION
+from marl_rllib.runs.cut_scores import CUT_FRACTION, OVER_LIMIT, SCORE
 from marl_rllib.runs.trial import Row
 
-MEAN, DEVIATION = "evaluation/return/mean", "evaluation/return/std"
+DEVIATION = "evaluation/return/std"
 SHARE_LOST = 0.5  # of all that the run had gained
 STANDARD_ERRORS = 4
 
@@ -17,17 +17,17 @@ def fall_from_best(rows: Sequence[Row], episodes: int) -> str:
     What was gained is counted from the lowest return before the best, in training too.
     """
     rows = [row for row in rows if row.get("stage") == rows[-1].get("stage")]
-    scored = [row for row in rows if MEAN in row and CUT_FRACTION not in row]
+    scored = [row for row in rows if SCORE in row and not row.keys() & {CUT_FRACTION, OVER_LIMIT}]
     if len(scored) < 2 or episodes < 2:
         return ""
-    best, last = max(scored, key=lambda row: row[MEAN]), scored[-1]
+    best, last = max(scored, key=lambda row: row[SCORE]), scored[-1]
     before = (row for row in rows if row["env_steps"] <= best["env_steps"])
-    lowest = min(row[key] for row in before for key in (MEAN, "return/mean") if key in row)
-    fall = best[MEAN] - last[MEAN]
+    lowest = min(row[key] for row in before for key in (SCORE, "return/mean") if key in row)
+    fall = best[SCORE] - last[SCORE]
     error = math.hypot(best.get(DEVIATION, 0), last.get(DEVIATION, 0)) / math.sqrt(episodes)
-    if fall <= max(SHARE_LOST * (best[MEAN] - lowest), STANDARD_ERRORS * error):
+    if fall <= max(SHARE_LOST * (best[SCORE] - lowest), STANDARD_ERRORS * error):
         return ""
     return (
-        f"The score has fallen to {last[MEAN]:.4g}, from {best[MEAN]:.4g} at step "
+        f"The score has fallen to {last[SCORE]:.4g}, from {best[SCORE]:.4g} at step "
         f"{int(best['env_steps']):,}. The policy `best` is that one. A lower lr may prevent this."
     )

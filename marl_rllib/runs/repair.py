@@ -12,7 +12,7 @@ from marl_rllib.policy.weight_files import (
     saved_steps,
     weights_file,
 )
-from marl_rllib.runs.cut_scores import CUT_FRACTION, Score
+from marl_rllib.runs.cut_scores import SCORE, Score
 from marl_rllib.runs.layout import METRICS
 from marl_rllib.runs.trial import Trial
 from marl_rllib.storage import Place, RemotePath
@@ -65,11 +65,13 @@ def repair_best(trial: Trial, by_score: bool) -> list[str]:
     folder = trial.policy_folder
     if not (fault := fault_of(best := weights_file(folder, "best"))):
         return []
-    cut = {row["env_steps"] for row in trial.metrics() if CUT_FRACTION in row}
+    rows = {row["env_steps"]: row for row in trial.metrics() if SCORE in row}
     step, top = None, None
     for each in saved_steps(folder):
-        score = Score(score_of(weights_file(folder, f"step-{each}")), each in cut)
-        if score.value > -math.inf and (top is None or not by_score or score.beats(top)):
+        value = score_of(weights_file(folder, f"step-{each}"))
+        score = Score.of(rows.get(each, {}) | {SCORE: value}, SCORE)
+        is_latest = not (by_score or score.over)
+        if value > -math.inf and (top is None or is_latest or score.beats(top)):
             step, top = each, score
     notices = [f"{fault} It is now in {set_aside(trial, best)}."]
     if step is not None:

@@ -76,7 +76,7 @@ def _counts(facts: Facts) -> tuple[int, int, str]:
 def _line(facts: Facts) -> str:
     done, total, unit = _counts(facts)
     rate = done / max(facts.get("seconds", 0) - facts.get("seconds_on_data", 0), 1e-9)
-    scores = {"return": "return/mean", "greedy": "evaluation/return/mean", "held-out": HELD_OUT}
+    scores = {"return": "return/mean", "evaluation": "evaluation/return/mean", "held-out": HELD_OUT}
     parts = [f"{short(done)}/{short(total)} {unit}", f"{short(rate)}/s"]
     parts += [f"{label} {_score(facts, name)}" for label, name in scores.items() if name in facts]
     return "  ".join([*parts, _pause(facts) or f"{clock(max(total - done, 0) / rate)} left"])

@@ -90,7 +90,8 @@ class Collector(RowSource):
         self.game = Game(
             with_advice(env, plan, exploring), self.policy, derive(plan.seed, "runner", *stream)
         )
-        if self._compiles:
+        has_pool = any(team.members for team in plan.teams.values())
+        if self._compiles and not has_pool:  # in a graph, every member would play every copy
             self.game.stepper.speed_up(plan.speedups)
         self._rivalry_checks = rivalry_checks(plan, from_the_start=not env_steps)
         self._prefix: list[Move] = []  # the last call's final moves, for burn-in

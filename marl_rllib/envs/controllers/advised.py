@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marl_rllib.envs.controllers.instance import Instance
+from marl_rllib.envs.controllers.instance import instance_of
 from marl_rllib.envs.controllers.names import Controllers
 from marl_rllib.envs.protocol import BatchedEnv, Observation, Step
 from marl_rllib.envs.spaces.gymnasium_spaces import Space
@@ -107,7 +107,7 @@ class _OnTensors(Adviser):
         super().__init__(agent for _, agents in controllers for agent in agents)
         self._spec = env.spec
         self._instances = [
-            [Instance(*each, env.spec) for each in controllers] for _ in range(env.copies)
+            [instance_of(*each, env.spec) for each in controllers] for _ in range(env.copies)
         ]
 
     def forget(self, starting: Tensor) -> None:

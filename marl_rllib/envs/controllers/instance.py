@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import random
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -96,3 +97,21 @@ class Instance:
 
     def _fault(self, text: str) -> InputError:
         return InputError(f"the controller {self._name}{self._place} {text}.")
+
+
+class Drawn:
+    """A pool's controllers, of which one advises in each episode."""
+
+    def __init__(self, controller: Controller, agents: Sequence[str], spec: EnvSpec) -> None:
+        references = (controller.reference, *controller.others)
+        self._instances = [Instance(Controller(each), agents, spec) for each in references]
+        self.agents, self.advise = self._instances[0].agents, self._instances[0].advise
+
+    def reset(self, env: Any) -> None:
+        drawn = random.choice(self._instances)
+        drawn.reset(env)
+        self.advise = drawn.advise
+
+
+def instance_of(controller: Controller, agents: Sequence[str], spec: EnvSpec) -> Instance | Drawn:
+    return (Drawn if controller.others else Instance)(controller, agents, spec)

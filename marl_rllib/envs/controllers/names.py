@@ -14,6 +14,7 @@ class Controller(NamedTuple):
 
     reference: str
     side: str = ""
+    others: tuple[str, ...] = ()  # a pool's further controllers; each episode draws one of them all
 
 
 Controllers = tuple[tuple[Controller, tuple[str, ...]], ...]  # each with its agents

@@ -2,7 +2,7 @@
 
 import importlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from importlib.util import find_spec
@@ -29,6 +29,7 @@ from marl_rllib.envs.python.copies import Copies
 from marl_rllib.envs.python.lists import SMAC, Gymnasium
 from marl_rllib.envs.python.pettingzoo import Parallel, Restorable
 from marl_rllib.envs.python.rllib import MultiAgent
+from marl_rllib.envs.python.rotating import Rotating
 from marl_rllib.envs.python.simulator import Simulator
 from marl_rllib.envs.python.turns import AEC
 from marl_rllib.envs.settings import EnvSettings
@@ -36,9 +37,16 @@ from marl_rllib.envs.suites.importing import ready_for_jax
 from marl_rllib.errors import InputError, unknown
 
 
-def build_copies(settings: EnvSettings, seat: Seat, indices: range) -> Copies:
-    seats = (seat._replace(vector_index=index) for index in indices)
-    return Copies([partial(build_simulator, settings, each) for each in seats], settings)
+def build_copies(settings: EnvSettings, seat: Seat, indices: range, count: int) -> Copies:
+    """Some of a runner's `count` copies. If there are fewer than scenarios, each has several."""
+    scenarios, makers = settings.each_scenario(), list[Callable[[], Simulator]]()
+    for index in indices:
+        own = scenarios[
+            index % len(scenarios) :: count if count < len(scenarios) else len(scenarios)
+        ]
+        each = [partial(build_simulator, it, seat._replace(vector_index=index)) for it in own]
+        makers.append(each[0] if len(each) == 1 else partial(Rotating, each))
+    return Copies(makers, settings)
 
 
 @no_exit

@@ -10,6 +10,7 @@ import torch
 from marl_rllib import imports
 from marl_rllib.envs.batched.base import FixedLengthEnv
 from marl_rllib.envs.batched.guard import Guarded
+from marl_rllib.envs.batched.mixed import Mixed
 from marl_rllib.envs.faults import no_exit
 from marl_rllib.envs.foreign.interpreter import executable
 from marl_rllib.envs.loading.arguments import call, parameters
@@ -60,19 +61,33 @@ def make_env(
 def _built(
     settings: EnvSettings, copies: int, device: torch.device, seat: Seat, processes: int
 ) -> BatchedEnv:
-    if is_batched(settings):
-        _require_no_options(settings)
+    suite = ""
+    if not is_batched(settings):
+        try:
+            return _in_python(settings, copies, seat, copies if settings.processes else processes)
+        except OfASuite as found:
+            suite = found.suite
+    _require_no_options(settings)
+    if not settings.scenarios:
+        return _batched(settings, copies, device, suite)
+    scenarios, parts = settings.each_scenario()[:copies], []
+    with ExitStack() as closing:
+        for index, scenario in enumerate(scenarios):
+            share = len(range(index, copies, len(scenarios)))
+            parts.append(_batched(scenario, share, device, suite))
+            closing.callback(parts[-1].close)
+        return Mixed(parts, closing)
+
+
+def _batched(settings: EnvSettings, copies: int, device: torch.device, suite: str) -> BatchedEnv:
+    """With a `suite`, it is a user's own object that the suite's adapter runs."""
+    if suite:
+        env = load_adapter(f"{suite}.own").make(settings, copies, device)
+    else:
         factory = find_factory(settings)
         ours = getattr(factory, "func", factory).__module__.startswith("marl_rllib.envs.")
         with ready_for_jax(), nullcontext() if ours else as_the_user_left_them():
             env = call(factory, settings.kwargs, "env.kwargs", copies=copies, device=device)
-        return _completed(env, settings, copies, device)
-    try:
-        return _in_python(settings, copies, seat, copies if settings.processes else processes)
-    except OfASuite as found:
-        suite = found.suite
-    _require_no_options(settings)
-    env = load_adapter(f"{suite}.own").make(settings, copies, device)
     return _completed(env, settings, copies, device)
 
 
@@ -81,14 +96,16 @@ def _in_python(settings: EnvSettings, copies: int, seat: Seat, processes: int) -
         executable(settings.python)  # a wrong path is refused before any process starts
     reliability = Reliability(settings)
     with ExitStack() as closing:
-        if is_told_its_seat(settings):  # its worker_index is its own until it is closed
+        if is_told_its_seat(
+            settings.each_scenario()[0]
+        ):  # its worker_index is its own until closed
             seat = closing.enter_context(reserved(seat, imports.split(settings.name)[0]))
         if processes:
             groups = _processes(
                 settings, copies, seat, min(processes, copies), reliability, closing
             )
         else:
-            groups = [LocalGroup(build_copies(settings, seat, range(copies)))]
+            groups = [LocalGroup(build_copies(settings, seat, range(copies), copies))]
             closing.callback(groups[0].close)
         env = PythonEnv(groups, reliability, closing)
     env.adjust(reseeds=bool(settings.reseed))
@@ -109,7 +126,7 @@ def _processes(
     portable = settings.model_copy(update={"id": entry or settings.id})
     groups = []
     for first, stop in pairwise(copies * each // count for each in range(count + 1)):
-        make = partial(build_copies, portable, seat, range(first, stop))
+        make = partial(build_copies, portable, seat, range(first, stop), copies)
         groups.append(ProcessGroup(range(first, stop), make, reliability))
         closing.callback(groups[-1].close)
     for group in groups:

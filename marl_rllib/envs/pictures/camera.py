@@ -101,6 +101,7 @@ class Camera(BatchedEnv):
 
 def _make_drawable(settings: EnvSettings) -> BatchedEnv:
     """With render_mode="rgb_array": as an argument if it takes one, and else as an attribute."""
+    settings = settings.each_scenario()[0]
     if is_batched(settings):
         return make_env(settings, 1)
     settings = settings.model_copy(update={"processes": False})  # one copy meets no other

@@ -4,7 +4,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from marl_rllib.envs.controllers.instance import Instance
+from marl_rllib.envs.controllers.instance import instance_of
 from marl_rllib.envs.controllers.names import Controllers
 from marl_rllib.envs.python.simulator import Outcome, Simulator
 from marl_rllib.envs.spaces.spec import EnvSpec
@@ -15,7 +15,7 @@ class Controlled:
 
     def __init__(self, simulator: Simulator, controllers: Controllers, spec: EnvSpec) -> None:
         self._simulator, self._agents = simulator, spec.index
-        self._instances = [Instance(*each, spec) for each in controllers]
+        self._instances = [instance_of(*each, spec) for each in controllers]
 
     def reset(self) -> None:
         for instance in self._instances:
