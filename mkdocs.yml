@@ -42,6 +42,7 @@ nav:
       - experiments.md
       - defaults.md
       - algorithms.md
+      - objectives.md
       - teams.md
       - players.md
       - data.md

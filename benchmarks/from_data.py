@@ -8,15 +8,16 @@ prints the table. The players and their datasets are kept in runs/from-data.
 
 import json
 import shutil
-import sys
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
-from common import RESULTS, Table, ask, finished, number, rows
-from scored import ROWS, SEEDS
+from common import Table, ask, finished, number, rows
+from scored import ROWS
+from seeds import Figures, measured, summary
 
-KEPT, SCORES = Path("runs/from-data"), RESULTS / "from-data"
+KEPT = Path("runs/from-data")
 RECORDED_STEPS = 100_000  # of each player
 RUNS = ("bc-good", "bc-mixture", "offline-mixture", "alone", "quarter", "data", "teacher")
 
@@ -80,19 +81,14 @@ class Task:
     def runs(self) -> list[str]:
         return [run for run in RUNS if run != "alone" or not self.alone]
 
-    def file(self, run: str, seed: int) -> Path:
-        return SCORES / f"{self.name}-{run}-{seed}.json"
-
-    def measure(self, run: str, seed: int) -> None:
+    def measure(self, run: str, seed: int) -> Figures:
         made = finished(KEPT / self.name / f"{run}-{seed}", f"{self.line(run)} --seed {seed}")
         score = ask("evaluate", made, "--checkpoint", "last", "--episodes", self.episodes)
         curve = [
             row["evaluation/return/mean"] for row in rows(made) if "evaluation/return/mean" in row
         ]
-        result = {"score": score["return"]["mean"], "curve": curve, "players": self.players()}
-        SCORES.mkdir(exist_ok=True)
-        self.file(run, seed).write_text(json.dumps(result) + "\n")
         shutil.rmtree(made)
+        return {"score": score["return"]["mean"], "curve": curve, "players": self.players()}
 
 
 SPREAD, CHEETAH = "defaults-spread/qmix", "defaults-mamujoco-HalfCheetah-2x3/maddpg"
@@ -103,11 +99,7 @@ TASKS = (
 )
 
 
-def add_rows(table: Table, task: Task) -> None:
-    files = {run: [task.file(run, seed) for seed in SEEDS] for run in task.runs}
-    if not all(file.exists() for each in files.values() for file in each):
-        return
-    found = {run: [json.loads(file.read_text()) for file in each] for run, each in files.items()}
+def add_rows(table: Table, task: Task, found: dict[str, list[Figures]]) -> None:
     scores = {run: [each["score"] for each in results] for run, results in found.items()}
     if task.alone:
         scores["alone"] = next(row for row in ROWS if row.name == task.alone).scores()
@@ -115,16 +107,8 @@ def add_rows(table: Table, task: Task) -> None:
     mixture = fmean([good, mediocre, random])
 
     def add(name: str, values: list[float], target: float | None = None) -> None:
-        spread = f"{number(min(values))} to {number(max(values))}" if len(values) > 1 else ""
         met = None if target is None else fmean(values) >= target
-        table.add(
-            task.name,
-            name,
-            number(fmean(values)),
-            spread,
-            number(target) if target else "",
-            met=met,
-        )
+        table.add(task.name, name, *summary(values), number(target) if target else "", met=met)
 
     for name, value in {"good": good, "mediocre": mediocre, "random": random}.items():
         add(f"The {name} player", [value])
@@ -141,17 +125,14 @@ def add_rows(table: Table, task: Task) -> None:
 
 
 def main() -> None:
-    seeds = {f"{it.name}/{run}/{n}": (it, run, n) for it in TASKS for run in it.runs for n in SEEDS}
-    for name in sys.argv[1:]:
-        chosen = [each for each in seeds if name == "all" or f"{each}/".startswith(f"{name}/")]
-        if not chosen:
-            sys.exit(f"Nothing is called {name}. The runs are: {', '.join(RUNS)}")
-        for task, run, seed in map(seeds.__getitem__, chosen):
-            if not task.file(run, seed).exists():
-                task.measure(run, seed)
-    table = Table("Task", "Policy", "Return", "Range", "Target")
+    measures = {f"{it.name}/{run}": partial(it.measure, run) for it in TASKS for run in it.runs}
+    found, table = (
+        measured("from-data", measures),
+        Table("Task", "Policy", "Seeds", "Return", "Range", "Target"),
+    )
     for task in TASKS:
-        add_rows(table, task)
+        if all((own := {run: found[f"{task.name}/{run}"] for run in task.runs}).values()):
+            add_rows(table, task, own)
     table.exit()
 
 

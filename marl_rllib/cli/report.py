@@ -1,6 +1,5 @@
 """`marl report`"""
 
-from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -98,7 +97,8 @@ def report(
     stored = []
     for file, label in files.values():
         try:
-            stored.append(replace(result_files.read(file), label=label))
+            stored.append(record := result_files.read(file))
+            record.label = label or record.label
         except DamagedFile as error:
             skipped.append(str(error))
     if not opened and not stored:

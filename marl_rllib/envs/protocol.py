@@ -45,8 +45,8 @@ class Step:
     terminated: Tensor  # [E] the episode is over, and nothing follows
     truncated: Tensor  # [E] the episode is over because of a time limit
     survivors: Tensor | None = None  # [E, N] who lived to this step's end; by default the alive
-    info: dict[str, Tensor] = field(default_factory=dict)  # [E] each; NaN where there is none
-    # [E, N] each, for the `summed_infos` in which agents have values of their own; else 0.
+    info: dict[str, Tensor] = field(default_factory=dict)  # [E] or [E, N]; NaN where there is none
+    # [E, N] each, for those of the `summed_infos` that `info` holds only the agents' mean of.
     agent_info: dict[str, Tensor] = field(default_factory=dict)
     lost: Tensor | None = None  # [E] the episode had to be given up, and counts in no score
     occupants: Tensor | None = None  # [E, N] how many agents have had each seat; if `spec.pools`

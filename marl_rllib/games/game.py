@@ -146,13 +146,10 @@ class Game:
 
     def _paid(self, step: Step, name: str) -> Tensor:
         """[E, N] an info that adds up like a reward."""
-        if name in step.agent_info:
-            paid = step.agent_info[name]
-        elif name in step.info:
-            paid = step.info[name].where(~step.info[name].isnan(), 0).unsqueeze(1)
-        else:
-            paid = self._returns.new_zeros(())
-        paid = paid.expand_as(self._returns)
+        given = step.agent_info.get(name, step.info.get(name))
+        if given is None:
+            return torch.zeros_like(self._returns)
+        paid = given.where(~given.isnan(), 0).view(len(given), -1).expand_as(self._returns)
         self._watch(f"info {name!r}", paid.unsqueeze(-1))
         return paid
 

@@ -15,6 +15,7 @@ class Tally:
 
     def add(self, info: Mapping[str, Tensor]) -> None:
         for name, new in info.items():
+            new = new.nanmean(1) if new.ndim > 1 else new  # of the agents
             value, count = self.held.get(name) or (torch.zeros_like(new), torch.zeros_like(new))
             given, how = new.isfinite(), self._reductions.get(name, "last")
             if how in ("sum", "mean"):

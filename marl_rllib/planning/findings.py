@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from marl_rllib.datasets.dataset import Dataset, open_dataset
 from marl_rllib.datasets.playback import Logged
@@ -135,18 +136,17 @@ def _of_env(trial: TrialSettings, needs: Needs, check: Callable[[EnvSpec], None]
 
     def with_these_seats(settings: EnvSettings) -> Findings:
         with gathered_warnings() as gathered, seeded_globals(0, "probe"):
+            opened = partial(instances.open, processes=processes)
+            require_alike_scenarios(settings, opened)
             if may_share:
                 settings = with_default_processes(settings, instances.open, trial.steps)
-            with instances.open(settings, processes=processes) as env:
+            with opened(settings) as env:
                 found = _probed(env, settings, trial, needs)
             if trial.evaluation.env_changes:
                 found = _with_evaluation_env(found, instances)
-            require_alike_scenarios(found.env, instances.open)
             if trial.evaluation.held_out:
                 held_out = trial.model_copy(update={"env": found.env}).scored_env
-                found = replace(
-                    found, held_out_specs=specs_of(held_out, instances.open, "evaluation.env")
-                )
+                found = replace(found, held_out_specs=specs_of(held_out, opened, "evaluation.env"))
         return replace(found, warnings=tuple(gathered))
 
     found = with_enough_seats(trial.env, with_these_seats)

@@ -18,7 +18,8 @@ def specs_of(settings: EnvSettings, opened: Open, where: str) -> tuple[EnvSpec, 
             with opened(scenario) as env:
                 specs.append(env.spec)
         except InputError as error:
-            raise InputError(f"{where}.{index}: {error}") from None
+            error.args = (f"{where}.{index}: {error}",)
+            raise
     return tuple(specs)
 
 

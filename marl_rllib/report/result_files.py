@@ -27,7 +27,16 @@ from marl_rllib.storage import Place
 FORMAT = 2
 MOST_POINTS = 50
 _Steps = Annotated[int, Field(ge=0, le=10**15)]
-_FACTS = ("seed", "state", "env_steps", "seconds", "extended_to", "policy_steps", "from_logs")
+_FACTS = (
+    "seed",
+    "state",
+    "env_steps",
+    "seconds",
+    "extended_to",
+    "policy_steps",
+    "from_logs",
+    "label",
+)
 
 
 class _Result(BaseModel):
@@ -46,6 +55,7 @@ class _Result(BaseModel):
     # From format 2 on:
     hidden: dict[str, Hidden] = {}  # by dotted key
     first_stage: Flat = {}
+    label: str = ""
     defaults: list[str] = []
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from marl_rllib.cli.trials import _print_ranking
+from marl_rllib.cli.ending import _print_ranking
 from marl_rllib.launch import searchers, sweeps
 from marl_rllib.launch.job import Job
 from marl_rllib.launch.trial import Training

@@ -73,11 +73,6 @@ class Guarded(BatchedEnv):
         terminated = self._tensor(step.terminated, "terminated", torch.bool)
         common = np.ndim(step.reward) == 1 or tuple(np.shape(step.reward)[1:]) == (1,)
         reward = self._tensor(step.reward, "reward", torch.float32, 1 if common else agents)
-        own = {
-            name: self._tensor(each, name, torch.float32, agents)
-            for name, each in step.info.items()
-            if np.shape(each)[1:] == (agents,)
-        }
         return Step(
             observation=self._completed(step.observation, terminated),
             reward=reward.expand(-1, agents),
@@ -86,14 +81,12 @@ class Guarded(BatchedEnv):
             survivors=self._given(step.survivors, "survivors", torch.bool, agents)
             if step.survivors is not None
             else self._given(step.observation.alive, "alive", torch.bool, agents),
-            info={
-                name: own[name].nanmean(1)
-                if name in own
-                else self._tensor(each, name, torch.float32)
-                for name, each in step.info.items()
-            },
-            agent_info={name: own[name].nan_to_num() for name in self.summed_infos if name in own},
+            info={name: self._info(each, name) for name, each in step.info.items()},
         )
+
+    def _info(self, value: Any, name: str) -> Tensor:
+        for_each_agent = np.shape(value)[1:] == (self.spec.size,)
+        return self._tensor(value, name, torch.float32, *[self.spec.size] * for_each_agent)
 
     def _completed(self, seen: Any, terminated: Tensor | None) -> Observation:
         if not isinstance(seen, Observation):

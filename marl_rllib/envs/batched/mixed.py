@@ -75,8 +75,11 @@ def _joined(parts: Sequence[Tree]) -> Tree:
 
 def _joined_steps(steps: Sequence[Step]) -> Step:
     """One scenario may have an info that another lacks."""
-    names = dict.fromkeys(name for step in steps for name in step.info)
-    unknown = (dict.fromkeys(names, torch.nan * step.reward[:, 0]) for step in steps)
+    shapes = {name: each.shape[1:] for step in steps for name, each in step.info.items()}
+    unknown = (
+        {n: it.reward.new_full((len(it.reward), *shape), torch.nan) for n, shape in shapes.items()}
+        for it in steps
+    )
     return _joined(
         [replace(it, info=none | it.info) for it, none in zip(steps, unknown, strict=True)]
     )

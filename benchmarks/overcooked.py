@@ -1,0 +1,68 @@
+"""Overcooked with annealed shaping, and play beside partners that a policy never trained with.
+
+Usage: python benchmarks/overcooked.py [all | NAME...], where a name is like ring or pool/5.
+The runs are kept in runs/overcooked, since the self-play seeds of the ring are also partners.
+"""
+
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from tempfile import TemporaryDirectory
+
+from common import Table, ask, finished
+from scored import SEEDS
+from seeds import Figures, measured, summary
+
+KEPT, LAYOUTS = Path("runs/overcooked"), {"room": "cramped_room", "ring": "coord_ring"}
+
+
+def trained(name: str, layout: str, seed: int, more: str = "") -> Path:
+    line = f"jaxmarl/overcooked.yaml --set env.kwargs.layout={LAYOUTS[layout]} --seed {seed} {more}"
+    return finished(KEPT / f"{name}-{seed}", line)
+
+
+def self_play(layout: str, seed: int) -> Figures:
+    score = ask(
+        "evaluate", trained(layout, layout, seed), "--checkpoint", "last", "--episodes", 200
+    )
+    return {"return": score["return"]["mean"]}
+
+
+def beside_a_stranger(seed: int) -> Figures:
+    """The pool has every checkpoint of two seeds, and the third is held out."""
+    own, other, stranger = (
+        trained("ring", "ring", SEEDS[(SEEDS.index(seed) + n) % 3]) for n in range(3)
+    )
+    partner = "agents=agent_1", f"frozen=[{own},{other}]", "frozen.checkpoint=all"
+    pooled = trained("pool", "ring", seed, " ".join(f"--set teams.partner.{it}" for it in partner))
+    with TemporaryDirectory() as out:
+        options = "--partner", stranger, "--checkpoint", "last", "--out", out
+        methods = ask("tournament", f"self-play={own}", f"pool={pooled}", *options)["by_method"]
+    return {name: each["held_out"]["mean"] for name, each in methods.items()}
+
+
+def main() -> None:
+    measures = {layout: partial(self_play, layout) for layout in LAYOUTS}
+    found = measured("overcooked", measures | {"pool": beside_a_stranger})
+    table = Table("Policy", "Seeds", "Return", "Range", "Target")
+    for layout in filter(found.get, LAYOUTS):
+        table.add(
+            f"Self-play in {LAYOUTS[layout]}",
+            *summary([it["return"] for it in found[layout]]),
+            "",
+            met=None,
+        )
+    if found["pool"]:
+        alone, pooled = ([each[name] for each in found["pool"]] for name in ("self-play", "pool"))
+        table.add("The ring's self-play, beside a stranger", *summary(alone), "", met=None)
+        table.add(
+            "A pool's policy, beside a stranger",
+            *summary(pooled),
+            "1.5 times that",
+            met=fmean(pooled) >= 1.5 * fmean(alone),
+        )
+    table.exit()
+
+
+if __name__ == "__main__":
+    main()
