@@ -33,5 +33,13 @@ def load_what_fits(method: nn.Module, weights: Mapping[str, Tensor]) -> list[str
     return sorted(afresh & set(map(_part, own)))
 
 
+def load_whole(method: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    """All that a checkpoint holds. A new stage may have taken up the magnet, or dropped it."""
+    kept = {key: each for key, each in weights.items() if _part(key) != "reference"}
+    for key in method.get_submodule("reference").state_dict(prefix="reference."):
+        kept[key] = weights.get(key, weights[key.removeprefix("reference.")])
+    method.load_state_dict(kept)
+
+
 def _part(key: str) -> str:
     return key.partition(".")[0]

@@ -3,9 +3,12 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from marl_rllib import imports
 from marl_rllib.cli.players import is_run
+from marl_rllib.envs.controllers.names import is_controller
 from marl_rllib.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,6 +20,10 @@ class Entrant(NamedTuple):
     name: str
     method: str
     trial: "Trial | None" = None
+
+    @property
+    def trial_name(self) -> str | None:
+        return self.trial.name if self.trial else None
 
 
 def entrants_of(given: Mapping[str, str]) -> list[Entrant]:
@@ -53,16 +60,20 @@ def require_held_out(entrants: Sequence[Entrant], partners: Sequence[Entrant]) -
     from marl_rllib.runs.folder import Run
     from marl_rllib.runs.policies import policy_folder
 
-    places = {str(it.trial.policy_folder.resolve()): it.name for it in partners if it.trial}
-    for entrant in entrants if places else ():
-        if not entrant.trial:
-            continue
-        met = [entrant.trial.policy_folder]
-        for team in read_trial(Run(entrant.source), entrant.trial).teams.values():
-            for source in team.frozen.players if team.frozen else ():
-                with suppress(InputError):  # it is no run, or has gone
-                    met.append(policy_folder(source.run, source.trial))
-        for name in filter(None, (places.get(str(each.resolve())) for each in met)):
+    def identity(player: str, trial: str | int | None = None) -> str:
+        if is_controller(player):
+            return imports.anchored(player, Path.cwd())
+        with suppress(InputError):
+            return str(policy_folder(player, trial).resolve())
+        return player  # it is random, or a run that has gone
+
+    names = {identity(it.source, it.trial_name): it.name for it in partners}
+    for entrant in entrants if partners else ():
+        met = [identity(entrant.source, entrant.trial_name)]
+        teams = read_trial(Run(entrant.source), entrant.trial).teams if entrant.trial else {}
+        for frozen in (team.frozen for team in teams.values() if team.frozen):
+            met += [identity(each.run, each.trial) for each in frozen.players]
+        for name in filter(None, map(names.get, met)):
             raise InputError(
                 f"--partner: {name} is not held out, since {entrant.name} trained with it."
             )

@@ -40,8 +40,8 @@ def print_scores(result: dict[str, Any], against: str | None) -> None:
         )
         _table(("exploiter as", "return", "gain", _SUMMARY[0]), rows)
         console().print(
-            f"After {trained['steps']:,} steps, an exploiter gains {trained['gain']:.3g}. "
-            "That is a lower bound: a better one may gain more."
+            f"After {trained['steps']:,} steps, an exploiter gains about {trained['gain']:.3g}. "
+            "But for the luck of the episodes, that is a lower bound on what a best response gains."
         )
 
 
@@ -55,7 +55,7 @@ def _print_scenarios(result: dict[str, Any], against: str | None) -> None:
         (_arguments(each["kwargs"]), each["return"], _beside(each, against))
         for each in result["scenarios"]
     ]
-    rows.append(("all", result["return"], {}))
+    rows.append(("all", result["return"], _costs(result)))
     others = list(dict.fromkeys(name for *_, cells in rows for name in cells))
     _table(
         ("scenario", "return", _SUMMARY[0], *others),
@@ -81,9 +81,16 @@ def _beside(scores: dict[str, Any], against: str | None) -> dict[str, str]:
         name: format(team[key], form) for key, (name, form) in _CONTEST.items() if key in team
     }
     cells |= {name: f"{stats['mean']:.2f}" for name, stats in scores["info"].items()}
-    for name, stats in scores.get("costs", {}).items():
-        cells[f"{name}, limit {stats['limit']:g}"] = f"{stats['mean']:.2f} {_verdict(stats)}"
-    return cells
+    if exact := scores.get("exploitability"):
+        cells["exploitability"] = f"{exact['mean']:.3g}"
+    return cells | _costs(scores)
+
+
+def _costs(scores: dict[str, Any]) -> dict[str, str]:
+    return {
+        f"{name}, limit {stats['limit']:g}": f"{stats['mean']:.2f} {_verdict(stats)}"
+        for name, stats in scores.get("costs", {}).items()
+    }
 
 
 def _verdict(cost: dict[str, Any]) -> str:

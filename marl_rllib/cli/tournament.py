@@ -1,7 +1,7 @@
 """`marl tournament`"""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from rich.text import Text
@@ -22,9 +22,6 @@ from marl_rllib.cli.players import (
 from marl_rllib.cli.terminal import CheckpointOption, JsonOption, console, print_json, print_table
 from marl_rllib.errors import InputError
 from marl_rllib.messages import plain
-
-if TYPE_CHECKING:
-    from marl_rllib.runs.players import Player
 
 MOST_PLAYERS = 32
 MOST_PRINTED = 5  # columns of the matrix that fit a terminal
@@ -76,9 +73,8 @@ def tournament(
     else:
         experiment = without_a_run(first.source, env, changes)
 
-    from marl_rllib.play.players import Field
     from marl_rllib.play.scores import episode_limit
-    from marl_rllib.play.tournament import play_tournament
+    from marl_rllib.play.tournament import field_for, play_tournament
     from marl_rllib.redaction import without_folders
     from marl_rllib.report.tournament import BY_METHOD, FILES, Results
     from marl_rllib.runs.players import open_player
@@ -93,7 +89,7 @@ def tournament(
         players = [replace(it, saved=it.saved and it.saved.in_mode(sample)) for it in players]
         games = play_tournament(
             dict(zip(everyone, players, strict=True)),
-            Field.of(experiment, *sorted(players, key=_has_several_teams)),
+            field_for(experiment, players),
             episodes,
             seed,
             limit,
@@ -134,8 +130,3 @@ def tournament(
     screen.print(
         f"Intervals are at 95%. The matrix, its heat map and the JSON are in {folder.path}"
     )
-
-
-def _has_several_teams(player: "Player") -> bool:
-    """One that trained beside partners has, in a task that is one team's."""
-    return bool(player.saved and len(player.saved.policies) > 1)

@@ -189,7 +189,10 @@ class EnvSettings(Settings):
     def _has_no_idle_argument(self) -> Self:
         for key in self.kwargs if self.scenarios else ():
             if all(key in each for each in self.scenarios):
-                raise ValueError(f"kwargs.{key} would have no effect, since every scenario sets it")
+                raise ValueError(
+                    f"kwargs.{key} would have no effect, since every scenario sets it. Drop it, or "
+                    "set env.scenarios=[]"
+                )
         return self
 
     def each_scenario(self) -> list[Self]:

@@ -171,6 +171,8 @@ def _with_items(items: list[Any], changes: dict[str, Any], path: str) -> list[An
 
 
 def _nested(key: str, value: Any) -> dict[str, Any]:
+    if key.startswith("constraints."):  # an info's name may be dotted
+        return {"constraints": {key.removeprefix("constraints."): value}}
     first, *rest = re.split(r"\.(?!py:)", key, maxsplit=1)  # a wrapper's name may be a key
     return {first: _nested(rest[0], value) if rest else value}
 

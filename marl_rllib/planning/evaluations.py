@@ -54,6 +54,8 @@ def choose_evaluations(
     episodes = (
         _usual_episodes(findings, every, length) if asked.episodes is None else asked.episodes
     )
+    if asked.episodes is None and not findings.in_python:
+        episodes = max(episodes, len(trial.evaluation_env.scenarios))
     left_to_us = findings.in_python and asked.episodes is None and not asked.steps
     share = asked.max_share or (MOST_SHARE if left_to_us else None)
     if left_to_us and share:

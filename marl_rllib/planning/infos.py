@@ -1,6 +1,5 @@
 """Checks the numbers in infos that a trial learns from: costs, shaping, and an algorithm's own."""
 
-from collections.abc import Iterable, Sequence
 
 from marl_rllib.algorithms.registry import ALGORITHMS, method_class, short_name
 from marl_rllib.errors import InputError, first_few, nearest
@@ -24,14 +23,10 @@ def require_infos(plan: Plan) -> None:
             raise InputError(
                 f"{where}: a dataset's infos are not read, so this cannot go with `data`."
             )
-        require_met(names, met, where)
-
-
-def require_met(names: Iterable[str], met: Sequence[str], where: str) -> None:
-    for name in (name for name in names if name not in met):
-        advice = "Give it at every step, as 0 where there is none."
-        if close := nearest(name, met):
-            advice = f"Did you mean {close!r}?"
-        elif met:
-            advice += f" They hold {first_few(met, 8)}."
-        raise InputError(f"{where}: random play never met {name!r} in the infos. {advice}")
+        for name in (name for name in names if name not in met):
+            advice = "Give it at every step, as 0 where there is none."
+            if close := nearest(name, met):
+                advice = f"Did you mean {close!r}?"
+            elif met:
+                advice += f" They hold {first_few(met, 8)}."
+            raise InputError(f"{where}: random play never met {name!r} in the infos. {advice}")

@@ -28,6 +28,12 @@ def require_feasible(plan: Plan, resources: Resources) -> None:
             f"resources.envs: each of the {scenarios:,} scenarios of a batched environment needs a "
             f"copy, and a runner has {copies:,}."
         )
+    scenarios = len((plan.findings.evaluation_env or plan.env).scenarios)
+    if plan.batched and plan.evaluation_episodes and plan.evaluation_copies < scenarios:
+        raise InputError(
+            f"evaluation: each of the {scenarios:,} scenarios needs an episode and a copy, and it "
+            f"would play in {plan.evaluation_copies:,} copies."
+        )
     memory = max(machine_bytes(), (resources.memory_gib or 0) * GIB)
     most = int(min(MOST_PROCESS_COPIES, memory / COPY_BYTES))
     processes = math.ceil(plan.processes / max(resources.env_runners, 1))

@@ -97,7 +97,10 @@ def _copies(
         limits.append(
             math.ceil(batch / _longest_row(findings, batch))
         )  # as the papers' returns span
-    copies = max(min(limits), _fewest_copies(trial))
+    for_scenarios = (
+        len(trial.env.scenarios) * (not findings.in_python) * max(trial.resources.env_runners, 1)
+    )
+    copies = max(min(limits), _fewest_copies(trial), for_scenarios)
     return copies + _evaluating_copies(trial, workers, copies)
 
 

@@ -49,8 +49,9 @@ class PlayerSource(SavedSource):
     @model_validator(mode="after")
     def _has_something_to_pick(self) -> Self:
         picked = self.model_dump(exclude={"run"}, exclude_defaults=True)
-        if picked and _is_untrained(self.run):
-            raise ValueError(f"{self.run} was never trained, so it takes no {next(iter(picked))}")
+        names = [self.run] if isinstance(self.run, str) else [each.run for each in self.run]
+        if picked and all(map(_is_untrained, names)):
+            raise ValueError(f"{names[0]} was never trained, so it takes no {next(iter(picked))}")
         return self
 
 
@@ -91,8 +92,8 @@ class FrozenSource(PlayerSource):
         ]
 
 
-def _is_untrained(player: Any) -> bool:
-    return isinstance(player, str) and (is_random(player) or is_controller(player))
+def _is_untrained(player: str) -> bool:
+    return is_random(player) or is_controller(player)
 
 
 class Snapshots(Settings):

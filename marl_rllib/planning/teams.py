@@ -366,7 +366,10 @@ def played_by(team: Team, source: PlayerSource, where: str, side: str) -> Team:
     player = open_player(source.run, where, source.trial, source.checkpoint)
     policy = replace(player, name=where).policy_for(team.spec, side, source.team)
     if player.saved and isinstance(policy, Weightless):
-        raise InputError(f"{where}: that team played at random, or by a controller. Name that.")
+        raise InputError(
+            f"{where}: that team was played at random, or by a controller or a pool. Name that, or "
+            "give the `team` that learnt."
+        )
     if isinstance(policy, Weightless):
         return replace(team, controller=getattr(policy, "controller", None))
     sampled = policy.in_mode(source.sample).sampled

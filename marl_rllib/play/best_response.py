@@ -12,8 +12,10 @@ from typing import Any
 from marl_rllib.envs.controllers.names import RANDOM
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.schema import Experiment
+from marl_rllib.planning.team_settings import TeamSettings
 from marl_rllib.play.players import Match
 from marl_rllib.play.scores import score_match
+from marl_rllib.policy.weightless import Weightless
 from marl_rllib.runs.players import open_player
 
 
@@ -60,16 +62,25 @@ def _seats(match: Match, play: dict[str, Any]) -> Iterator[tuple[str, Any, dict[
     player = match.player
     for name, spec in match.field.teams.items():
         source: Any = player.controller or RANDOM
-        if player.saved and player.saved.policies[name].mode != RANDOM:
+        own = player.saved and player.saved.policies[name]
+        given = match.experiment.teams.get(name, TeamSettings()).frozen
+        if isinstance(own, Weightless):
+            source = given.model_dump() if given and match.trial else RANDOM
+        elif own:
             source = {"run": str(player.folder and player.folder.resolve()), "team": name}
             source |= {"checkpoint": match.checkpoint, "sample": play["sample"]}
         yield name, spec, {"frozen": source}
 
 
 def _train(experiment: Experiment, run: Path) -> None:
+    """Only its progress is shown, since the run is not kept."""
     (file := run.with_suffix(".yaml")).write_text(experiment.to_yaml(in_full=False))
     command = [sys.executable, "-m", "marl_rllib", "train", str(file), "--out", str(run)]
-    if subprocess.run(command, stdout=sys.__stderr__, check=False).returncode:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        for line in process.stdout or ():
+            if line.rstrip().endswith(" left"):
+                print(f"Exploiter: {line}", end="", file=sys.stderr)
+    if process.returncode:
         raise InputError("--best-response: the exploiter did not train to its end.")
 
 

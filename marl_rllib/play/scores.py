@@ -1,7 +1,7 @@
 """Scores a player on fresh episodes."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from statistics import fmean
 from typing import Any
@@ -10,17 +10,18 @@ import torch
 from scipy import special
 from torch import Tensor
 
+from marl_rllib.envs.faults import warn_once
 from marl_rllib.envs.loading.make import is_batched, make_env
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.games.episodes import play_episodes
-from marl_rllib.planning.infos import require_met
 from marl_rllib.planning.probe import numbers_given
 from marl_rllib.planning.rollout import most_copies
 from marl_rllib.planning.settings import Resources
 from marl_rllib.planning.sharing import with_default_processes
+from marl_rllib.planning.team_settings import TeamSettings
 from marl_rllib.play.exploitability import exact_gains
 from marl_rllib.play.players import Match
 from marl_rllib.policy.team import TeamPolicy, in_mode
@@ -32,8 +33,8 @@ from marl_rllib.training.metrics import (
     contest,
     reported_info,
     summary,
-    team_costs,
     team_returns,
+    worst_costs,
 )
 
 MOST_EPISODE_STEPS = 10_000
@@ -77,20 +78,45 @@ def score_match(match: Match, **play: Any) -> dict[str, Any]:
         result["against_trial"] = opponent.folder.parent.name
     if not env.scenarios:
         return result | _score_in(env, match, play)
-    scenarios = [
-        {"kwargs": without_secrets(kwargs), **_score_in(each, match, play | {"in_full": True})}
-        for kwargs, each in zip(env.scenarios, env.each_scenario(), strict=True)
-    ]
-    returns = [value for each in scenarios for value in each["by_episode"]["return"]]
-    for scores in (it for each in scenarios for it in (each, each.get("against", {}))):
-        scores.pop("by_episode", None)
+    scenarios = []
+    for kwargs, (each, seed) in zip(env.scenarios, with_seeds(env, play["seed"]), strict=True):
+        scores = _score_in(each, match, play | {"seed": seed, "in_full": True})
+        scores.get("against", {}).pop("by_episode", None)
+        scenarios.append({"kwargs": without_secrets(kwargs), **scores})
+    series = [each.pop("by_episode") for each in scenarios]
+
+    def pooled(name: str) -> Tensor:
+        return torch.tensor([it for each in series for it in each[name]], dtype=torch.float64)
+
+    limits = experiment.constraints
     return result | {
-        "episodes": len(returns),
-        "episodes_cut": sum(each["episodes_cut"] for each in scenarios),
+        "episodes": len(pooled("return")),
+        "episodes_cut": int(pooled("cut").sum()),
         "max_episode_steps": play["max_steps"],
-        "return": with_interval(torch.tensor(returns, dtype=torch.float64)),
+        "return": with_interval(pooled("return")),
+        **_verdict({name: pooled(f"cost/{name}") for name in limits}, limits),
         "scenarios": scenarios,
     }
+
+
+def with_seeds(env: EnvSettings, seed: int) -> list[tuple[EnvSettings, int]]:
+    """Each scenario has its own, so that the episodes of all are independent."""
+    return [
+        (each, derive(seed, "scenario", index) if env.scenarios else seed)
+        for index, each in enumerate(env.each_scenario())
+    ]
+
+
+def limited(experiment: Experiment, teams: Iterable[str]) -> list[str]:
+    """Those of a player's `teams` that keep to the limits: the first, and any that learnt."""
+    first, *others = teams
+    return [first, *(it for it in others if experiment.teams.get(it, TeamSettings()).learns)]
+
+
+def _verdict(costs: Mapping[str, Tensor], limits: Mapping[str, float]) -> dict[str, Any]:
+    stats = {name: with_interval(it) | {"limit": limits[name]} for name, it in costs.items()}
+    within = all(each["mean"] <= each["limit"] for each in stats.values())
+    return {"costs": stats, "within_limits": within} if limits else {}
 
 
 def _score_in(env: EnvSettings, match: Match, play: Mapping[str, Any]) -> dict[str, Any]:
@@ -101,7 +127,8 @@ def _score_in(env: EnvSettings, match: Match, play: Mapping[str, Any]) -> dict[s
         if len(policies) == 1 and opponents:
             beside = score(instance, opponents, **play)
             return score(instance, policies, **play) | {"against": beside}
-        scores = score(instance, policies | opponents, **play)
+        own = limited(match.experiment, (name for name in policies if name not in opponents))
+        scores = score(instance, policies | opponents, **play, limited=own)
     for name in opponents:
         scores["teams"][name]["played_by"] = match.opponent and match.opponent.name
     if not opponents and (gains := exact_gains(env, in_mode(policies, play.get("sample")))):
@@ -113,6 +140,8 @@ def scoring_env(
     env: EnvSettings, resources: Resources, trained: EnvSpec, episodes: int
 ) -> BatchedEnv:
     """If the run's copies had processes, these have one each, and are no more than the run's."""
+    if env.scenarios and is_batched(env):
+        return make_env(env, max(min(most_copies(trained), episodes), len(env.scenarios)))
     copies = min(most_copies(trained), episodes, episodes if is_batched(env) else PYTHON_COPIES)
     apart = resources.processes and not is_batched(env)
     processes = min(copies, resources.envs or copies) if apart else 0
@@ -138,15 +167,15 @@ def score(
     in_full: bool = False,
     has_winner: bool = True,
     limits: Mapping[str, float] = {},
+    limited: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Returns per team and per agent. A team's is the mean over its agents.
 
-    Each policy plays in its own mode, unless `sample` gives one for all.
+    Each policy plays in its own mode, unless `sample` gives one for all. A cost is that of the
+    `limited` team which has the most, or else the first team's.
     `in_full` adds `by_episode`: the first team's `return` and each `cost/`, each `info/` metric,
     and `cut`, which is 1 where `max_steps` stopped an episode.
     """
-    if limits and not instance.summed_infos:
-        require_met(limits, numbers_given(instance), "constraints")
     policies, instance.summed_infos = in_mode(policies, sample), tuple(limits)
     played = play_episodes(
         instance,
@@ -176,17 +205,19 @@ def score(
     info = reported_info(played)
     series = {"return": team_returns(played, spec, first), "cut": played.cut}
     series |= {f"info/{name}": values for name, values in info.items()}
-    costs = {name: team_costs(played, name, spec, first) for name in limits}
+    paying = [sides[name] for name in limited] or [first]
+    costs = {name: worst_costs(played, name, spec, paying) for name in limits}
+    if unpaid := [name for name in limits if not played.sums[name].any()]:
+        for name in set(unpaid) - set(numbers_given(instance)):
+            warn_once(
+                f"{name!r} was 0 throughout, and the first steps' infos lack it. Is that its name?"
+            )
     series |= {f"cost/{name}": values for name, values in costs.items()}
     each: dict[str, Any] = (
         {"by_episode": {k: v.double().tolist() for k, v in series.items()}} if in_full else {}
     )
-    if limits:
-        each["costs"] = {
-            name: with_interval(it) | {"limit": limits[name]} for name, it in costs.items()
-        }
-        each["within_limits"] = all(it["mean"] <= it["limit"] for it in each["costs"].values())
     return each | {
+        **_verdict(costs, limits),
         "episodes": len(played),
         "episode_steps": steps,
         "episodes_cut": int(played.cut.sum()),

@@ -1,9 +1,9 @@
 """Every player against every other, or beside it as a partner when there is one team."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 from marl_rllib.envs.protocol import BatchedEnv
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
+from marl_rllib.experiment.schema import Experiment
 from marl_rllib.games.episodes import play_episodes
 from marl_rllib.play.players import OURS, THEIRS, Field
 from marl_rllib.play.scores import scoring_env
@@ -42,6 +43,18 @@ class Games:
     cut: dict[Pair, int]  # episodes stopped before their end
 
 
+def field_for(experiment: Experiment, players: Sequence[Player]) -> Field:
+    """A run that learnt beside frozen partners has several teams, in a task that has only one."""
+    field = Field.of(
+        experiment, *sorted(players, key=lambda it: bool(it.saved and len(it.saved.policies) > 1))
+    )
+    frozen = sum(bool(team.frozen) for team in experiment.teams.values())
+    if frozen and frozen == len(field.teams) - 1 and experiment.env.win_by in ("auto", "nobody"):
+        inferred = Field.of(experiment.model_copy(update={"teams": {}}))
+        return inferred if len(inferred.teams) == 1 else field
+    return field
+
+
 def play_tournament(
     players: Mapping[str, Player],
     field: Field,
@@ -53,6 +66,8 @@ def play_tournament(
 ) -> Games:
     """All pairs meet the same starts. The last few are `partners`, and meet only the rest."""
     names, experiment = list(players), field.experiment
+    if episodes < (scenarios := len(experiment.env.scenarios)):
+        raise InputError(f"--episodes: each of the {scenarios:,} scenarios needs one.")
     with closing(scoring_env(experiment.env, experiment.resources, field.spec, episodes)) as env:
         stand_ins = {name: RandomPolicy(each) for name, each in field.teams.items()}
         seated = regrouped(stand_ins, env.spec, names[0])
@@ -87,13 +102,7 @@ def play_tournament(
             if opposed:
                 scores = standings(played, env.spec, teams.values(), env.won_by_survival)
                 games.results[row, column] = first_teams_results(scores).to(torch.float64)
-    return replace(games, opposed=opposed and (env.won_by_survival or not _share_a_reward(games)))
-
-
-def _share_a_reward(games: Games) -> bool:
-    """Teams that were named, such as a learner and its partners, may be on one side."""
-    ours, theirs = torch.cat(list(games.returns.values())).unbind(1)
-    return bool(ours.any()) and ours.equal(theirs)
+    return games
 
 
 def _mode(lineup: list[Policies]) -> str:

@@ -15,7 +15,7 @@ from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.experiment.named_files import named_path
 from marl_rllib.files import write_atomically
 from marl_rllib.play.players import open_opponent
-from marl_rllib.play.scores import episode_limit, score, scoring_env
+from marl_rllib.play.scores import episode_limit, limited, score, scoring_env, with_seeds
 from marl_rllib.policy.fitting import regrouped
 from marl_rllib.policy.store import SavedPolicy
 from marl_rllib.policy.team import TeamPolicy, in_mode
@@ -71,18 +71,43 @@ class Scorer:
     ) -> dict[str, list[float]]:
         """Each metric's values in `record`'s environment, from starts that follow from its seed."""
         env, episodes = self.rules.env_of(record.config), episodes or self.rules.episodes
-        played = [self._play_in(each, record, policies, episodes) for each in env.each_scenario()]
+        played = [
+            self._play_in(*each, record, policies, episodes)
+            for each in with_seeds(env, record.seed)
+        ]
         return metrics.pooled(played) if env.scenarios else played[0]
 
     def _play_in(
-        self, env: EnvSettings, record: Record, policies: Mapping[str, TeamPolicy], episodes: int
+        self,
+        env: EnvSettings,
+        seed: int,
+        record: Record,
+        policies: Mapping[str, TeamPolicy],
+        episodes: int,
     ) -> dict[str, list[float]]:
-        seed, longest, limits = record.seed, self._longest[record], record.config.constraints
+        longest, limits, own = (
+            self._longest[record],
+            record.config.constraints,
+            self.open(record).policies,
+        )
+        first, *others = policies  # which may be a baseline's
+        paying = limited(
+            record.config, [first, *(it for it in others if policies[it] is own.get(it))]
+        )
         policies, file = in_mode(policies, self.rules.sample), None
         resources = record.config.resources
         if _needs_only_packages(env, policies):
             players = [[name, _fingerprint(policy)] for name, policy in policies.items()]
-            facts = [_installed(), env.model_dump(), players, episodes, seed, longest, [*limits]]
+            facts = [
+                _installed(),
+                env.model_dump(),
+                players,
+                episodes,
+                seed,
+                longest,
+                [*limits],
+                paying,
+            ]
             facts += [resources.envs] if resources.processes else []
             file = self._cache / f"{digest(repr(facts).encode())}.json"
             with suppress(FileNotFoundError, ValueError, TypeError):
@@ -97,6 +122,7 @@ class Scorer:
                 in_full=True,
                 has_winner=env.win_by != "nobody",
                 limits=limits,
+                limited=paying,
             )
         result = metrics.of_scores(scores)
         if file:

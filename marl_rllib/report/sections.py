@@ -52,6 +52,10 @@ def of_task(
         for k, v in as_shown(task.settings).items()
         if v not in (None, []) and ".agents" not in k
     }
+    pools = (
+        key for key, it in given.items() if key.endswith("frozen.run") and isinstance(it, list)
+    )
+    given |= {key: f"a pool of {len(given[key]):,}" for key in pools}
     name = given.pop("env.id")
     text = f"Trained on {'data alone' if name == NO_ENV else name}"
     text += f", with {score_tables.listed(given)}." if given else "."

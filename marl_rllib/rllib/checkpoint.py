@@ -88,7 +88,8 @@ def conditions(plan: Plan) -> dict[str, int]:
             json.dumps(facts, skipkeys=True, default=lambda it: type(it).__name__).encode()
         )
 
-    env = plan.env.name, sorted(plan.env.kwargs.items()), len(plan.env.wrappers)
+    env = [plan.env.name, sorted(plan.env.kwargs.items()), len(plan.env.wrappers)]
+    env += [*plan.env.scenarios, *plan.summed_infos]
     settings = (vars(plan.teams[name].settings) for name in plan.learning)
     sizes = [(each.get("replay_steps"), each.get("replay_gib")) for each in settings]
     return {"runner": checksum(env, plan.row_length, plan.burn_in), "replay": checksum(env, sizes)}

@@ -37,14 +37,10 @@ def team_returns(episodes: Episodes, spec: EnvSpec, team: EnvSpec) -> Tensor:
     return episodes.returns[:, agents].sum(1) / episodes.occupants[:, agents].sum(1).clamp(min=1)
 
 
-def team_costs(episodes: Episodes, name: str, spec: EnvSpec, team: EnvSpec) -> Tensor:
-    """[episodes] the sum of an info, per agent."""
-    return team_returns(replace(episodes, returns=episodes.sums[name]), spec, team)
-
-
-def excess(costs: Mapping[str, float], limits: Mapping[str, float]) -> float:
-    """How far the worst of the mean `costs` is over its limit, as a share of that, or else 0."""
-    return max([0.0, *((costs[name] - it) / (it or 1) for name, it in limits.items())])
+def worst_costs(episodes: Episodes, name: str, spec: EnvSpec, teams: Iterable[EnvSpec]) -> Tensor:
+    """[episodes] the sum of an info per agent, in the team that has the most."""
+    paid = replace(episodes, returns=episodes.sums[name].double())
+    return max((team_returns(paid, spec, team) for team in teams), key=lambda it: float(it.mean()))
 
 
 def standings(
@@ -127,18 +123,9 @@ def return_metrics(episodes: Episodes, plan: Plan, evaluating: bool = False) -> 
         metrics |= {f"{name}/{team}": value for team, value in by_team.items()}
     for name, values in reported_info(episodes).items():
         metrics[f"info/{name}"] = float(values.double().mean())
-    return metrics | _cost_metrics(episodes, plan, spec, [teams[name] for name in plan.learning])
-
-
-def _cost_metrics(
-    episodes: Episodes, plan: Plan, spec: EnvSpec, teams: list[EnvSpec]
-) -> dict[str, float]:
-    """Each is that of the learning team which has the most."""
-    costs = {
-        name: max(float(team_costs(episodes, name, spec, team).double().mean()) for team in teams)
-        for name in plan.constraints
-    }
-    over = excess(costs, plan.constraints)
-    return {f"cost/{name}": it for name, it in costs.items()} | (
-        {"over_limit": over} if over else {}
-    )
+    for name, limit in plan.constraints.items():
+        paid = worst_costs(episodes, name, spec, map(teams.__getitem__, plan.learning))
+        metrics[f"cost/{name}"] = cost = float(paid.mean())
+        if cost > limit:
+            metrics["over_limit"] = max((cost - limit) / (limit or 1), metrics.get("over_limit", 0))
+    return metrics

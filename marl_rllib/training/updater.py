@@ -10,6 +10,7 @@ from torch import Tensor
 
 from marl_rllib.algorithms.method import Loss, Method, Phase
 from marl_rllib.algorithms.settings import MethodSettings
+from marl_rllib.algorithms.warm_start import load_whole
 from marl_rllib.compiling import tracer
 from marl_rllib.data import replicas
 from marl_rllib.data.batch import Batch
@@ -272,7 +273,7 @@ class Updater:
 
     def set_state(self, state: dict[str, Any], env_steps: int, own: bool) -> None:
         """If the state is not this learner's `own`, its random streams and data are not taken."""
-        self.method.load_state_dict(state["weights"])
+        load_whole(self.method, state["weights"])
         for name in self.optimizers:
             self.load_moments(name, state["optimizers"][name])
         self.updates = state["updates"]

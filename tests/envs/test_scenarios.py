@@ -72,6 +72,7 @@ def test_a_batched_environments_copies_are_shared_out_and_resume_exactly(build):
         ({}, {"evaluation": {"env": [{}, {"bots": 3}]}}, "evaluation.env.1 has the agents"),
         ({}, {"evaluation": {"env": [1, 2]}}, "should be a section, or a list"),
         ({"id": Road, "scenarios": [{}] * 6}, {}, "each of the 6 scenarios .* a runner has 5"),
+        ({"id": Road, "scenarios": [{}] * 3}, {"evaluation": {"episodes": 2}}, "needs an episode"),
     ],
 )
 def test_mistakes_are_refused_before_training(section, trial, message):
@@ -125,3 +126,9 @@ def test_a_secret_in_a_scenario_is_never_shown(marl, tmp_path):
     said = marl("evaluate", run)[1] + marl("report", run, "--out", tmp_path / "out")[1]
     files = (it.read_bytes() for it in (tmp_path / "out").rglob("*") if it.is_file())
     assert "tag=" in said and "hunter2" not in said and not any(b"hunter2" in it for it in files)
+
+
+def test_by_default_every_scenario_is_trained_in_and_evaluated():
+    trial = {"env": {"id": Road, "scenarios": [{}] * 130}, "resources": {}, "steps": 10_000}
+    plan = rig("ippo", trial=trial).plan
+    assert plan.copies == plan.evaluation_copies == plan.evaluation_episodes == 130

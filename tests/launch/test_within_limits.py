@@ -11,7 +11,7 @@ from marl_rllib.launch.trial import Training
 from marl_rllib.policy.store import SavedPolicy
 from marl_rllib.runs.cut_scores import OVER_LIMIT, SCORE
 from marl_rllib.runs.repair import repair_best
-from tests.report.making import env, made_run, read_csv
+from tests.report.making import Duel, env, made_run, read_csv
 from tests.support.tuning import created, experiment_of
 
 ROAD = {"env": "tests.support.roads:Road", "algorithm": "ippo", "constraints": {"cost": 4}}
@@ -79,7 +79,7 @@ def test_evaluate_and_report(marl, tmp_path):
     found = json.loads(marl("evaluate", rash, "--json")[1])
     assert (found["costs"]["misses"]["mean"], found["within_limits"]) == (8, False)
     assert "over" in marl("evaluate", rash)[1].split("misses")[-1]
-    assert "never met 'typo'" in marl("evaluate", rash, "--set", "constraints.typo=1")[2]
+    assert "'ty.po' was 0 throughout" in marl("evaluate", rash, "--set", "constraints.ty.po=1")[2]
     out = tmp_path / "out"
     for runs in ((f"Rash={rash}", f"Safe one={safe}"), (out / "results",)):
         status, said, errors = marl("report", *runs, "--out", out, "--episodes", 100)
@@ -92,3 +92,21 @@ def test_evaluate_and_report(marl, tmp_path):
         ]
         assert rows == [("Safe one", "-7.5", "1.5", ""), ("Rash", "-3.5", "5.5", "yes")]
     assert "No method kept within the limits" in marl("report", rash, "--out", tmp_path / "none")[1]
+
+
+class Sides(Duel):
+    def advance(self, action):
+        self.paid = action.float()
+        return super().advance(action)
+
+    def info(self):
+        return {"cost": self.paid}
+
+
+def test_every_learning_team_must_be_within_the_limit(marl, tmp_path):
+    keys = {"algorithm": "ippo", "constraints": {"cost": 5}, "evaluation": {"sample": False}}
+    run = made_run(tmp_path / "a", [(1, 8)], env=f"{__name__}:Sides", **keys).path
+    alone, against = (
+        json.loads(marl("evaluate", run, "--json", *it)[1]) for it in ([], ["--against", run])
+    )
+    assert (alone["costs"]["cost"]["mean"], against["costs"]["cost"]["mean"]) == (8, 1)

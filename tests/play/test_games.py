@@ -140,3 +140,13 @@ def test_an_exploiter_needs_another_side_and_a_number_of_steps(marl, tmp_path):
     run = made_run(tmp_path / "a", [3]).path
     assert "there is one team" in marl("evaluate", run, "--best-response", "1k")[2]
     assert "a number of steps" in marl("evaluate", run, "--best-response", "lots")[2]
+
+
+def test_a_checkpoint_loads_with_or_without_a_magnet():
+    plain, pulled = (rig("ippo", magnet=each).updater() for each in (0, 1))
+    shake(plain.method)
+    pulled.set_state(plain.get_state(), 0, own=True)
+    torch.testing.assert_close(
+        pulled.method.reference["policy"].state_dict(), plain.method.policy.state_dict()
+    )
+    plain.set_state(pulled.get_state(), 0, own=True)

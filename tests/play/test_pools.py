@@ -115,3 +115,5 @@ def test_a_tournament_sums_up_by_method_with_held_out_partners(marl, tmp_path):
         ["Self-play", "3", "3", "5.5", "2"],
     ]
     assert "k is not held out, since Pool trained with it" in marl(*command, "--partner", known)[2]
+    alone = marl("tournament", pooled, "random", "--out", out, "--episodes", 2, "--json")[1]
+    assert json.loads(alone)["by_player"]["self_play"][0]["mean"] == 8
