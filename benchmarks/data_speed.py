@@ -20,7 +20,7 @@ BYTES_IN_A_STEP = 260  # as bc's rows hold it
 def reading(folder: Path) -> tuple[float, float]:
     """Agent steps a second on one thread: with every check, and by pyarrow alone."""
     began = time.perf_counter()
-    dataset.open_dataset(table.Table(DataSettings.parse(folder)), None)
+    dataset.open_dataset(table.LogTable(DataSettings.parse(folder)), None)
     checked = time.perf_counter()
     for file in folder.iterdir():
         pq.read_table(file, use_threads=False)

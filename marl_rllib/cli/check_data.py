@@ -29,7 +29,7 @@ def is_dataset(name: str) -> bool:
 
 def describe_data(experiment: "Experiment") -> dict[str, Any]:
     from marl_rllib.datasets.description import describe
-    from marl_rllib.datasets.table import Table
+    from marl_rllib.datasets.table import LogTable
     from marl_rllib.planning.findings import Needs
     from marl_rllib.planning.planner import findings_for
 
@@ -38,7 +38,7 @@ def describe_data(experiment: "Experiment") -> dict[str, Any]:
     if experiment.has_env:
         found = findings_for(experiment.model_copy(update={"data": None}), Needs(state=True), ())
         spec, with_state = found.spec, not found.played.state_is_joined
-    return describe(Table(experiment.data), spec, with_state)
+    return describe(LogTable(experiment.data), spec, with_state)
 
 
 def print_data(found: dict[str, Any]) -> None:

@@ -141,14 +141,14 @@ def open_match(
     else:
         experiment = without_a_run(player, env, changes)
     with playing():
-        from marl_rllib.play.players import Field, Match, open_opponent
+        from marl_rllib.play.players import Match, Venue, open_opponent
         from marl_rllib.runs.players import open_player
 
         first = open_player(player, "PLAYER", trial, checkpoint)
         if not own and first.saved and first.saved.wrappers and not experiment.env.wrappers:
             raise InputError(f"{player} was trained behind wrappers. Give them in env.wrappers.")
         opponent = open_opponent(against, trial, checkpoint, against_trial) if against else None
-        field = Field.of(experiment, first, opponent)
+        field = Venue.of(experiment, first, opponent)
     theirs = opponent and opponent.folder and str(opponent.folder.resolve())
     if own and against_trial is None and theirs == str(own.policy_folder.resolve()):
         text = f"{trial} plays against itself. Name another trial with --against-trial."

@@ -15,7 +15,7 @@ from marl_rllib.envs.spaces.numbers import Array
 from marl_rllib.envs.spaces.spec import EnvSpec
 
 
-class _Grid:
+class _Timeline:
     """Each row's cell among the frames [F] and agents [N]. It refuses gaps and repeats."""
 
     def __init__(self, entries: Entries, is_step: Array) -> None:
@@ -87,7 +87,7 @@ def assemble(entries: Entries, spec: EnvSpec) -> Tape:
     obs, has_obs = values.observations(entries, spec)
     action, legal, has_action = values.actions(entries, spec)
     refuse(entries, has_action & ~has_obs, "its observation is missing")
-    grid = _Grid(entries, is_step=has_action | ~has_obs)
+    grid = _Timeline(entries, is_step=has_action | ~has_obs)
     acted, seen, final = grid.spread(has_action), grid.spread(has_obs), grid.is_final[:, None]
     terminated, truncated = (
         _flags(grid, values.flags(entries, name, has_action), acted, spec.turn_based)
@@ -127,7 +127,7 @@ def assemble(entries: Entries, spec: EnvSpec) -> Tape:
     )
 
 
-def _unpadded(entries: Entries, grid: _Grid, padding: Array, acted: Array) -> Entries:
+def _unpadded(entries: Entries, grid: _Timeline, padding: Array, acted: Array) -> Entries:
     """Rows that only repeat a flag keep their reward and state, while anyone else acts."""
     pads = padding[grid.frame, entries.agent]
     blanked = {
@@ -147,7 +147,7 @@ def _unpadded(entries: Entries, grid: _Grid, padding: Array, acted: Array) -> En
     return replace(entries, numbers={**entries.numbers, **blanked}).where(kept)
 
 
-def _flags(grid: _Grid, by_row: Array, acted: Array, turn_based: bool) -> Array:
+def _flags(grid: _Timeline, by_row: Array, acted: Array, turn_based: bool) -> Array:
     """One on a final observation belongs to the step that led there."""
     raised = grid.spread(by_row)
     on_final = raised & (grid.is_final[:, None] if turn_based else ~acted)
@@ -155,7 +155,7 @@ def _flags(grid: _Grid, by_row: Array, acted: Array, turn_based: bool) -> Array:
     return flags
 
 
-def _unbroken(grid: _Grid, acted: Array, left: Array) -> Array:
+def _unbroken(grid: _Timeline, acted: Array, left: Array) -> Array:
     """Without turns, an agent acts at every step until it is flagged."""
     absent = _before(acted & ~left) & ~acted & ~grid.is_final[:, None]
     grid.refuse(absent & (grid.row >= 0), "its action is missing, and no flag came before it")
@@ -165,7 +165,7 @@ def _unbroken(grid: _Grid, acted: Array, left: Array) -> Array:
     return acted
 
 
-def _between_turns(grid: _Grid, acted: Array, left: Array, spec: EnvSpec) -> Array:
+def _between_turns(grid: _Timeline, acted: Array, left: Array, spec: EnvSpec) -> Array:
     """An agent waits from the episode's start, unless it is named at run time."""
     last_turn, last_flag = grid.latest(acted), grid.latest(_before(left))
     takes_part = grid.by_frame(np.logical_or.reduceat(grid.row >= 0, grid.starts))
@@ -174,7 +174,7 @@ def _between_turns(grid: _Grid, acted: Array, left: Array, spec: EnvSpec) -> Arr
     return in_play & ~grid.is_final[:, None]
 
 
-def _rewards(grid: _Grid, by_row: Array) -> Array:
+def _rewards(grid: _Timeline, by_row: Array) -> Array:
     """A final observation has none, though its row may repeat the last."""
     reward, final = grid.spread(by_row.astype(np.float32)), grid.is_final[:, None]
     grid.refuse(
@@ -184,7 +184,7 @@ def _rewards(grid: _Grid, by_row: Array) -> Array:
     return np.where(final, 0, reward)
 
 
-def _states(grid: _Grid, entries: Entries, spec: EnvSpec, needed: Array) -> Array:
+def _states(grid: _Timeline, entries: Entries, spec: EnvSpec, needed: Array) -> Array:
     """Any of a step's rows may hold its state."""
     if "state" not in entries.numbers:
         return np.zeros((len(needed), 0), np.float32)

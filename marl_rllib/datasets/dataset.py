@@ -8,7 +8,7 @@ import numpy as np
 
 from marl_rllib.datasets.assembly import assemble
 from marl_rllib.datasets.inference import inferred_spec
-from marl_rllib.datasets.table import Span, Table
+from marl_rllib.datasets.table import LogTable, RowSpan
 from marl_rllib.datasets.tape import Tape
 from marl_rllib.envs.spaces.numbers import Array
 from marl_rllib.envs.spaces.spec import EnvSpec
@@ -21,10 +21,10 @@ _NUMBERS_OR_BLANK = ("action_mask", "waiting")
 
 @dataclass(frozen=True, kw_only=True)
 class Dataset:
-    table: Table
+    table: LogTable
     spec: EnvSpec
     with_state: bool  # or else the joined observations stand in for it
-    pieces: Sequence[Span]
+    pieces: Sequence[RowSpan]
     lengths: Mapping[int, int]  # how many episodes have each
     longest_wait: int
     actors: frozenset[str]  # the agents that ever act
@@ -56,7 +56,7 @@ def _columns(with_state: bool) -> list[str]:
 
 
 def open_dataset(
-    table: Table,
+    table: LogTable,
     spec: EnvSpec | None,
     with_state: bool = True,
     visit: Callable[[Tape], None] = lambda tape: None,
@@ -93,7 +93,7 @@ def open_dataset(
     )
 
 
-def _stored_spec(table: Table) -> EnvSpec:
+def _stored_spec(table: LogTable) -> EnvSpec:
     by_recording = {each["recording"]: each["spec"] for each in table.stored}
     try:
         first, *others = map(EnvSpec.from_json, by_recording.values())

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from marl_rllib.datasets.dataset import Dataset, open_dataset
-from marl_rllib.datasets.table import Table
+from marl_rllib.datasets.table import LogTable
 from marl_rllib.datasets.tape import Tape
 from marl_rllib.envs.spaces.numbers import Array
 from marl_rllib.envs.spaces.spec import EnvSpec
@@ -36,7 +36,7 @@ class _Totals:
         return np.array([part[name][agent] for part in self.parts])
 
 
-def describe(table: Table, spec: EnvSpec | None, with_state: bool) -> dict[str, Any]:
+def describe(table: LogTable, spec: EnvSpec | None, with_state: bool) -> dict[str, Any]:
     totals = _Totals()
     dataset = open_dataset(table, spec, with_state, visit=totals.add)
     returns = np.concatenate(totals.returns)

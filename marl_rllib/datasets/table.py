@@ -22,7 +22,7 @@ PIECE_VALUES, LARGEST_PIECE_VALUES = 2**20, 2**25
 Key = tuple[int, int, str]  # an episode's scope, and its name after that's length, to sort numbers
 
 
-class Span(NamedTuple):
+class RowSpan(NamedTuple):
     """A piece: the episodes from `first` to `last`."""
 
     first: Key
@@ -67,7 +67,7 @@ class Entries:
         return InputError(f"{self.place_of(index)} ({', '.join(which)}): {text}.")
 
 
-class Table:
+class LogTable:
     def __init__(self, settings: DataSettings) -> None:
         """Reads only the files' headers."""
         self.name = ", ".join(path.partition("?")[0] for path in settings.paths)
@@ -95,7 +95,7 @@ class Table:
     def has(self, column: str) -> bool:
         return all(column in columns for columns in self._columns)
 
-    def survey(self) -> tuple[list[Span], list[str]]:
+    def survey(self) -> tuple[list[RowSpan], list[str]]:
         """The pieces, and the agents' names. It reads two columns of all rows."""
         homes: dict[Key, dict[int, int]] = defaultdict(dict)  # its rows in each fragment
         agents, sizes = set[str](), []
@@ -116,7 +116,7 @@ class Table:
     def _key(self, fragment: int, episode: str) -> Key:
         return self._scopes[self._fragments[fragment].scope], len(episode), episode
 
-    def _spans(self, homes: Mapping[Key, Mapping[int, int]], sizes: list[int]) -> Iterator[Span]:
+    def _spans(self, homes: Mapping[Key, Mapping[int, int]], sizes: list[int]) -> Iterator[RowSpan]:
         """Reading a piece takes whole fragments, so it is larger where they are."""
         first = next(index for index, size in enumerate(sizes) if size)
         observations = self._read(first, ["observation"], rows=np.arange(min(sizes[first], 64)))
@@ -128,10 +128,10 @@ class Table:
             half = sum(sizes[each] for each in touched) / 2
             enough = min(max(half, PIECE_VALUES / width), LARGEST_PIECE_VALUES / width)
             if rows >= enough or key is keys[-1]:
-                yield Span(keys[begins], key, tuple(sorted(touched)))
+                yield RowSpan(keys[begins], key, tuple(sorted(touched)))
                 begins, rows, touched = at + 1, 0, set()
 
-    def entries(self, span: Span, agents: Sequence[str], columns: Sequence[str]) -> Entries:
+    def entries(self, span: RowSpan, agents: Sequence[str], columns: Sequence[str]) -> Entries:
         """`columns` are those of numbers. An agent goes by its name, or else by its index."""
         index_of = {str(at): at for at in range(len(agents))} if not _numbered(agents) else {}
         index_of |= {name: at for at, name in enumerate(agents)}

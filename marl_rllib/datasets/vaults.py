@@ -46,7 +46,7 @@ def _column(folder: Place, name: str, index: Any) -> Array:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stretch(Fragment):
+class VaultFragment(Fragment):
     """Its agents are numbered."""
 
     tape: int  # the index in B
@@ -95,7 +95,7 @@ def of_vault(folder: Path, scope: str) -> Iterator[Fragment]:
         episodes, steps = starts.cumsum() - 1, time - np.maximum.accumulate(time * starts)
         for first in range(0, len(flags), STEPS_AT_ONCE):
             span = slice(first, first + STEPS_AT_ONCE)
-            yield Stretch(
+            yield VaultFragment(
                 file=folder,
                 scope=f"{scope} {tape}",
                 names=names,

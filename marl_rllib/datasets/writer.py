@@ -41,7 +41,7 @@ class Moments:
     info: Array  # [K, the writer's `infos`]
 
 
-class Writer:
+class DatasetWriter:
     def __init__(
         self, folder: Place, spec: EnvSpec, infos: Sequence[str], about: Mapping[str, str]
     ) -> None:

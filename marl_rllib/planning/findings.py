@@ -7,7 +7,7 @@ from functools import partial
 
 from marl_rllib.datasets.dataset import Dataset, open_dataset
 from marl_rllib.datasets.playback import Logged
-from marl_rllib.datasets.table import Table
+from marl_rllib.datasets.table import LogTable
 from marl_rllib.envs.faults import gathered_warnings
 from marl_rllib.envs.inspection import Inspection
 from marl_rllib.envs.loading.lookup import Seat
@@ -110,7 +110,7 @@ def find(trial: TrialSettings, needs: Needs, check: Callable[[EnvSpec], None]) -
     """Plays the environment at random, and reads the data. Raises at a fault in either."""
     if not trial.data:
         return _of_env(trial, needs, check)
-    table = Table(trial.data)
+    table = LogTable(trial.data)
     if not trial.has_env:
         dataset = open_dataset(table, None, needs.state)
         check((logged := Logged(dataset)).spec)

@@ -1,6 +1,5 @@
 """Checks the numbers in infos that a trial learns from: costs, shaping, and an algorithm's own."""
 
-
 from marl_rllib.algorithms.registry import ALGORITHMS, method_class, short_name
 from marl_rllib.errors import InputError, first_few, nearest
 from marl_rllib.planning.plan import Plan

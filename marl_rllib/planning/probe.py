@@ -67,7 +67,11 @@ def random_game(env: BatchedEnv, seed: int, max_steps: int | None = None) -> Gam
 
 
 def _numbers_met(game: Game) -> tuple[str, ...]:
-    return tuple(dict.fromkeys([*game.env.inspect().numbers, *game.info.read()]))
+    """A Python environment's steps hold every name that was asked for, met or not."""
+    env = game.env
+    return tuple(
+        dict.fromkeys([*env.inspect().numbers, *(() if env.in_python else game.info.read())])
+    )
 
 
 def numbers_given(env: BatchedEnv, steps: int = 8) -> tuple[str, ...]:

@@ -33,7 +33,7 @@ def open_opponent(
 
 
 @dataclass(frozen=True)
-class Field:
+class Venue:
     """An environment, and its teams."""
 
     experiment: Experiment
@@ -41,7 +41,7 @@ class Field:
     teams: Mapping[str, EnvSpec]
 
     @classmethod
-    def of(cls, experiment: Experiment, *players: Player | None) -> "Field":
+    def of(cls, experiment: Experiment, *players: Player | None) -> "Venue":
         """The first saved policy knows the teams. Without one, random play shows them."""
         for saved in (player.saved for player in players if player and player.saved):
             return cls(experiment, saved.spec, {n: it.spec for n, it in saved.policies.items()})
@@ -58,7 +58,7 @@ class Field:
 class Match:
     """`player` plays `team`, and the others too unless there is an `opponent`."""
 
-    field: Field
+    field: Venue
     player: Player
     team: str | None = None
     opponent: Player | None = None

@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from marl_rllib.datasets.writer import Moments, Writer
+from marl_rllib.datasets.writer import DatasetWriter, Moments
 from marl_rllib.envs.protocol import BatchedEnv, Observation
 from marl_rllib.envs.spaces.gymnasium_spaces import leaves
 from marl_rllib.games.episodes import globals_for, new_game
@@ -37,7 +37,7 @@ def record(
         with_state, precise = not env.no_state, _has_64_bits(env)
         game = new_game(env, policies, None, seed, limit, with_state, precise)
         about = {"env": experiment.env.name, "player": match.player.name.partition("?")[0]}
-        writer = Writer(
+        writer = DatasetWriter(
             folder, env.spec, list(env.reductions), without_folders(without_secrets(about))
         )
         try:
@@ -67,7 +67,7 @@ def _in_play(seen: Observation) -> Tensor:
 
 
 class EpisodeRecorder:
-    def __init__(self, game: Game, writer: Writer, env: BatchedEnv) -> None:
+    def __init__(self, game: Game, writer: DatasetWriter, env: BatchedEnv) -> None:
         self._game, self._writer, self._pauses = game, writer, env.in_python
         self._infos, seen = list(env.reductions), game.observation
         self._with_state = env.with_state and not seen.state.equal(seen.obs.flatten(1))

@@ -14,7 +14,7 @@ from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.games.episodes import play_episodes
-from marl_rllib.play.players import OURS, THEIRS, Field
+from marl_rllib.play.players import OURS, THEIRS, Venue
 from marl_rllib.play.scores import scoring_env
 from marl_rllib.policy.fitting import playing, regrouped
 from marl_rllib.policy.network import NetworkPolicy
@@ -43,21 +43,21 @@ class Games:
     cut: dict[Pair, int]  # episodes stopped before their end
 
 
-def field_for(experiment: Experiment, players: Sequence[Player]) -> Field:
+def field_for(experiment: Experiment, players: Sequence[Player]) -> Venue:
     """A run that learnt beside frozen partners has several teams, in a task that has only one."""
-    field = Field.of(
+    field = Venue.of(
         experiment, *sorted(players, key=lambda it: bool(it.saved and len(it.saved.policies) > 1))
     )
     frozen = sum(bool(team.frozen) for team in experiment.teams.values())
     if frozen and frozen == len(field.teams) - 1 and experiment.env.win_by in ("auto", "nobody"):
-        inferred = Field.of(experiment.model_copy(update={"teams": {}}))
+        inferred = Venue.of(experiment.model_copy(update={"teams": {}}))
         return inferred if len(inferred.teams) == 1 else field
     return field
 
 
 def play_tournament(
     players: Mapping[str, Player],
-    field: Field,
+    field: Venue,
     episodes: int,
     seed: int,
     max_steps: int,

@@ -155,6 +155,8 @@ class MARLConfig(AlgorithmConfig):
 
     def offline_data(self, path: Any = None, **section: Any) -> Self:
         """Takes the keys of an experiment file's `data` section."""
+        if rllibs := section.keys() & inspect.signature(super().offline_data).parameters:
+            raise refusal(rllibs)
         section = {**self.guidance.get("data", {}), **section, **({"path": path} if path else {})}
         self.guidance = {**self.guidance, "data": DataSettings.parse(section, "data").model_dump()}
         return self

@@ -1,20 +1,19 @@
 """From a config's attributes, in RLlib's terms, to an experiment file's sections."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
 from marl_rllib.envs.loading.lookup import registered
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.errors import InputError
 from marl_rllib.planning.settings import TrialSettings, with_implied_keys
 
-if TYPE_CHECKING:
-    from marl_rllib.rllib.config import MARLConfig
-
 _EVALUATED = {"env": "id", "env_config": "kwargs", "explore": "sample"}  # of evaluation_config
 OWN_RESOURCES = {"processes", "memory_gib", "compile", "cuda_graphs", "bf16"}
 
 
-def trial_of(config: "MARLConfig") -> TrialSettings:
+def trial_of(config: AlgorithmConfig) -> TrialSettings:
     if config.env is None and "data" not in config.guidance:
         raise InputError('Name an environment: .environment("mpe2.simple_spread_v4")')
     envs, entry = config.envs, config.env_entry
@@ -44,7 +43,7 @@ def trial_of(config: "MARLConfig") -> TrialSettings:
     )
 
 
-def _evaluation(config: "MARLConfig") -> dict[str, Any]:
+def _evaluation(config: AlgorithmConfig) -> dict[str, Any]:
     """The `evaluation` section, from RLlib's ways to ask as well as ours."""
     section, asked = dict(config.greedy_evaluation), dict((config.evaluation_config or {}).items())
     duration, unit = config.evaluation_duration, config.evaluation_duration_unit

@@ -39,6 +39,7 @@ _INSTEAD = {
     ("clip_rewards",): "training(reward_scale=...), or environment(wrappers=['clip_reward_v0'])",
     ("env_to_module_connector", "module_to_env_connector"): "a wrapper, or your own encoder",
     ("learner_connector",): "your own Method.prepare, or your own JointLearner",
+    ("input_",): "offline_data(path)",
     ("num_gpus",): "learners(num_gpus_per_learner=1)",
     ("torch_compile_learner", "torch_compile_worker"): "resources(compile=True)",
     ("policy_mapping_fn", "policies_to_train"): "teams()",

@@ -16,7 +16,7 @@ def versions(env_id: str) -> dict[str, str]:
     found = {"python": platform.python_version()}
     source = re.split(r"[.:/]", env_id.removeprefix("gym:"))[0]
     suite = SUITES.get(source.lower())
-    for package in (*_PACKAGES, suite.package if suite else source):
+    for package in (*_PACKAGES, (suite.distribution or suite.package) if suite else source):
         with suppress(metadata.PackageNotFoundError, ValueError):
             found[package] = metadata.version(package)
     return found

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from marl_rllib.datasets.rows import TapeRows
-from marl_rllib.datasets.writer import Writer
+from marl_rllib.datasets.writer import DatasetWriter
 from marl_rllib.play.recording import EpisodeRecorder
 from tests.algorithms.test_action_parts import Panel
 from tests.support.cues import Shifts, Taxis
@@ -33,7 +33,7 @@ def recorded_and_live(folder, algorithm, env, kwargs, row_steps, settings):
             shake(method)
             method.policy.sampled = True
     game, plan = recording.collector.game, recording.plan
-    writer = Writer(folder, plan.spec, [], {"env": "", "player": ""})
+    writer = DatasetWriter(folder, plan.spec, [], {"env": "", "player": ""})
     steps = int(EpisodeRecorder(game, writer, game.env).play(STEPS).lengths.sum())
     writer.flush()
 

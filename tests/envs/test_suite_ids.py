@@ -18,7 +18,7 @@ from tests.support.suites import made
 @pytest.mark.parametrize("name", SUITES)
 def test_a_missing_suite_exits_2_with_the_command_that_installs_it(marl, monkeypatch, name):
     env_id = f"{name}/{SUITES[name].example}"
-    assert SUITES[name].package in versions(env_id)
+    assert (SUITES[name].distribution or SUITES[name].package) in versions(env_id)
     monkeypatch.setitem(sys.modules, SUITES[name].package, None)
     status, _, errors = marl("check", env_id)
     assert status == 2 and f"pip install '.[{name}]'" in " ".join(errors.split())

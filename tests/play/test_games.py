@@ -33,7 +33,8 @@ def test_exploitability_is_that_of_the_policy_as_it_is_deployed(build, tmp_path)
     trained.on_learner(lambda it: [shake(each.method.policy, 0.1) for each in it.updaters.values()])
     trained.save_policy(tmp_path / "policy")
     game, deployed = pyspiel.load_game("kuhn_poker"), load_policy(tmp_path / "policy")
-    for sample, draws, error in ((False, 1, 1e-6), (None, 150, 0.04)):
+    for sample, draws, error in ((False, 1, 1e-6), (None, 600, 0.04)):
+        deployed.reset(seed=0)
         table = tables.TabularPolicy(game)
         for index, state in enumerate(table.states):
             agent = f"player_{state.current_player()}"

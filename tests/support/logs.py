@@ -10,7 +10,7 @@ from pettingzoo import ParallelEnv
 
 from marl_rllib.datasets.dataset import open_dataset
 from marl_rllib.datasets.settings import DataSettings
-from marl_rllib.datasets.table import Table
+from marl_rllib.datasets.table import LogTable
 from tests.support.cues import Cues
 
 
@@ -91,7 +91,7 @@ def sheet(path, rows, encoding="utf-8", **dialect):
 
 
 def opened(path, spec=None, **settings):
-    return open_dataset(Table(DataSettings.parse({"path": path, **settings})), spec)
+    return open_dataset(LogTable(DataSettings.parse({"path": path, **settings})), spec)
 
 
 def same_tapes(first, second):

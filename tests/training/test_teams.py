@@ -171,7 +171,7 @@ def test_returns_and_win_rates_per_team():
 def test_self_play_learns_from_both_sides_each_seen_as_its_own(algorithm, monkeypatch):
     made = rig(algorithm, kwargs=SIDES, trial={"teams": {"blue": {"same_as": "red"}}})
     batches, seen = made.collector.collect().batches, []
-    monkeypatch.setattr(made.updater(), "learn", lambda batch, span: seen.append(batch))
+    monkeypatch.setattr(made.updater(), "learn", lambda batch, *_: seen.append(batch))
     made.learn(batches, range(45))
     red, blue = batches["red"].obs, batches["blue"].obs
     assert seen[0].obs.equal(torch.cat([red, blue]))
@@ -189,7 +189,7 @@ def test_opponents_are_drawn_from_snapshots_whose_rows_are_not_learnt_from(monke
     batches, sides, ages = made.collector.collect().batches, [], []
     bias = made.method.policy.network.head.bias
 
-    def learn(batch, span):
+    def learn(batch, span, episode_steps):
         sides.append(batch.rows // batches["red"].rows)
         bias.data.fill_(span.stop)
 

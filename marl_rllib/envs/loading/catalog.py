@@ -27,6 +27,7 @@ class Suite(NamedTuple):
     example: str
     summary: str
     unlisted: str = ""  # a pattern for more names
+    distribution: str = ""  # if pip knows the package by another name
 
 
 SUITES = {
@@ -41,7 +42,9 @@ SUITES = {
         r"ManySegment(Ant|Swimmer)-[1-9]\d?x[1-9]\d?",
     ),
     "sumo": Suite("sumo_rl", "sumo", "cologne3", "The traffic lights of a road network in SUMO"),
-    "openspiel": Suite("pyspiel", "openspiel", "kuhn_poker", "A game in OpenSpiel"),
+    "openspiel": Suite(
+        "pyspiel", "openspiel", "kuhn_poker", "A game in OpenSpiel", distribution="open-spiel"
+    ),
 }
 
 
