@@ -15,13 +15,14 @@ from marl_rllib.envs.python.seats import seats_of
 from marl_rllib.envs.settings import EnvSettings
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError, NonFiniteError, first_few
+from marl_rllib.planning.fit import fitting_algorithms
+from marl_rllib.planning.membership import has_winner, members_of
 from marl_rllib.planning.probe import Probe, probe
 from marl_rllib.planning.seating import with_enough_seats
 from marl_rllib.planning.settings import DEFAULT_STEPS
 from marl_rllib.planning.sharing import with_default_processes
 from marl_rllib.planning.survey import pay_for_teams, survey, warn_of_late_pay
 from marl_rllib.planning.team_settings import TeamSettings
-from marl_rllib.planning.teams import fitting_algorithms, has_winner, members_of
 from marl_rllib.seeds import seeded_globals
 from marl_rllib.training.metrics import summary, team_returns
 

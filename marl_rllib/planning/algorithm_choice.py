@@ -3,9 +3,9 @@
 from marl_rllib.algorithms.defaults import FEW_STEPS, SMALL_TEAM
 from marl_rllib.algorithms.situation import Choice
 from marl_rllib.planning.findings import Findings
+from marl_rllib.planning.membership import members_of
 from marl_rllib.planning.settings import TrialSettings
 from marl_rllib.planning.situations import situation_of
-from marl_rllib.planning.teams import members_of
 
 LARGEST_FOR_A_STATE = 32  # a central critic or a mixer of more agents is slow, and learns little
 

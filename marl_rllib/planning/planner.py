@@ -17,13 +17,14 @@ from marl_rllib.planning.footprint import require_memory
 from marl_rllib.planning.guidance import data_warnings, plan_data, plan_teacher, require_guidance
 from marl_rllib.planning.infos import require_infos
 from marl_rllib.planning.limits import require_feasible
+from marl_rllib.planning.membership import has_winner
 from marl_rllib.planning.plan import Plan
 from marl_rllib.planning.pools import members_of_pool
 from marl_rllib.planning.rollout import choose_rollout
 from marl_rllib.planning.settings import TrialSettings
 from marl_rllib.planning.speedups import speedups
 from marl_rllib.planning.survey import earns_alone, warn_of_late_pay
-from marl_rllib.planning.teams import Team, has_winner, make_teams, require_possible, stated_methods
+from marl_rllib.planning.teams import Team, make_teams, require_possible, stated_methods
 from marl_rllib.planning.workers import choose_workers, require_room_to_overlap, usable_cores
 from marl_rllib.policy.fitting import regrouped
 from marl_rllib.policy.joint import JointPolicy, columns

@@ -1,7 +1,6 @@
 """From the `teams` section, and from what is inferred, to the teams of a trial."""
 
-import fnmatch
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,24 +10,22 @@ from torch import Tensor
 from marl_rllib.algorithms.buffer_needs import BufferNeeds
 from marl_rllib.algorithms.method import Method
 from marl_rllib.algorithms.registry import (
-    ALGORITHMS,
     ALL_ALGORITHMS,
-    OFFLINE,
     method_class,
     short_name,
 )
 from marl_rllib.algorithms.settings import MethodSettings
 from marl_rllib.algorithms.situation import Situation
 from marl_rllib.envs.controllers.names import Controller
-from marl_rllib.envs.spaces.names import prefix
 from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError, unknown
+from marl_rllib.planning.fit import require_entities, require_fit
+from marl_rllib.planning.membership import agents_named, is_a_contest, members_of
 from marl_rllib.planning.pools import members_of_pool
 from marl_rllib.planning.probe import Probe
 from marl_rllib.planning.rivalry import Pay, Totals
 from marl_rllib.planning.settings import TrialSettings
 from marl_rllib.planning.situations import filled_in, situation_of
-from marl_rllib.planning.team_inference import ONLY_TEAM, infer_teams, teams_oppose
 from marl_rllib.planning.team_settings import FrozenSource, PlayerSource, TeamSettings
 from marl_rllib.planning.units import REASONS
 from marl_rllib.policy.blueprints import Blueprint
@@ -144,7 +141,7 @@ def make_teams(
     given = trial.teams
     teams = {}
     members = members_of(spec, given, pay)
-    contest = _is_a_contest(spec, given, members, pay)
+    contest = is_a_contest(spec, given, members, pay)
     for name, agents in members.items():
         team = Team(name, spec.subset(agents), given.get(name, TeamSettings()))
         if team.learns:
@@ -165,26 +162,17 @@ def make_teams(
     }
 
 
-def _is_a_contest(
-    spec: EnvSpec, given: Mapping[str, TeamSettings], members: Mapping[str, list[str]], pay: Pay
-) -> bool:
-    """Whether several teams change as they train, and one's gain is another's loss."""
-    fixed = [name for name, team in given.items() if team.random or team.frozen]
-    sides = [[spec.index[it] for it in agents] for n, agents in members.items() if n not in fixed]
-    return len(sides) > 1 and teams_oppose(sides, pay, spec.turn_based)
-
-
 def require_possible(
     given: Mapping[str, TeamSettings], default: Mapping[str, Any], spec: EnvSpec
 ) -> None:
     """Refuses what could not be done whatever the probe finds."""
     for name, team in given.items():
         if team.agents:
-            _named(name, team, spec, {})
+            agents_named(name, team, spec, {})
     if not given and len({codec.continuous for codec in spec.action_codecs}) == 1:
-        _require_fit(default["name"], spec)
+        require_fit(default["name"], spec)
         if default.get("encoder") == "attention" and not any(spec.agents_entities):
-            _require_entities(spec)
+            require_entities(spec)
 
 
 def watched_by(teams: Mapping[str, Team], name: str) -> list[str]:
@@ -201,59 +189,6 @@ def watched_by(teams: Mapping[str, Team], name: str) -> list[str]:
         for other in teams
         if other != main and not teams[other].members
     ]
-
-
-def members_of(spec: EnvSpec, given: Mapping[str, TeamSettings], pay: Pay) -> dict[str, list[str]]:
-    if spec.pools:  # a seat's rewards say nothing of any one agent's
-        pay = Pay(torch.zeros_like(pay.steps), torch.zeros_like(pay.episodes))
-    inferred = infer_teams(spec.agents, pay, spec.turn_based)
-    if len(inferred) == 1:
-        inferred = {ONLY_TEAM: list(spec.agents)}
-    members = {name: list(_named(name, team, spec, inferred)) for name, team in given.items()}
-    owner: dict[str, str] = {}
-    for name, agents in members.items():
-        for agent in agents:
-            if owner.setdefault(agent, name) != name:
-                raise InputError(f"teams: {agent!r} is in both {owner[agent]!r} and {name!r}.")
-    for name, agents in inferred.items():
-        if rest := [agent for agent in agents if agent not in owner]:
-            members[f"{name}-rest" if name in members else name] = rest
-    return members
-
-
-def has_winner(
-    spec: EnvSpec, win_by: str, declared: bool, teams: Sequence[Sequence[str]], pay: Pay
-) -> bool:
-    """False only for several teams that nothing but their names has set apart.
-
-    The user, or the environment itself, may have `declared` them.
-    """
-    if win_by == "nobody":
-        return False
-    if declared or len(teams) == 1 or win_by != "auto":
-        return True
-    indices = [[spec.index[agent] for agent in team] for team in teams]
-    return teams_oppose(indices, pay, spec.turn_based)
-
-
-def _named(
-    name: str, team: TeamSettings, spec: EnvSpec, inferred: Mapping[str, list[str]]
-) -> Iterator[str]:
-    """The agents that an entry names, in the environment's order."""
-    found: set[str] = set()
-    if not team.agents:
-        found = {agent for agent in spec.agents if name in (agent, prefix(agent))}
-        found = set(inferred.get(name, found))
-        if not found:
-            error = unknown("team", name, inferred, "teams")
-            raise InputError(f"{error} For a team of your own, list its `agents`.")
-    for pattern in map(str, team.agents):
-        matches = [pattern] if pattern in spec.index else fnmatch.filter(spec.agents, pattern)
-        matches = matches or [agent for agent in spec.agents if prefix(agent) == pattern]
-        if not matches:
-            raise unknown("agent", pattern, spec.agents, f"teams.{name}.agents")
-        found.update(matches)
-    return filter(found.__contains__, spec.agents)
 
 
 def _section_of(given: TeamSettings, default: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -282,7 +217,7 @@ def _learning(
     team: Team, default: Mapping[str, Any], defaults_of: str | None, played: Probe
 ) -> Team:
     algorithm, section = _section_of(team.given, default)
-    _require_fit(algorithm, team.spec)
+    require_fit(algorithm, team.spec)
     method = method_class(algorithm)
     given = method.Settings.parse(section, f"teams.{team.name}.algorithm")
     assert team.situation
@@ -299,35 +234,8 @@ def _learning(
             f"{team.spec.listed_agents()}. The first observes {team.spec.observation_spaces[0]}."
         )
     if settings.encoder == "attention":
-        _require_entities(team.spec)
+        require_entities(team.spec)
     return replace(team, algorithm=algorithm, settings=settings, reasons=reasons)
-
-
-def _require_fit(algorithm: str, spec: EnvSpec) -> None:
-    if _fits(algorithm, spec):
-        return
-    kind = "continuous" if spec.continuous else "discrete"
-    if spec.continuous and spec.has_parts:
-        kind = "partly continuous" if spec.has_box else "too many to list"
-    raise InputError(
-        f"{algorithm} cannot train {spec.listed_agents()}, whose actions are {kind}. "
-        f"Algorithms that fit: {', '.join(fitting_algorithms(spec, algorithm in OFFLINE))}."
-    )
-
-
-def _require_entities(spec: EnvSpec) -> None:
-    if not any(spec.agents_entities):
-        raise InputError(
-            f"algorithm.encoder: attention needs sets of entities, and {spec.agents[0]!r} observes "
-            f"{spec.observation_spaces[0]}. Give a Box of two axes or a Sequence, or mark the "
-            "entities in a flat vector with env.entities."
-        )
-    pointing = spec.entities and spec.entities.targets
-    if not spec.entities or (pointing and not spec.action_slots().all()):
-        raise InputError(
-            f"algorithm.encoder: attention needs the same entities and actions for all of "
-            f"{spec.listed_agents()}. Put unlike agents in teams of their own."
-        )
 
 
 def _with_blueprint(team: Team, others: Sequence[EnvSpec]) -> Team:
@@ -349,17 +257,6 @@ def _with_blueprint(team: Team, others: Sequence[EnvSpec]) -> Team:
 def _form(policy: NetworkPolicy) -> tuple[Any, ...]:
     shapes = {name: each.shape for name, each in policy.state_dict().items()}
     return shapes, {name: type(each) for name, each in policy.named_modules()}
-
-
-def fitting_algorithms(spec: EnvSpec, offline: bool = False) -> list[str]:
-    return [name for name in (OFFLINE if offline else ALGORITHMS) if _fits(name, spec)]
-
-
-def _fits(algorithm: str, spec: EnvSpec) -> bool:
-    method = method_class(algorithm)
-    if spec.continuous:
-        return method.continuous or (method.branches and not spec.has_box)
-    return method.discrete
 
 
 def played_by(team: Team, source: PlayerSource, where: str, side: str) -> Team:

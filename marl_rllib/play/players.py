@@ -7,8 +7,8 @@ from marl_rllib.envs.spaces.spec import EnvSpec
 from marl_rllib.errors import InputError, unknown
 from marl_rllib.experiment.schema import Experiment
 from marl_rllib.planning.findings import Needs
+from marl_rllib.planning.membership import has_winner, members_of
 from marl_rllib.planning.planner import findings_for
-from marl_rllib.planning.teams import has_winner, members_of
 from marl_rllib.policy.fitting import regrouped
 from marl_rllib.policy.weightless import RandomPolicy
 from marl_rllib.runs.players import Player, Policies, open_player

@@ -14,7 +14,7 @@ from marl_rllib.deploy.deployed import Policy
 from marl_rllib.envs.spaces.actions import ActionCodec
 from marl_rllib.envs.spaces.gymnasium_spaces import space_from_json, space_to_json
 from marl_rllib.envs.spaces.observations import ObservationCodec
-from marl_rllib.planning.teams import fitting_algorithms
+from marl_rllib.planning.fit import fitting_algorithms
 from tests.support.making import rig
 
 shapes = st.lists(st.integers(1, 3), max_size=3).map(tuple)
