@@ -1,7 +1,5 @@
 """Whether an algorithm and its encoder can take a team's spaces."""
 
-
-
 from marl_rllib.algorithms.registry import (
     ALGORITHMS,
     OFFLINE,

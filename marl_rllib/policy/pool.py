@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
+from operator import itemgetter
 from typing import Any, Self
 
 import torch
@@ -72,19 +74,17 @@ class PoolPolicy(Weightless):
         drawn = torch.where(held > 0, held, (luck * len(self.members)).floor() + 1)
         shape = observation.legal.shape if self.spec.continuous else observation.acting.shape
         blank = held.new_zeros(shape, dtype=torch.float32 if self.spec.continuous else torch.long)
-        result = blank, memory
-        if held.is_cpu and not tracer.under_way.get():  # each plays only its own copies
-            for number in drawn.unique().long().tolist():
-                rows = (drawn == number).nonzero()[:, 0]
-                seen, own = map_tensors(lambda it, rows=rows: it[rows], (observation, memory))
-                played = self._step_of(number, seen, own, generator)
-                result = map_tensors(
-                    lambda it, new, rows=rows: it.index_copy(0, rows, new.to(it)), result, played
-                )
+        result, in_a_graph = (blank, memory), tracer.under_way.get() or not held.is_cpu
+        if in_a_graph:  # which cannot ask who was drawn, so each plays every copy
+            for number in range(1, len(self.members) + 1):
+                played = self._step_of(number, observation, memory, generator)
+                result = where(drawn == number, played, result)
             return result
-        for number in range(1, len(self.members) + 1):
-            played = self._step_of(number, observation, memory, generator)
-            result = where(drawn == number, played, result)
+        for number in drawn.unique().long().tolist():
+            rows = (drawn == number).nonzero()[:, 0]
+            seen, own = map_tensors(itemgetter(rows), (observation, memory))
+            played = self._step_of(number, seen, own, generator)
+            result = map_tensors(partial(_with_rows, rows), result, played)
         return result
 
     def _step_of(
@@ -107,3 +107,7 @@ class PoolPolicy(Weightless):
 
     def next_actions(self, batch: Batch, generator: torch.Generator) -> Tensor:
         raise NotImplementedError("rows do not say who played, so no critic watches a pool")
+
+
+def _with_rows(rows: Tensor, whole: Tensor, new: Tensor) -> Tensor:
+    return whole.index_copy(0, rows, new.to(whole))

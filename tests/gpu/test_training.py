@@ -9,6 +9,7 @@ from marl_rllib.rllib.checkpoint import capture, restore
 from tests.support.crowds import FREE
 from tests.support.envs import Cue, Skirmish
 from tests.support.making import VARIANTS, config, finish, same, weights
+from tests.support.roads import Road
 
 pytestmark = pytest.mark.filterwarnings("error:.*(is no single CUDA graph|runs uncompiled)")
 SPREAD, TAG, slow = "batched/simple_spread", "batched/simple_tag", pytest.mark.slow
@@ -209,3 +210,15 @@ def test_learns_a_toy_task(build, algorithm, continuous):
     toy = config(algorithm, Cue, {"continuous": continuous}, steps="100k")
     trained = build(toy.learners(num_gpus_per_learner=1).resources(cuda_graphs=True))
     assert finish(trained)["evaluation/return/mean"] > 4.4
+
+
+@slow
+@pytest.mark.parametrize("algorithm", ["mappo", "masac"])
+def test_graphs_keep_up_with_a_multiplier_a_magnet_and_shaping(gpu, build, algorithm):
+    own = {"magnet": 1} if algorithm == "mappo" else {}
+    made = small(algorithm, Road, {}, **own).constraints({"cost": 1})
+    made.environment(shaping={"fuel": [[0, 1], [90, 0]]})
+    plain, graphed = build(made), build(made.copy().resources(cuda_graphs=True))
+    finish(plain), finish(graphed)
+    assert_alike(graphed, plain, gpu)
+    assert graphs_of(graphed)[1]

@@ -12,8 +12,11 @@ from marl_rllib.experiment.reader import read_stored
 from marl_rllib.policy.joint import JointPolicy
 from marl_rllib.policy.pool import PoolPolicy
 from tests.report.making import Dial, env, made_run, read_csv
+from tests.support.command import succeeds
 from tests.support.cues import Cues
-from tests.support.making import rig, shake
+from tests.support.making import config, rig, shake
+from tests.support.paths import ROOT
+from tests.support.roads import Tolls
 
 
 def beside(frozen):
@@ -117,3 +120,23 @@ def test_a_tournament_sums_up_by_method_with_held_out_partners(marl, tmp_path):
     assert "k is not held out, since Pool trained with it" in marl(*command, "--partner", known)[2]
     alone = marl("tournament", pooled, "random", "--out", out, "--episodes", 2, "--json")[1]
     assert json.loads(alone)["by_player"]["self_play"][0]["mean"] == 8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("resources", [{"processes": 2}, {"env_runners": 2}], ids=str)
+def test_a_pool_a_limit_and_scenarios_in_other_processes(build, marl, tmp_path, resources):
+    source = build(config("iql", Tolls, steps=100, hidden=[8]))
+    source.save_policy(tmp_path / "policy")
+    keys = {
+        "env": {"id": "tests.support.roads:Tolls", "scenarios": [{"rate": 1}, {"rate": 3}]},
+        "teams": {"partner": {"agents": "bot_1", "frozen": ["policy", "random"]}},
+        "algorithm": {"name": "ippo", "batch_steps": 100, "hidden": [16]},
+        "constraints": {"toll": 4},
+        "resources": {"envs": 4, **resources},
+        "evaluation": {"every": 6000, "episodes": 100},
+        "steps": 6000,
+    }
+    (file := tmp_path / "it.yaml").write_text(json.dumps(keys))
+    succeeds("train", file, "--out", tmp_path / "run", cwd=ROOT)
+    found = json.loads(marl("evaluate", tmp_path / "run", "--json", "--episodes", 300)[1])
+    assert found["within_limits"] and found["return"]["mean"] > 1.7  # heedless play would pay 8
