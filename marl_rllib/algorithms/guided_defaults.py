@@ -8,16 +8,16 @@ from marl_rllib.settings import Schedule
 FADES_WITHIN = 0.2  # of the run
 
 
-def _fading(at: Situation, weight: float, reason: str) -> Choice:
+def _fading(at: Situation, weight: float, reason: str, within: float = FADES_WITHIN) -> Choice:
     if not at.takes_steps:
         return Choice(weight, reason)
-    schedule = Schedule(start=weight, end=0, anneal_fraction=FADES_WITHIN)
+    schedule = Schedule(start=weight, end=0, anneal_fraction=within)
     return Choice(schedule, f"{reason}, and the learner should then be free to do better")
 
 
-def imitation(weight: float) -> Rule:
+def imitation(weight: float, within: float = FADES_WITHIN) -> Rule:
     def rule(at: Situation, settings: Any) -> Choice | None:
-        return _fading(at, weight, "there is play to imitate") if at.is_guided else None
+        return _fading(at, weight, "there is play to imitate", within) if at.is_guided else None
 
     return rule
 

@@ -118,7 +118,7 @@ class MethodSettings(PolicySettings):
     """Whether a truncated episode's return goes on with the last value, or ends."""
     imitation: Weight | None = None
     """With `data` or a `teacher`, the weight of imitating it, or a schedule for that. By default,
-    it fades out over the first fifth of the run's steps."""
+    it fades out over the run or, with replay, over its first fifth."""
     value_loss: Literal["mse", "huber"] = "mse"
     """How value errors are penalised."""
     optimizer: Literal["adam", "rmsprop"] = "adam"
@@ -216,6 +216,9 @@ class FreshSettings(MethodSettings):
     rules: ClassVar[Mapping[str, Rule]] = {
         "batch_steps": defaults.fresh_batch_steps,
         "epochs": defaults.epochs,
+        "imitation": guided_defaults.imitation(
+            1.0, within=1.0
+        ),  # no replay keeps the teacher's play
     }
 
     batch_steps: Count | None = None
