@@ -8,7 +8,7 @@ from marl_rllib.data.batch import Batch
 from marl_rllib.networks.normalizers import TINY, RewardScaler, ValueScaler
 
 AIM = 0.8  # of the limit, since the cost wavers about its aim
-PROPORTIONAL, INTEGRAL, DERIVATIVE = 0.5, 60.0, 0.5  # the integral is over the whole run
+PROPORTIONAL, INTEGRAL, DERIVATIVE = 1.5, 60.0, 0.5  # the integral is over the whole run
 QUICK, SLOW = 0.005, 0.02  # the shares of the run that the two averages of the cost span
 LARGEST_ERROR, LARGEST_OUTPUT = 2.0, 9.0
 LEAST_WEIGHT = 0.02  # the size from which the multiplier moves by factors, and not by steps

@@ -44,7 +44,7 @@ def test_the_multiplier_follows_a_plain_pid_controller():
         quick, slow = quick + (cost - quick) / 2, slow + (cost - slow) / 8
         error, earlier = (min(max(each / 8 - 1, -1), 2) for each in (quick, slow))
         integral = max(integral + 60 * 0.0025 * error, 0)
-        output = max(integral + 0.5 * error + 0.5 * max(error - earlier, 0), 0)
+        output = max(integral + 1.5 * error + 0.5 * max(error - earlier, 0), 0)
         assert float(multiplier.weight) == pytest.approx(0.02 * math.expm1(output), abs=1e-6)
 
 
