@@ -197,14 +197,18 @@ def test_a_teacher_is_imitated_without_any_reward(algorithm, env):
     assert score(made) == (4 if env is Cues else 5)
 
 
-def test_the_teacher_labels_the_learners_own_states_and_fades():
-    made = rig("ippo", Cue, None, {"teacher": REPEAT, "steps": 2_000}, epochs=1, minibatches=1)
+@pytest.mark.parametrize("given", [{}, {"imitation": [[0, 1], [400, 0]]}], ids=str)
+def test_the_teacher_labels_the_learners_own_states_and_fades(given):
+    made = rig(
+        "ippo", Cue, None, {"teacher": REPEAT, "steps": 2_000}, epochs=1, minibatches=1, **given
+    )
     batch, weights = made.batch(), []
     assert batch.advice[:, :-1][batch.acted].equal(batch.obs[:, :-1][batch.acted].argmax(-1))
     assert not batch.advice[:, :-1][batch.acted].equal(batch.action[batch.acted])
     made.updater().after_update.append(lambda it: weights.append(it.batch.extras.get(IMITATION)))
     made.train()
-    assert weights[0].max() > weights[len(weights) // 8].max() and weights[-1] is None
+    assert weights[0].max() > weights[len(weights) // 8].max()
+    assert weights[-1] is None if given else 0 < weights[-1].max() < 0.05
 
 
 @pytest.mark.parametrize(

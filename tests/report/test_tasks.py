@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from marl_rllib import InputError
-from marl_rllib.play.players import Field, Match
+from marl_rllib.play.players import Match, Venue
 from marl_rllib.play.scores import score, score_match
 from marl_rllib.report import final_scores, scorer, sections
 from marl_rllib.report.comparison import Comparison
@@ -116,7 +116,7 @@ def test_a_score_is_what_evaluate_gives_with_the_trials_seed(run, judge):
     first, second = judge(made)[0][0].records
     play = {"episodes": 4, "seed": 1}
     player = open_player(str(made.path), "", "seed-1")
-    same = score_match(Match(Field.of(second.config, player), player), **play)
+    same = score_match(Match(Venue.of(second.config, player), player), **play)
     assert first.score != second.score == pytest.approx(same["return"]["mean"])
 
 
