@@ -13,7 +13,7 @@ from common import Table, ask, rows, runs_folder, train
 from marl_rllib.datasets import dataset, table
 from marl_rllib.datasets.settings import DataSettings
 
-STEPS, AGENTS, UPDATES, ROUNDS = 2_000_000, 3, 4_000, 3
+STEPS, AGENTS, UPDATES, ROUNDS = 2_000_000, 3, 2_000, 3
 BYTES_IN_A_STEP = 260  # as bc's rows hold it
 
 

@@ -251,6 +251,9 @@ class MARLAlgorithm(Trainer):
     def cleanup(self) -> None:
         if hasattr(self, "evaluating"):
             self.evaluating.close()
+        group = getattr(self, "learner_group", None)
+        if group is not None and group.is_local:  # Ray Data would outlive Ray, and fail the exit
+            self.on_learner(lambda learner: learner.league.close_data())
         super().cleanup()
 
     @as_we_need_them()

@@ -1,6 +1,6 @@
 """Keeping a learner supplied with a dataset's rows, in bounded memory."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from itertools import count
 
 import torch
@@ -50,7 +50,7 @@ class DataFeed:
         self._rows_to_learn, self._stream = rows_to_learn, stream
         self.held_out: Rows = {}
         self._steps_fed, self._progress = 0, max(each.updates for each in updaters.values())
-        self._coming: Iterator[Rows] | None = None
+        self._coming: Generator[Rows] | None = None
         self._fill()
 
     def _fill(self) -> None:
@@ -120,7 +120,7 @@ class DataFeed:
                 )
             self._rings[team].add(each)
 
-    def _slices(self) -> Iterator[Rows]:
+    def _slices(self) -> Generator[Rows]:
         """Without end. Each learner reads its own shard of the pieces, in a new order each time."""
         pieces = torch.arange(len(self._dataset.pieces))
         shard = pieces[replicas.rank :: replicas.count] if len(pieces) >= replicas.count else pieces
@@ -142,6 +142,10 @@ class DataFeed:
                 }
                 for part in range(parts):
                     yield {t: it.take(orders[t][part].to(self._device)) for t, it in rows.items()}
+
+    def close(self) -> None:
+        if self._coming:
+            self._coming.close()
 
     def keep_up(self) -> None:
         """Adds new rows in proportion to those that have been drawn."""

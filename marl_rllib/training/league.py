@@ -111,6 +111,8 @@ class League:
         return self._feed
 
     def close_data(self) -> None:
+        if self._feed:
+            self._feed.close()
         self._feed = None
         for updater in self.updaters.values():
             updater.data = None

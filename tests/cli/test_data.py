@@ -173,3 +173,29 @@ def test_a_dataset_may_live_in_an_object_store(tmp_path, monkeypatch):
         line = ["train", "--algo", "bc", "--env", CUES, "--data", uri, *SHORT, "--debug"]
         succeeds(*line, "--out", tmp_path / "run", cwd=ROOT)
     assert Run(tmp_path / "run").trial().latest()["evaluation/return/mean"] == 4
+
+
+@pytest.mark.slow
+def test_a_streamed_run_in_one_process_ends_cleanly(tmp_path):
+    succeeds(
+        "record",
+        "random",
+        "--env",
+        "batched/simple_spread",
+        "--steps",
+        "40k",
+        "--out",
+        tmp_path / "data",
+    )
+    sets = "--set", "data.updates=20", "--set", "data.memory_gib=0.002"
+    assert "Done" in succeeds(
+        "train",
+        "--algo",
+        "bc",
+        "--data",
+        tmp_path / "data",
+        *sets,
+        "--debug",
+        "--out",
+        tmp_path / "run",
+    )
