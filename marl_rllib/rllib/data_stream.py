@@ -23,9 +23,14 @@ def read_with_ray_data(dataset: Dataset, pieces: Sequence[int], room: float) -> 
     options = listed.context.execution_options
     options.preserve_order = True
     options.resource_limits = options.resource_limits.copy(object_store_memory=IN_FLIGHT * room)
-    in_turn = {"batch_size": 1, "batch_format": "pyarrow"}
     tapes = listed.map_batches(
-        read, **in_turn, num_cpus=0, compute=ray.data.TaskPoolStrategy(size=1)
+        read,
+        batch_size=1,
+        batch_format="pyarrow",
+        num_cpus=0,
+        compute=ray.data.TaskPoolStrategy(size=1),
     )
-    for batch in tapes.iter_batches(**in_turn, prefetch_batches=1):
-        yield Tape.unpacked(batch["tape"][0].as_py())
+    # iter_batches() would fetch in threads that nothing joins, and that fail the exit if Ray stops.
+    for bundle in tapes.iter_internal_ref_bundles():
+        for block in ray.get(bundle.block_refs):
+            yield from (Tape.unpacked(each.as_py()) for each in block["tape"])

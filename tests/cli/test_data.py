@@ -177,25 +177,7 @@ def test_a_dataset_may_live_in_an_object_store(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_a_streamed_run_in_one_process_ends_cleanly(tmp_path):
-    succeeds(
-        "record",
-        "random",
-        "--env",
-        "batched/simple_spread",
-        "--steps",
-        "40k",
-        "--out",
-        tmp_path / "data",
-    )
-    sets = "--set", "data.updates=20", "--set", "data.memory_gib=0.002"
-    assert "Done" in succeeds(
-        "train",
-        "--algo",
-        "bc",
-        "--data",
-        tmp_path / "data",
-        *sets,
-        "--debug",
-        "--out",
-        tmp_path / "run",
-    )
+    record = "record random --env batched/simple_spread --steps 40k --out data"
+    train = "train --algo bc --data data --set data.updates=20 --set data.memory_gib=0.002 --debug"
+    succeeds(*record.split(), cwd=tmp_path)
+    assert "Done" in succeeds(*train.split(), cwd=tmp_path)
