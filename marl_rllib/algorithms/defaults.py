@@ -218,6 +218,14 @@ def magnet(at: Situation, settings: Any) -> Choice | None:
     return None
 
 
+def advantage_floor(at: Situation, settings: Any) -> Choice | None:
+    """Only normalised rewards have a known size."""
+    if at.rare_rewards and settings.normalize_advantages and settings.normalize_rewards:
+        reason = "rewards are rare, and a batch without any holds only the critic's noise"
+        return Choice(0.3 * settings.reward_scale, reason)
+    return None
+
+
 def own_reward_share(at: Situation, settings: Any) -> Choice | None:
     stated = "reward" in settings.model_fields_set and settings.reward != "auto"
     alone = settings.reward == "own" or at.spec.size == 1

@@ -52,6 +52,7 @@ class PolicyGradientSettings(OwnRewardShare, CriticSettings, FreshSettings):
         "td_lambda": defaults.trace,
         "entropy_bonus": defaults.entropy_bonus,
         "magnet": defaults.magnet,
+        "advantage_floor": defaults.advantage_floor,
     }
 
     lr: LearningRate = 2e-3
@@ -69,6 +70,8 @@ class PolicyGradientSettings(OwnRewardShare, CriticSettings, FreshSettings):
     """The share of the run by which that reference trails the policy, as a moving average."""
     normalize_advantages: bool = True
     """Standardise the advantages of each fresh batch."""
+    advantage_floor: NonNegative = 0
+    """The least deviation that this divides by, in scaled rewards, so that noise stays faint."""
     normalize_values: bool = True
     """The critic learns standardised returns."""
     value_clip: Positive | None = None
@@ -238,7 +241,8 @@ class PolicyGradient(Method[P]):
         targets = {MAGNET: self._as_the_reference_would(batch)} if self.reference else {}
         advantage = self.less_costs(advantage, lambda it: self._cost_advantage(it, passed, targets))
         if self.settings.normalize_advantages:
-            advantage = standardized(advantage, batch.acting[:, :-1] & mask)
+            decided = batch.acting[:, :-1] & mask
+            advantage = standardized(advantage, decided, self.settings.advantage_floor)
         old_log_prob = self.assess(batch, output[:, :-1])[0]
         if LOG_PROB in batch.extras:
             advantage = advantage * importance_weights(old_log_prob, batch.extras[LOG_PROB])

@@ -36,6 +36,7 @@ UpdateInterval = Annotated[Positive, Field(ge=1 / MOST_UPDATES)]
 Reward = Literal["auto", "own", "team_mean", "team_sum"]
 TeamReward = Literal["team_mean", "team_sum"]
 _ONLY_WITH = {
+    "advantage_floor": ("normalize_advantages", True),
     "target_period": ("target_update", "hard"),
     "nearest": ("neighborhood", "nearest"),
     "radius": ("neighborhood", "radius"),

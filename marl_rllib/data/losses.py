@@ -41,10 +41,10 @@ def straight_through(scores: Tensor, legal: Tensor, temperature: float) -> Tenso
     return hard.float() + (soft - soft.detach())
 
 
-def standardized(values: Tensor, mask: Tensor) -> Tensor:
-    """With mean 0 and deviation 1 where `mask` holds."""
+def standardized(values: Tensor, mask: Tensor, floor: float = 0) -> Tensor:
+    """With mean 0 and deviation 1 where `mask` holds, or less if theirs is below `floor`."""
     mean, variance = masked_moments(values, mask)
-    return (values - mean) / (variance.sqrt() + 1e-8)
+    return (values - mean) / (variance.sqrt().clamp(min=floor) + 1e-8)
 
 
 def explained_variance(values: Tensor, returns: Tensor, mask: Tensor) -> Tensor:

@@ -90,6 +90,7 @@ def _by_settings_class(settings: Any, situation: Any) -> dict[str, dict[str, Any
             "lr": 3e-3,
             "td_lambda": 0.5,
             "magnet": 0.0,
+            "advantage_floor": 0.0,
             "entropy_bonus": 0.005 if spec.continuous else 0.05,
         },
         "A2CDefaults": {"batch_steps": fresh(1_000, 640), "critic_hidden": (128, 128)},

@@ -73,6 +73,7 @@ def test_rare_rewards_of_ones_own_are_shown_at_first_and_searched_for_by_chance(
     shares = [each.algorithm["own_reward_share"] for each in (rare, frequent)]
     assert [(it["start"], it["end"]) for it in shares] == [(1, 0), (0, 0)]
     assert (rare.evaluation.sample, frequent.evaluation.sample) == (True, False)
+    assert [each.algorithm["advantage_floor"] for each in (rare, frequent)] == [0.3, 0]
 
 
 def test_a_lone_learner_beside_a_pool_searches_by_chance_too():

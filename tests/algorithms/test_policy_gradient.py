@@ -68,7 +68,9 @@ def check_losses(method, batch, returns, values, advantages):
     advantages = [advantages[key] for key in acted]
     if settings.normalize_advantages:
         mean, deviation = statistics.mean(advantages), statistics.pstdev(advantages)
-        advantages = [(each - mean) / deviation for each in advantages]
+        advantages = [
+            (each - mean) / max(deviation, settings.advantage_floor) for each in advantages
+        ]
     old = [assessed(method, old_output, batch, *key)[0] for key in acted]
     old_values = {key: values(*key) for key in returns}
     fixed = method.prepare(batch)
@@ -128,6 +130,7 @@ def ask(method, n, *inputs):
         {},
         {"n_step": 3, "normalize_values": False, "normalize_advantages": False},
         {"reward": "own", "critic_share_weights": False, "value_clip": 0.05},
+        {"advantage_floor": 50},
         {"reward": "team_mean", "continuous": True, "entropy_bonus": 0.3},
     ],
     ids=str,

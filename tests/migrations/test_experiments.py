@@ -96,7 +96,7 @@ def test_a_sweeps_trial_that_had_not_begun_takes_the_old_defaults(file_of, case)
     share = added.pop("own_reward_share", {"start": 0, "end": 0})
     added.pop("priority_correction", None)
     as_before = {"action_parts": False, "priority": 0, "teammates": "replayed", "optimistic": False}
-    as_before |= {"imitation": None, "magnet": 0, "magnet_lag": 0.05}
+    as_before |= {"imitation": None, "magnet": 0, "magnet_lag": 0.05, "advantage_floor": 0}
     assert added.items() <= as_before.items() and share["start"] == share["end"] == 0
 
 
