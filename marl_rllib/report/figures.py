@@ -54,8 +54,8 @@ def learning_curves(
         for start in np.interp(curve.stage_starts, curve.steps, x):
             axes.axvline(start, color=look["color"], **_STAGE)
     entries = {name: look for name, look in looks.items() if name in curves}
-    if others := len(curves) - len(entries):
-        entries[f"{others} others"] = _OTHERS
+    if others := [name for name in curves if name not in entries]:
+        entries[others[0] if len(others) == 1 else f"{len(others)} others"] = _OTHERS
     if any(curve.stage_starts for name, curve in curves.items() if name in looks):
         entries["a stage starts"] = {"color": "#777777", **_STAGE}
     for name, value, look in _references(baselines):

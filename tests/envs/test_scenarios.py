@@ -110,6 +110,7 @@ def test_held_out_ones_are_scored_one_by_one(marl, tmp_path):
         status, said, errors = marl("report", *runs, "--out", out)
         assert status == 0 and "each held-out scenario" in said, errors
         assert [it["mean"] for it in read_csv(out / "scores.csv")] == ["220", "110"]
+        assert (out / "index.html").read_text().count("<td>scale=100</td>") == 2
         assert [
             (it["scenario"], it["method"], it["mean"]) for it in read_csv(out / "scenarios.csv")
         ] == [
