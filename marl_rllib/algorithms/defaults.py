@@ -222,7 +222,7 @@ def advantage_floor(at: Situation, settings: Any) -> Choice | None:
     """Only normalised rewards have a known size."""
     if at.rare_rewards and settings.normalize_advantages and settings.normalize_rewards:
         reason = "rewards are rare, and a batch without any holds only the critic's noise"
-        return Choice(0.3 * settings.reward_scale, reason)
+        return Choice(0.3, reason)
     return None
 
 

@@ -71,7 +71,7 @@ class PolicyGradientSettings(OwnRewardShare, CriticSettings, FreshSettings):
     normalize_advantages: bool = True
     """Standardise the advantages of each fresh batch."""
     advantage_floor: NonNegative = 0
-    """The least deviation that this divides by, in scaled rewards, so that noise stays faint."""
+    """Standardising divides them by at least this, times reward_scale, to keep noise faint."""
     normalize_values: bool = True
     """The critic learns standardised returns."""
     value_clip: Positive | None = None
@@ -241,8 +241,8 @@ class PolicyGradient(Method[P]):
         targets = {MAGNET: self._as_the_reference_would(batch)} if self.reference else {}
         advantage = self.less_costs(advantage, lambda it: self._cost_advantage(it, passed, targets))
         if self.settings.normalize_advantages:
-            decided = batch.acting[:, :-1] & mask
-            advantage = standardized(advantage, decided, self.settings.advantage_floor)
+            floor = self.settings.advantage_floor * self.settings.reward_scale
+            advantage = standardized(advantage, batch.acting[:, :-1] & mask, floor)
         old_log_prob = self.assess(batch, output[:, :-1])[0]
         if LOG_PROB in batch.extras:
             advantage = advantage * importance_weights(old_log_prob, batch.extras[LOG_PROB])

@@ -67,10 +67,9 @@ def check_losses(method, batch, returns, values, advantages):
     acted = [tuple(index) for index in batch.acted.nonzero().tolist()]
     advantages = [advantages[key] for key in acted]
     if settings.normalize_advantages:
-        mean, deviation = statistics.mean(advantages), statistics.pstdev(advantages)
-        advantages = [
-            (each - mean) / max(deviation, settings.advantage_floor) for each in advantages
-        ]
+        floor = settings.advantage_floor * settings.reward_scale
+        mean, deviation = statistics.mean(advantages), max(statistics.pstdev(advantages), floor)
+        advantages = [(each - mean) / deviation for each in advantages]
     old = [assessed(method, old_output, batch, *key)[0] for key in acted]
     old_values = {key: values(*key) for key in returns}
     fixed = method.prepare(batch)
@@ -146,6 +145,17 @@ def test_actor_critic_losses(algorithm, settings):
     returns = expected_returns(method, batch, lambda *key: restored(method, value(*key)))
     advantages = {key: g - restored(method, value(*key)) for key, g in returns.items()}
     check_losses(method, batch, returns, value, advantages)
+
+
+@torch.no_grad()
+def test_the_floor_on_advantages_follows_the_scale_of_rewards():
+    found = []
+    for settings in ({"normalize_advantages": False}, {"advantage_floor": 50}):
+        torch.manual_seed(0)
+        method, batch = prepared("ippo", reward_scale=2, **settings)
+        found.append(method.prepare(batch).prepared["advantage"][batch.acted])
+    raw, floored = found
+    torch.testing.assert_close(floored, (raw - raw.mean()) / 100)
 
 
 def one_hots(method, batch):
