@@ -219,10 +219,10 @@ def magnet(at: Situation, settings: Any) -> Choice | None:
 
 
 def advantage_floor(at: Situation, settings: Any) -> Choice | None:
-    """Only normalised rewards have a known size."""
+    """Only normalised rewards have a known size. A cost of every step is no part of a prize."""
     if at.rare_rewards and settings.normalize_advantages and settings.normalize_rewards:
         reason = "rewards are rare, and a batch without any holds only the critic's noise"
-        return Choice(0.3, reason)
+        return Choice(float(f"{0.3 * at.reward_contrast:.1g}"), reason)
     return None
 
 

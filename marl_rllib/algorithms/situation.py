@@ -17,6 +17,7 @@ class Situation:
     episode_steps: int | None = None  # the time limit, or a length that all episodes had
     longest_episode: int | None = None  # None if none ended
     rare_rewards: bool = False  # few steps pay anything but the usual
+    reward_contrast: float = 1.0  # their deviation over their root mean square, if they varied
     smooth_rewards: bool = False  # nearly every step pays a little more or less than the last
     shared_rewards: bool = False  # the agents were paid, and very nearly alike
     data_steps: int = 0  # in the run's dataset

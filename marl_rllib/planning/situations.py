@@ -43,10 +43,16 @@ def situation_of(
         episode_steps=played.time_limit or (played.only_length if several_ended else None),
         longest_episode=played.episode_steps,
         rare_rewards=float(unusual.float().mean()) < RARE,
+        reward_contrast=_contrast(reward) if unusual.any() else 1.0,
         smooth_rewards=_is_smooth(reward.sum(1)),
         shared_rewards=bool(unusual.any()) and _is_shared(reward),
         alike_units=pooled is True,
     )
+
+
+def _contrast(reward: Tensor) -> float:
+    reward = reward.double()
+    return float((reward.var(0, correction=0).mean() / reward.square().mean()).sqrt())
 
 
 def _is_shared(reward: Tensor) -> bool:

@@ -7,6 +7,7 @@ import yaml
 from marl_rllib import InputError, method_class
 from marl_rllib.experiment.reader import parse_change, read_experiment
 from marl_rllib.experiment.resolution import resolve
+from tests.support.envs import Cue
 from tests.support.making import config, finish, rig, same, shake, weights
 
 FORAGING, SPREAD = "batched/lbf-8x8-2p-2f", "batched/simple_spread"
@@ -19,6 +20,18 @@ class Same(method_class("mappo")):
 class Opinionated(method_class("mappo")):
     class Settings(method_class("mappo").Settings):
         td_lambda: float = 0.123
+
+
+class Prize(Cue):
+    """Every step costs `cost`, and the last of 50 also pays 1."""
+
+    def __init__(self, *, copies, device, cost=0.0):
+        super().__init__(copies=copies, device=device)
+        self.length, self.cost, self.count = 50, cost, 0
+
+    def advance(self, action):
+        self.count += 1
+        return torch.full(action.shape, float(self.count % 50 == 0) - self.cost)
 
 
 def planned(*changes):
@@ -74,6 +87,13 @@ def test_rare_rewards_of_ones_own_are_shown_at_first_and_searched_for_by_chance(
     assert [(it["start"], it["end"]) for it in shares] == [(1, 0), (0, 0)]
     assert (rare.evaluation.sample, frequent.evaluation.sample) == (True, False)
     assert [each.algorithm["advantage_floor"] for each in (rare, frequent)] == [0.3, 0]
+
+
+@pytest.mark.parametrize(("cost", "floor"), [(0, 0.3), (0.01, 0.3), (10, 0.004)])
+def test_the_floor_on_advantages_shrinks_with_a_prize_beside_a_steady_cost(cost, floor):
+    """The deviation is 0.14, and 0.3 * 0.14 / 9.98 is 0.0042."""
+    found = settings_of(f"env={__name__}:Prize", f"env.kwargs.cost={cost}", "algorithm=ippo")
+    assert found["advantage_floor"] == floor
 
 
 def test_a_lone_learner_beside_a_pool_searches_by_chance_too():
