@@ -29,10 +29,9 @@ def clock(seconds: float) -> str:
 
 def processor() -> str:
     facts = Path("/proc/cpuinfo").read_text()
-    name, model = (
-        re.findall(rf"^{key}\s*: (.*)", facts, re.M)[0] for key in ("model name", "model")
-    )
-    return f"{name}, model {model}"
+    keys = "model name", "cpu family", "model"
+    name, family, model = (re.findall(rf"^{key}\s*: (.*)", facts, re.M)[0] for key in keys)
+    return f"{name}, family {family}, model {model}"
 
 
 def runs_folder() -> Path:

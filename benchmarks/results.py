@@ -14,6 +14,7 @@ import sys
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from common import EXPERIMENTS, MARL, MINUS, RESULTS, clock, finished, number, processor
 from scored import ROWS, Row
@@ -48,9 +49,15 @@ def _target(row: Row, seconds: float) -> str:
     return rounded + limit + " for each" * row.for_each_seed + MISSED * missed
 
 
+def _seconds(results: list[dict[str, Any]]) -> float:
+    """The mean on the first seed's processor, since another may take four times as long."""
+    first = results[0]["made_with"]["processor"]
+    return fmean(it["seconds"] for it in results if it["made_with"]["processor"] == first)
+
+
 def cells(row: Row) -> dict[str, str]:
     results, scores = row.results(), row.scores()
-    seconds = fmean(it["seconds"] for it in results)
+    seconds = _seconds(results)
     spread = f" ({number(min(scores))} to {number(max(scores))})" * (len(scores) > 1)
     made = {
         "Task": row.task.removeprefix(f"{row.table}-").replace("-paper", ", paper's rules"),
