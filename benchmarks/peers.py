@@ -45,6 +45,9 @@ def jaxmarl(*arguments: str) -> Command | None:
     `$JAXMARL_COMMAND WORK` does that entry of `work.WORKS`, and answers as `work.Turns` does.
     `$JAXMARL_COMMAND WORK copies=N` does so with N copies, and as many minibatches.
     `$JAXMARL_COMMAND WORK compile` prints the seconds that it takes to trace, lower and compile.
+    `$JAXMARL_COMMAND learn mappo|pqn MAP STEPS SEED` runs `mappo_rnn_smax.py` or `pqn_vdn_rnn.py`
+    with its own file of settings for SMAX, without tests. After each update it prints the line
+    `[steps, seconds since it compiled, share of training battles won]`.
     """
     command = shlex.split(os.environ.get("JAXMARL_COMMAND", ""))
     return [*command, *arguments] if command else None

@@ -21,6 +21,7 @@ from scored import ROWS, Row
 from seeds import chosen
 
 DOCS = EXPERIMENTS.parent / "docs"
+PAGE = DOCS / "results.md"
 MISSED = ", **missed**"
 DRAWN = "spread"  # the task whose curves the manual shows
 
@@ -72,28 +73,35 @@ def cells(row: Row) -> dict[str, str]:
     return made | {"Target": _target(row, seconds)}
 
 
-def table(rows: list[Row]) -> str:
-    """Of the rows that have some seed's file. It leaves out a column that says nothing."""
-    lines = [cells(row) for row in rows if row.results()]
+def markdown(lines: list[dict[str, str]]) -> str:
+    """It leaves out a column that says nothing."""
     headers = [key for key in lines[0] if any(line[key] for line in lines)]
-    if len({row.env for row in rows}) == 1:
-        headers.remove("Task")
     text = [
         f"| {' | '.join(each)} |" for each in (headers, *(map(it.get, headers) for it in lines))
     ]
     return "\n".join([text[0], "|---" * len(headers) + "|", *text[1:], ""])
 
 
+def table(rows: list[Row]) -> str:
+    """Of the rows that have some seed's file."""
+    no_task = {"Task": ""} if len({row.env for row in rows}) == 1 else {}
+    return markdown([cells(row) | no_task for row in rows if row.results()])
+
+
+def rewrite(name: str, new: str) -> None:
+    """The table between the manual's marks of that name."""
+    before, start, rest = PAGE.read_text().partition(f"<!-- {name} -->\n")
+    _, end, after = rest.partition("<!-- end -->")
+    PAGE.write_text(before + start + new + end + after)
+
+
 def publish() -> bool:
     """Returns whether all targets are met."""
-    page, met = (DOCS / "results.md").read_text(), True
-    for name in dict.fromkeys(row.table for row in ROWS if row.results()):
-        before, start, rest = page.partition(f"<!-- {name} -->\n")
-        _, end, after = rest.partition("<!-- end -->")
-        new = table([row for row in ROWS if row.table == name])
-        page, met = before + start + new + end + after, met and MISSED not in new
-    (DOCS / "results.md").write_text(page)
-    return met
+    names = {row.table for row in ROWS if row.results()}
+    tables = {name: table([row for row in ROWS if row.table == name]) for name in names}
+    for name, new in tables.items():
+        rewrite(name, new)
+    return not any(MISSED in each for each in tables.values())
 
 
 def draw_curves() -> None:

@@ -1,7 +1,7 @@
-"""BenchMARL's MAPPO with all its defaults, bar logging and the number of evaluation episodes.
+"""BenchMARL's MAPPO with all its defaults, bar its length, logging and evaluation.
 
-Usage: peer_benchmarl_defaults.py TASK SEED EPISODES FOLDER
-It prints a line of JSON at each evaluation, with the return per agent of each episode.
+Usage: peer_benchmarl_defaults.py TASK STEPS SEED FOLDER
+After each batch, it prints the steps, the seconds and the return per agent as a line of JSON.
 """
 
 import json
@@ -13,28 +13,23 @@ from benchmarl.environments import VmasTask
 from benchmarl.experiment import Callback, Experiment, ExperimentConfig
 from benchmarl.models import MlpConfig
 
-name, seed, episodes, folder = sys.argv[1:]
-
-
-def first_return(rollout):
-    """A copy goes on stepping after its episode has ended."""
-    done = rollout["next", "done"].flatten().long()
-    playing = done.cumsum(0) - done == 0
-    return round(rollout["next", "agents", "reward"][playing].sum(0).mean().item(), 4)
+name, steps, seed, folder = sys.argv[1:]
 
 
 class Printing(Callback):
     def on_setup(self):
         self.start = time.monotonic()
 
-    def on_evaluation_end(self, rollouts):
-        seconds, steps = time.monotonic() - self.start, self.experiment.total_frames
-        returns = [first_return(each) for each in rollouts]
-        print(json.dumps({"env_steps": steps, "seconds": seconds, "returns": returns}), flush=True)
+    def on_batch_collected(self, batch):
+        returns = batch["next", "agents", "episode_reward"][batch["next", "done"].squeeze(-1)]
+        point = self.experiment.total_frames, time.monotonic() - self.start, returns.mean().item()
+        print(json.dumps(point), flush=True)
 
 
 config = ExperimentConfig.get_from_yaml()
-vars(config).update(evaluation_episodes=int(episodes), render=False, loggers=[], save_folder=folder)
+vars(config).update(
+    max_n_frames=int(steps), evaluation=False, render=False, loggers=[], save_folder=folder
+)
 Experiment(
     task=VmasTask[name.upper()].get_from_yaml(),
     algorithm_config=MappoConfig.get_from_yaml(),
