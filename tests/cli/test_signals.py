@@ -63,6 +63,11 @@ def under_way(command, folder):
     command.wait_for((folder / "run/trials/seed-0/metrics.jsonl").exists)
 
 
+def hold_in_a_step(command, folder):
+    (folder / "hang").touch()
+    command.wait_for((folder / "hanging").exists)
+
+
 def signal_each(command, number):
     """The command last, so that the others have it before any trial is asked to stop."""
     for process in sorted(command.processes(), key=lambda it: it.pid == command.process.pid):
@@ -106,11 +111,12 @@ def test_a_signal_to_every_process_and_again(tmp_path, number):
 @pytest.mark.slow
 @pytest.mark.parametrize(("processes", "runners"), [(False, 1), (True, 0)])
 def test_a_signal_that_ends_the_simulators_too(tmp_path, processes, runners):
-    env = {"id": WITH_PROGRAM, "processes": processes}
+    env = {"id": WITH_PROGRAM, "processes": processes, "kwargs": {"hang": str(tmp_path / "hang")}}
     with training(tmp_path, env, env_runners=runners) as command:
         under_way(command, tmp_path)
-        time.sleep(0.5)  # the first row is written between two iterations
+        hold_in_a_step(command, tmp_path)
         signal_each(command, signal.SIGTERM)
+        (tmp_path / "hang").unlink()
         facts = saved(command, tmp_path).facts
         assert facts["amid_iteration"] or processes  # which are restarted, and may finish it
 
@@ -120,8 +126,7 @@ def test_a_trial_saves_although_its_collection_never_ends(tmp_path):
     env = {"id": WITH_PROGRAM, "kwargs": {"hang": str(tmp_path / "hang")}}
     with training(tmp_path, env, patience=14) as command:
         under_way(command, tmp_path)
-        (tmp_path / "hang").touch()
-        time.sleep(1)
+        hold_in_a_step(command, tmp_path)
         command.process.terminate()
         assert saved(command, tmp_path).facts["amid_iteration"]
 
@@ -142,7 +147,7 @@ def test_nothing_outlives_a_kill(tmp_path, kill):
     with training(tmp_path, env, env_runners=1) as command:
         under_way(command, tmp_path)
         (folder,) = {it.environ().get("RAY_TMPDIR") for it in command.processes()} - {None}
-        (tmp_path / "hang").touch()
+        hold_in_a_step(command, tmp_path)
         kill(command.process.pid, signal.SIGKILL)
         deadline = time.monotonic() + 20
         while command.processes() and time.monotonic() < deadline:

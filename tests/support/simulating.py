@@ -16,10 +16,11 @@ class WithProgram(Skirmish):
         self.program = subprocess.Popen(["sleep", "3600"], start_new_session=True)
 
     def step(self, actions):
+        while self.hang and self.hang.exists():
+            self.hang.with_name("hanging").touch()
+            time.sleep(0.1)
         if self.program.poll() is not None:
             raise ConnectionError("the simulator has gone")
-        while self.hang and self.hang.exists():
-            time.sleep(0.1)
         return super().step(actions)
 
     def close(self):
